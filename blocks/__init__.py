@@ -1,0 +1,1 @@
+"""What a team sets up in the Prefect UI."""

@@ -1,0 +1,1 @@
+"""Schedules, serving, work pools and alerts."""

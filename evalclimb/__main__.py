@@ -1,0 +1,3 @@
+from evalclimb.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""The kinds of app under test, and their isolation."""

@@ -1,0 +1,1 @@
+"""Readers for transcripts, tickets, suites and tables."""

@@ -1,0 +1,42 @@
+"""The base of every setting, stored row and result."""
+
+import hashlib
+import json
+from datetime import UTC, datetime
+
+from pydantic import BaseModel, ConfigDict
+from pydantic_core import to_jsonable_python
+
+
+class Frozen(BaseModel):
+    """Immutable and validated; an unknown field is a mistake."""
+
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", use_attribute_docstrings=True, defer_build=True
+    )
+
+
+class Result(Frozen):
+    """What a step returns. `--json` prints it as it is."""
+
+    @property
+    def exit_code(self) -> int:
+        return 0
+
+
+def fingerprint(*values: object) -> str:
+    """A short hash of JSON-like values that is the same in every process and release.
+
+    Fields at their default are left out, so that adding a field changes no stored id.
+    """
+    plain = [
+        value.model_dump(mode="json", exclude_defaults=True)
+        if isinstance(value, BaseModel)
+        else to_jsonable_python(value)
+        for value in values
+    ]
+    return hashlib.sha256(json.dumps(plain, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def now() -> datetime:
+    return datetime.now(UTC)

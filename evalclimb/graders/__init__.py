@@ -1,0 +1,1 @@
+"""Graders, and the checks that they must pass."""

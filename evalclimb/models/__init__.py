@@ -1,0 +1,1 @@
+"""Claude and local models behind one protocol."""

@@ -1,0 +1,1 @@
+"""Open models on the CPU, through CTranslate2."""

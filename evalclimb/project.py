@@ -1,0 +1,96 @@
+"""A loaded eval file, and a reference to one of its runs."""
+
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import SecretStr
+
+from evalclimb.errors import InputError
+from evalclimb.frozen import Frozen
+from evalclimb.spec.evalfile import EvalFile
+from evalclimb.spec.load import check_settings, load_settings
+from evalclimb.store.store import Store
+from evalclimb.variant import Variant
+
+
+class Access(Frozen):
+    """What blocks add to an eval file. It lives in memory only."""
+
+    api_key: SecretStr | None = None
+    base_url: str | None = None
+    store_url: str | None = None
+    store_options: dict[str, SecretStr] = {}
+    """Passed to fsspec."""
+
+
+class Project(Frozen):
+    path: Path
+    spec: EvalFile
+    access: Access = Access()
+
+    @classmethod
+    def load(cls, path: str | Path) -> Self:
+        """Reads an eval file, or the `eval.yaml` of a folder. Blocks are left unresolved."""
+        file = Path(path) / "eval.yaml" if Path(path).is_dir() else Path(path)
+        return cls(path=file.resolve(), spec=load_settings(file, EvalFile))
+
+    @property
+    def root(self) -> Path:
+        """The folder that the eval file's paths are relative to."""
+        return self.path.parent
+
+    @property
+    def store(self) -> Store:
+        url = self.access.store_url or self.spec.store
+        if not isinstance(url, str):
+            raise InputError(f"{self.path}: store: the block {url.block!r} has not been loaded.")
+        options = {key: item.get_secret_value() for key, item in self.access.store_options.items()}
+        return Store(url if "://" in url else str(self.root / Path(url).expanduser()), options)
+
+    def with_settings(self, section: str = "", /, **settings: Any) -> Self:
+        """Applies flags or a form to the top level or to one section. `None` changes nothing."""
+        given = {key: value for key, value in settings.items() if value is not None}
+        if section:
+            current = getattr(self.spec, section)
+            kept = {key: getattr(current, key) for key in current.model_fields_set}
+            given = {section: kept | given}
+        spec = check_settings(dict(self.spec) | given, EvalFile, "option")
+        return self.model_copy(update={"spec": spec})
+
+    def read_text(self, name: str, key: str) -> str:
+        """Reads a text file that the eval file names under `key`."""
+        try:
+            return (self.root / name).read_text(encoding="utf-8-sig")
+        except OSError as error:
+            problem = f"{error.strerror}. Paths are relative to {self.root}"
+        except UnicodeDecodeError:
+            problem = "it is not UTF-8 text. Save it as UTF-8"
+        raise InputError(f"{self.path}: {key}: cannot read {name!r}: {problem}.")
+
+    def baseline(self) -> Variant:
+        """The app as it is on disk now."""
+        app = self.spec.app
+        files = {
+            name: self.read_text(name, "app.system" if name == app.system else "app")
+            for name in app.editable
+        }
+        return Variant(files=files, model=app.model, effort=app.effort)
+
+
+class Reserve(Frozen):
+    """Budget that a step must leave unspent, for the sealed result."""
+
+    usd: float = 0
+    calls: int = 0
+
+
+class RunRef(Frozen):
+    """What flows and tasks hand to each other."""
+
+    project: Project
+    run: str
+    reserve: Reserve = Reserve()
+
+    @property
+    def store(self) -> Store:
+        return self.project.store

@@ -1,0 +1,1 @@
+"""People's labels, and the page that collects them."""

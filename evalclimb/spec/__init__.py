@@ -1,0 +1,1 @@
+"""The eval file, one module per section."""

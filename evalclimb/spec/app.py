@@ -1,0 +1,88 @@
+"""The `app` section."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, Field, SecretStr, field_validator, model_validator
+
+from evalclimb.spec.section import LOCAL_PREFIX, OptionalModel, Section
+
+
+def _check_function(target: str) -> str:
+    file, _, name = target.rpartition(":")
+    if not file.endswith(".py") or not name.isidentifier():
+        raise ValueError('write it as "file.py:function"')
+    return target
+
+
+PythonFunction = Annotated[str, AfterValidator(_check_function)]
+
+
+class ToolSpec(Section):
+    python: PythonFunction
+    """The tool, as "file.py:function". Its signature gives the input schema."""
+    description: str | None = None
+    """A text file that describes the tool and that a climb may edit; else the docstring."""
+
+
+class AppSpec(OptionalModel):
+    system: str | None = None
+    """The file that holds the system prompt."""
+    files: tuple[str, ...] = ()
+    """More text files that a climb may edit. A model app gets them after its system prompt."""
+    labels: tuple[str, ...] = ()
+    """The answer must be one of these."""
+    tools: tuple[ToolSpec, ...] = ()
+    max_tokens: int | None = Field(None, ge=1)
+    """Per reply, thinking included: 4,096, or 16,000 at an effort of high or more."""
+    max_turns: int = Field(20, ge=1)
+    """Model calls in one tool loop, after which the trial is cut off."""
+    python: PythonFunction | None = None
+    """Your own app, as "file.py:function"."""
+    command: tuple[str, ...] | None = Field(None, min_length=1)
+    """Your own app, as a program and its arguments: JSON in, JSON out."""
+    url: str | None = None
+    """Your own app, as an HTTP endpoint."""
+    logged: bool = False
+    """Grade the recorded answers, and call no app."""
+    env: tuple[str, ...] | dict[str, SecretStr] = ()
+    """Variables for your code: a list of names to pass on, or a mapping of values."""
+    headers: dict[str, SecretStr] = {}
+    """HTTP headers for `url`. `${NAME}` is read from the environment."""
+    timeout_s: float = Field(300, gt=0)
+    """For one whole trial of your own code."""
+    isolation: Literal["auto", "sandbox", "process", "none"] = "auto"
+    """`auto` is `sandbox` where bubblewrap works, else `process`. `none` runs in-process."""
+    root: str | None = None
+    """The folder that each trial gets a copy of; else the one that holds all named files."""
+    max_trial_usd: float | None = Field(None, gt=0)
+    """The most that one call of your own app can cost. `budget_usd` needs it."""
+
+    @property
+    def is_users_own(self) -> bool:
+        return bool(self.python or self.command or self.url)
+
+    @property
+    def editable(self) -> list[str]:
+        """The variant's file names, the system prompt first."""
+        names = [self.system, *self.files, *(tool.description for tool in self.tools)]
+        return list(dict.fromkeys(name for name in names if name))
+
+    @field_validator("url")
+    @classmethod
+    def _check_url(cls, url: str | None) -> str | None:
+        if url is not None and not url.startswith(("http://", "https://", "${")):
+            raise ValueError("start it with http:// or https://")
+        return url
+
+    @model_validator(mode="after")
+    def _check_one_kind(self) -> Self:
+        kinds = [key for key in ("python", "command", "url", "logged") if getattr(self, key)]
+        if len(kinds) > 1:
+            raise ValueError(f"it has both {kinds[0]} and {kinds[1]}; keep one")
+        if not kinds and not self.model:
+            raise ValueError("name the app with one of: model, python, command, url, logged")
+        if self.tools and (kinds or (self.model or "").startswith(LOCAL_PREFIX)):
+            raise ValueError("tools need a Claude model as the app; remove them or name one")
+        if self.isolation == "none" and self.command:
+            raise ValueError("a command cannot run in-process; use isolation: process")
+        return self

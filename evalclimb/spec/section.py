@@ -1,0 +1,46 @@
+"""What the sections of an eval file share."""
+
+from typing import Literal
+
+from pydantic import ConfigDict
+
+from evalclimb.frozen import Frozen
+from evalclimb.variant import Effort
+
+LOCAL_PREFIX = "local:"
+
+
+class Section(Frozen):
+    model_config = ConfigDict(allow_inf_nan=False, coerce_numbers_to_str=True)
+
+
+class Endpoint(Section):
+    """How a model is reached and how hard it thinks."""
+
+    effort: Effort | None = None
+    """Claude's effort; the model's own default if left out."""
+    base_url: str | None = None
+    """Any server that speaks the Messages API."""
+    provider: Literal["anthropic", "bedrock", "vertex"] = "anthropic"
+
+
+class ModelSpec(Endpoint):
+    model: str
+    """A Claude model, or `local:` and a hub id or folder."""
+
+    @property
+    def is_local(self) -> bool:
+        return self.model.startswith(LOCAL_PREFIX)
+
+
+class OptionalModel(Endpoint):
+    """A section that may name a model."""
+
+    model: str | None = None
+    """A Claude model, or `local:` and a hub id or folder."""
+
+    @property
+    def model_spec(self) -> ModelSpec | None:
+        if self.model is None:
+            return None
+        return ModelSpec(**{name: getattr(self, name) for name in ModelSpec.model_fields})

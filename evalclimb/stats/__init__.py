@@ -1,0 +1,1 @@
+"""Pure statistics. The case is the unit, and intervals are 95%."""

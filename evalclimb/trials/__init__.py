@@ -1,0 +1,1 @@
+"""Running trials: outcomes, retries, pacing and scores."""

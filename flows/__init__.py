@@ -1,0 +1,1 @@
+"""Prefect flows: each reads like an outline of the method."""

@@ -1,0 +1,1 @@
+"""Thin, retryable Prefect steps. They pass store references, not tables."""
