@@ -1,1 +1,18 @@
-"""What a team sets up in the Prefect UI."""
+"""What a team sets up in the Prefect UI: credentials, the store and sources."""
+
+from evalclimb.blocks.access import AnthropicKey, EvalStore
+from evalclimb.blocks.files import FileSource, S3Source
+from evalclimb.blocks.source import Source
+from evalclimb.blocks.sql import SqlSource
+from evalclimb.monitor.watermark import Record, Watermark
+
+__all__ = [
+    "AnthropicKey",
+    "EvalStore",
+    "FileSource",
+    "Record",
+    "S3Source",
+    "Source",
+    "SqlSource",
+    "Watermark",
+]

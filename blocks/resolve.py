@@ -1,0 +1,69 @@
+"""Finds the blocks that an eval file names."""
+
+from collections.abc import AsyncIterator
+from typing import TypeVar
+
+from prefect.blocks.core import Block
+from prefect.client.orchestration import get_client
+from prefect.client.schemas.objects import BlockDocument
+from prefect.exceptions import PrefectException
+from pydantic import ValidationError
+
+from evalclimb.blocks.access import AnthropicKey, EvalStore
+from evalclimb.errors import InputError
+from evalclimb.project import Access, Project
+from evalclimb.spec.service import BlockName
+
+Wanted = TypeVar("Wanted", bound=Block)
+
+
+async def resolve_blocks(project: Project) -> Project:
+    """Loads the credentials and store blocks. With none named, no server is asked."""
+    spec, access = project.spec, Access()
+    if spec.credentials:
+        key = await load_block(AnthropicKey, spec.credentials.block, f"{project.path}: credentials")
+        access = Access(api_key=key.api_key, base_url=key.base_url or None)
+    if isinstance(spec.store, BlockName):
+        store = await load_block(EvalStore, spec.store.block, f"{project.path}: store")
+        options = store.s3_options() if store.url.startswith("s3://") else {}
+        access = access.model_copy(update={"store_url": store.url, "store_options": options})
+    return project.model_copy(update={"access": access})
+
+
+async def load_block(kind: type[Wanted], name: str, place: str) -> Wanted:
+    """The block of that kind that is called `name` or `type/name`."""
+    fitting = [slug async for slug in _saved_blocks() if _is_of_kind(slug, kind)]
+    matches = [slug for slug in fitting if name in (slug, slug.partition("/")[2])]
+    if len(matches) > 1:
+        raise InputError(f"{place}: several blocks are called {name!r}. Write one of {matches}.")
+    if not matches:
+        others = f" Those that would fit: {', '.join(fitting)}." if fitting else ""
+        raise InputError(
+            f"{place}: Prefect has no {kind.__name__} block called {name!r}. Add it under Blocks "
+            f"in the UI that `evalclimb serve` starts.{others}"
+        )
+    try:
+        block = await Block.aload(matches[0])
+    except (RuntimeError, ValidationError):  # their messages may quote a secret
+        raise InputError(f"{place}: the block {name!r} is not valid. Edit it in the UI.") from None
+    assert isinstance(block, kind)
+    return block
+
+
+async def _saved_blocks() -> AsyncIterator[str]:
+    """Every named block on the server, as `type/name`."""
+    offset = 0
+    async with get_client() as client:
+        page: list[BlockDocument]
+        while page := await client.read_block_documents(offset=offset, include_secrets=False):
+            offset += len(page)
+            for document in page:
+                if document.block_type:
+                    yield f"{document.block_type.slug}/{document.name}"
+
+
+def _is_of_kind(slug: str, kind: type[Block]) -> bool:
+    try:
+        return issubclass(Block.get_block_class_from_key(slug.partition("/")[0]), kind)
+    except PrefectException:  # its package is not installed here
+        return False

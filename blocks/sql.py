@@ -1,0 +1,120 @@
+"""A source that takes each new row of a query."""
+
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+from typing import TYPE_CHECKING, Any
+
+from pydantic import Field, SecretStr
+
+from evalclimb.blocks.source import Source
+from evalclimb.errors import InputError, TransientError
+from evalclimb.monitor.watermark import Record, Watermark
+
+if TYPE_CHECKING:
+    from sqlalchemy import Connection, Engine
+
+
+class SqlSource(Source):
+    """Rows that keep arriving in any database that SQLAlchemy reaches."""
+
+    _block_type_name = "Evalclimb SQL Source"
+
+    url: SecretStr = Field(
+        title="Database URL", description="Such as postgresql+psycopg://user:password@host/db."
+    )
+    query: str = Field(description="A SELECT of all rows, old and new. Write values as :name.")
+    parameters: dict[str, Any] = Field(
+        default_factory=dict, description="A value for each :name. They are bound, never pasted."
+    )
+    id_column: str = Field("id", description="Identifies a row.")
+    time_column: str = Field("created_at", description="When a row was made or last changed.")
+    lookback_days: float | None = Field(
+        None,
+        ge=0,
+        description="If empty, each pull scans the id and time of every row, and none is ever "
+        "too late. On a huge table, set how far behind the newest row a late one can be.",
+    )
+
+    def read(self, watermark: Watermark) -> Iterator[Record]:
+        engine = self._engine()
+        from sqlalchemy.exc import SQLAlchemyError
+
+        try:
+            # Never committed, so the query cannot change the database.
+            with self._connect(engine) as connection:
+                yield from self._new_rows(connection.execution_options(yield_per=1000), watermark)
+        except SQLAlchemyError as error:
+            if getattr(error, "connection_invalidated", False):
+                raise TransientError(f"the connection was lost: {_cause(error)}") from None
+            raise InputError(
+                f"the query failed: {_cause(error)}. It must return the columns "
+                f"{self.id_column!r} and {self.time_column!r}; correct the block."
+            ) from None
+        finally:
+            engine.dispose()
+
+    def _new_rows(self, connection: "Connection", watermark: Watermark) -> Iterator[Record]:
+        """Finds the oldest new row from two narrow columns, then reads whole rows from there."""
+        from sqlalchemy import column, literal_column, select, text
+
+        query = text(self.query.strip().removesuffix(";") + "\n").bindparams(**self.parameters)
+        rows = query.columns().subquery("source")
+        row_id, time = column(self.id_column), column(self.time_column)
+
+        def since(start: object, *columns: Any) -> Any:
+            statement = select(*columns).select_from(rows)
+            if start is not None:
+                statement = statement.where((time >= start) | time.is_(None))
+            return connection.execute(statement)
+
+        horizon = None
+        if watermark.latest and self.lookback_days is not None:
+            horizon = watermark.latest - timedelta(days=self.lookback_days)
+        new = [at for id_, at in since(horizon, row_id, time) if _key(id_, at) not in watermark]
+        if not new:
+            return
+        oldest = min((at for at in new if at is not None), default=None)
+        for row in since(oldest, literal_column("*")).mappings():
+            at = row[self.time_column]
+            yield Record(_key(row[self.id_column], at), dict(row), _as_time(at))
+
+    def _engine(self) -> "Engine":
+        try:
+            from sqlalchemy import create_engine
+            from sqlalchemy.exc import ArgumentError
+        except ImportError:
+            raise InputError('it needs the sql extra: pip install ".[sql]"') from None
+        try:
+            return create_engine(self.url.get_secret_value(), hide_parameters=True)
+        except ImportError as error:
+            raise InputError(f"{error}. Install the driver of this database.") from None
+        except (ArgumentError, ValueError):  # their messages may quote the password
+            raise InputError(
+                "the database URL is not valid, or its dialect is not installed. Write it as "
+                "postgresql+psycopg://user:password@host/db."
+            ) from None
+
+    @staticmethod
+    def _connect(engine: "Engine") -> "Connection":
+        from sqlalchemy.exc import DBAPIError
+
+        try:
+            return engine.connect()
+        except DBAPIError as error:
+            raise TransientError(f"cannot connect: {_cause(error)}") from None
+
+
+def _key(row_id: object, at: object) -> str:
+    return f"{row_id} {at.timestamp() if isinstance(at, datetime) and at.tzinfo else at}"
+
+
+def _as_time(value: object) -> datetime | None:
+    """SQLite and some exports keep times as text."""
+    try:
+        return datetime.fromisoformat(str(value))
+    except ValueError:
+        return None
+
+
+def _cause(error: Exception) -> str:
+    return str(getattr(error, "orig", None) or error).strip().partition("\n")[0]
