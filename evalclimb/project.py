@@ -90,6 +90,8 @@ class RunRef(Frozen):
     project: Project
     run: str
     reserve: Reserve = Reserve()
+    allowance: Reserve | None = None
+    """One worker's share of the remaining budget, where several spend at once."""
 
     @property
     def store(self) -> Store:

@@ -54,8 +54,8 @@ class AppSpec(OptionalModel):
     """`auto` is `sandbox` where bubblewrap works, else `process`. `none` runs in-process."""
     root: str | None = None
     """The folder that each trial gets a copy of; else the one that holds all named files."""
-    max_trial_usd: float | None = Field(None, gt=0)
-    """The most that one call of your own app can cost. `budget_usd` needs it."""
+    max_call_usd: float | None = Field(None, gt=0)
+    """The most that one call of your own app can cost; else three times the dearest so far."""
 
     @property
     def is_users_own(self) -> bool:

@@ -7,10 +7,11 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML, ScalarNode, YAMLError
 from ruamel.yaml.constructor import SafeConstructor
 
 from evalclimb.errors import InputError
+from evalclimb.spec.section import Unquoted
 
 MAX_BYTES = 1_000_000
 MAX_VALUES = 100_000
@@ -22,9 +23,15 @@ Settings = TypeVar("Settings", bound=BaseModel)
 class _AsTyped(SafeConstructor):
     """Leaves `007`, `1.10` and `true` as text: the key's type says what they mean."""
 
+    def construct_unquoted(self, node: ScalarNode) -> Unquoted:
+        text = Unquoted(node.value)
+        text.value = SafeConstructor.yaml_constructors[node.tag](self, node)
+        return text
 
-for _tag in ("int", "float", "bool", "timestamp"):
-    _AsTyped.add_constructor(f"tag:yaml.org,2002:{_tag}", _AsTyped.construct_yaml_str)
+
+for _tag in ("int", "float", "bool"):
+    _AsTyped.add_constructor(f"tag:yaml.org,2002:{_tag}", _AsTyped.construct_unquoted)
+_AsTyped.add_constructor("tag:yaml.org,2002:timestamp", _AsTyped.construct_yaml_str)
 
 
 def load_settings(path: Path, model: type[Settings]) -> Settings:
@@ -52,7 +59,7 @@ def _read_yaml(path: Path) -> object:
         raise InputError(
             f"{path}: {error.strerror}. `evalclimb init` writes a starter eval file."
         ) from None
-    except (YAMLError, RecursionError) as error:
+    except (YAMLError, RecursionError, ValueError) as error:
         problem = str(error).replace('"<byte string>"', path.name).split("\nTo suppress")[0]
         raise InputError(
             f"{path}: not valid YAML. Indent with spaces, quote text that holds a colon, "

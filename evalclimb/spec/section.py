@@ -1,13 +1,31 @@
 """What the sections of an eval file share."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import ConfigDict
+from pydantic import BeforeValidator, ConfigDict, JsonValue
 
 from evalclimb.frozen import Frozen
 from evalclimb.variant import Effort
 
 LOCAL_PREFIX = "local:"
+
+
+class Unquoted(str):
+    """A YAML number or boolean as it was typed, beside the value that YAML gives it."""
+
+    value: JsonValue
+
+
+def _restore(data: object) -> object:
+    if isinstance(data, dict):
+        return {str(key): _restore(value) for key, value in data.items()}
+    if isinstance(data, list):
+        return [_restore(value) for value in data]
+    return data.value if isinstance(data, Unquoted) else data
+
+
+FreeJson = Annotated[JsonValue, BeforeValidator(_restore)]
+"""For a key of no fixed type, where an unquoted number or boolean is one."""
 
 
 class Section(Frozen):

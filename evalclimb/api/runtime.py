@@ -1,0 +1,53 @@
+"""Runs an async flow from plain code: a terminal, a test or a notebook."""
+
+import asyncio
+import contextvars
+from collections.abc import Callable, Coroutine
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+from evalclimb.api.server import prefect_server
+from evalclimb.project import Project
+from evalclimb.spec.service import BlockName
+
+Returned = TypeVar("Returned")
+EvalPath = str | Path
+
+
+def open_project(eval_file: EvalPath) -> Project:
+    """Loads an eval file, and needs Prefect only if that names a block."""
+    project = Project.load(eval_file)
+    if not (project.spec.credentials or isinstance(project.spec.store, BlockName)):
+        return project
+    from evalclimb.blocks.resolve import resolve_blocks
+
+    return run_flow(resolve_blocks, project)
+
+
+def run_flow(
+    flow: Callable[..., Coroutine[Any, Any, Returned]], project: Project, **arguments: Any
+) -> Returned:
+    with prefect_server():
+        return run_async(flow(project, **arguments))
+
+
+def run_async(work: Coroutine[Any, Any, Returned]) -> Returned:
+    if not _loop_is_running():
+        return asyncio.run(work)
+    # A notebook's own loop holds this thread.
+    loop = asyncio.new_event_loop()
+    task = loop.create_task(work, context=contextvars.copy_context())
+    with closing(loop), ThreadPoolExecutor(1) as thread:
+        try:
+            return thread.submit(loop.run_until_complete, task).result()
+        except KeyboardInterrupt:
+            loop.call_soon_threadsafe(task.cancel)
+            raise
+
+
+def _loop_is_running() -> bool:
+    with suppress(RuntimeError):
+        return asyncio.get_running_loop().is_running()
+    return False

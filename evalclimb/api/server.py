@@ -1,0 +1,87 @@
+"""Finds the Prefect server for a command: the configured one, or a temporary one."""
+
+import atexit
+import logging
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+
+from evalclimb.errors import ServiceError
+
+log = logging.getLogger("evalclimb")
+
+SERVER_DEFAULTS = {
+    "DO_NOT_TRACK": "1",
+    "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
+    "PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS": "180",
+    # With its defaults, the server records tasks seconds late.
+    "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_BATCH_SIZE": "200",
+    "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_READ_BATCH_SIZE": "200",
+    "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL": "0.5",
+}
+RECORDS_TIMEOUT_S = 30
+
+
+def set_server_defaults() -> None:
+    """Call before Prefect is imported, which is when it reads its settings."""
+    for name, value in SERVER_DEFAULTS.items():
+        os.environ.setdefault(name, value)
+
+
+@contextmanager
+def prefect_server() -> Iterator[None]:
+    from prefect import get_client
+    from prefect.settings import PREFECT_API_URL, temporary_settings
+
+    if url := PREFECT_API_URL.value():
+        with get_client(sync_client=True) as client:
+            if error := client.api_healthcheck():
+                raise ServiceError(
+                    f"The Prefect server at {url} does not answer ({error}). Start it, or "
+                    "unset PREFECT_API_URL to use a temporary one."
+                )
+        yield
+        return
+    with temporary_settings({PREFECT_API_URL: _temporary_server()}):
+        try:
+            yield
+        finally:
+            _wait_for_task_records()
+
+
+@cache
+def _temporary_server() -> str:
+    """Starts one for the life of this process."""
+    from prefect.server.api.server import SubprocessASGIServer
+
+    log.info("Starting a temporary Prefect server. `evalclimb serve` spares you this wait.")
+    server = SubprocessASGIServer()
+    try:
+        server.start()
+    except RuntimeError as error:
+        raise ServiceError(f"The temporary Prefect server did not start: {error}") from None
+    atexit.register(server.stop)
+    return server.api_url
+
+
+def _wait_for_task_records() -> None:
+    """Task records travel as events, and a server that stops drops those on their way."""
+    from prefect import get_client
+    from prefect.client.schemas.filters import TaskRunFilter
+    from prefect.events.worker import EventsWorker
+    from prefect.logging.handlers import APILogWorker
+
+    from evalclimb.tasks.step import recent_task_runs
+
+    APILogWorker.drain_all(timeout=RECORDS_TIMEOUT_S)
+    EventsWorker.drain_all(timeout=RECORDS_TIMEOUT_S)
+    deadline = time.monotonic() + RECORDS_TIMEOUT_S
+    with get_client(sync_client=True) as client:
+        while recent_task_runs and time.monotonic() < deadline:
+            wanted = TaskRunFilter.model_validate({"id": {"any_": list(recent_task_runs)}})
+            for run in client.read_task_runs(task_run_filter=wanted):
+                if run.state and run.state.is_final():
+                    recent_task_runs.remove(run.id)
+            time.sleep(0.1 if recent_task_runs else 0)

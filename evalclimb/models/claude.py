@@ -1,0 +1,143 @@
+"""Claude, or any server that speaks the Messages API, through the Anthropic SDK."""
+
+import json
+from typing import Any
+
+import aiohttp
+import anthropic
+import httpx2
+from anthropic.types import Message as SdkMessage
+
+from evalclimb.errors import CallTimeoutError, InputError, ServiceError, TransientError
+from evalclimb.models.faults import http_fault
+from evalclimb.models.ledger import Charge, Ledger
+from evalclimb.models.model import Prompt, Reply, Usage
+from evalclimb.models.prices import cost_usd
+from evalclimb.models.spend import Role
+from evalclimb.models.wire import Json, label_of, request_body
+from evalclimb.project import Project
+from evalclimb.spec.section import ModelSpec
+
+# A longer reply streams, so that a slow model can be told from a dead connection.
+MAX_UNSTREAMED_TOKENS = 4096
+# The API adds its own instructions for tools and structured output.
+HIDDEN_PROMPT_TOKENS = 1000
+
+
+def open_client(spec: ModelSpec, project: Project) -> Any:
+    """The SDK's retries are off, because Prefect owns them."""
+    access, silence_s = project.access, project.spec.faults.silence_s
+    settings: Json = {
+        "max_retries": 0,
+        "timeout": anthropic.Timeout(silence_s, connect=min(10, silence_s)),
+        "base_url": spec.base_url or access.base_url,
+        "http_client": anthropic.DefaultAioHttpClient(),
+    }
+    try:
+        if spec.provider == "bedrock":
+            return anthropic.AsyncAnthropicBedrock(**settings)
+        if spec.provider == "vertex":
+            return anthropic.AsyncAnthropicVertex(**settings)
+        key = access.api_key.get_secret_value() if access.api_key else None
+        client = anthropic.AsyncAnthropic(api_key=key, **settings)
+    except (ValueError, anthropic.AnthropicError, httpx2.InvalidURL) as error:
+        raise InputError(f"{spec.model} on {spec.provider}: {error}") from None
+    if not (client.api_key or client.auth_token or client.credentials):
+        raise ServiceError(
+            f"{spec.model} needs a key. Set ANTHROPIC_API_KEY (to any text, for a server that "
+            "checks none), or name a `local:` model."
+        )
+    return client
+
+
+class Claude:
+    def __init__(
+        self, client: Any, spec: ModelSpec, role: Role, project: Project, ledger: Ledger
+    ) -> None:
+        self.spec = spec
+        self._client = client
+        self._role: Role = role
+        self._prices = project.spec.prices
+        self._ledger = ledger
+
+    async def complete(self, prompt: Prompt) -> Reply:
+        _, reply = await self.send(request_body(self.spec, prompt))
+        return reply.model_copy(update={"text": label_of(reply.text)}) if prompt.labels else reply
+
+    async def send(self, body: Json) -> tuple[SdkMessage, Reply]:
+        """One metered call. A tool loop needs the SDK's message, to pass its blocks back."""
+        model = self.spec.model
+        async with self._ledger.charge(self._role, model, self._worst_usd(body)) as charge:
+            try:
+                message = await self._call(body, charge)
+            except anthropic.APIStatusError as error:
+                charge.lost = error.status_code == 200
+                detail = json.dumps(error.body) if error.body else error.message
+                raise http_fault(model, error.status_code, detail, error.response.headers) from None
+            except (anthropic.APITimeoutError, httpx2.TimeoutException, TimeoutError):
+                charge.lost = True
+                raise CallTimeoutError(f"{model} sent nothing within faults.silence_s.") from None
+            except _BROKEN_CONNECTION as error:
+                charge.lost = not isinstance(error.__cause__, httpx2.ConnectError)
+                address = self._client.base_url.netloc.decode()
+                cause = error.__cause__ or error
+                raise TransientError(f"The connection to {address} failed: {cause!r}") from None
+            except (anthropic.AnthropicError, ImportError) as error:
+                raise ServiceError(f"Cannot call {model}: {error}") from None
+            if not isinstance(message, SdkMessage) or not message.stop_reason:
+                charge.lost = True
+                raise TransientError(f"The reply of {model} ended early, or was no message.")
+        return message, Reply(
+            text="".join(block.text for block in message.content or () if block.type == "text"),
+            stop_reason=message.stop_reason,
+            served_model=message.model,
+            usage=charge.usage or Usage(),
+            cost_usd=charge.cost_usd,
+        )
+
+    async def _call(self, body: Json, charge: Charge) -> object:
+        if body["max_tokens"] <= MAX_UNSTREAMED_TOKENS:
+            message = await self._client.messages.create(**body)
+            self._bill(message, charge)
+            return message
+        message = None
+        async with self._client.messages.stream(**body) as stream:
+            try:
+                async for _ in stream:
+                    message = stream.current_message_snapshot
+            finally:  # a stream that breaks has still been paid for
+                self._bill(message, charge)
+        return message
+
+    def _bill(self, message: object, charge: Charge) -> None:
+        if not isinstance(message, SdkMessage):
+            return
+        if not message.usage:
+            charge.cost_usd, charge.lost = None, True
+            return
+        charge.usage = Usage(
+            input_tokens=message.usage.input_tokens or 0,
+            output_tokens=message.usage.output_tokens or 0,
+            cache_read_tokens=message.usage.cache_read_input_tokens or 0,
+            cache_write_tokens=message.usage.cache_creation_input_tokens or 0,
+        )
+        charge.cost_usd = cost_usd(self.spec.model, charge.usage, self._prices, self.spec.provider)
+
+    def _worst_usd(self, body: Json) -> float:
+        if not self._ledger.caps_money:
+            return 0
+        # No token is shorter than a byte, and no input is dearer than a cache write.
+        size = len(json.dumps(body, ensure_ascii=False, default=str).encode(errors="replace"))
+        worst = Usage(
+            cache_write_tokens=size + HIDDEN_PROMPT_TOKENS, output_tokens=body["max_tokens"]
+        )
+        return cost_usd(self.spec.model, worst, self._prices, self.spec.provider) or 0
+
+
+_BROKEN_CONNECTION = (
+    anthropic.APIConnectionError,
+    anthropic.APIResponseValidationError,
+    httpx2.TransportError,
+    aiohttp.ClientError,
+    json.JSONDecodeError,
+)

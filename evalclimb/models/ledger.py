@@ -1,0 +1,181 @@
+"""Meters every call, and holds a run under its caps.
+
+A call starts only if its worst case fits. That amount is written to the store as *held* first,
+so that calls which a crash loses still count when the run resumes.
+"""
+
+import asyncio
+import math
+from collections import defaultdict
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+
+from evalclimb.errors import BudgetError
+from evalclimb.frozen import now
+from evalclimb.models.model import Usage
+from evalclimb.models.spend import SPEND, Role, SpendRow, spent, total_usd
+from evalclimb.project import RunRef
+
+
+@dataclass
+class Tally:
+    calls: int = 0
+    usage: Usage | None = None
+    cost_usd: float | None = 0.0
+
+    def add(self, other: "Tally") -> None:
+        self.calls += other.calls
+        self.cost_usd = total_usd(self.cost_usd, other.cost_usd)
+        if other.usage:
+            self.usage = self.usage + other.usage if self.usage else other.usage
+
+
+@dataclass
+class Charge(Tally):
+    """One call. The caller fills in its usage and cost."""
+
+    calls: int = 1
+    lost: bool = False
+    """No answer came, but the call may have been billed: its worst case stays held."""
+
+
+_tally: ContextVar[Tally | None] = ContextVar("tally", default=None)
+
+
+@contextmanager
+def tallying() -> Iterator[Tally]:
+    """Adds up the calls that this asyncio task makes inside the block."""
+    tally = Tally()
+    token = _tally.set(tally)
+    try:
+        yield tally
+    finally:
+        _tally.reset(token)
+
+
+@dataclass
+class _Cap:
+    """One of the two caps, as this process sees it."""
+
+    key: str
+    room: float
+    stored: float = 0
+    unstored: float = 0
+    in_flight: float = 0
+    held: float = 0
+
+    def fits(self, amount: float) -> bool:
+        return self.stored + self.unstored + self.in_flight + amount <= self.room
+
+    @property
+    def exposed(self) -> float:
+        return self.unstored + self.in_flight if math.isfinite(self.room) else 0
+
+    def to_hold(self, ahead: float) -> float:
+        """Holding ahead of need spares most calls a write."""
+        return max(self.exposed, min(ahead * self.exposed, self.room - self.stored))
+
+
+class Ledger:
+    def __init__(self, ref: RunRef) -> None:
+        self._ref = ref
+        self._store = ref.store
+        self._usd, self._calls = _caps(ref)
+        self._pending: dict[tuple[Role, str], Tally] = defaultdict(Tally)
+        self._settled = asyncio.Event()
+
+    @property
+    def caps_money(self) -> bool:
+        return math.isfinite(self._usd.room)
+
+    @property
+    def usd_left(self) -> float:
+        return self._usd.room - self._usd.stored - self._usd.unstored
+
+    @asynccontextmanager
+    async def charge(self, role: Role, model: str, worst_usd: float) -> AsyncIterator[Charge]:
+        await self._admit(worst_usd)
+        charge = Charge()
+        try:
+            yield charge
+        except asyncio.CancelledError:
+            charge.lost = True
+            raise
+        finally:
+            self._settle(role, model, worst_usd, charge)
+
+    def flush(self) -> None:
+        """Stores finished calls, and holds enough for those in flight and the next ones."""
+        at, run = now(), self._ref.run
+        rows = [
+            SpendRow(
+                run=run,
+                at=at,
+                role=role,
+                model=model,
+                calls=tally.calls,
+                cost_usd=tally.cost_usd,
+                **dict(tally.usage or Usage()),
+            )
+            for (role, model), tally in self._pending.items()
+        ]
+        stored_usd = sum(tally.cost_usd or 0 for tally in self._pending.values())
+        stored_calls = sum(tally.calls for tally in self._pending.values())
+        after = [
+            replace(cap, stored=cap.stored + amount, unstored=max(0, cap.unstored - amount))
+            for cap, amount in ((self._usd, stored_usd), (self._calls, stored_calls))
+        ]
+        for cap in after:
+            cap.held = cap.to_hold(2 if self._calls.in_flight else 1)
+        held_usd, held_calls = after[0].held - self._usd.held, after[1].held - self._calls.held
+        if held_usd or held_calls:
+            rows.append(SpendRow(run=run, at=at, held_usd=held_usd, held_calls=int(held_calls)))
+        self._store.append(SPEND, rows, run)
+        self._usd, self._calls = after
+        self._pending.clear()
+
+    async def _admit(self, worst_usd: float) -> None:
+        while not (self._usd.fits(worst_usd) and self._calls.fits(1)):
+            if not self._calls.in_flight:
+                raise self._exhausted(self._usd if self._calls.fits(1) else self._calls)
+            # Calls in flight usually cost far less than their worst case.
+            await self._settled.wait()
+        self._usd.in_flight += worst_usd
+        self._calls.in_flight += 1
+        if any(cap.exposed > cap.held for cap in (self._usd, self._calls)):
+            self.flush()
+
+    def _settle(self, role: Role, model: str, worst_usd: float, charge: Charge) -> None:
+        self._calls.in_flight -= 1
+        self._calls.unstored += 1
+        self._usd.in_flight = self._usd.in_flight - worst_usd if self._calls.in_flight else 0
+        self._usd.unstored += max(charge.cost_usd or 0, worst_usd if charge.lost else 0)
+        self._pending[role, model].add(charge)
+        if tally := _tally.get():
+            tally.add(charge)
+        self._settled.set()
+        self._settled = asyncio.Event()
+
+    def _exhausted(self, cap: _Cap) -> BudgetError:
+        limit = getattr(self._ref.project.spec, cap.key)
+        return BudgetError(
+            f"Stopped: the next call could pass {cap.key} ({limit:g}). "
+            "What was paid for is stored; raise the budget and add --resume to go on.",
+            {"run": self._ref.run, "stop": "budget"},
+        )
+
+
+def _caps(ref: RunRef) -> tuple[_Cap, _Cap]:
+    spec = ref.project.spec
+    usd, calls = spec.budget_usd or math.inf, spec.budget_calls or math.inf
+    if ref.allowance:
+        usd = ref.allowance.usd if spec.budget_usd else usd
+        calls = ref.allowance.calls if spec.budget_calls else calls
+    elif spec.budget_usd or spec.budget_calls:
+        before = spent(ref.store, ref.run)
+        known_usd = sum(cost or 0 for cost in before.by_role.values())
+        usd -= known_usd + before.held_usd + ref.reserve.usd
+        calls -= before.calls + before.held_calls + ref.reserve.calls
+    return _Cap("budget_usd", usd), _Cap("budget_calls", calls)

@@ -1,0 +1,85 @@
+"""The models of one step, all metered by one ledger."""
+
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from evalclimb.errors import InputError
+from evalclimb.models.ledger import Ledger
+from evalclimb.models.model import Model, Prompt, Reply, Usage
+from evalclimb.models.prices import cost_usd
+from evalclimb.models.spend import Role
+from evalclimb.project import Project, RunRef
+from evalclimb.spec.section import LOCAL_PREFIX, ModelSpec
+from evalclimb.store.recorder import flushing
+
+if TYPE_CHECKING:
+    from evalclimb.models.claude import Claude
+
+
+@asynccontextmanager
+async def open_models(ref: RunRef) -> AsyncIterator["Models"]:
+    """Open one at a time for a run: each reads what is left of the budget when it opens."""
+    ledger = Ledger(ref)
+    async with flushing(ledger.flush), AsyncExitStack() as clients:
+        yield Models(ref.project, ledger, clients)
+
+
+def require_price(project: Project, spec: ModelSpec) -> None:
+    priced = cost_usd(spec.model, Usage(), project.spec.prices, spec.provider) is not None
+    if project.spec.budget_usd and not priced:
+        raise InputError(
+            f"{project.path}: budget_usd: the price of {spec.model!r} is unknown, so the cap "
+            f"cannot hold. Add `prices: {{{spec.model}: {{input: 1, output: 5}}}}` with its "
+            "dollars per million tokens, or use budget_calls."
+        )
+
+
+class Models:
+    """Backends are imported on first use, because each takes seconds to import."""
+
+    def __init__(self, project: Project, ledger: Ledger, closing: AsyncExitStack) -> None:
+        self.ledger = ledger
+        self._project = project
+        self._closing = closing
+        self._clients: dict[tuple[str, str | None], Any] = {}
+
+    def get(self, spec: ModelSpec, role: Role) -> Model:
+        if not spec.is_local:
+            return self.claude(spec, role)
+        from evalclimb.models.local.model import open_local
+
+        model = open_local(spec.model.removeprefix(LOCAL_PREFIX), self._project.root)
+        return _MeteredLocal(model, spec.model, role, self._project, self.ledger)
+
+    def claude(self, spec: ModelSpec, role: Role) -> "Claude":
+        from evalclimb.models.claude import Claude, open_client
+
+        address = (spec.provider, spec.base_url)
+        require_price(self._project, spec)
+        if address not in self._clients:
+            self._clients[address] = open_client(spec, self._project)
+            self._closing.push_async_callback(self._clients[address].close)
+        return Claude(self._clients[address], spec, role, self._project, self.ledger)
+
+
+@dataclass(frozen=True)
+class _MeteredLocal:
+    model: Model
+    name: str
+    role: Role
+    project: Project
+    ledger: Ledger
+
+    async def complete(self, prompt: Prompt) -> Reply:
+        prices = self.project.spec.prices
+        worst = Usage(
+            cache_write_tokens=len(prompt.model_dump_json().encode()),
+            output_tokens=prompt.max_tokens,
+        )
+        worst_usd = cost_usd(self.name, worst, prices) or 0
+        async with self.ledger.charge(self.role, self.name, worst_usd) as charge:
+            reply = await self.model.complete(prompt)
+            charge.usage, charge.cost_usd = reply.usage, cost_usd(self.name, reply.usage, prices)
+        return reply.model_copy(update={"cost_usd": charge.cost_usd, "served_model": self.name})

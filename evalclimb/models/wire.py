@@ -1,0 +1,88 @@
+"""Prompts in the shape of the Messages API."""
+
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import anthropic
+
+from evalclimb.conversation import Message, ToolCall
+from evalclimb.models.model import Prompt
+from evalclimb.spec.section import ModelSpec
+
+Json = dict[str, Any]
+
+
+def request_body(spec: ModelSpec, prompt: Prompt, tools: Sequence[Json] = ()) -> Json:
+    body: Json = {
+        "model": spec.model,
+        "max_tokens": prompt.max_tokens,
+        "messages": _messages(prompt.messages, with_tools=bool(tools)),
+    }
+    if prompt.system.strip():
+        cached = {"type": "ephemeral"}
+        body["system"] = [{"type": "text", "text": prompt.system, "cache_control": cached}]
+    if tools:
+        body["tools"] = list(tools)
+    config: Json = {"effort": spec.effort} if spec.effort else {}
+    if prompt.labels:
+        config["format"] = {"type": "json_schema", "schema": _label_schema(prompt.labels)}
+    elif prompt.json_schema:
+        schema = anthropic.transform_schema(prompt.json_schema)
+        config["format"] = {"type": "json_schema", "schema": schema}
+    return body | {"output_config": config} if config else body
+
+
+def label_of(text: str) -> str:
+    """Unwraps a label. A server that ignores structured output gives plain text, which stays."""
+    with suppress(ValueError, KeyError, TypeError):
+        return str(json.loads(text)["label"])
+    return text
+
+
+def tool_result(call_id: str, call: ToolCall) -> Json:
+    return {
+        "type": "tool_result",
+        "tool_use_id": call_id,
+        "content": call.result or "",
+        "is_error": call.is_error,
+    }
+
+
+def _label_schema(labels: Sequence[str]) -> Json:
+    return {
+        "type": "object",
+        "properties": {"label": {"type": "string", "enum": list(labels)}},
+        "required": ["label"],
+        "additionalProperties": False,
+    }
+
+
+def _messages(messages: Sequence[Message], with_tools: bool) -> list[Json]:
+    wire: list[Json] = []
+    for turn, message in enumerate(messages):
+        if message.tool_calls and with_tools:
+            wire += _tool_exchange(turn, message)
+        elif text := _as_text(message):
+            wire.append({"role": message.role, "content": text})
+    return wire
+
+
+def _tool_exchange(turn: int, message: Message) -> list[Json]:
+    calls = {f"earlier_{turn}_{number}": call for number, call in enumerate(message.tool_calls)}
+    blocks: list[Json] = [{"type": "text", "text": message.text}] if message.text.strip() else []
+    for call_id, call in calls.items():
+        arguments = call.arguments if isinstance(call.arguments, dict) else {}
+        blocks.append({"type": "tool_use", "id": call_id, "name": call.name, "input": arguments})
+    results = [tool_result(call_id, call) for call_id, call in calls.items()]
+    return [{"role": "assistant", "content": blocks}, {"role": "user", "content": results}]
+
+
+def _as_text(message: Message) -> str:
+    """An app with no tools reads the calls of earlier turns as text."""
+    calls = [
+        f"[called {call.name} with {json.dumps(call.arguments)}: {call.result or ''}]"
+        for call in message.tool_calls
+    ]
+    return "\n".join(filter(None, [message.text, *calls]))

@@ -1,0 +1,148 @@
+import csv
+import json
+import os
+import shutil
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from evalclimb.api.server import set_server_defaults
+from tests.scripted import ScriptedServer
+
+DUMMY_KEY = "sk-ant-dummy-key-for-tests"
+NOWHERE = "http://127.0.0.1:9"
+
+# Set before Prefect, boto or the SDK is imported: no test may reach a real account or host.
+for name in [name for name in os.environ if name.startswith(("ANTHROPIC_", "AWS_", "PREFECT_"))]:
+    del os.environ[name]
+os.environ.update(
+    ANTHROPIC_API_KEY=DUMMY_KEY,
+    ANTHROPIC_BASE_URL=NOWHERE,
+    AWS_ACCESS_KEY_ID="dummy-access-key",
+    AWS_SECRET_ACCESS_KEY="dummy-secret-key",
+    AWS_EC2_METADATA_DISABLED="true",
+    AWS_ENDPOINT_URL=NOWHERE,
+    PREFECT_HOME=tempfile.mkdtemp(prefix="prefect-home-"),
+    PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL="CRITICAL",
+)
+set_server_defaults()
+
+
+def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="also run the tests marked slow")
+
+
+def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if item.get_closest_marker("slow") and not config.getoption("--slow"):
+            item.add_marker(pytest.mark.skip(reason="slow: `make test-slow` runs it"))
+
+
+def pytest_unconfigure():
+    shutil.rmtree(os.environ["PREFECT_HOME"], ignore_errors=True)
+
+
+@pytest.fixture(scope="session")
+def prefect():
+    """One real Prefect server for the session. Gives its address, for child processes."""
+    from prefect.settings import PREFECT_API_URL
+    from prefect.testing.utilities import prefect_test_harness
+
+    with prefect_test_harness(server_startup_timeout=300):
+        yield PREFECT_API_URL.value()
+
+
+@pytest.fixture
+def server(monkeypatch):
+    with ScriptedServer() as scripted:
+        monkeypatch.setenv("ANTHROPIC_BASE_URL", scripted.url)
+        yield scripted
+
+
+@dataclass
+class Finished:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs the command line in this process. Ask for `prefect` too if it starts a flow."""
+    from evalclimb.cli.main import main
+
+    def run(*arguments):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stopped:
+            main([str(argument) for argument in arguments])
+        return Finished(stopped.value.code or 0, *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def write_eval(tmp_path):
+    """Writes an eval and gives its path. `rows` are dicts with `text`, `answer` and maybe `part`.
+
+    Other keywords replace sections of the eval file; `files` adds files beside it.
+    """
+
+    def write(rows=None, files=None, **sections):
+        rows = rows or [{"text": f"Is {n} odd?", "answer": parity(n)} for n in range(40)]
+        with (tmp_path / "cases.csv").open("w", newline="", encoding="utf-8") as file:
+            table = csv.DictWriter(file, list(rows[0]))
+            table.writeheader()
+            table.writerows(rows)
+        for name, text in ({"prompt.md": "Answer briefly.\n"} | (files or {})).items():
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_text(text, encoding="utf-8")
+        source = {"path": "cases.csv", "kind": "handwritten", "input": "text", "expected": "answer"}
+        spec = {
+            "name": "test",
+            "app": {"model": "claude-haiku-5-5", "system": "prompt.md"},
+            "cases": [source | ({"split": "part"} if "part" in rows[0] else {})],
+            "graders": [{"type": "exact"}],
+            "faults": {"backoff_s": 0.01},
+        }
+        (tmp_path / "eval.yaml").write_text(json.dumps(spec | sections, indent=2))
+        return tmp_path / "eval.yaml"
+
+    return write
+
+
+def parity(number):
+    return "yes" if number % 2 else "no"
+
+
+@pytest.fixture(scope="session")
+def public_data():
+    folder = os.environ.get("EVALCLIMB_PUBLIC_DATA")
+    if not folder or not Path(folder).is_dir():
+        pytest.skip("EVALCLIMB_PUBLIC_DATA does not name the folder of public data")
+    return Path(folder).resolve()
+
+
+@pytest.fixture
+def browser():
+    """Headless Chromium. Playwright holds this thread's event loop, so it lasts for one test."""
+    from playwright.sync_api import sync_playwright
+
+    program = shutil.which("chromium") or shutil.which("chromium-browser")
+    if not program:
+        pytest.skip("chromium is not on PATH")
+    with sync_playwright() as playwright:
+        quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+        chromium = playwright.chromium.launch(executable_path=program, args=quiet)
+        yield chromium
+        chromium.close()
+
+
+@pytest.fixture
+def page(browser):
+    return browser.new_page(viewport={"width": 1280, "height": 900})
