@@ -1,7 +1,60 @@
 """The `climb` section."""
 
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from evalclimb.spec.proposer import ProposerSpec
 from evalclimb.spec.section import Section
+from evalclimb.variant import Effort
+
+Objective = Literal["quality", "cost", "latency"]
+
+
+class Rung(Section):
+    """One step of the ladder. A model's name alone will do."""
+
+    model: str | None = None
+    """The app's own model if left out."""
+    effort: Effort | None = None
+    """The model's default if left out."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, given: object) -> object:
+        return {"model": given} if isinstance(given, str) else given
+
+    @model_validator(mode="after")
+    def _check_not_empty(self) -> Self:
+        if self.model is None and self.effort is None:
+            raise ValueError("give a model, an effort or both")
+        return self
 
 
 class ClimbSpec(Section):
-    min_gain: float = 0.1
+    objective: Objective = "quality"
+    """What to improve. Cost and latency are lowered while quality holds."""
+    min_gain: float = Field(0.1, gt=0, lt=1)
+    """The smallest gain worth having, as a fraction. The noise floor must be below it."""
+    margin: float = Field(0.05, gt=0, lt=1)
+    """For cost and latency: how far quality may fall below the starting variant's."""
+    ladder: tuple[Rung, ...] = ()
+    """For cost and latency: the models and efforts to try, in any order."""
+    repair_rounds: int = Field(2, ge=0)
+    """Rounds of patches for a cheaper rung that misses the margin."""
+    guardrails: dict[str, Annotated[float, Field(ge=0)]] = {}
+    """How much a metric may worsen from the start: `cost: 0.2` allows 20% more, and a
+    grader's name with 0.02 allows two points less."""
+    max_rounds: int = Field(10, ge=1)
+    drafts: int = Field(4, ge=1, le=32)
+    """Patches drafted and screened in a round. With 1, every patch gets every case and repeat."""
+    stall_rounds: int = Field(3, ge=1)
+    """Rounds in a row that keep nothing before the remaining failures are analysed."""
+    on_stall: Literal["stop", "continue"] = "stop"
+    """`continue` goes on while that analysis finds causes that a patch can fix."""
+    budget_usd: float | None = Field(None, gt=0)
+    """Replaces the top-level `budget_usd` for a climb."""
+    budget_calls: int | None = Field(None, ge=1)
+    """Replaces the top-level `budget_calls` for a climb."""
+    proposer: ProposerSpec | None = None
+    """Who drafts patches; the app's own model if left out."""

@@ -1,0 +1,75 @@
+"""The noise floor: the half-width that `paired` is expected to give."""
+
+import math
+from bisect import bisect_left
+from collections.abc import Callable
+
+from evalclimb.stats.interval import Floats, t_quantile
+
+MOST_CASES = 1_000_000
+MOST_REPEATS = 100
+_Z_80 = 0.8416  # the normal quantile for 80% power
+
+
+def within_variance(passes: Floats, scored: Floats) -> float | None:
+    """The mean sample variance between a case's repeats; None if no case has two."""
+    repeated = scored >= 2
+    if not repeated.any():
+        return None
+    wins, trials = passes[repeated], scored[repeated]
+    return float((wins * (trials - wins) / (trials * (trials - 1))).mean())
+
+
+def assumed_shift(gain: float) -> float:
+    """The variance of the per-case change under a patch that gains this and breaks nothing."""
+    return gain * (1 - gain)
+
+
+def difference_variance(shift: float, within: float, repeats: float) -> float:
+    """Of one case's paired difference. Repeats shrink `within`, but never `shift`."""
+    return shift + 2 * within / repeats
+
+
+def noise_floor(n: int, variance: float, level: float = 0.95) -> float:
+    """t(n + 1 degrees) * sqrt(((n - 1) * variance + 2) / ((n + 1) * (n + 2))), at most 1."""
+    if n < 1:
+        return 1.0
+    error = math.sqrt(((n - 1) * variance + 2) / ((n + 1) * (n + 2)))
+    return min(t_quantile((1 + level) / 2, n + 1) * error, 1.0)
+
+
+def cases_needed(target: float, variance: float, level: float = 0.95) -> int | None:
+    """The fewest cases whose floor is below `target`."""
+    return _fewest(lambda n: noise_floor(n, variance, level) < target, MOST_CASES)
+
+
+def repeats_needed(
+    target: float, n: int, shift: float, within: float, level: float = 0.95
+) -> int | None:
+    """The fewest repeats whose floor is below `target`; None if repeats alone cannot."""
+    return _fewest(
+        lambda repeats: noise_floor(n, difference_variance(shift, within, repeats), level) < target,
+        MOST_REPEATS,
+    )
+
+
+def smallest_gain(n: int, within: float, repeats: int, level: float = 0.95) -> float | None:
+    """The smallest `min_gain`, in whole points, that is above its own floor."""
+    for points in range(1, 100):
+        gain = points / 100
+        if noise_floor(n, difference_variance(assumed_shift(gain), within, repeats), level) < gain:
+            return gain
+    return None
+
+
+def cases_for_margin(margin: float, variance: float, level: float = 0.95) -> int | None:
+    """The fewest cases on which an equally good variant shows the margin four times in five."""
+    return _fewest(
+        lambda n: noise_floor(n, variance, level) + _Z_80 * math.sqrt(variance / n) < margin,
+        MOST_CASES,
+    )
+
+
+def _fewest(enough: Callable[[int], bool], most: int) -> int | None:
+    found = 1 + bisect_left(range(1, most + 1), True, key=enough)
+    return found if found <= most else None
