@@ -1,4 +1,4 @@
-"""Finds the Prefect server for a command: the configured one, or a temporary one."""
+"""Finds the Prefect server for a command: the configured one, `serve`'s, or a temporary one."""
 
 import atexit
 import logging
@@ -30,19 +30,29 @@ def set_server_defaults() -> None:
         os.environ.setdefault(name, value)
 
 
+def lasting_server() -> str | None:
+    """The configured server's API address, else that of a running `evalclimb serve`."""
+    from prefect.settings import PREFECT_API_URL
+
+    from evalclimb.deployments.local_server import running_server
+
+    return PREFECT_API_URL.value() or running_server()
+
+
 @contextmanager
 def prefect_server() -> Iterator[None]:
     from prefect import get_client
     from prefect.settings import PREFECT_API_URL, temporary_settings
 
-    if url := PREFECT_API_URL.value():
-        with get_client(sync_client=True) as client:
-            if error := client.api_healthcheck():
-                raise ServiceError(
-                    f"The Prefect server at {url} does not answer ({error}). Start it, or "
-                    "unset PREFECT_API_URL to use a temporary one."
-                )
-        yield
+    if url := lasting_server():
+        with temporary_settings({PREFECT_API_URL: url}):
+            with get_client(sync_client=True) as client:
+                if error := client.api_healthcheck():
+                    raise ServiceError(
+                        f"The Prefect server at {url} does not answer ({error}). Start it, or "
+                        "unset PREFECT_API_URL to use a temporary one."
+                    )
+            yield
         return
     with temporary_settings({PREFECT_API_URL: _temporary_server()}):
         try:

@@ -24,7 +24,7 @@ class NightlySpec(Section):
     """An IANA name, such as Europe/Berlin."""
     baseline: str = Field("baseline", min_length=1)
     """The name of the pinned run. The first good night is pinned if the name is free."""
-    sample: int = Field(300, ge=1)
+    sample: int = Field(500, ge=1)
     """With `logged: true`, how many new production answers a night grades."""
     notify: tuple[BlockName, ...] = ()
     """Notification blocks of any type."""
