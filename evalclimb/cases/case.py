@@ -1,17 +1,20 @@
 """A case, and the id that it keeps for life."""
 
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Literal, get_args
 
 from pydantic import JsonValue
 
 from evalclimb.conversation import Message, Output
-from evalclimb.frozen import Frozen
+from evalclimb.frozen import Frozen, fingerprint
 
 Kind = Literal["transcript", "ticket", "handwritten", "synthetic"]
 Split = Literal["train", "heldout", "sealed"]
 KINDS: tuple[Kind, ...] = get_args(Kind)  # in order of priority
 SPLITS: tuple[Split, ...] = get_args(Split)
+NEGATIVE_FEEDBACK = "feedback:negative"
+POSITIVE_FEEDBACK = "feedback:positive"
 
 
 class Case(Frozen):
@@ -31,6 +34,8 @@ class Case(Frozen):
     """This case's own graders, written as in the eval file."""
     logged: Output | None = None
     """What production answered: a reference, never assumed right."""
+    later_turns: tuple[Message, ...] = ()
+    """How the logged conversation went on. No app or grader is given it."""
     tags: tuple[str, ...] = ()
     kind: Kind = "handwritten"
     source: str = ""
@@ -38,3 +43,14 @@ class Case(Frozen):
     group: str = ""
     """Cases of one group share a split, and count as one unit in an interval."""
     split: Split = "train"
+
+
+def case_id(
+    text: str,
+    history: Sequence[Message] = (),
+    follow_ups: Sequence[str] = (),
+    fixtures: Mapping[str, str] | None = None,
+) -> str:
+    """Made only of what the app is given, so correcting an answer or a tag keeps the id."""
+    earlier = [(message.role, message.text) for message in history]
+    return fingerprint([text, earlier, list(follow_ups), dict(fixtures or {})])

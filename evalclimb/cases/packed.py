@@ -1,0 +1,23 @@
+"""Holds a value as compressed JSON: 100,000 conversations as objects would not fit in memory."""
+
+import zlib
+from typing import TypeVar
+
+from pydantic import BaseModel
+from pydantic_core import PydanticSerializationError
+
+from evalclimb.formats.record import BadRecordError
+
+Value = TypeVar("Value", bound=BaseModel)
+NOT_TEXT = "it holds bytes that are not UTF-8 text. Save the file as UTF-8, or set `encoding`"
+
+
+def pack(value: BaseModel) -> bytes:
+    try:
+        return zlib.compress(value.model_dump_json(exclude_defaults=True).encode(), 1)
+    except PydanticSerializationError:
+        raise BadRecordError(NOT_TEXT) from None
+
+
+def unpack(packed: bytes, model: type[Value]) -> Value:
+    return model.model_validate_json(zlib.decompress(packed))

@@ -1,0 +1,147 @@
+"""Finds inputs that say the same thing, without taking a template's cases for copies.
+
+Inputs that differ in a number, an id, a negation or an earlier turn are never alike.
+"""
+
+import re
+import unicodedata
+import zlib
+from array import array
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from difflib import SequenceMatcher
+from itertools import combinations
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from evalclimb.cases.case import Case
+from evalclimb.cases.partition import Partition
+from evalclimb.frozen import fingerprint
+
+TEMPLATE_SIZE = 8
+"""More wordings than this of one text are a template's cases, not copies of each other."""
+MAX_ADDED = 0.2
+MAX_REPLACED = 0.1
+_MIN_WORDS = 5
+_SKETCH = 64
+_PROBES = 4
+_CJK = "\u3040-\u30ff\u3400-\u9fff"
+# Numbers keep their marks, and symbols are words: 2+2 is not 2-2, nor C++ C#.
+_WORD = re.compile(rf"[{_CJK}]|\d+(?:[.,:]\d+)+|[^\W{_CJK}]+|[^\w\s.,!?;:\"“”…。、¿¡]")
+_NEGATIONS = {"no", "not", "never", "none", "nothing", "without", "cannot", "cant", "dont", "wont"}
+_NEGATIONS |= {"doesnt", "didnt", "isnt", "wasnt", "arent", "hasnt", "havent", "couldnt"}
+
+
+class Likeness(NamedTuple):
+    """Each maps an id to the name of its cluster, and leaves out the ids that stand alone."""
+
+    duplicates: dict[str, str]
+    """The same but for case, punctuation, a typo or a few added words."""
+    related: dict[str, str]
+    """Those, and inputs with a few words replaced: distinct, but too close for two splits."""
+
+
+def wording(case: Case) -> str:
+    """A first word for all that must match exactly, then the input's words."""
+    words = _words(case.input)
+    exact = [word for word in words if not word.isalpha() or word in _NEGATIONS]
+    particulars = [word for word in exact if word.isalpha() or any(map(str.isdecimal, word))]
+    earlier = [_words(message.text) for message in case.history if message.role == "user"]
+    setting = [particulars, earlier, case.follow_ups, case.fixtures] if words else case.input
+    return " ".join([fingerprint(setting), *words])
+
+
+def _words(text: str) -> list[str]:
+    plain = unicodedata.normalize("NFKC", text).casefold()
+    return _WORD.findall(plain.replace("'", "").replace("\u2019", ""))
+
+
+def find_alike(wordings: Mapping[str, str]) -> Likeness:
+    texts = sorted(set(wordings.values()))
+    links = [
+        (one, other, how)
+        for one, other in _pairs_worth_comparing(texts)
+        if (how := _compare(texts[one].split()[1:], texts[other].split()[1:]))
+    ]
+    loose: Partition[int] = Partition()
+    for one, other, _ in links:
+        loose.join(one, other)
+    sizes = Counter(loose.find(at) for at in {at for link in links for at in link[:2]})
+    copies: Partition[str] = Partition()
+    relatives: Partition[str] = Partition()
+    ids = defaultdict(list)
+    for case_id, text in wordings.items():
+        ids[text].append(case_id)
+    for same in ids.values():
+        if len(same) > 1:
+            copies.join(*same)
+            relatives.join(*same)
+    for one, other, how in links:
+        if sizes[loose.find(one)] <= TEMPLATE_SIZE:
+            for clusters in (copies, relatives) if how == "duplicate" else (relatives,):
+                clusters.join(ids[texts[one]][0], ids[texts[other]][0])
+    return Likeness(copies.names(), relatives.names())
+
+
+def _pairs_worth_comparing(texts: Sequence[str]) -> Iterator[tuple[int, int]]:
+    """Texts that share a rare run of three words. Each probes a few, so the work is linear."""
+    hashes, ends = array("I"), []
+    for text in texts:
+        setting, *words = text.encode().split()
+        start = zlib.crc32(setting)
+        runs = zip(words, words[1:], words[2:], strict=False) if len(words) >= _MIN_WORDS else ()
+        hashes.extend(sorted({zlib.crc32(b" ".join(run), start) for run in runs})[:_SKETCH])
+        ends.append(len(hashes))
+    runs_of_all = np.asarray(hashes)
+    values, counts = np.unique(runs_of_all, return_counts=True)
+    rare = (counts > 1) & (counts <= TEMPLATE_SIZE)
+    values, counts = values[rare], counts[rare]
+    if not len(values):
+        return
+    holders = defaultdict(list)
+    for at, own in enumerate(np.split(runs_of_all, ends[:-1])):
+        places = np.minimum(np.searchsorted(values, own), len(values) - 1)
+        shared = places[values[places] == own]
+        for place in shared[np.argsort(counts[shared], kind="stable")[:_PROBES]].tolist():
+            holders[place].append(at)
+    for one, other in sorted({pair for ats in holders.values() for pair in combinations(ats, 2)}):
+        if texts[one].partition(" ")[0] == texts[other].partition(" ")[0]:
+            yield one, other
+
+
+def _compare(one: list[str], other: list[str]) -> Literal["duplicate", "related"] | None:
+    longer = max(len(one), len(other))
+    if len(set(one) ^ set(other)) > 2 + longer * (MAX_ADDED + 2 * MAX_REPLACED):
+        return None
+    added = replaced = typos = 0
+    for change, start, end, other_start, other_end in SequenceMatcher(
+        None, one, other
+    ).get_opcodes():
+        old, new = one[start:end], other[other_start:other_end]
+        if change == "replace" and _is_typo("".join(old), "".join(new)):
+            typos += 1
+        elif change == "replace" or (
+            change != "equal" and _has_inner_symbol(old + new, start, one)
+        ):
+            replaced += max(len(old), len(new))
+        elif change != "equal":
+            added += len(old) + len(new)
+    if added + typos + replaced > MAX_ADDED * longer or replaced > MAX_REPLACED * longer:
+        return None
+    return "related" if replaced else "duplicate"
+
+
+def _has_inner_symbol(words: list[str], position: int, text: list[str]) -> bool:
+    """A minus or a bracket changes a question; a dash before a signature does not."""
+    return position < len(text) and not all(map(str.isalnum, words))
+
+
+def _is_typo(one: str, other: str) -> bool:
+    """One letter added, lost, changed or swapped, in a word long enough to survive it."""
+    if max(len(one), len(other)) < 5 or abs(len(one) - len(other)) > 1:
+        return False
+    at = next((at for at, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), len(one))
+    one, other = one[at:], other[at:]
+    swapped = one[1:2] + one[:1] + one[2:]
+    return other in (one[1:], swapped) or other[1:] in (one, one[1:]) or not one

@@ -1,0 +1,56 @@
+"""Makes cases of a conversation's user turns."""
+
+from evalclimb.cases.case import Case, Kind, case_id
+from evalclimb.conversation import Output
+from evalclimb.formats.conversation import Conversation
+from evalclimb.formats.record import MAX_INPUT_CHARS, BadRecordError
+from evalclimb.spec.cases import Turn
+
+
+def check_input(conversation: Conversation) -> None:
+    sizes = [len(conversation.messages[at].text) for at in conversation.user_turns]
+    if not sizes:
+        raise BadRecordError("it holds no user message, so there is no input")
+    if max(sizes) > MAX_INPUT_CHARS:
+        raise BadRecordError(f"its input is longer than the limit, {MAX_INPUT_CHARS:,} characters")
+
+
+def to_cases(conversation: Conversation, turn: Turn, kind: Kind) -> list[Case]:
+    last = len(conversation.user_turns) - 1
+    # An expected answer is the answer to the last thing asked.
+    if conversation.is_case or turn == "last" or (conversation.answers and turn == "first"):
+        return [_case(conversation, last, kind)]
+    if turn == "first":
+        return [_case(conversation, 0, kind, keep_later=True)]
+    return [_case(conversation, number, kind) for number in range(last + 1)]
+
+
+def _case(conversation: Conversation, turn: int, kind: Kind, keep_later: bool = False) -> Case:
+    messages = conversation.messages
+    start, end = [*conversation.user_turns, len(messages)][turn : turn + 2]
+    text, history, reply = messages[start].text, messages[:start], messages[start + 1 : end]
+    context = conversation.context.get(turn, ())
+    answers = conversation.answers if end == len(messages) else ()
+    # Words before a tool call announce it; they are no answer.
+    answer = reply[-1].text if reply and not reply[-1].tool_calls else ""
+    return Case(
+        id=case_id(text, history, conversation.follow_ups, conversation.fixtures),
+        input=text,
+        history=history,
+        follow_ups=conversation.follow_ups,
+        fixtures=conversation.fixtures,
+        expected=answers[0] if answers else None,
+        also_accepted=answers[1:],
+        expects_refusal=conversation.expects_refusal,
+        must_pass=conversation.must_pass,
+        graders=conversation.graders,
+        logged=Output(answer=answer, transcript=reply, context=context)
+        if reply or context
+        else None,
+        later_turns=messages[end:] if keep_later else (),
+        tags=tuple(sorted(set(conversation.tags))),
+        kind=kind,
+        source=conversation.place,
+        created_at=conversation.created_at,
+        split=conversation.split or "train",
+    )

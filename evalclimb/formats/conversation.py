@@ -1,0 +1,102 @@
+"""The one type that every format gives, and what a format is."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from pydantic import Field, JsonValue
+
+from evalclimb.cases.case import NEGATIVE_FEEDBACK, POSITIVE_FEEDBACK, Kind, Split
+from evalclimb.conversation import Message
+from evalclimb.formats.record import MISSHAPEN, BadRecordError, Note, Record, Skipped, skip
+from evalclimb.frozen import Frozen
+from evalclimb.spec.cases import SourceSpec
+
+
+class Conversation(Frozen):
+    place: str
+    messages: tuple[Message, ...]
+    context: dict[int, tuple[str, ...]] = {}
+    """Retrieved passages, by user turn from 0."""
+    thread: str = ""
+    """Conversations with one thread are parts of a longer one."""
+    group: str = ""
+    """Conversations with one group are distinct, but share a split."""
+    created_at: datetime | None = None
+    tags: tuple[str, ...] = ()
+    is_case: bool = False
+    """Its author wrote it as one case, whose input is the last user turn."""
+    answers: tuple[str, ...] = ()
+    """The expected answer, then others that are accepted."""
+    follow_ups: tuple[str, ...] = ()
+    fixtures: dict[str, str] = {}
+    graders: tuple[dict[str, JsonValue], ...] = ()
+    expects_refusal: bool = False
+    must_pass: bool = False
+    kind: Kind | None = None
+    split: Split | None = None
+    referred: tuple[str, ...] = ()
+    """Other files that it was read from."""
+    fields: Any = Field(None, exclude=True, repr=False)
+    """The record in which the source's named columns are looked up."""
+
+    @property
+    def user_turns(self) -> list[int]:
+        return [at for at, message in enumerate(self.messages) if message.role == "user"]
+
+
+Found = Conversation | Skipped | Note
+Reader = Callable[[Iterable[Record], SourceSpec], Iterator[Found]]
+
+
+@dataclass(frozen=True)
+class Format:
+    name: str
+    kind: Kind
+    recognises: Callable[[dict[str, Any]], bool]
+    """Whether a record shows that its file has this format."""
+    read: Reader
+    """Gets the records of all the source's files in this format, since some refer to others."""
+
+
+def one_by_one(read: Callable[[Record], Conversation]) -> Reader:
+    """The reader of a format in which each record stands alone."""
+    return lambda records, _: (attempt(record.place, read, record) for record in records)
+
+
+def attempt(place: str, read: Callable[..., Conversation], *parts: Any) -> Conversation | Skipped:
+    try:
+        return read(*parts)
+    except MISSHAPEN as error:
+        return skip(place, error)
+
+
+def collect(records: Iterable[Record], add: Callable[[Record], None]) -> Iterator[Skipped]:
+    """For a format whose records must be joined: hands each to `add`, and yields the bad ones."""
+    for record in records:
+        try:
+            add(record)
+        except MISSHAPEN as error:
+            yield skip(record.place, error)
+
+
+def as_object(record: Record) -> dict[str, Any]:
+    if not isinstance(record.data, dict):
+        raise BadRecordError("it is not an object with named fields")
+    return record.data
+
+
+def feedback_tags(value: Any) -> tuple[str, ...]:
+    """A user's rating as a tag. Numbers are read as 0 to 1, or above that as 1 to 5."""
+    text = str(value).strip().casefold().replace("_", " ").replace("-", " ", isinstance(value, str))
+    if text in ("true", "good", "positive", "up", "thumbs up", "like", "helpful", "correct"):
+        return (POSITIVE_FEEDBACK,)
+    if text in ("false", "bad", "negative", "down", "thumbs down", "dislike", "incorrect"):
+        return (NEGATIVE_FEEDBACK,)
+    try:
+        number = float(value)
+    except (TypeError, ValueError):
+        return ()
+    middle = 3 if number > 1 else 0.5
+    return (POSITIVE_FEEDBACK,) if number > middle else (NEGATIVE_FEEDBACK,) * (number < middle)

@@ -1,0 +1,137 @@
+"""Looks up a record's fields, and reads their values as they were typed."""
+
+import json
+import re
+from datetime import UTC, datetime
+from functools import lru_cache
+from typing import Any, Self
+
+from dateutil import parser as dates
+
+from evalclimb.formats.record import TOO_DEEP, BadRecordError, too_deep
+
+MISSING: Any = object()
+# The usual names of columns, the likeliest first.
+INPUTS = ("input", "question", "text", "prompt", "query", "message", "body", "description")
+INPUTS += ("userinput", "utterance", "problem", "content", "ticket")
+TITLES = ("instruction", "subject", "title", "summary")
+ANSWERS = ("expected", "expectedoutput", "expectedanswer", "target", "ideal", "groundtruth")
+ANSWERS += ("reference", "answer", "label", "category", "intent", "queue")
+
+
+class TypedNumber(float):
+    """A JSON number that remembers its spelling, so that 1.10 is not read as 1.1."""
+
+    spelling: str
+
+    def __new__(cls, spelling: str) -> Self:
+        number = super().__new__(cls, spelling)
+        number.spelling = spelling
+        return number
+
+
+class Repeated(list[str]):
+    """The cells of columns that share a name."""
+
+
+@lru_cache(maxsize=4096)
+def fold(name: str) -> str:
+    """`Issue Key`, `issue_key` and `issueKey` are one name."""
+    return re.sub(r"[\s_\-\ufeff\u200b]", "", str(name)).casefold()
+
+
+def field(data: Any, name: str, default: Any = None) -> Any:
+    """The value under a name in any spelling. `a.b` reaches into objects, lists and JSON text."""
+    if isinstance(data, list):
+        if name.isdecimal():
+            return data[int(name)] if int(name) < len(data) else default
+        values = (field(item, name, MISSING) for item in data)
+        return [value for value in values if value is not MISSING]
+    if not isinstance(data, dict):
+        return default
+    if name in data:
+        return data[name]
+    folded = fold(name)
+    for key, value in data.items():
+        if fold(key) == folded:
+            return value
+    outer, dot, inner = name.partition(".")
+    return field(unpacked(field(data, outer)), inner, default) if dot else default
+
+
+def first(data: Any, *names: str) -> Any:
+    """The first of these fields that is not empty."""
+    values = (field(data, name) for name in names)
+    return next((value for value in values if not is_empty(value)), None)
+
+
+def has(data: Any, *names: str) -> bool:
+    return isinstance(data, dict) and all(
+        field(data, name, MISSING) is not MISSING for name in names
+    )
+
+
+def is_empty(value: Any) -> bool:
+    return not value.strip() if isinstance(value, str) else value in (None, [], {})
+
+
+def unpacked(value: Any) -> Any:
+    """The object or list in JSON text, which exports put in cells and attributes; else `value`."""
+    if not isinstance(value, str) or not value.lstrip().startswith(("{", "[", '"{', '"[')):
+        return value
+    try:
+        inner = json.loads(value)
+    except (ValueError, RecursionError):
+        return value
+    if too_deep(inner):
+        raise BadRecordError(TOO_DEEP)
+    return unpacked(inner)
+
+
+def as_text(value: Any) -> str:
+    if isinstance(value, str):
+        return value
+    if isinstance(value, TypedNumber):
+        return value.spelling
+    if value is None:
+        return ""
+    if isinstance(value, bool | dict | list):
+        return json.dumps(value, ensure_ascii=False, default=str)
+    return str(value)
+
+
+def as_list(value: Any) -> list[Any]:
+    value = unpacked(value)
+    return [] if is_empty(value) else value if isinstance(value, list) else [value]
+
+
+def as_tags(value: Any) -> list[str]:
+    value = unpacked(value)
+    items = re.split(r"[,;]", value) if isinstance(value, str) else as_list(value)
+    return [tag for item in items if (tag := as_text(item).strip())]
+
+
+def as_time(value: Any) -> datetime | None:
+    """Zoneless times are UTC. One that is unreadable or ambiguous, as 5/9/2025 is, is unknown."""
+    text = as_text(value).strip()
+    try:
+        if re.fullmatch(r"\d{9,19}(\.\d+)?", text):
+            # Seconds, milliseconds, microseconds or nanoseconds since 1970.
+            thousands = max(0, (len(text.partition(".")[0]) - 9) // 3)
+            return datetime.fromtimestamp(float(text) / 1000**thousands, UTC)
+        time = _written_time(text) if text else None
+        return time and time.replace(tzinfo=time.tzinfo or UTC).astimezone(UTC)
+    except (ValueError, OverflowError):
+        return None
+
+
+def _written_time(text: str) -> datetime | None:
+    try:
+        return datetime.fromisoformat(text)
+    except ValueError:
+        # Two readings agree only if the text gives the whole date, in one possible order.
+        one, other = (
+            dates.parse(text, default=datetime(year, 1, 1, tzinfo=UTC), dayfirst=dayfirst)
+            for year, dayfirst in ((2000, True), (2004, False))
+        )
+        return one if one == other else None

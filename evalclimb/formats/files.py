@@ -1,0 +1,128 @@
+"""Finds a source's files, and opens them as bytes or text."""
+
+import glob
+import gzip
+import hashlib
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any, cast
+
+import fsspec
+from botocore.exceptions import BotoCoreError
+from charset_normalizer import from_bytes
+
+from evalclimb.errors import InputError, ServiceError
+from evalclimb.formats.record import MAX_PACKING_RATIO, MAX_UNPACKED_BYTES
+
+_ALWAYS_UNPACKED_BYTES = 20_000_000
+
+
+@dataclass(frozen=True)
+class File:
+    url: str
+    name: str
+    """As the user would call it."""
+
+    @contextmanager
+    def open(self) -> Iterator[IO[bytes]]:
+        """The content, unpacked if it is gzip."""
+        with self._stored() as stored:
+            packed = stored.read(2) == b"\x1f\x8b"
+            size = stored.seek(0, 2)
+            stored.seek(0)
+            if not packed:
+                yield stored
+                return
+            with gzip.open(stored) as content:
+                self.check_unpacked(content.seek(unpacked_limit(size) + 1), size)
+                content.seek(0)
+                yield cast(IO[bytes], content)
+
+    def check_unpacked(self, unpacked: int, packed: int) -> None:
+        if unpacked > unpacked_limit(packed):
+            raise InputError(
+                f"{self.name}: unpacks to more than {unpacked_limit(packed):,} bytes. The limit is "
+                f"{MAX_PACKING_RATIO} times the packed size, and {MAX_UNPACKED_BYTES:,} bytes at "
+                "most. Unpack it yourself, or split it."
+            )
+
+    def read_text(self, content: IO[bytes], limit: int, encoding: str | None = None) -> str:
+        if content.seek(0, 2) > limit:
+            raise InputError(
+                f"{self.name}: larger than {limit:,} bytes, the limit for this type of file. "
+                "Split it, or save it as JSON Lines."
+            )
+        content.seek(0)
+        allowed = [encoding] if encoding else ["utf_8", "utf_16", "utf_32", "cp1252"]
+        text = from_bytes(content.read(), cp_isolation=allowed).best()
+        if text is None:
+            raise InputError(
+                f"{self.name}: not text in {encoding or 'Unicode or Windows-1252'}. Save it as "
+                "UTF-8, or name its encoding with the source's `encoding` key."
+            )
+        return str(text)
+
+    def digest(self) -> str:
+        with self._stored() as stored:
+            return hashlib.file_digest(stored, "sha256").hexdigest()
+
+    @contextmanager
+    def _stored(self) -> Iterator[Any]:
+        with _reachable(self.name):
+            fs, path = _locate(self.url)
+            with fs.open(path, "rb") as stored:
+                yield stored
+
+
+def unpacked_limit(packed: int) -> int:
+    return min(MAX_UNPACKED_BYTES, max(_ALWAYS_UNPACKED_BYTES, packed * MAX_PACKING_RATIO))
+
+
+def find_files(path: str, root: Path) -> list[File]:
+    """The file itself, or the visible files of a folder or glob, in order of name."""
+    remote = "://" in path
+    with _reachable(path):
+        fs, full = _locate(path if remote else str(root / Path(path).expanduser()))
+        if fs.isfile(full):
+            return [File(path if remote else full, path)]
+        if fs.isdir(full):
+            found = fs.find(full)
+        else:
+            # The root is a name, even if it holds brackets.
+            pattern = full if remote else str(glob.escape(str(root)) / Path(path).expanduser())
+            found = [name for match in fs.glob(pattern) for name in fs.find(match)]
+    named = set(Path(full).parts)
+    visible = sorted(
+        name
+        for name in set(found)
+        if not any(part.startswith((".", "~$")) for part in set(Path(name).parts) - named)
+    )
+    if not visible:
+        hint = "" if remote else f" Paths are relative to {root}."
+        raise InputError(f"{path}: no such file, and no file in a folder or glob so named.{hint}")
+    if remote:
+        return [File(url, url) for url in map(fs.unstrip_protocol, visible)]
+    return [File(name, name.removeprefix(f"{root}/")) for name in visible]
+
+
+def _locate(url: str) -> tuple[Any, str]:
+    if "://" not in url:
+        return fsspec.filesystem("file"), url
+    if not url.startswith(("s3://", "file://")):
+        raise InputError(f"{url}: use a local path or s3://.")
+    fs, path = fsspec.url_to_fs(url, use_listings_cache=False)
+    return fs, path
+
+
+@contextmanager
+def _reachable(name: str) -> Iterator[None]:
+    try:
+        yield
+    except BotoCoreError as error:
+        raise ServiceError(f"Cannot read {name}: {error}") from error
+    except (OSError, EOFError, zlib.error) as error:
+        problem = getattr(error, "strerror", None) or error
+        raise InputError(f"{name}: cannot be read: {problem}.") from None

@@ -1,0 +1,89 @@
+"""Reads the records of any file. Its type is recognised from its content."""
+
+import json
+import re
+from collections.abc import Collection, Iterator
+from typing import IO, Any
+
+from evalclimb.errors import InputError
+from evalclimb.formats.fields import INPUTS, field, fold
+from evalclimb.formats.files import File
+from evalclimb.formats.json_records import read_json
+from evalclimb.formats.record import MAX_SHEET_BYTES, MAX_YAML_BYTES, Note, Record, Skipped
+from evalclimb.formats.sheets import read_delimited
+from evalclimb.formats.yaml_records import read_yaml
+
+_HEAD_BYTES = 8192
+_JSON = re.compile(r'\s*(\{\s*["}]|\[\s*([\[{"\]]|$))|.*\n\{".*\}\s*\n\{"')
+_YAML = re.compile(r"(\s*#.*\n)*\s*(---|%YAML|- +[\w\"'{]|-\s*\n|\w+:\s*\n\s*(- |\w+:))")
+_PAGES = {"cases", "tickets", "issues", "requests", "samples", "examples", "runs", "traces"}
+_PAGES |= {"data", "items", "results", "rows", "records"}
+_RECORD_KEYS = {*INPUTS, "messages", "conversations", "tests"} - {"description"}
+
+
+def read_records(
+    file: File, wanted: Collection[str] = (), sheet: str | None = None, encoding: str | None = None
+) -> Iterator[Record | Skipped | Note]:
+    """`wanted` names columns that help to find a table's header."""
+    own_keys = _RECORD_KEYS | {fold(name.partition(".")[0]) for name in wanted}
+    with file.open() as content:
+        for item in _read(file, content, wanted, sheet, encoding):
+            if isinstance(item, Record) and (page := _page(item.data, own_keys)):
+                place = item.place.removesuffix(", item 1")
+                for number, data in enumerate(item.data[page], 1):
+                    yield Record(f"{place}, {page} item {number}", data, item.url)
+            else:
+                yield item
+
+
+def _read(
+    file: File, content: IO[bytes], wanted: Collection[str], sheet: str | None, encoding: str | None
+) -> Iterator[Record | Skipped | Note]:
+    head = content.read(_HEAD_BYTES)
+    content.seek(0)
+    if head.startswith(b"PAR1"):
+        return _read_parquet(file, content)
+    if head.startswith(b"PK\x03\x04"):
+        from evalclimb.formats.workbook import read_workbook  # openpyxl is slow to import
+
+        return read_workbook(file, content, wanted, sheet)
+    json_encoding = encoding or json.detect_encoding(head)
+    start = head.decode(json_encoding, "replace").lstrip("\ufeff")
+    if "\0" in start:
+        raise InputError(
+            f"{file.name}: not a type of file that evalclimb reads. Save it as CSV, xlsx, JSON, "
+            "JSON Lines, YAML or Parquet."
+        )
+    suffix = file.name.lower().removesuffix(".gz").rpartition(".")[2]
+    if suffix in ("yaml", "yml") or (suffix not in ("csv", "tsv") and _YAML.match(start)):
+        return read_yaml(file, file.read_text(content, MAX_YAML_BYTES, encoding))
+    if _JSON.match(start) or (suffix in ("json", "jsonl", "ndjson") and "{" in start):
+        return read_json(file, content, json_encoding)
+    return read_delimited(file, file.read_text(content, MAX_SHEET_BYTES, encoding), wanted)
+
+
+def _read_parquet(file: File, content: IO[bytes]) -> Iterator[Record]:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    try:
+        table = pq.ParquetFile(content)
+        groups = map(table.metadata.row_group, range(table.num_row_groups))
+        file.check_unpacked(sum(group.total_byte_size for group in groups), content.seek(0, 2))
+        batches = table.iter_batches(batch_size=500)
+        rows = (row for batch in batches for row in batch.to_pylist(maps_as_pydicts="lossy"))
+        for number, row in enumerate(rows, 1):
+            yield Record(f"{file.name}, row {number}", row, file.url)
+    except pa.ArrowException as error:
+        raise InputError(f"{file.name}: not a readable Parquet file: {error}") from None
+
+
+def _page(data: Any, own_keys: set[str]) -> str | None:
+    """The key under which an API page or a wrapper object lists its records."""
+    if not isinstance(data, dict):
+        return None
+    for key, value in data.items():
+        if isinstance(value, list) and fold(key) in _PAGES:
+            is_record = any(field(data, name) is not None for name in own_keys)
+            return None if is_record or not all(isinstance(v, dict | str) for v in value) else key
+    return None

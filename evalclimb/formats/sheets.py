@@ -1,0 +1,126 @@
+"""The records of delimited text and of workbooks, wherever their header is."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import chain, islice
+from typing import Any, NamedTuple
+
+from evalclimb.formats.fields import ANSWERS, INPUTS, TITLES, Repeated, fold
+from evalclimb.formats.files import File
+from evalclimb.formats.record import MAX_RECORD_CHARS, Record, Skipped
+
+HEADER_ROWS = 30
+_USUAL = {*INPUTS, *TITLES, *ANSWERS, "id", "issuekey", "recordattributes", "traceid"}
+_SEPARATORS = (",", "\t", ";", "|")
+_LINE = re.compile(r"[^\n]*\n|[^\n]+")
+
+
+class Row(NamedTuple):
+    place: str
+    cells: list[str]
+
+
+class Header(NamedTuple):
+    """The fields are in the order that ranks one reading of a table against another."""
+
+    wanted: int
+    usual: int
+    fitting_rows: int
+    width: int
+    position: int
+
+
+def read_delimited(file: File, text: str, wanted: Collection[str]) -> Iterator[Record | Skipped]:
+    csv.field_size_limit(MAX_RECORD_CHARS)
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    declared = re.match(r'"?sep=(.)"?.*\n', text, re.IGNORECASE)
+
+    def rows(separator: str) -> Iterator[Row | Skipped]:
+        return islice(_split(file, text, separator), bool(declared), None)
+
+    def fit(separator: str) -> tuple[int, ...]:
+        return find_header(list(islice(rows(separator), HEADER_ROWS)), wanted)[:-1]
+
+    return below_header(rows(declared[1] if declared else max(_SEPARATORS, key=fit)), wanted)
+
+
+def _split(file: File, text: str, separator: str) -> Iterator[Row | Skipped]:
+    # A spreadsheet's row number, and the line too once a cell has held a line break.
+    lines = (line[0] for line in _LINE.finditer(text))
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    for number in range(1, len(text) + 1):
+        line = reader.line_num + 1
+        place = f"{file.name}, row {number}" + (f" (line {line})" if line != number else "")
+        try:
+            cells = [cell.strip() for cell in next(reader)]
+        except StopIteration:
+            return
+        except csv.Error as error:
+            lost = f" Lines {line} to {reader.line_num} are lost." if reader.line_num > line else ""
+            advice = "Put the cell in quotes, and double the quotes inside it."
+            yield Skipped(
+                place=place, reason=f"its quotes do not pair up ({error}). {advice}{lost}"
+            )
+        else:
+            if any(cells):
+                yield Row(place, cells)
+
+
+def find_header(top: Sequence[Row | Skipped], wanted: Collection[str]) -> Header:
+    """The row that names most of the wanted columns; else the first that is as full as the data."""
+    rows = {at: row.cells for at, row in enumerate(top) if isinstance(row, Row)}
+    if not rows:
+        return Header(0, 0, 0, 0, 0)
+    filled = {at: sum(map(bool, cells)) for at, cells in rows.items()}
+    counts = Counter(filled.values())
+    typical = max(counts, key=lambda count: (counts[count], count))
+    first_full = next(at for at in rows if filled[at] >= max(typical - 1, min(typical, 2)))
+    names = {fold(part) for name in wanted for part in (name, name.partition(".")[0])}
+
+    def score(at: int) -> Header:
+        cells = set(map(fold, rows[at]))
+        usual = len(cells & _USUAL)
+        # One usual name is as likely a title above the table, or a label inside it.
+        if usual == 1 and at != first_full and (at > first_full or filled[at] > 1 or typical > 1):
+            usual = 0
+        fitting = sum(len(row) == len(rows[at]) > 1 for row in rows.values())
+        return Header(len(cells & names), usual, fitting, filled[at], at)
+
+    return max(map(score, rows), key=lambda row: (*row[:2], row.position == first_full))
+
+
+def below_header(
+    rows: Iterable[Row | Skipped], wanted: Collection[str], padded: bool = False
+) -> Iterator[Record | Skipped]:
+    """`padded` says that a short row only lacks empty cells, as in a workbook."""
+    rows = iter(rows)
+    top = list(islice(rows, HEADER_ROWS))
+    at = find_header(top, wanted).position
+    if not top or not isinstance(header := top[at], Row):
+        yield from (row for row in chain(top, rows) if isinstance(row, Skipped))
+        return
+    for row in top[:at]:
+        yield Skipped(place=row.place, reason="it is above the header")
+    width = max(column for column, name in enumerate(header.cells, 1) if name)
+    for row in chain(top[at + 1 :], rows):
+        if isinstance(row, Skipped):
+            yield row
+        elif row.cells[:width] == header.cells[:width]:
+            yield Skipped(place=row.place, reason="it repeats the header")
+        elif not padded and (len(row.cells) < width or any(row.cells[len(header.cells) :])):
+            counts = f"it has {len(row.cells)} cells, and the header has {width}"
+            yield Skipped(place=row.place, reason=f"{counts}. Check its separators and quotes")
+        else:
+            yield Record(row.place, _by_name(header.cells, row.cells + [""] * width))
+
+
+def _by_name(names: list[str], cells: list[str]) -> dict[str, Any]:
+    data: dict[str, Any] = {}
+    for name, cell in zip(names, cells, strict=False):
+        if isinstance(data.get(name), Repeated):
+            data[name].append(cell)
+        elif name:
+            data[name] = Repeated([data[name], cell]) if name in data else cell
+    return data

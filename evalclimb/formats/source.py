@@ -1,0 +1,107 @@
+"""Reads a source: recognises each file's format, and gives its conversations."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from itertools import islice
+from typing import Any
+
+from evalclimb.errors import InputError
+from evalclimb.formats.columns import with_columns
+from evalclimb.formats.conversation import Conversation, Format, Found, attempt
+from evalclimb.formats.fields import fold, has
+from evalclimb.formats.files import File
+from evalclimb.formats.handwritten import HANDWRITTEN
+from evalclimb.formats.known import FORMATS, NAMING_THEIR_INPUT
+from evalclimb.formats.record import Note, Record, Skipped
+from evalclimb.formats.records import read_records
+from evalclimb.formats.table import TABLE
+from evalclimb.spec.cases import SourceSpec
+
+_TELLING_RECORDS = 200
+_NOT_DATA = (".md", ".rst", ".py", ".html", ".pdf", ".png", ".jpg", ".crc", "license", "_success")
+
+
+def sort_by_format(
+    files: Sequence[File], source: SourceSpec
+) -> tuple[dict[Format, list[File]], list[Skipped]]:
+    """Also gives the files that hold no records, such as a folder's README."""
+    by_format: dict[Format, list[File]] = {}
+    passed_over = []
+    for file in files:
+        if len(files) > 1 and file.name.lower().endswith(_NOT_DATA):
+            passed_over.append(Skipped(place=file.name, reason="it is not a data file"))
+        elif found := _recognise(file, source, alone=len(files) == 1):
+            by_format.setdefault(found, []).append(file)
+        else:
+            passed_over.append(
+                Skipped(place=file.name, reason="it holds no record of a known form")
+            )
+    return by_format, passed_over
+
+
+def read_conversations(form: Format, files: Sequence[File], source: SourceSpec) -> Iterator[Found]:
+    remarks: list[Skipped | Note] = []
+    columns = {key: names for key, names in source.columns.items() if key != "input"}
+
+    def records() -> Iterator[Record]:
+        for file in files:
+            for item in _records(file, source):
+                if isinstance(item, Record):
+                    yield item
+                else:
+                    remarks.append(item)
+
+    unseen = {name: key for key, names in columns.items() for name in names}
+    seen: dict[str, None] = {}
+    for found in form.read(records(), source):
+        if isinstance(found, Conversation) and columns:
+            if unseen:
+                seen |= dict.fromkeys(map(str, found.fields or ()))
+                unseen = {name: key for name, key in unseen.items() if not has(found.fields, name)}
+            found = attempt(found.place, with_columns, found, columns)
+        yield found
+    if unseen and seen:
+        name, key = next(iter(unseen.items()))
+        raise _no_column(files[0], f"{key}: there is no column {name!r}", list(seen))
+    yield from remarks
+
+
+def _records(file: File, source: SourceSpec) -> Any:
+    wanted = [name for names in source.columns.values() for name in names]
+    return read_records(file, wanted, source.sheet, source.encoding)
+
+
+def _recognise(file: File, source: SourceSpec, alone: bool) -> Format | None:
+    with closing(_records(file, source)) as items:
+        top = list(islice(items, _TELLING_RECORDS))
+    values = [item.data for item in top if isinstance(item, Record)]
+    objects = [data for data in values if isinstance(data, dict)]
+    if not objects:
+        if not values and (bad := next((item for item in top if isinstance(item, Skipped)), None)):
+            raise InputError(f"{bad.place}: {bad.reason}. No record of this file can be read.")
+        return HANDWRITTEN if any(isinstance(value, str) for value in values) else None
+    found = next((form for form in FORMATS if any(map(form.recognises, objects))), None)
+    names = list(dict.fromkeys(str(name) for data in objects for name in data))
+    if found in NAMING_THEIR_INPUT or (found and not source.input):
+        return found
+    if not source.input:
+        if not alone:
+            return None
+        raise _no_column(
+            file, "no known format, and no column has a usual name for an input", names
+        )
+    for name in source.input:
+        if not any(has(data, name) for data in objects):
+            raise _no_column(file, f"input: there is no column {name!r}", names)
+    if found and found.kind == "handwritten" and list(map(fold, source.input)) == ["input"]:
+        return found
+    # An export read by column is still an export, and is redacted as one.
+    return Format(TABLE.name, found.kind if found else TABLE.kind, TABLE.recognises, TABLE.read)
+
+
+def _no_column(file: File, problem: str, names: list[str]) -> InputError:
+    shown = ", ".join(f"{name!r:.60}" for name in names[:60])
+    return InputError(
+        f"{file.name}: {problem}. The columns found: {shown}. "
+        "Name one of them in the eval file, or with preview's --input and --expected."
+    )
