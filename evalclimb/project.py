@@ -27,6 +27,8 @@ class Project(Frozen):
     path: Path
     spec: EvalFile
     access: Access = Access()
+    app_folder: Path | None = None
+    """Another checkout of the eval's folder, whose app runs on today's cases and graders."""
 
     @classmethod
     def load(cls, path: str | Path) -> Self:
@@ -38,6 +40,10 @@ class Project(Frozen):
     def root(self) -> Path:
         """The folder that the eval file's paths are relative to."""
         return self.path.parent
+
+    @property
+    def app_root(self) -> Path:
+        return self.app_folder or self.root
 
     @property
     def store(self) -> Store:
@@ -59,10 +65,11 @@ class Project(Frozen):
 
     def read_text(self, name: str, key: str) -> str:
         """Reads a text file that the eval file names under `key`."""
+        folder = self.app_root if key.startswith("app") else self.root
         try:
-            return (self.root / name).read_text(encoding="utf-8-sig")
+            return (folder / name).read_text(encoding="utf-8-sig")
         except OSError as error:
-            problem = f"{error.strerror}. Paths are relative to {self.root}"
+            problem = f"{error.strerror}. Paths are relative to {folder}"
         except UnicodeDecodeError:
             problem = "it is not UTF-8 text. Save it as UTF-8"
         raise InputError(f"{self.path}: {key}: cannot read {name!r}: {problem}.")

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from evalclimb.api.server import set_server_defaults
+from tests.evals import odd_rows
 from tests.scripted import ScriptedServer
 
 DUMMY_KEY = "sk-ant-dummy-key-for-tests"
@@ -94,7 +95,7 @@ def write_eval(tmp_path):
     """
 
     def write(rows=None, files=None, **sections):
-        rows = rows or [{"text": f"Is {n} odd?", "answer": parity(n)} for n in range(40)]
+        rows = rows or odd_rows(40)
         with (tmp_path / "cases.csv").open("w", newline="", encoding="utf-8") as file:
             table = csv.DictWriter(file, list(rows[0]))
             table.writeheader()
@@ -114,10 +115,6 @@ def write_eval(tmp_path):
         return tmp_path / "eval.yaml"
 
     return write
-
-
-def parity(number):
-    return "yes" if number % 2 else "no"
 
 
 @pytest.fixture(scope="session")

@@ -15,7 +15,7 @@ COMMANDS = {
     "Build the eval": ["preview", "build", "draft", "review", "validate", "noise", "check_order"],
     "Score and improve": ["plan", "run", "climb", "apply"],
     "Stored runs": ["report", "compare", "regrade", "purge"],
-    "As a service": ["serve", "deploy", "nightly"],
+    "As a service": ["serve", "deploy", "nightly", "pin"],
 }
 
 app = typer.Typer(

@@ -12,7 +12,7 @@ from evalclimb.errors import CallTimeoutError, InputError, ServiceError, Transie
 from evalclimb.models.faults import http_fault
 from evalclimb.models.ledger import Charge, Ledger
 from evalclimb.models.model import Prompt, Reply, Usage
-from evalclimb.models.prices import cost_usd
+from evalclimb.models.prices import cost_usd, worst_usd
 from evalclimb.models.spend import Role
 from evalclimb.models.wire import Json, label_of, request_body
 from evalclimb.project import Project
@@ -20,8 +20,6 @@ from evalclimb.spec.section import ModelSpec
 
 # A longer reply streams, so that a slow model can be told from a dead connection.
 MAX_UNSTREAMED_TOKENS = 4096
-# The API adds its own instructions for tools and structured output.
-HIDDEN_PROMPT_TOKENS = 1000
 
 
 def open_client(spec: ModelSpec, project: Project) -> Any:
@@ -67,7 +65,7 @@ class Claude:
     async def send(self, body: Json) -> tuple[SdkMessage, Reply]:
         """One metered call. A tool loop needs the SDK's message, to pass its blocks back."""
         model = self.spec.model
-        async with self._ledger.charge(self._role, model, self._worst_usd(body)) as charge:
+        async with self._ledger.charge(self._role, model, lambda: self._worst_usd(body)) as charge:
             try:
                 message = await self._call(body, charge)
             except anthropic.APIStatusError as error:
@@ -124,14 +122,7 @@ class Claude:
         charge.cost_usd = cost_usd(self.spec.model, charge.usage, self._prices, self.spec.provider)
 
     def _worst_usd(self, body: Json) -> float:
-        if not self._ledger.caps_money:
-            return 0
-        # No token is shorter than a byte, and no input is dearer than a cache write.
-        size = len(json.dumps(body, ensure_ascii=False, default=str).encode(errors="replace"))
-        worst = Usage(
-            cache_write_tokens=size + HIDDEN_PROMPT_TOKENS, output_tokens=body["max_tokens"]
-        )
-        return cost_usd(self.spec.model, worst, self._prices, self.spec.provider) or 0
+        return worst_usd(self.spec.model, body, self._prices, self.spec.provider)
 
 
 _BROKEN_CONNECTION = (

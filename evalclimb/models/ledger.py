@@ -7,7 +7,7 @@ so that calls which a crash loses still count when the run resumes.
 import asyncio
 import math
 from collections import defaultdict
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
@@ -82,7 +82,8 @@ class Ledger:
     def __init__(self, ref: RunRef) -> None:
         self._ref = ref
         self._store = ref.store
-        self._usd, self._calls = _caps(ref)
+        usd, calls = budget_left(ref)
+        self._usd, self._calls = _Cap("budget_usd", usd), _Cap("budget_calls", calls)
         self._pending: dict[tuple[Role, str], Tally] = defaultdict(Tally)
         self._settled = asyncio.Event()
 
@@ -91,12 +92,16 @@ class Ledger:
         return math.isfinite(self._usd.room)
 
     @property
-    def usd_left(self) -> float:
-        return self._usd.room - self._usd.stored - self._usd.unstored
+    def most_of_usd_left(self) -> float:
+        """A worst case that only one call at a time can claim."""
+        return 0.9 * max(0, self._usd.room - self._usd.stored - self._usd.unstored)
 
     @asynccontextmanager
-    async def charge(self, role: Role, model: str, worst_usd: float) -> AsyncIterator[Charge]:
-        await self._admit(worst_usd)
+    async def charge(
+        self, role: Role, model: str, bound_usd: Callable[[], float]
+    ) -> AsyncIterator[Charge]:
+        """`bound_usd` gives the most that the call can cost. It is asked only under a cap."""
+        worst_usd = await self._admit(bound_usd if self.caps_money else float)
         charge = Charge()
         try:
             yield charge
@@ -136,8 +141,8 @@ class Ledger:
         self._usd, self._calls = after
         self._pending.clear()
 
-    async def _admit(self, worst_usd: float) -> None:
-        while not (self._usd.fits(worst_usd) and self._calls.fits(1)):
+    async def _admit(self, bound_usd: Callable[[], float]) -> float:
+        while not (self._usd.fits(worst_usd := bound_usd()) and self._calls.fits(1)):
             if not self._calls.in_flight:
                 raise self._exhausted(self._usd if self._calls.fits(1) else self._calls)
             # Calls in flight usually cost far less than their worst case.
@@ -146,6 +151,7 @@ class Ledger:
         self._calls.in_flight += 1
         if any(cap.exposed > cap.held for cap in (self._usd, self._calls)):
             self.flush()
+        return worst_usd
 
     def _settle(self, role: Role, model: str, worst_usd: float, charge: Charge) -> None:
         self._calls.in_flight -= 1
@@ -167,7 +173,8 @@ class Ledger:
         )
 
 
-def _caps(ref: RunRef) -> tuple[_Cap, _Cap]:
+def budget_left(ref: RunRef) -> tuple[float, float]:
+    """Dollars and calls that this step may spend; infinite with no cap."""
     spec = ref.project.spec
     usd, calls = spec.budget_usd or math.inf, spec.budget_calls or math.inf
     if ref.allowance:
@@ -178,4 +185,4 @@ def _caps(ref: RunRef) -> tuple[_Cap, _Cap]:
         known_usd = sum(cost or 0 for cost in before.by_role.values())
         usd -= known_usd + before.held_usd + ref.reserve.usd
         calls -= before.calls + before.held_calls + ref.reserve.calls
-    return _Cap("budget_usd", usd), _Cap("budget_calls", calls)
+    return usd, calls

@@ -1,7 +1,9 @@
 """What a call costs. An unknown price is None, never 0."""
 
+import json
 from decimal import Decimal
 from functools import lru_cache
+from typing import Any
 
 import genai_prices
 from genai_prices.types import ModelPrice
@@ -11,6 +13,7 @@ from evalclimb.spec.evalfile import Price
 from evalclimb.spec.section import LOCAL_PREFIX
 
 CACHE_WRITE_FACTOR = 1.25
+HIDDEN_TOKENS = 1000  # the API adds its own instructions for tools and structured output
 _PROVIDER_IDS = {"anthropic": "anthropic", "bedrock": "aws", "vertex": "google"}
 
 # List prices of models that genai-prices lacks. Cache reads count in full, which errs high.
@@ -26,6 +29,15 @@ def cost_usd(
     if model.startswith(LOCAL_PREFIX) and model not in overrides:
         return 0.0
     return _cost(model, usage, overrides.get(model), provider)
+
+
+def worst_usd(
+    model: str, request: dict[str, Any], overrides: dict[str, Price], provider: str = "anthropic"
+) -> float:
+    """No token is shorter than a byte, and no input is dearer than a cache write."""
+    size = len(json.dumps(request, ensure_ascii=False).encode(errors="replace"))
+    usage = Usage(cache_write_tokens=size + HIDDEN_TOKENS, output_tokens=request["max_tokens"])
+    return cost_usd(model, usage, overrides, provider) or 0
 
 
 @lru_cache(maxsize=4096)

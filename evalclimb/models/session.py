@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from evalclimb.errors import InputError
 from evalclimb.models.ledger import Ledger
 from evalclimb.models.model import Model, Prompt, Reply, Usage
-from evalclimb.models.prices import cost_usd
+from evalclimb.models.prices import cost_usd, worst_usd
 from evalclimb.models.spend import Role
 from evalclimb.project import Project, RunRef
 from evalclimb.spec.section import LOCAL_PREFIX, ModelSpec
@@ -73,13 +73,11 @@ class _MeteredLocal:
     ledger: Ledger
 
     async def complete(self, prompt: Prompt) -> Reply:
-        prices = self.project.spec.prices
-        worst = Usage(
-            cache_write_tokens=len(prompt.model_dump_json().encode()),
-            output_tokens=prompt.max_tokens,
-        )
-        worst_usd = cost_usd(self.name, worst, prices) or 0
-        async with self.ledger.charge(self.role, self.name, worst_usd) as charge:
+        async with self.ledger.charge(self.role, self.name, lambda: self._bound(prompt)) as charge:
             reply = await self.model.complete(prompt)
-            charge.usage, charge.cost_usd = reply.usage, cost_usd(self.name, reply.usage, prices)
+            charge.usage = reply.usage
+            charge.cost_usd = cost_usd(self.name, reply.usage, self.project.spec.prices)
         return reply.model_copy(update={"cost_usd": charge.cost_usd, "served_model": self.name})
+
+    def _bound(self, prompt: Prompt) -> float:
+        return worst_usd(self.name, prompt.model_dump(), self.project.spec.prices)

@@ -5,7 +5,8 @@ from pydantic import Field
 from evalclimb.spec.app import AppSpec
 from evalclimb.spec.cases import BuildSpec, SourceSpec
 from evalclimb.spec.climb import ClimbSpec
-from evalclimb.spec.graders import GraderSpec, ReviewSpec
+from evalclimb.spec.graders import Graders
+from evalclimb.spec.review import ReviewSpec, ValidationSpec
 from evalclimb.spec.section import Section
 from evalclimb.spec.service import BlockName, DaskSpec, NightlySpec
 
@@ -41,7 +42,8 @@ class EvalFile(Section):
     app: AppSpec
     cases: tuple[SourceSpec, ...] = Field(min_length=1)
     build: BuildSpec = BuildSpec()
-    graders: tuple[GraderSpec, ...] = ()
+    graders: Graders = ()
+    validation: ValidationSpec = ValidationSpec()
     review: ReviewSpec = ReviewSpec()
     repeats: int = Field(1, ge=1, le=1000)
     """Trials per case."""

@@ -20,7 +20,7 @@ SECRET_KEYS = {"headers", "env", "api_key"}
 Settings = TypeVar("Settings", bound=BaseModel)
 
 
-class _AsTyped(SafeConstructor):
+class AsTyped(SafeConstructor):
     """Leaves `007`, `1.10` and `true` as text: the key's type says what they mean."""
 
     def construct_unquoted(self, node: ScalarNode) -> Unquoted:
@@ -30,8 +30,8 @@ class _AsTyped(SafeConstructor):
 
 
 for _tag in ("int", "float", "bool"):
-    _AsTyped.add_constructor(f"tag:yaml.org,2002:{_tag}", _AsTyped.construct_unquoted)
-_AsTyped.add_constructor("tag:yaml.org,2002:timestamp", _AsTyped.construct_yaml_str)
+    AsTyped.add_constructor(f"tag:yaml.org,2002:{_tag}", AsTyped.construct_unquoted)
+AsTyped.add_constructor("tag:yaml.org,2002:timestamp", AsTyped.construct_yaml_str)
 
 
 def load_settings(path: Path, model: type[Settings]) -> Settings:
@@ -48,7 +48,7 @@ def check_settings(data: object, model: type[Settings], place: str) -> Settings:
 
 def _read_yaml(path: Path) -> object:
     parser = YAML(typ="safe", pure=True)
-    parser.Constructor = _AsTyped
+    parser.Constructor = AsTyped
     try:
         if path.stat().st_size > MAX_BYTES:
             raise InputError(f"{path}: larger than {MAX_BYTES:,} bytes. Is it the eval file?")
@@ -96,6 +96,8 @@ def _key(error: ErrorDetails, data: Any) -> str:
     for position, part in enumerate(error["loc"], 1):
         if isinstance(data, list) and isinstance(part, int):
             key, data = f"{key}[{part}]", data[part]
+        elif isinstance(data, dict) and part == data.get("type") and position < len(error["loc"]):
+            continue
         elif isinstance(data, dict) and part in data:
             key, data = f"{key}.{part}", data[part]
         elif error["type"] == "missing" and position == len(error["loc"]):
@@ -108,6 +110,11 @@ def _explain(error: ErrorDetails, key: str, model: type[BaseModel]) -> str:
         return "this key is required; add it."
     if error["type"] == "extra_forbidden":
         return _unknown_key(str(error["loc"][-1]), model)
+    if error["type"] == "union_tag_not_found":
+        return "add a `type`."
+    if error["type"] == "union_tag_invalid":
+        tags = error["ctx"]
+        return f"type {tags['tag']!r} is not valid: it should be one of {tags['expected_tags']}."
     remedy = error["msg"].removeprefix("Value error, ").replace("Input should", "it should")
     if error["type"] == "tuple_type":
         remedy = "it should be a list, such as [a, b]"

@@ -16,15 +16,15 @@ class Unquoted(str):
     value: JsonValue
 
 
-def _restore(data: object) -> object:
+def restore(data: object) -> object:
     if isinstance(data, dict):
-        return {str(key): _restore(value) for key, value in data.items()}
+        return {str(key): restore(value) for key, value in data.items()}
     if isinstance(data, list):
-        return [_restore(value) for value in data]
+        return [restore(value) for value in data]
     return data.value if isinstance(data, Unquoted) else data
 
 
-FreeJson = Annotated[JsonValue, BeforeValidator(_restore)]
+FreeJson = Annotated[JsonValue, BeforeValidator(restore)]
 """For a key of no fixed type, where an unquoted number or boolean is one."""
 
 

@@ -23,6 +23,13 @@ class Pace:
         self._running = 0
         self._waiting: deque[asyncio.Future[None]] = deque()
         self._paused_until = 0.0
+        self._moved = asyncio.Event()
+
+    async def wants_more(self) -> None:
+        """Returns once too few trials are waiting to keep every slot busy."""
+        while len(self._waiting) > self._most:
+            self._moved.clear()
+            await self._moved.wait()
 
     def succeeded(self) -> None:
         self.limit = min(self._most, self.limit + RECOVERY_PER_SUCCESS)
@@ -55,3 +62,5 @@ class Pace:
             if not turn.cancelled():
                 self._running += 1
                 turn.set_result(None)
+        if len(self._waiting) <= self._most:
+            self._moved.set()

@@ -58,6 +58,10 @@ class Trial(Frozen):
         return TrialKey(self.variant, self.case_id, self.repeat)
 
     @property
+    def is_graded(self) -> bool:
+        return self.outcome in GRADED_OUTCOMES
+
+    @property
     def output(self) -> Output:
         return Output(
             answer=self.answer,
@@ -105,6 +109,8 @@ class Score(NamedTuple):
     cost_usd: float | None
     """Of the app's counted attempt alone."""
     latency_s: float
+    pending: bool = False
+    """Unscored only so far: a passing fault stopped the app or the judge."""
 
 
 def combined(verdicts: Iterable[Verdict]) -> bool | None:

@@ -1,0 +1,40 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PINNED := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+
+.PHONY: demo test test-slow lint bench
+
+demo: .venv/.local
+	$(BIN)/evalclimb demo $(if $(MODEL),--model $(MODEL))
+
+test: .venv/.dev
+	$(BIN)/pytest -n 2 --dist loadfile
+
+# Browsers, services, a real model and killed processes. `.ci/services` installs what they need.
+test-slow: .venv/.dev
+	$(BIN)/pytest -n 2 --dist loadfile --slow -m slow
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# One benchmark: make bench BENCH=throughput
+BENCH ?= throughput build simulation
+bench: .venv/.dev
+	for name in $(BENCH); do $(BIN)/python -m benchmarks.$$name || exit; done
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Needs Python 3.11+: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+
+.venv/.local: pyproject.toml constraints.txt | $(BIN)/python
+	@echo "Installing into .venv; this takes a minute or two the first time."
+	$(PINNED) --editable '.[local]'
+	@touch $@
+
+.venv/.dev: pyproject.toml constraints.txt | $(BIN)/python
+	@echo "Installing into .venv; this takes a minute or two the first time."
+	$(PINNED) --editable '.[local,dask,sql,dev]'
+	@touch $@ .venv/.local

@@ -1,0 +1,135 @@
+"""Estimates calls, cost and time with no model call."""
+
+import math
+from collections.abc import Sequence
+from statistics import fmean
+from typing import NamedTuple
+
+from evalclimb.apps.model_app import model_of, prompt_for
+from evalclimb.cases.case import Case
+from evalclimb.climb.plan import planned_trials
+from evalclimb.frozen import Frozen, Result
+from evalclimb.graders.roster import judge_calls_per_trial
+from evalclimb.models.model import Usage
+from evalclimb.models.prices import cost_usd
+from evalclimb.models.spend import total_usd
+from evalclimb.project import Project
+from evalclimb.spec.section import ModelSpec
+from evalclimb.store.runs import RUNS
+from evalclimb.trials.trial import TRIALS
+
+# Assumptions, until a run has measured the app.
+CHARS_PER_TOKEN = 4
+ANSWER_TOKENS, LABEL_TOKENS = 300, 15
+CALLS_PER_TOOL_LOOP = 3
+CALL_S, LOCAL_CALL_S = 3.0, 0.5
+JUDGE_CALL = Usage(input_tokens=1000, output_tokens=200)
+PROPOSER_CALL = Usage(input_tokens=8000, output_tokens=2000)
+PROPOSER_CALL_S = 40
+
+
+class Outlay(Frozen):
+    trials: int
+    calls: int
+    cost_usd: float | None
+    seconds: int
+
+
+class Plan(Result):
+    cases: int
+    measured: bool
+    """The app's figures come from its latest run, not from assumptions."""
+    run: Outlay
+    shortest_climb: Outlay
+    longest_climb: Outlay
+    budget_usd: float | None
+    budget_calls: int | None
+
+
+class _Rate(NamedTuple):
+    """What one trial, or one round's drafting, takes."""
+
+    calls: float
+    usd: float | None
+    seconds: float
+
+    def plus(self, other: "_Rate", times: float = 1) -> "_Rate":
+        usd = total_usd(self.usd, None if other.usd is None else other.usd * times)
+        return _Rate(self.calls + other.calls * times, usd, self.seconds + other.seconds * times)
+
+
+_FREE = _Rate(0, 0, 0)
+
+
+def estimate(project: Project, cases: Sequence[Case]) -> Plan:
+    spec = project.spec
+    measured = _measured(project)
+    trial = measured or _assumed(project, cases)
+    for judge, calls in judge_calls_per_trial(project).items():
+        trial = trial.plus(_call(project, judge, JUDGE_CALL), calls)
+
+    def outlay(trials: int, rounds: int = 0) -> Outlay:
+        is_local = bool(spec.app.model_spec and spec.app.model_spec.is_local)
+        at_once = 1 if is_local else min(spec.concurrency, max(trials, 1))
+        total = _FREE.plus(trial._replace(seconds=trial.seconds / at_once), trials)
+        total = total.plus(_drafting(project), rounds) if rounds else total
+        calls, seconds = math.ceil(total.calls), math.ceil(total.seconds)
+        return Outlay(trials=trials, calls=calls, cost_usd=total.usd, seconds=seconds)
+
+    fewest, most = planned_trials(project, cases)
+    open_cases = sum(case.split != "sealed" for case in cases)
+    return Plan(
+        cases=len(cases),
+        measured=measured is not None,
+        run=outlay(open_cases * (1 if spec.app.logged else spec.repeats)),
+        shortest_climb=outlay(fewest, min(1 + spec.climb.stall_rounds, spec.climb.max_rounds)),
+        longest_climb=outlay(most, spec.climb.max_rounds),
+        budget_usd=spec.climb.budget_usd or spec.budget_usd,
+        budget_calls=spec.climb.budget_calls or spec.budget_calls,
+    )
+
+
+def _measured(project: Project) -> _Rate | None:
+    store, baseline = project.store, project.baseline().id
+    for run in reversed([run for run in store.read(RUNS) if run.baseline == baseline]):
+        columns = ["variant", "outcome", "calls", "cost_usd", "latency_s"]
+        trials = store.frame(TRIALS, run.id, columns)
+        trials = trials[(trials.variant == baseline) & (trials.outcome == "answered")]
+        if len(trials):
+            usd = None if trials.cost_usd.isna().any() else float(trials.cost_usd.mean())
+            model = project.spec.app.model_spec
+            # A local model's latency is mostly the wait for the trials ahead.
+            seconds = LOCAL_CALL_S if model and model.is_local else trials.latency_s.mean()
+            return _Rate(float(trials.calls.mean()), usd, float(seconds))
+    return None
+
+
+def _assumed(project: Project, cases: Sequence[Case]) -> _Rate:
+    app, variant = project.spec.app, project.baseline()
+    if app.logged:
+        return _FREE
+    turns = fmean(1 + len(case.follow_ups) for case in cases)
+    if app.is_users_own:
+        return _Rate(turns, None, turns * CALL_S)
+    prompts = [prompt_for(app, variant, case.history, case.input) for case in cases[:1000]]
+    size = fmean(len(p.system) + sum(len(m.text) for m in p.messages) for p in prompts)
+    usage = Usage(
+        input_tokens=math.ceil(size / CHARS_PER_TOKEN),
+        output_tokens=LABEL_TOKENS if app.labels else ANSWER_TOKENS,
+    )
+    calls = turns * (CALLS_PER_TOOL_LOOP if app.tools else 1)
+    return _FREE.plus(_call(project, model_of(app, variant), usage), calls)
+
+
+def _drafting(project: Project) -> _Rate:
+    climb = project.spec.climb
+    model = (climb.proposer or project.spec.app).model_spec
+    if model is None:
+        return _FREE
+    drafting = _FREE.plus(_call(project, model, PROPOSER_CALL), climb.drafts)
+    return drafting._replace(seconds=PROPOSER_CALL_S)
+
+
+def _call(project: Project, model: ModelSpec, usage: Usage) -> _Rate:
+    usd = cost_usd(model.model, usage, project.spec.prices, model.provider)
+    return _Rate(1, usd, LOCAL_CALL_S if model.is_local else CALL_S)
