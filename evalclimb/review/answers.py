@@ -4,10 +4,11 @@ import re
 import uuid
 from collections.abc import Iterable
 from datetime import datetime
+from typing import NamedTuple
 
 from pydantic import Field
 
-from evalclimb.frozen import Frozen, now
+from evalclimb.frozen import Frozen, fingerprint, now
 from evalclimb.graders.text import normalise
 from evalclimb.project import Project
 from evalclimb.spec.graders import JudgeSpec
@@ -20,8 +21,20 @@ _MODEL_NAME = re.compile(
 )
 
 
+class Question(NamedTuple):
+    """Whether a case is clear, or whether one of its outputs meets a criterion."""
+
+    case_id: str
+    output: str = ""
+    criterion: str = ""
+
+    @property
+    def id(self) -> str:
+        return f"q-{fingerprint(*self)}"  # the letter keeps spreadsheets from reading a number
+
+
 class Review(Frozen):
-    """One reviewer's answer to one question, about a case or about one of its outputs."""
+    """One reviewer's answer to one question."""
 
     id: str = Field(default_factory=lambda: uuid.uuid4().hex)
     at: datetime = Field(default_factory=now)
@@ -45,13 +58,13 @@ class Review(Frozen):
         return person(self.reviewer)
 
     @property
-    def question(self) -> tuple[str, str, str]:
-        return self.case_id, self.output, self.criterion
+    def question(self) -> Question:
+        return Question(self.case_id, self.output, self.criterion)
 
     @property
     def position(self) -> tuple[bool | None, str]:
         """Two reviewers agree when their positions are equal."""
-        return self.verdict, normalise(self.answer or "", ignore=("punctuation",))
+        return self.verdict, normalise(self.answer or "").removesuffix(".")
 
 
 REVIEWS = Table("reviews", Review)
@@ -76,10 +89,10 @@ def in_force(reviews: Iterable[Review]) -> list[Review]:
     return [review for review in reviews if review.verdict is not None and review.id not in undone]
 
 
-def by_question(reviews: Iterable[Review]) -> dict[tuple[str, str, str], list[Review]]:
+def by_question(reviews: Iterable[Review]) -> dict[Question, list[Review]]:
     """Each person's latest answer to each question. A model's answers are left out."""
     latest = {(r.question, r.person): r for r in in_force(reviews) if not r.by_model}
-    questions: dict[tuple[str, str, str], list[Review]] = {}
+    questions: dict[Question, list[Review]] = {}
     for review in latest.values():
         questions.setdefault(review.question, []).append(review)
     return questions

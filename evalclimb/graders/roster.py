@@ -1,0 +1,134 @@
+"""Which graders apply to a case, and what follows from the eval file alone."""
+
+import json
+import os
+from collections import Counter
+from collections.abc import Iterable
+from functools import lru_cache
+from hashlib import sha256
+
+from evalclimb.cases.case import Case
+from evalclimb.errors import InputError
+from evalclimb.frozen import fingerprint
+from evalclimb.graders import pairwise, rubric
+from evalclimb.project import Project
+from evalclimb.spec.graders import (
+    BaseGraderSpec,
+    CaseGraders,
+    CaseRubricSpec,
+    CommandSpec,
+    JsonSchemaSpec,
+    JudgeSpec,
+    PairwiseSpec,
+    PythonSpec,
+    RubricSpec,
+    metric_names,
+)
+from evalclimb.spec.load import check_settings
+from evalclimb.spec.section import ModelSpec
+
+Roster = dict[str, BaseGraderSpec]
+"""Graders by the name of their metric."""
+
+
+def eval_roster(project: Project) -> Roster:
+    return dict(zip(metric_names(project.spec.graders), project.spec.graders, strict=True))
+
+
+def case_roster(case: Case) -> Roster:
+    """The case's own graders. Their metrics are named `case:contains` and so on."""
+    try:
+        return _parse_case_graders(json.dumps(case.graders))
+    except InputError as error:
+        raise InputError(f"Case {case.id} of {case.source}{error}") from None
+
+
+@lru_cache(maxsize=4096)
+def _parse_case_graders(written: str) -> Roster:
+    graders = check_settings({"graders": json.loads(written)}, CaseGraders, "").graders
+    names = metric_names(graders)
+    return {f"case:{name}": spec for name, spec in zip(names, graders, strict=True)}
+
+
+def applies(spec: BaseGraderSpec, case: Case) -> bool:
+    return not spec.tags or any(tag in case.tags for tag in spec.tags)
+
+
+def judges(project: Project) -> list[JudgeSpec]:
+    return [spec for spec in project.spec.graders if isinstance(spec, JudgeSpec)]
+
+
+def votes(spec: JudgeSpec) -> int:
+    """A local model decodes greedily, so its second vote would repeat the first."""
+    return 1 if spec.is_local else spec.votes if isinstance(spec, RubricSpec) else 2
+
+
+def require_graders(project: Project, cases: Iterable[Case]) -> None:
+    """Refuses what could never be scored, before any call is paid for."""
+    for case in cases:
+        own = case_roster(case).values() if case.graders else ()
+        if not any(s.is_required and applies(s, case) for s in (*project.spec.graders, *own)):
+            raise InputError(
+                f"{project.path}: graders: no required grader applies to case {case.id}. Add one, "
+                "such as `graders: [{type: exact}]`, or let `evalclimb draft` suggest some."
+            )
+        if not judges(project) and any(isinstance(spec, CaseRubricSpec) for spec in own):
+            raise InputError(
+                f"{project.path}: graders: case {case.id} has a rubric, and the eval has no judge "
+                "to grade it. Add a grader of type rubric, with a `model`."
+            )
+
+
+def guardrails(project: Project) -> list[str]:
+    return [name for name, spec in eval_roster(project).items() if spec.guardrail]
+
+
+def judge_calls_per_trial(project: Project) -> dict[ModelSpec, int]:
+    """Leaves out third votes and the rubrics of single cases."""
+    calls: Counter[ModelSpec] = Counter()
+    for spec in judges(project):
+        if isinstance(spec, RubricSpec):
+            calls[spec.model_spec] += votes(spec) * len(rubric.criteria_by_view(spec))
+        else:
+            calls[spec.model_spec] += 2
+    return dict(calls)
+
+
+def judge_warnings(project: Project) -> list[str]:
+    return [
+        f"The judge `{name}` and the app are one model ({spec.model}), and models favour their "
+        "own answers. Choose another judge, or check this one against people."
+        for name, spec in eval_roster(project).items()
+        if isinstance(spec, JudgeSpec) and spec.model == project.spec.app.model
+    ]
+
+
+def panel_fingerprint(project: Project) -> str:
+    """Covers the graders' settings, files and prompts, but not the address of a judge."""
+    return fingerprint(
+        [
+            (
+                spec.model_dump(mode="json", exclude_defaults=True, exclude={"base_url"}),
+                _sources(project, spec),
+            )
+            for spec in project.spec.graders
+        ]
+    )
+
+
+def _sources(project: Project, spec: BaseGraderSpec) -> list[str]:
+    match spec:
+        case RubricSpec():
+            return [rubric.INSTRUCTIONS]
+        case PairwiseSpec():
+            return [pairwise.INSTRUCTIONS]
+        case PythonSpec():
+            return [project.read_text(spec.python.rpartition(":")[0], "graders")]
+        case JsonSchemaSpec(shape=str(file)):
+            return [project.read_text(file, "graders")]
+        case CommandSpec():
+            files = [project.root / word for word in spec.command if not word.startswith("/")]
+            # Unlike Path.is_file, this takes an argument that is too long to be a file name.
+            files = list(filter(os.path.isfile, files))
+            return [sha256(file.read_bytes()).hexdigest() for file in files]
+    return []
