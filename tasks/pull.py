@@ -6,8 +6,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from botocore.exceptions import BotoCoreError
-from prefect import task
-from prefect.cache_policies import NO_CACHE
 
 from evalclimb.blocks.resolve import load_block
 from evalclimb.blocks.source import Source, installed_sources
@@ -17,6 +15,7 @@ from evalclimb.monitor.watermark import RECEIPTS, Receipt, load_watermark, spool
 from evalclimb.project import Project
 from evalclimb.spec.cases import SourceSpec
 from evalclimb.store.store import Store
+from evalclimb.tasks.step import step
 
 
 @dataclass(frozen=True)
@@ -40,20 +39,21 @@ class Pulled:
 
 async def pull(project: Project, source: SourceSpec) -> Pulled:
     assert source.block
-    installed_sources()
+    installed_sources()  # a block can be loaded once its class is imported
     place = f"{project.path}: cases: block {source.block!r}"
     block = await load_block(Source, source.block, f"{project.path}: cases")  # type: ignore[type-abstract]
+    task = _pull.with_options(task_run_name=f"pull {source.block}")
     try:
         # A corrected column name reads the source again, from its start.
-        return await _pull(project.store, block, source.block, fingerprint(source))
+        return await task(project.store, block, fingerprint(source))
     except InputError as error:
         raise InputError(f"{place}: {error}") from None
     except (TransientError, OSError, BotoCoreError) as error:
         raise ServiceError(f"{place}: {error}") from None
 
 
-@task(task_run_name="pull {name}", cache_policy=NO_CACHE)
-async def _pull(store: Store, block: Source, name: str, source: str) -> Pulled:
+@step
+async def _pull(store: Store, block: Source, source: str) -> Pulled:
     folder = TemporaryDirectory(prefix="evalclimb-pull-")
     watermark = load_watermark(store, source)
     receipts = await asyncio.to_thread(

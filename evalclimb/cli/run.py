@@ -4,7 +4,7 @@ import typer
 from rich import box
 from rich.table import Table
 
-from evalclimb.cli import options
+from evalclimb.cli import compare, options
 from evalclimb.cli.output import finish, stdout, warn
 from evalclimb.figures import counted, dollars, percent, percent_range
 
@@ -22,6 +22,13 @@ def command(
     repeats: options.RepeatsOption = None,
     budget_usd: options.BudgetUsdOption = None,
     budget_calls: options.BudgetCallsOption = None,
+    against: Annotated[
+        str | None,
+        typer.Option(help="A run, a pinned name or a git ref. Exit 1 on a regression from it."),
+    ] = None,
+    margin: compare.MarginOption = None,
+    junit: compare.JunitOption = None,
+    markdown: compare.MarkdownOption = None,
     as_json: options.JsonOption = False,
 ) -> None:
     """Score the app on train and held-out."""
@@ -37,6 +44,10 @@ def command(
             repeats=repeats,
             budget_usd=budget_usd,
             budget_calls=budget_calls,
+            against=against,
+            margin=margin,
+            junit=junit,
+            markdown=markdown,
         )
 
     finish(work, show, as_json)
@@ -63,3 +74,6 @@ def show(result: "RunResult") -> None:
         warn(note)
     if result.inconclusive:
         stdout.print("Inconclusive: too many trials are unscored.", style="bold red")
+    if comparison := getattr(result, "comparison", None):
+        stdout.print()
+        compare.show(comparison)

@@ -84,7 +84,7 @@ def require_same_panel(before: Scorecard, panel: str) -> None:
     if before.scored and before.panel != panel:
         raise InputError(
             f"{before.run} was graded by other graders, so a difference would mean nothing. "
-            "`evalclimb regrade` grades a stored run with today's."
+            f"`evalclimb regrade EVAL {before.run}` grades it with today's."
         )
 
 
@@ -116,4 +116,4 @@ def _verdict(
         )
     if low > 0:
         return "improvement", "The score rose by more than noise explains."
-    return "no_change", "No change beyond noise."
+    return "no_change", "The difference is within noise."

@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from evalclimb.errors import EvalclimbError
 from evalclimb.frozen import Result
-from evalclimb.monitor.change import MIX_SIGNIFICANCE, change, topics_moved, unpaired
-from evalclimb.monitor.comparison import Difference
+from evalclimb.monitor.change import MIX_SIGNIFICANCE, change, smallest_drop, topics_moved, unpaired
+from evalclimb.monitor.comparison import Difference, difference
 from evalclimb.monitor.scorecard import Scorecard
 from evalclimb.spec.service import Finding
 
@@ -19,7 +20,7 @@ MIX_SHARE = 0.25
 
 class NightResult(Result):
     run: str | None
-    """Null if the night failed before it had cases."""
+    """Null if the night failed before its first trial."""
     verdict: Finding
     """The gravest of the findings."""
     findings: dict[Finding, str]
@@ -33,6 +34,7 @@ class NightResult(Result):
     baseline: Difference | None = None
     last_good: Difference | None = None
     cost_usd: float | None = None
+    notes: list[str] = []
 
     @property
     def is_good(self) -> bool:
@@ -41,6 +43,11 @@ class NightResult(Result):
     @property
     def exit_code(self) -> int:
         return 0 if self.is_good else 3 if self.verdict == "inconclusive" else 1
+
+
+def failed_night(error: EvalclimbError) -> NightResult:
+    findings: dict[Finding, str] = {"inconclusive": str(error)}
+    return NightResult(run=error.details.get("run"), verdict="inconclusive", findings=findings)
 
 
 @dataclass(frozen=True)
@@ -79,16 +86,41 @@ class Watch:
             found["case_mix"] = mix
         return found or {"steady": "No drop beyond noise was confirmed."}
 
+    def result(self, first: Scorecard, rerun: Scorecard | None, drift: str | None) -> NightResult:
+        findings = self.findings(first, rerun, drift)
+        verdict, tonight = next(iter(findings)), first.pooled(rerun) if rerun else first
+
+        def against(card: Scorecard | None) -> Difference | None:
+            comparable = card and card.panel == tonight.panel and tonight.scored
+            return difference(card, tonight, self.logged) if card and comparable else None
+
+        return NightResult(
+            run=tonight.run,
+            verdict=verdict,
+            findings=findings,
+            score=tonight.score(tonight.rates),
+            scored=tonight.scored,
+            attempted=tonight.attempted,
+            reran=rerun is not None,
+            pinned=verdict == "steady" and not self.baseline,
+            baseline=against(self.baseline),
+            last_good=against(self.last_good),
+        )
+
     def _obstacle(self, first: Scorecard) -> str | None:
         if shortfall := first.shortfall(self.max_unscored):
             return shortfall
         if self.baseline and self.baseline.panel != first.panel:
-            problem = f"The graders changed since the baseline, {self.baseline.run}"
-        elif self.baseline and not change(self.baseline, first, 0.95, self.logged).n:
-            problem = f"No case is shared with the baseline, {self.baseline.run}"
+            problem = f"The graders changed since the baseline, so regrade {self.baseline.run}"
+        elif self.baseline and not smallest_drop(change(self.baseline, first, 0.95, self.logged)):
+            if self.logged:
+                return "Too few new answers to see any drop. They stay new for the next night."
+            problem = (
+                f"Too few cases are shared with the baseline, {self.baseline.run}; add some back"
+            )
         else:
             return None
-        return f"{problem}. To go on from tonight: `evalclimb pin EVAL {first.run}`."
+        return f"{problem}. Or go on from tonight: `evalclimb pin EVAL {first.run}`."
 
     def _regression(self, first: Scorecard, rerun: Scorecard) -> str | None:
         both = first.pooled(rerun)

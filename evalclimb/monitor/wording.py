@@ -48,6 +48,7 @@ def night_text(night: NightResult) -> str:
             f"{counted(night.attempted, 'trial')}{', a rerun included' if night.reran else ''}. "
             f"Cost: {dollars(night.cost_usd)}."
         )
+    lines += night.notes
     if night.pinned:
         lines.append("It is now the pinned baseline.")
     for name, found in (("baseline", night.baseline), ("last good night", night.last_good)):

@@ -1,0 +1,70 @@
+"""The deployments of an eval, and the block types that the UI offers."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from prefect import Flow
+from prefect.deployments.runner import RunnerDeployment
+from prefect.schedules import Cron
+from prefect.types.entrypoint import EntrypointType
+
+from evalclimb.blocks.access import AnthropicKey, EvalStore
+from evalclimb.blocks.source import installed_sources
+from evalclimb.deployments import entrypoints
+from evalclimb.deployments.binding import Binding
+from evalclimb.errors import InputError
+from evalclimb.project import Project
+
+_BANNED_IN_NAMES = "/%&><"
+
+
+async def register_blocks() -> None:
+    for block in (AnthropicKey, EvalStore, *installed_sources()):
+        await block.aregister_type_and_schema()
+
+
+def check_names(projects: Sequence[Project]) -> None:
+    """An eval's name is its deployments' name."""
+    seen: dict[str, Project] = {}
+    for project in projects:
+        name = project.spec.name
+        if set(name) & set(_BANNED_IN_NAMES):
+            raise InputError(
+                f"{project.path}: name: Prefect takes none of {_BANNED_IN_NAMES} in {name!r}. "
+                "Rename the eval."
+            )
+        if (other := seen.setdefault(name, project)).path != project.path:
+            raise InputError(
+                f"{other.path} and {project.path} are both named {name!r}. Rename one."
+            )
+
+
+def deployments_of(project: Project) -> list[RunnerDeployment]:
+    climb, nightly = project.spec.climb, project.spec.nightly
+    form = {
+        "objective": climb.objective,
+        "smallest_gain": climb.min_gain,
+        "rounds": climb.max_rounds,
+    }
+    schedules = [Cron(nightly.cron, timezone=nightly.timezone)] if nightly and nightly.cron else []
+    return [
+        _deployment(entrypoints.build, project),
+        _deployment(entrypoints.validate, project),
+        _deployment(entrypoints.noise, project),
+        _deployment(entrypoints.run, project),
+        _deployment(entrypoints.climb, project, parameters=form),
+        _deployment(entrypoints.nightly, project, schedules=schedules),
+    ]
+
+
+def _deployment(flow: Flow[..., Any], project: Project, **settings: Any) -> RunnerDeployment:
+    deployment = RunnerDeployment.from_flow(
+        flow,
+        name=project.spec.name,
+        tags=["evalclimb"],
+        entrypoint_type=EntrypointType.MODULE_PATH,
+        **settings,
+    )
+    deployment.name = project.spec.name  # from_flow takes a dotted name for a file's, and cuts it
+    deployment.storage = Binding(project.path)
+    return deployment

@@ -1,0 +1,45 @@
+"""Puts evals' deployments on a server: run from this process, or by a work pool."""
+
+import asyncio
+import signal
+from collections.abc import Callable, Sequence
+
+from prefect import get_client
+from prefect.exceptions import ObjectNotFound
+from prefect.runner import Runner
+
+from evalclimb.deployments.catalog import deployments_of, register_blocks
+from evalclimb.errors import InputError
+from evalclimb.project import Project
+
+POLL_S = 2
+
+
+async def serve_deployments(projects: Sequence[Project], on_ready: Callable[[], None]) -> None:
+    """Returns after Ctrl-C or SIGTERM, with the runs in flight cancelled and schedules paused."""
+    await register_blocks()
+    runner = Runner(name="evalclimb", query_seconds=POLL_S)
+    for project in projects:
+        for deployment in deployments_of(project):
+            await runner.aadd_deployment(deployment)
+    signal.signal(signal.SIGINT, runner.handle_sigterm)
+    asyncio.get_running_loop().call_soon(on_ready)
+    await runner.start()
+
+
+async def deploy_to_pool(projects: Sequence[Project], pool: str) -> list[str]:
+    """Gives the deployments' names."""
+    async with get_client() as client:
+        try:
+            await client.read_work_pool(pool)
+        except ObjectNotFound:
+            raise InputError(
+                f"Prefect has no work pool called {pool!r}. "
+                f"`prefect work-pool create {pool} --type process` makes one."
+            ) from None
+    await register_blocks()
+    deployments = [deployment for project in projects for deployment in deployments_of(project)]
+    for deployment in deployments:
+        deployment.paused = False  # a `serve` that has stopped leaves them paused
+        await deployment.aapply(work_pool_name=pool)
+    return [deployment.full_name for deployment in deployments]

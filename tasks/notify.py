@@ -1,0 +1,52 @@
+"""Tells people and automations what a night found. Failing to do so changes no verdict."""
+
+import logging
+
+from prefect.blocks.abstract import NotificationBlock
+from prefect.events import emit_event
+
+from evalclimb.blocks.resolve import load_block
+from evalclimb.errors import InputError, TransientError
+from evalclimb.monitor.history import nightly_spec
+from evalclimb.monitor.night import NightResult
+from evalclimb.monitor.wording import night_text, title
+from evalclimb.project import Project
+from evalclimb.tasks.artifacts import fenced, publish
+from evalclimb.tasks.step import step
+
+log = logging.getLogger("evalclimb")
+
+SENDING_TRIES = 3
+
+
+async def announce(project: Project, night: NightResult) -> None:
+    name, spec, text = project.spec.name, nightly_spec(project), night_text(night)
+    await publish(f"{name} night", f"## {title(night.verdict)}\n\n{fenced(text)}")
+    for finding in night.findings:
+        emit_event(
+            f"evalclimb.night.{finding}",
+            {"prefect.resource.id": f"evalclimb.eval.{name}", "prefect.resource.name": name},
+            payload=night.model_dump(mode="json"),
+        )
+    if not night.findings.keys() & set(spec.notify_on):
+        return
+    for target in spec.notify:
+        send = _notify.with_options(
+            task_run_name=f"notify {target.block}",
+            retries=SENDING_TRIES - 1,
+        )
+        try:
+            await send(target.block, f"{name}: {title(night.verdict).lower()}", text)
+        except (InputError, TransientError) as error:
+            log.warning("Nobody was notified through %r. %s", target.block, error)
+
+
+@step
+async def _notify(name: str, subject: str, body: str) -> None:
+    block = await load_block(NotificationBlock, name, "nightly.notify")  # type: ignore[type-abstract]
+    try:
+        with block.raise_on_failure():
+            await block.notify(body, subject)
+    except Exception as error:
+        # Any block may raise anything, and its message may quote a webhook's secret address.
+        raise TransientError(f"Sending failed with {type(error).__name__}.") from None

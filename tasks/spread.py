@@ -1,0 +1,143 @@
+"""Spreads a step's trials over Dask workers, within the run's concurrency and budget.
+
+Each worker gets a lane: some of the cases, with a share of both caps. What a lane leaves undone,
+because its worker died or its share ran out, is dealt again with what is then left of the budget.
+"""
+
+import asyncio
+import logging
+import math
+import uuid
+from collections.abc import Sequence
+
+from evalclimb import progress
+from evalclimb.errors import BudgetError, InputError, ServiceError
+from evalclimb.models.ledger import budget_left
+from evalclimb.project import Reserve, RunRef
+from evalclimb.store.runs import RUNS
+from evalclimb.tasks.score import run_shard
+from evalclimb.tasks.step import step
+from evalclimb.trials.trial import TrialKey
+
+try:
+    from distributed import Event, KilledWorker, get_client, get_worker
+    from prefect_dask import PrefectDaskClient
+except ImportError:
+    raise InputError('dask: this needs the dask extra: pip install ".[dask]"') from None
+
+log = logging.getLogger("evalclimb")
+
+MOST_DEALS = 6
+CONNECT_TIMEOUT_S = 10
+WATCH_S = 0.5
+
+
+class LaneLostError(Exception):
+    """The lane's worker died."""
+
+
+class Lane:
+    """A plain class, because Prefect would walk through a dataclass's keys at every call."""
+
+    def __init__(self, ref: RunRef, label: str, keys: list[TrialKey], mend: bool) -> None:
+        self.ref, self.label, self.keys, self.mend = ref, label, keys, mend
+        self.id = f"evalclimb-{uuid.uuid4().hex}"
+
+
+async def spread(ref: RunRef, label: str, keys: Sequence[TrialKey], mend: bool) -> None:
+    assert ref.project.spec.dask
+    address, most_lanes = ref.project.spec.dask.address, ref.project.spec.concurrency
+    async with await _connect(address) as client:
+        with progress.track(label, len(keys)) as advance:
+            for _ in range(MOST_DEALS):
+                workers = (await _workers(client, ref))[:most_lanes]
+                lanes = deal(ref, label, keys, mend, len(workers))
+                undone = await _run_lanes(client, dict(zip(workers, lanes, strict=False)))
+                dealt, keys = len(keys), [key for lane in undone for key in lane.keys]
+                advance(dealt - len(keys))
+                if not keys:
+                    return
+                if spent_up := [end for end in undone.values() if isinstance(end, BudgetError)]:
+                    if len(lanes) == 1:
+                        raise spent_up[0]
+                    most_lanes = 1  # only a lane with the whole rest can tell that none is left
+    raise ServiceError(f"The workers of {address} keep dying. See their logs, then add --resume.")
+
+
+def deal(ref: RunRef, label: str, keys: Sequence[TrialKey], mend: bool, most: int) -> list[Lane]:
+    """A case's trials share a lane, so that its variants' latencies come from one machine."""
+    places = {id_: n for n, id_ in enumerate(dict.fromkeys(key.case_id for key in keys))}
+    count = min(most, len(places))
+    usd, calls = (max(left, 0) / count if math.isfinite(left) else 0 for left in budget_left(ref))
+    lanes = []
+    for number in range(count):
+        slots = len(range(number, ref.project.spec.concurrency, count))
+        share = {
+            "project": ref.project.with_settings(concurrency=slots),
+            "allowance": Reserve(usd=usd, calls=int(calls)),
+        }
+        own = [key for key in keys if places[key.case_id] % count == number]
+        lanes.append(Lane(ref.model_copy(update=share), label, own, mend))
+    return lanes
+
+
+async def _connect(address: str) -> PrefectDaskClient:
+    try:
+        client: PrefectDaskClient = await PrefectDaskClient(
+            address, asynchronous=True, set_as_default=False, timeout=CONNECT_TIMEOUT_S
+        )
+    except ValueError as error:
+        raise InputError(f"dask.address: {address!r}: {error}. Write tcp://host:port.") from None
+    except OSError:
+        raise ServiceError(
+            f"The Dask scheduler at {address} does not answer. Start it, or remove `dask:`."
+        ) from None
+    return client
+
+
+async def _workers(client: PrefectDaskClient, ref: RunRef) -> list[str]:
+    try:
+        await client.wait_for_workers(1, timeout=ref.project.spec.faults.silence_s)
+    except TimeoutError:
+        raise ServiceError(
+            "The Dask scheduler has no worker. Start one with `dask worker`."
+        ) from None
+    return list(await client.nthreads())
+
+
+async def _run_lanes(client: PrefectDaskClient, lanes: dict[str, Lane]) -> dict[Lane, Exception]:
+    """Gives the lanes that a new deal may finish. Any other error ends the step at once."""
+    undone: dict[Lane, Exception] = {}
+
+    async def follow(number: int, worker: str, lane: Lane) -> None:
+        task = _run_lane.with_options(task_run_name=f"{lane.label} (worker {number})", retries=0)
+        try:
+            await client.submit(task, lane, key=lane.id, workers=[worker], allow_other_workers=True)
+        except BudgetError as error:
+            undone[lane] = error
+        except (LaneLostError, KilledWorker) as error:
+            log.warning("A Dask worker died. The others take over its unfinished trials.")
+            undone[lane] = error
+        await Event(lane.id, client).clear()
+
+    await asyncio.gather(*(follow(n, *pair) for n, pair in enumerate(lanes.items(), 1)))
+    return undone
+
+
+@step
+async def _run_lane(lane: Lane) -> None:
+    # Dask reruns a dead worker's task elsewhere, where it would spend its share a second time.
+    started = Event(lane.id, get_client())
+    if started.is_set():
+        raise LaneLostError
+    started.set()
+    if not lane.ref.store.read(RUNS, lane.ref.run):
+        raise InputError(f"A Dask worker cannot see the store at {lane.ref.store.url}. Use s3://.")
+    work = asyncio.create_task(run_shard(lane.ref, lane.label, lane.keys, lane.mend))
+    # Dask cannot stop a running task. It only marks it, once nobody waits for it any more.
+    state = get_worker().state.tasks[lane.id]
+    while not work.done():
+        if state.state == "cancelled":
+            work.cancel()
+        await asyncio.wait([work], timeout=WATCH_S)
+    await work
