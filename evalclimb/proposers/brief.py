@@ -9,6 +9,10 @@ from evalclimb.variant import Patch
 Goal = Literal["quality", "shorten"]
 
 
+class RefusalError(Exception):
+    """A draft will not be scored. The message says why, in words that a proposer can act on."""
+
+
 class Example(Frozen):
     """A train case, with one scored trial of it: a failed one, if there is any."""
 
@@ -50,7 +54,7 @@ class Brief(Frozen):
     labels: tuple[str, ...] = ()
     tried: list[Tried] = []
     refused: list[Refused] = []
-    """Drafts of earlier rounds that were never scored."""
+    """Drafts of earlier rounds that a patch check turned down."""
     goal: Goal = "quality"
     """`shorten` asks for less text at the same quality."""
     round: int = 1
