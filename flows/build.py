@@ -3,9 +3,12 @@
 from prefect import flow
 
 from evalclimb.cases.audit import BuildResult
-from evalclimb.project import Project
+from evalclimb.cases.synthetic import cases_owed
+from evalclimb.project import Project, RunRef
+from evalclimb.store.runs import new_run_id
 from evalclimb.tasks.build import gather_cases
 from evalclimb.tasks.pull import pull
+from evalclimb.tasks.synthesise import fill_gaps, find_gaps
 
 
 @flow(name="build", persist_result=False)
@@ -16,4 +19,11 @@ async def build(project: Project) -> BuildResult:
     result = await gather_cases(project, {at: pulled.files for at, pulled in pulls.items()})
     for pulled in pulls.values():
         await pulled.commit()
+
+    # Synthetic cases come last: they are anchored on the real ones that have landed in train.
+    synthetic = project.spec.build.synthetic
+    if synthetic and (owed := cases_owed(project, synthetic)):
+        ref = RunRef(project=project, run=new_run_id("build"))
+        await fill_gaps(ref, synthetic, await find_gaps(ref, synthetic, owed))
+        result = await gather_cases(project, {})
     return result

@@ -160,7 +160,7 @@ def _result(project: Project, case_set: CaseSet, gatherer: Gatherer) -> BuildRes
         purged=len(case_set.purged),
         redacted=gatherer.redactor.counts,
         synthetic=_synthesis(project, found.kinds["synthetic"]),
-        notes=gatherer.notes,
+        notes=list(gatherer.notes),
     )
 
 

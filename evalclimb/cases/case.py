@@ -32,6 +32,8 @@ class Case(Frozen):
     must_pass: bool = False
     graders: tuple[dict[str, JsonValue], ...] = ()
     """This case's own graders, written as in the eval file."""
+    unchecked: tuple[str, ...] = ()
+    """Imported assertions that no grader checks, such as code."""
     logged: Output | None = None
     """What production answered: a reference, never assumed right."""
     later_turns: tuple[Message, ...] = ()

@@ -32,7 +32,7 @@ class Gatherer:
         self.formats: Counter[str] = Counter()
         """Conversations by format."""
         self.skipped: list[Skipped] = []
-        self.notes: list[str] = []
+        self.notes: dict[str, None] = {}
         self.referred: set[str] = set()
 
     def read(self, source: SourceSpec, files: Sequence[File]) -> Iterator[Gathered]:
@@ -51,8 +51,7 @@ class Gatherer:
                     yield from cases
 
     def note(self, text: str) -> None:
-        if text not in self.notes:
-            self.notes.append(text)
+        self.notes[text] = None
 
     def nothing_found(self, where: str) -> InputError:
         reasons = "".join(f"\n{item.place}: {item.reason}." for item in self.skipped[:5])

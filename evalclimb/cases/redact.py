@@ -167,7 +167,7 @@ class Redactor:
     def conversation(self, conversation: Conversation) -> Conversation:
         changes: dict[str, Any] = {
             name: self.value(value)
-            for name in ("tags", "answers", "follow_ups", "fixtures", "graders")
+            for name in ("tags", "answers", "follow_ups", "fixtures", "graders", "unchecked")
             if (value := getattr(conversation, name))
         }
         changes["messages"] = tuple(map(self._message, conversation.messages))

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 
 from evalclimb.cases.candidate import Candidate
-from evalclimb.cases.case import NEGATIVE_FEEDBACK
+from evalclimb.cases.case import KINDS, NEGATIVE_FEEDBACK
 from evalclimb.frozen import fingerprint
 
 PER_TAG = 4
@@ -22,7 +22,7 @@ def select(
     )
     tagged = defaultdict(list)
     for candidate in ranked:
-        for tag in candidate.tags:
+        for tag in candidate.tags if KINDS[candidate.priority] != "synthetic" else ():
             tagged[tag].append(candidate)
     negative = tagged.get(NEGATIVE_FEEDBACK, [])
     rarest_first = sorted(tagged, key=lambda tag: (tag != NEGATIVE_FEEDBACK, len(tagged[tag]), tag))

@@ -50,7 +50,7 @@ class Accumulated(Frozen):
 class Commission(Frozen):
     """One request for synthetic cases. It is stored so that no later build pays for it again."""
 
-    recipe: str
+    run: str
     gap: str
     asked: int
     valid: int

@@ -38,7 +38,8 @@ def describe(result: BuildResult) -> list[str]:
 
 def cautions(result: BuildResult) -> list[str]:
     return [
-        *result.notes,
+        *result.notes[: 2 * _SHOWN],
+        *["--json has more notes."] * (len(result.notes) > 2 * _SHOWN),
         *listed("Skipped", result.skipped, _SHOWN),
         *listed("Set aside", result.set_aside, _SHOWN),
     ]

@@ -44,6 +44,7 @@ def _case(conversation: Conversation, turn: int, kind: Kind, keep_later: bool = 
         expects_refusal=conversation.expects_refusal,
         must_pass=conversation.must_pass,
         graders=conversation.graders,
+        unchecked=conversation.unchecked,
         logged=Output(answer=answer, transcript=reply, context=context)
         if reply or context
         else None,

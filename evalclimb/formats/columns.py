@@ -6,10 +6,21 @@ from typing import Any
 from evalclimb.cases.case import SPLITS
 from evalclimb.conversation import Message
 from evalclimb.formats.conversation import Conversation
-from evalclimb.formats.fields import Repeated, as_list, as_tags, as_text, as_time, field, fold
+from evalclimb.formats.fields import (
+    Repeated,
+    as_list,
+    as_tags,
+    as_text,
+    as_time,
+    field,
+    fold,
+    unpacked,
+)
 from evalclimb.formats.record import BadRecordError
 from evalclimb.spec.graders import CaseGraders
-from evalclimb.spec.section import _restore
+from evalclimb.spec.section import restore
+
+_MAX_TAG_CHARS = 40
 
 Columns = Mapping[str, tuple[str, ...]]
 
@@ -53,8 +64,19 @@ def as_answers(value: Any) -> tuple[str, ...]:
     """A list of plain values gives alternatives; an object, or a list of them, is one answer."""
     alternatives = isinstance(value, list) and not any(isinstance(v, dict | list) for v in value)
     items = value if alternatives else [value]
-    texts = (as_text(_restore(item) if isinstance(item, dict | list) else item) for item in items)
+    texts = (as_text(restore(item) if isinstance(item, dict | list) else item) for item in items)
     return tuple(str(text) for text in texts if text.strip())
+
+
+def metadata_tags(metadata: Any) -> tuple[str, ...]:
+    """Short texts become `key:value` tags, and a list named `tags` gives them as they are."""
+    metadata = unpacked(metadata)
+    return tuple(
+        str(item) if key == "tags" else f"{key}:{item}"
+        for key, value in (metadata.items() if isinstance(metadata, dict) else ())
+        for item in (value if isinstance(value, list) else [value])
+        if isinstance(item, str) and 0 < len(item) <= _MAX_TAG_CHARS
+    )
 
 
 def as_graders(written: list[Any]) -> tuple[dict[str, Any], ...]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import Field, JsonValue
 
-from evalclimb.cases.case import NEGATIVE_FEEDBACK, POSITIVE_FEEDBACK, Kind, Split
+from evalclimb.cases.case import Kind, Split
 from evalclimb.conversation import Message
 from evalclimb.formats.record import MISSHAPEN, BadRecordError, Note, Record, Skipped, skip
 from evalclimb.frozen import Frozen
@@ -32,6 +32,7 @@ class Conversation(Frozen):
     follow_ups: tuple[str, ...] = ()
     fixtures: dict[str, str] = {}
     graders: tuple[dict[str, JsonValue], ...] = ()
+    unchecked: tuple[str, ...] = ()
     expects_refusal: bool = False
     must_pass: bool = False
     kind: Kind | None = None
@@ -85,18 +86,3 @@ def as_object(record: Record) -> dict[str, Any]:
     if not isinstance(record.data, dict):
         raise BadRecordError("it is not an object with named fields")
     return record.data
-
-
-def feedback_tags(value: Any) -> tuple[str, ...]:
-    """A user's rating as a tag. Numbers are read as 0 to 1, or above that as 1 to 5."""
-    text = str(value).strip().casefold().replace("_", " ").replace("-", " ", isinstance(value, str))
-    if text in ("true", "good", "positive", "up", "thumbs up", "like", "helpful", "correct"):
-        return (POSITIVE_FEEDBACK,)
-    if text in ("false", "bad", "negative", "down", "thumbs down", "dislike", "incorrect"):
-        return (NEGATIVE_FEEDBACK,)
-    try:
-        number = float(value)
-    except (TypeError, ValueError):
-        return ()
-    middle = 3 if number > 1 else 0.5
-    return (POSITIVE_FEEDBACK,) if number > middle else (NEGATIVE_FEEDBACK,) * (number < middle)

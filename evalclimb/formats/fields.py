@@ -43,8 +43,10 @@ def fold(name: str) -> str:
 def field(data: Any, name: str, default: Any = None) -> Any:
     """The value under a name in any spelling. `a.b` reaches into objects, lists and JSON text."""
     if isinstance(data, list):
-        if name.isdecimal():
-            return data[int(name)] if int(name) < len(data) else default
+        position, dot, inner = name.partition(".")
+        if position.isdecimal():
+            item = data[int(position)] if int(position) < len(data) else default
+            return field(item, inner, default) if dot else item
         values = (field(item, name, MISSING) for item in data)
         return [value for value in values if value is not MISSING]
     if not isinstance(data, dict):

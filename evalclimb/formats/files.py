@@ -81,8 +81,10 @@ def unpacked_limit(packed: int) -> int:
     return min(MAX_UNPACKED_BYTES, max(_ALWAYS_UNPACKED_BYTES, packed * MAX_PACKING_RATIO))
 
 
-def find_files(path: str, root: Path) -> list[File]:
+def find_files(path: str, root: Path | str) -> list[File]:
     """The file itself, or the visible files of a folder or glob, in order of name."""
+    if "://" in str(root) and "://" not in path:
+        path = f"{root}/{path}"
     remote = "://" in path
     with _reachable(path):
         fs, full = _locate(path if remote else str(root / Path(path).expanduser()))

@@ -19,8 +19,11 @@ _KEYS += ("must_pass", "expects_refusal", "logged", "kind", *_COLUMNS)
 _KNOWN = {*map(fold, _KEYS), *ANSWERS, "id", "name", "description", "note", "notes", "comment"}
 
 
-def _read(records: Iterable[Record], source: SourceSpec) -> Iterator[Found]:
+def read_cases(
+    records: Iterable[Record], source: SourceSpec, also_read: tuple[str, ...] = ()
+) -> Iterator[Found]:
     named = {fold(name.partition(".")[0]) for names in source.columns.values() for name in names}
+    named.update(also_read)
     unused: dict[str, None] = {}
     for record in records:
         if isinstance(record.data, str):
@@ -86,5 +89,5 @@ HANDWRITTEN = Format(
     "handwritten",
     "handwritten",
     lambda data: has(data, "input") and not has(data, "instruction"),
-    _read,
+    read_cases,
 )

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from evalclimb.conversation import Message, ToolCall
 from evalclimb.formats.fields import as_list, as_text, is_empty, unpacked
 from evalclimb.formats.record import BadRecordError
-from evalclimb.spec.section import _restore
+from evalclimb.spec.section import restore
 
 _ROLES = {
     **dict.fromkeys(("user", "human", "customer", "prompter"), "user"),
@@ -19,6 +19,14 @@ _RESULTS = ("tool_result", "tool-result", "tool_call_response", "_call_output")
 _TEXTS = {"text", "input_text", "output_text", "refusal", None}
 _MEDIA = {"image", "image_url", "input_image", "input_audio", "audio", "file", "input_file", "blob"}
 _MEDIA |= {"document", "uri"}
+# Bedrock, Gemini and OpenInference name a block's type by its key.
+_KEYED = {
+    **dict.fromkeys(("toolUse", "functionCall", "function_call"), "tool_use"),
+    **dict.fromkeys(("toolResult", "functionResponse", "function_response"), "tool_result"),
+    "message_content": "text",
+    "reasoningContent": "thinking",
+}
+_IDS = ("tool_use_id", "tool_call_id", "toolUseId", "toolCallId", "call_id", "id")
 
 
 @dataclass
@@ -94,17 +102,17 @@ class Chat:
         body = _pick(raw, "function", "custom") or raw
         if isinstance(body, str):  # Inspect names the function and keeps the arguments beside it
             body = {**raw, "name": body}
-        arguments = _restore(unpacked(_pick(body, "arguments", "input", "args")))
+        arguments = restore(unpacked(_pick(body, "arguments", "input", "args")))
         call = {"name": as_text(_pick(body, "name", "toolName")), "arguments": arguments}
         if "result" in raw:
             call["result"] = as_text(raw["result"])
         else:
-            self._waiting.append((_pick(raw, "call_id", "toolCallId", "id"), call))
+            self._waiting.append((_pick(raw, *_IDS), call))
         turn.calls.append(call)
 
     def _answer(self, raw: dict[str, Any], content: Any) -> None:
         """Ids get reused or left out, so a result goes to the latest turn that waits for it."""
-        wanted = _pick(raw, "tool_use_id", "tool_call_id", "call_id", "toolCallId", "id")
+        wanted = _pick(raw, *_IDS)
         latest = {id(call) for turn in self._turns[-1:] for call in turn.calls}
         ranked = sorted(
             self._waiting, key=lambda entry: (entry[0] != wanted, id(entry[1]) not in latest)
@@ -132,7 +140,7 @@ def role_of(raw: Any) -> str | None:
 
 def text_of(content: Any) -> str:
     """The text of content blocks, or any other value as JSON."""
-    if isinstance(content, list) and content and all(map(_is_block, content)):
+    if isinstance(content, list) and content and all(map(is_block, content)):
         return "\n".join(filter(None, map(_block_text, content)))
     return as_text(content)
 
@@ -147,15 +155,19 @@ def _unwrapped(raw: dict[str, Any]) -> dict[str, Any]:
 
 def _blocks(content: Any) -> list[dict[str, Any]]:
     items = content if isinstance(content, list) else [content]
-    return [
-        item.get("message_content", item) if _is_block(item) else {"text": as_text(item)}
-        for item in items
-    ]
+    return [_typed_block(item) if is_block(item) else {"text": as_text(item)} for item in items]
 
 
-def _is_block(item: Any) -> bool:
+def _typed_block(block: dict[str, Any]) -> dict[str, Any]:
+    for key, kind in _KEYED.items():
+        if isinstance(block.get(key), dict):
+            return {"type": kind, **block[key]}
+    return block
+
+
+def is_block(item: Any) -> bool:
     return isinstance(item, dict) and (
-        isinstance(item.get("type"), str) or "text" in item or "message_content" in item
+        isinstance(item.get("type"), str) or any(key in item for key in ("text", *_KEYED))
     )
 
 

@@ -17,8 +17,9 @@ _HEAD_BYTES = 8192
 _JSON = re.compile(r'\s*(\{\s*["}]|\[\s*([\[{"\]]|$))|.*\n\{".*\}\s*\n\{"')
 _YAML = re.compile(r"(\s*#.*\n)*\s*(---|%YAML|- +[\w\"'{]|-\s*\n|\w+:\s*\n\s*(- |\w+:))")
 _PAGES = {"cases", "tickets", "issues", "requests", "samples", "examples", "runs", "traces"}
-_PAGES |= {"data", "items", "results", "rows", "records"}
-_RECORD_KEYS = {*INPUTS, "messages", "conversations", "tests"} - {"description"}
+_PAGES |= {"data", "items", "results", "rows", "records", "tests"}
+_RECORD_KEYS = {*INPUTS, "messages", "conversations"} - {"description"}
+_RECORD_KEYS |= {"prompts", "providers", "defaultTest", "assertionTemplates", "scenarios"}
 
 
 def read_records(

@@ -14,7 +14,6 @@ from evalclimb.formats.record import MAX_RECORD_CHARS, Record, Skipped
 HEADER_ROWS = 30
 _USUAL = {*INPUTS, *TITLES, *ANSWERS, "id", "issuekey", "recordattributes", "traceid"}
 _SEPARATORS = (",", "\t", ";", "|")
-_LINE = re.compile(r"[^\n]*\n|[^\n]+")
 
 
 class Row(NamedTuple):
@@ -47,25 +46,46 @@ def read_delimited(file: File, text: str, wanted: Collection[str]) -> Iterator[R
 
 
 def _split(file: File, text: str, separator: str) -> Iterator[Row | Skipped]:
-    # A spreadsheet's row number, and the line too once a cell has held a line break.
-    lines = (line[0] for line in _LINE.finditer(text))
+    lines = _Lines(text)
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
-    for number in range(1, len(text) + 1):
-        line = reader.line_num + 1
+    number = width = 0
+    while lines.position < len(text):
+        number, line, start = number + 1, lines.count + 1, lines.position
+        # A spreadsheet's row number, and the line too once a cell has held a line break.
         place = f"{file.name}, row {number}" + (f" (line {line})" if line != number else "")
         try:
-            cells = [cell.strip() for cell in next(reader)]
-        except StopIteration:
-            return
-        except csv.Error as error:
-            lost = f" Lines {line} to {reader.line_num} are lost." if reader.line_num > line else ""
-            advice = "Put the cell in quotes, and double the quotes inside it."
-            yield Skipped(
-                place=place, reason=f"its quotes do not pair up ({error}). {advice}{lost}"
-            )
-        else:
-            if any(cells):
-                yield Row(place, cells)
+            cells = next(reader)
+        except csv.Error:
+            end = text.find("\n", start) + 1 or len(text)
+            cells = text[start:end].split(separator)
+            if len(cells) == width:  # a whole row, so a stray quote must not swallow the next ones
+                lines.position, lines.count = end, line
+            if separator != "\t" or len(cells) != width:  # tab-separated files rarely quote
+                lost = f" (lines {line} to {lines.count})" if lines.count > line else ""
+                advice = "Put the cell in quotes, and double the quotes inside it"
+                yield Skipped(place=place, reason=f"its quotes do not pair up{lost}. {advice}")
+                continue
+        if any(cells := [cell.strip() for cell in cells]):
+            width = len(cells)
+            yield Row(place, cells)
+
+
+class _Lines:
+    """The lines of a text, from a position that can be set back."""
+
+    def __init__(self, text: str) -> None:
+        self.text, self.position, self.count = text, 0, 0
+
+    def __iter__(self) -> Iterator[str]:
+        return self
+
+    def __next__(self) -> str:
+        start = self.position
+        if start == len(self.text):
+            raise StopIteration
+        self.position = self.text.find("\n", start) + 1 or len(self.text)
+        self.count += 1
+        return self.text[start : self.position]
 
 
 def find_header(top: Sequence[Row | Skipped], wanted: Collection[str]) -> Header:

@@ -1,7 +1,7 @@
 """Reads a source: recognises each file's format, and gives its conversations."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from itertools import islice
 from typing import Any
 
@@ -11,8 +11,9 @@ from evalclimb.formats.conversation import Conversation, Format, Found, attempt
 from evalclimb.formats.fields import fold, has
 from evalclimb.formats.files import File
 from evalclimb.formats.handwritten import HANDWRITTEN
-from evalclimb.formats.known import FORMATS, NAMING_THEIR_INPUT
-from evalclimb.formats.record import Note, Record, Skipped
+from evalclimb.formats.known import FORMATS
+from evalclimb.formats.promptfoo import PROMPTFOO
+from evalclimb.formats.record import MISSHAPEN, Note, Record, Skipped
 from evalclimb.formats.records import read_records
 from evalclimb.formats.table import TABLE
 from evalclimb.spec.cases import SourceSpec
@@ -80,9 +81,9 @@ def _recognise(file: File, source: SourceSpec, alone: bool) -> Format | None:
         if not values and (bad := next((item for item in top if isinstance(item, Skipped)), None)):
             raise InputError(f"{bad.place}: {bad.reason}. No record of this file can be read.")
         return HANDWRITTEN if any(isinstance(value, str) for value in values) else None
-    found = next((form for form in FORMATS if any(map(form.recognises, objects))), None)
+    found = next((form for form in FORMATS if _fits(form, objects)), None)
     names = list(dict.fromkeys(str(name) for data in objects for name in data))
-    if found in NAMING_THEIR_INPUT or (found and not source.input):
+    if found is PROMPTFOO or (found and not source.input):
         return found
     if not source.input:
         if not alone:
@@ -97,6 +98,14 @@ def _recognise(file: File, source: SourceSpec, alone: bool) -> Format | None:
         return found
     # An export read by column is still an export, and is redacted as one.
     return Format(TABLE.name, found.kind if found else TABLE.kind, TABLE.recognises, TABLE.read)
+
+
+def _fits(form: Format, objects: list[dict[str, Any]]) -> bool:
+    for data in objects:
+        with suppress(*MISSHAPEN):  # the reader reports it
+            if form.recognises(data):
+                return True
+    return False
 
 
 def _no_column(file: File, problem: str, names: list[str]) -> InputError:

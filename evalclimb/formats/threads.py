@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from functools import reduce
 
 from evalclimb.cases.packed import pack, unpack
+from evalclimb.figures import counted
 from evalclimb.formats.conversation import Conversation, Found
 from evalclimb.formats.record import MISSHAPEN, Note, skip
 
@@ -11,7 +12,7 @@ from evalclimb.formats.record import MISSHAPEN, Note, skip
 def join_threads(found: Iterable[Found]) -> Iterator[Found]:
     """Parts belong together if they name one thread, or if one repeats another as its history."""
     threads: dict[str, list[bytes]] = {}
-    loose: list[tuple[int, bytes]] = []
+    loose: dict[int, list[tuple[int, bytes]]] = {}
     continued: set[int] = set()
     parts = 0
     for item in found:
@@ -27,19 +28,21 @@ def join_threads(found: Iterable[Found]) -> Iterator[Found]:
         if item.thread:
             threads.setdefault(item.thread, []).append(packed)
         else:
-            *earlier, whole = _stages(item)
-            continued.update(earlier)
-            # A rating or an answer of its own shows that it is more than an earlier stage.
-            loose.append((0 if item.tags or item.answers else whole, packed))
-    loose = [entry for entry in loose if entry[0] not in continued]
-    if parts > (whole := len(loose) + len(threads)):
-        yield Note(text=f"{parts:,} logged exchanges are parts of {whole:,} conversations.")
-    loose.reverse()
-    while loose:
-        yield unpack(loose.pop()[1], Conversation)
+            stages = _stages(item)
+            continued.update(stages[:-1])
+            # Tags or an answer of its own show that it is more than an earlier stage.
+            stage = 0 if item.tags or item.answers else stages[-1]
+            loose.setdefault(stages[0], []).append((stage, packed))
+    whole = len(threads)
+    for opening in list(loose):
+        last = [packed for stage, packed in loose.pop(opening) if stage not in continued]
+        whole += len(last)
+        yield from (unpack(packed, Conversation) for packed in last)
     for name in list(threads):
-        stages = [unpack(packed, Conversation) for packed in threads.pop(name)]
-        yield reduce(_continue, sorted(stages, key=_order))
+        logged = [unpack(packed, Conversation) for packed in threads.pop(name)]
+        yield reduce(_continue, sorted(logged, key=_order))
+    if parts > whole:
+        yield Note(text=f"{parts:,} logged exchanges form {counted(whole, 'conversation')}.")
 
 
 def _stages(conversation: Conversation) -> list[int]:

@@ -8,12 +8,12 @@ from ruamel.yaml import YAML, YAMLError
 from evalclimb.errors import InputError
 from evalclimb.formats.files import File
 from evalclimb.formats.record import MAX_RECORD_CHARS, TOO_DEEP, Record, too_deep
-from evalclimb.spec.load import _AsTyped
+from evalclimb.spec.load import AsTyped
 
 
 def read_yaml(file: File, text: str) -> Iterator[Record]:
     parser = YAML(typ="safe", pure=True)
-    parser.Constructor = _AsTyped
+    parser.Constructor = AsTyped
     try:
         documents = [document for document in parser.load_all(text) if document is not None]
         if too_deep(documents):

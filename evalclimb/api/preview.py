@@ -1,0 +1,51 @@
+"""Shows what a file, or an eval's sources, would give."""
+
+from pathlib import Path
+from typing import Any
+
+from evalclimb.cases.gather import Gatherer
+from evalclimb.cases.preview import Preview, preview_sources
+from evalclimb.errors import InputError
+from evalclimb.formats.files import find_files
+from evalclimb.formats.record import Record
+from evalclimb.formats.records import read_records
+from evalclimb.spec.cases import BuildSpec, SourceSpec
+from evalclimb.spec.load import MAX_BYTES, check_settings
+
+
+def preview(path: str | Path, **source: Any) -> Preview:
+    """Reads a file, folder or glob as a source with these keys; or reads an eval file's sources.
+
+    Nothing is stored, and no model is called.
+    """
+    given = {key: value for key, value in source.items() if value not in (None, [])}
+    if not _is_eval(Path(path)):
+        spec = check_settings({"path": str(path), **given}, SourceSpec, "option")
+        files = find_files(str(path), Path.cwd())
+        return preview_sources(str(path), Gatherer(BuildSpec()), [(spec, files)])
+    if given:
+        raise InputError(f"{path} is an eval file: set `{min(given)}` on a source inside it.")
+    return _preview_eval(Path(path))
+
+
+def _preview_eval(path: Path) -> Preview:
+    # The store's libraries are slow to import, and a lone file needs none of them.
+    from evalclimb.cases.builder import source_files
+    from evalclimb.project import Project
+
+    project = Project.load(path)
+    gatherer = Gatherer(project.spec.build)
+    for block in filter(None, (source.block for source in project.spec.cases)):
+        gatherer.note(f"The block {block!r} is not shown: only a build pulls from it.")
+    sources = [(source, source_files(project, source)) for source in project.spec.cases]
+    return preview_sources(str(path), gatherer, sources)
+
+
+def _is_eval(path: Path) -> bool:
+    if path.is_dir():
+        return (path / "eval.yaml").is_file()
+    if not path.is_file() or path.stat().st_size > MAX_BYTES:
+        return False
+    records = read_records(find_files(str(path), Path.cwd())[0], wanted=["app"])
+    data = first.data if isinstance(first := next(records, None), Record) else None
+    return isinstance(data, dict) and isinstance(data.get("app"), dict) and "cases" in data

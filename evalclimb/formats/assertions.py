@@ -1,0 +1,74 @@
+"""promptfoo's assertions, as a case's graders. Code is never run."""
+
+import re
+from typing import Any
+
+from evalclimb.formats.columns import as_graders
+from evalclimb.formats.fields import as_text, unpacked
+from evalclimb.formats.record import BadRecordError
+
+_CODE = ("javascript", "python", "ruby", "webhook")
+_SHORT_NAMES = {"grade": "llm-rubric", "fn": "javascript", "eval": "javascript"}
+_CONTAINS = re.compile(r"(i?)contains(?:-(all|any))?")
+# In a cell, a prefix that promptfoo does not know is part of the text that must be equalled.
+_TYPES = (
+    r"equals|i?contains(?:-[a-z]+)?|starts-with|regex|is-[a-z-]+|llm-rubric|grade|fn|eval"
+    r"|javascript|python|ruby|webhook|similar(?::(?:cosine|dot|euclidean))?|cost|latency|bleu|gleu"
+    r"|levenshtein|meteor|rouge-n|perplexity(?:-score)?|classifier|moderation|factuality|g-eval"
+    r"|answer-relevance|context-[a-z]+|model-graded-[a-z]+|conversation-relevance|finish-reason"
+    r"|guardrails|word-count|select-best|max-score|search-rubric|tool-call-f1|trace-[a-z-]+"
+)
+_CELL = re.compile(rf"(not-)?({_TYPES})(?:\(([\d.]+)\))?(?::(.*))?", re.DOTALL)
+
+
+def from_cell(cell: str) -> dict[str, Any]:
+    """Reads `[not-]type[(threshold)]:value`."""
+    if cell.startswith("file://"):
+        return {"type": "javascript", "value": cell}
+    if not (match := _CELL.fullmatch(cell)):
+        return {"type": "equals", "value": cell}
+    negated, kind, _, value = match.groups("")
+    return {"type": negated + _SHORT_NAMES.get(kind, kind), "value": value.strip()}
+
+
+def to_grader(assertion: dict[str, Any]) -> dict[str, Any]:
+    """Raises `BadRecordError` or `ValidationError` with the reason why no grader does the same."""
+    written = as_text(assertion.get("type"))
+    kind, value = written.removeprefix("not-"), assertion.get("value")
+    if kind in _CODE or assertion.get("transform") or "file://" in as_text(value):
+        raise BadRecordError("it runs code or loads a file")
+    if re.search(r"\{\{|\{%", as_text(value)) and not isinstance(value, dict):
+        raise BadRecordError("its value is a template with more than plain variables")
+    grader = _grader(kind, value)
+    if kind != written:
+        grader["negate"] = True
+    if as_text(assertion.get("weight")) in ("0", "0.0"):
+        grader["required"] = False
+    return as_graders([grader])[0]
+
+
+def _grader(kind: str, value: Any) -> dict[str, Any]:
+    if kind in ("is-json", "contains-json"):
+        schema = {"schema": unpacked(value)} if value else {}
+        if isinstance(schema.get("schema"), str):
+            raise BadRecordError("its schema is not JSON")
+        return {"type": "json_schema", "embedded": kind == "contains-json", **schema}
+    if not as_text(value):
+        raise BadRecordError("no grader does the same")
+    if contains := _CONTAINS.fullmatch(kind):
+        listed = value.split(",") if contains[2] and isinstance(value, str) else value
+        values = [as_text(v).strip() for v in listed] if contains[2] else [as_text(value)]
+        how = {"match": contains[2] or "all", "case_sensitive": not contains[1]}
+        return {"type": "contains", "value": values, **how}
+    if kind == "equals" and isinstance(value, dict):
+        return {"type": "json_fields", "fields": value, "case_sensitive": True}
+    text = as_text(value)
+    graders: dict[str, dict[str, Any]] = {
+        "equals": {"type": "exact", "value": text, "case_sensitive": True},
+        "starts-with": {"type": "regex", "pattern": f"^{re.escape(text)}"},
+        "regex": {"type": "regex", "pattern": text},
+        "llm-rubric": {"type": "rubric", "criteria": [text]},
+    }
+    if kind not in graders:
+        raise BadRecordError("no grader does the same")
+    return graders[kind]
