@@ -36,5 +36,5 @@ $(BIN)/python:
 
 .venv/.dev: pyproject.toml constraints.txt | $(BIN)/python
 	@echo "Installing into .venv; this takes a minute or two the first time."
-	$(PINNED) --editable '.[local,dask,sql,dev]'
+	$(PINNED) --editable '.[local,dask,sql,bedrock,dev]'
 	@touch $@ .venv/.local

@@ -2,13 +2,15 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
+from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 from uuid import UUID
 
 from prefect import Task, task
 from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas import State, TaskRun
+from prefect.context import TaskRunContext
 
 from evalclimb.errors import CallTimeoutError, TransientError
 from evalclimb.frozen import now
@@ -25,10 +27,6 @@ LONGEST_WAIT_S = 90
 recent_task_runs: deque[UUID] = deque(maxlen=100)
 
 
-def _note_end(_: Any, run: TaskRun, __: State[Any]) -> None:
-    recent_task_runs.append(run.id)
-
-
 async def _wait_if_transient(_: Any, run: TaskRun, state: State[Any]) -> bool:
     """Prefect's own delays are fixed, so the wait that honours Retry-After happens here."""
     error = state.data
@@ -41,18 +39,28 @@ async def _wait_if_transient(_: Any, run: TaskRun, state: State[Any]) -> bool:
     return True
 
 
-def step(function: Callable[Params, Returned]) -> Task[Params, Returned]:
+def step(
+    function: Callable[Params, Coroutine[Any, Any, Returned]],
+) -> Task[Params, Coroutine[Any, Any, Returned]]:
     """Makes an async function a task that is retried on `TransientError`.
 
     Nothing is cached: a repeat is a new call, and the store is what a retry resumes from.
     """
+
+    @wraps(function)
+    async def noted(*args: Params.args, **kwargs: Params.kwargs) -> Returned:
+        try:
+            return await function(*args, **kwargs)
+        finally:
+            context = TaskRunContext.get()
+            if context and context.task_run.id not in recent_task_runs:
+                recent_task_runs.append(context.task_run.id)
+
     return task(
-        function,
+        noted,
         name=function.__name__.strip("_").replace("_", " "),
         cache_policy=NO_CACHE,
         persist_result=False,
         retries=RETRIES,
         retry_condition_fn=_wait_if_transient,
-        on_completion=[_note_end],
-        on_failure=[_note_end],
     )

@@ -1,6 +1,7 @@
 """Claude, or any server that speaks the Messages API, through the Anthropic SDK."""
 
 import json
+from functools import cache
 from typing import Any
 
 import aiohttp
@@ -20,6 +21,13 @@ from evalclimb.spec.section import ModelSpec
 
 # A longer reply streams, so that a slow model can be told from a dead connection.
 MAX_UNSTREAMED_TOKENS = 4096
+_BROKEN_CONNECTION = (
+    anthropic.APIConnectionError,
+    anthropic.APIResponseValidationError,
+    httpx2.TransportError,
+    aiohttp.ClientError,
+    json.JSONDecodeError,
+)
 
 
 def open_client(spec: ModelSpec, project: Project) -> Any:
@@ -65,7 +73,8 @@ class Claude:
     async def send(self, body: Json) -> tuple[SdkMessage, Reply]:
         """One metered call. A tool loop needs the SDK's message, to pass its blocks back."""
         model = self.spec.model
-        async with self._ledger.charge(self._role, model, lambda: self._worst_usd(body)) as charge:
+        bound = cache(lambda: worst_usd(model, body, self._prices, self.spec.provider))
+        async with self._ledger.charge(self._role, model, bound) as charge:
             try:
                 message = await self._call(body, charge)
             except anthropic.APIStatusError as error:
@@ -76,11 +85,14 @@ class Claude:
                 charge.lost = True
                 raise CallTimeoutError(f"{model} sent nothing within faults.silence_s.") from None
             except _BROKEN_CONNECTION as error:
-                charge.lost = not isinstance(error.__cause__, httpx2.ConnectError)
+                charge.lost = not _never_connected(error)
                 address = self._client.base_url.netloc.decode()
                 cause = error.__cause__ or error
                 raise TransientError(f"The connection to {address} failed: {cause!r}") from None
-            except (anthropic.AnthropicError, ImportError) as error:
+            except ImportError as error:
+                extra = f"pip install '.[{self.spec.provider}]'"
+                raise InputError(f"{error}. Run `{extra}` in evalclimb's folder.") from None
+            except anthropic.AnthropicError as error:
                 raise ServiceError(f"Cannot call {model}: {error}") from None
             if not isinstance(message, SdkMessage) or not message.stop_reason:
                 charge.lost = True
@@ -121,14 +133,8 @@ class Claude:
         )
         charge.cost_usd = cost_usd(self.spec.model, charge.usage, self._prices, self.spec.provider)
 
-    def _worst_usd(self, body: Json) -> float:
-        return worst_usd(self.spec.model, body, self._prices, self.spec.provider)
 
-
-_BROKEN_CONNECTION = (
-    anthropic.APIConnectionError,
-    anthropic.APIResponseValidationError,
-    httpx2.TransportError,
-    aiohttp.ClientError,
-    json.JSONDecodeError,
-)
+def _never_connected(error: BaseException | None) -> bool:
+    while error and not isinstance(error, aiohttp.ClientConnectorError):
+        error = error.__cause__
+    return error is not None

@@ -9,10 +9,11 @@ _VERSION_SUFFIX = re.compile(r"(?:-0|-latest)?(?:[-@]\d{8})?(?:-v\d+(?::\d+)?)?$
 
 @lru_cache
 def same_model(asked: str | None, served: str | None) -> bool:
-    """A dated snapshot or a cloud's spelling is the same model. An ARN names none."""
+    """An alias's snapshot or a cloud's spelling is the same model. An ARN names none."""
     if not asked or not served or asked.startswith("arn:"):
         return True
-    return _family(asked) == _family(served)
+    dates = {date for name in (asked, served) for date in re.findall(r"\d{8}", name)}
+    return len(dates) < 2 and _family(asked) == _family(served)
 
 
 def _family(name: str) -> str:

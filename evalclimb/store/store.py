@@ -4,22 +4,19 @@ Parts have unique names and appear whole, so writers need no lock and a crash le
 """
 
 import json
-import time
 import uuid
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import fsspec
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 from botocore.exceptions import BotoCoreError
 
 from evalclimb.errors import InputError, ServiceError
-from evalclimb.frozen import fingerprint
+from evalclimb.store.parts import live_parts, new_part, read_part, rewritten_part
 from evalclimb.store.table import Row, Table
 
 if TYPE_CHECKING:
@@ -27,7 +24,7 @@ if TYPE_CHECKING:
 
 FORMAT = 1
 UNPARTITIONED = "all"
-_CACHED_PART_BYTES = 100_000
+READ_TRIES = 10
 
 
 class Store:
@@ -45,8 +42,8 @@ class Store:
     ) -> None:
         """Adds one part. A run's rows go in the partition named by its id."""
         if rows:
-            name = f"{time.time_ns():020d}-{uuid.uuid4().hex[:8]}"
-            self._write(f"{self.root}/{table.name}/{partition}/{name}", [table.encode(rows)])
+            name, content = new_part(table.encode(rows))
+            self.put(f"{table.name}/{partition}/{name}", content)
 
     def read(self, table: Table[Row], partition: str = "") -> list[Row]:
         """The rows of one partition, or of all, oldest first."""
@@ -65,10 +62,11 @@ class Store:
 
     def compact(self, partition: str) -> None:
         """Merges the parts of a finished run into one for each table."""
-        with self._reachable():
+        # A part that vanishes means that another process is compacting.
+        with self._reachable(), suppress(FileNotFoundError):
             for folder in self._table_folders():
                 paths = self._list(f"{folder}/{partition}")
-                live = self._live(paths)
+                live = live_parts(self.fs, paths)
                 if len(live) > 1:
                     parts = self._parts(live)
                     if all(part.schema == parts[0].schema for part in parts):
@@ -80,13 +78,14 @@ class Store:
         erased: dict[str, int] = {}
         doomed = pa.array(sorted(case_ids), pa.string())
         with self._reachable():
+            self._check_format(writing=False)
             for folder in self._table_folders():
                 name = folder.rpartition("/")[2]
                 column = "id" if name == "cases" else "case_id"
                 paths = self._list(folder)
-                self._remove(set(paths) - set(self._live(paths)))
-                for path in self._live(paths):
-                    part = _read_part(self.fs, path, ())
+                self._remove(set(paths) - set(live_parts(self.fs, paths)))
+                for path in live_parts(self.fs, paths):
+                    part = read_part(self.fs, path, (), paths[path])
                     if column not in part.column_names:
                         continue
                     kept = part.filter(pc.invert(pc.is_in(part[column], doomed)))
@@ -96,7 +95,7 @@ class Store:
         return erased
 
     def put(self, name: str, content: bytes) -> str:
-        """Writes a file that is no table, such as a report, and gives its address."""
+        """Writes one file, such as a report, and gives its address."""
         with self._reachable():
             self._check_format(writing=True)
             self._publish(f"{self.root}/{name}", content)
@@ -107,55 +106,30 @@ class Store:
         with self._reachable():
             self._check_format(writing=False)
             # Another process may compact between the listing and the read.
-            with suppress(FileNotFoundError):
-                return self._parts(self._live(self._list(folder)), columns)
-            return self._parts(self._live(self._list(folder)), columns)
+            for _ in range(READ_TRIES - 1):
+                with suppress(FileNotFoundError):
+                    return self._parts(live_parts(self.fs, self._list(folder)), columns)
+            return self._parts(live_parts(self.fs, self._list(folder)), columns)
 
     def _list(self, folder: str) -> dict[str, int]:
         found = self.fs.find(folder, detail=True)
         return {path: about["size"] for path, about in found.items() if path.endswith(".parquet")}
 
-    def _live(self, sizes: dict[str, int]) -> dict[str, int]:
-        """The parts that no later part replaces, oldest first."""
-        rewritten = [path for path in sizes if "+" in path.rpartition("/")[2]]
-        replaced = {name for path in rewritten for name in _replaced_by(self.fs, path)}
-        names = {path: path.rpartition("/")[2] for path in sizes}
-        return {
-            p: sizes[p] for p in sorted(sizes, key=names.__getitem__) if names[p] not in replaced
-        }
-
     def _parts(self, sizes: dict[str, int], columns: tuple[str, ...] = ()) -> list[Any]:
-        return [
-            (_read_small_part if size < _CACHED_PART_BYTES else _read_part)(self.fs, path, columns)
-            for path, size in sizes.items()
-        ]
+        return [read_part(self.fs, path, columns, size) for path, size in sizes.items()]
 
     def _table_folders(self) -> list[str]:
         entries = self.fs.ls(self.root, detail=True) if self.fs.exists(self.root) else []
         return [entry["name"].rstrip("/") for entry in entries if entry["type"] == "directory"]
 
     def _replace(self, paths: Collection[str], parts: list[Any]) -> None:
-        """The new part names the old ones, so a crash before their removal doubles no row."""
-        first = min(paths).removesuffix(".parquet").partition("+")[0]
-        replaced = [path.rpartition("/")[2] for path in paths]
-        # Two processes that merge the same parts write the same name.
-        self._write(
-            f"{first}+{fingerprint(sorted(replaced), sum(map(len, parts)))}", parts, replaced
-        )
+        self._publish(*rewritten_part(self.fs, paths, parts))
         self._remove(paths)
 
     def _remove(self, paths: Iterable[str]) -> None:
         for path in paths:
             with suppress(FileNotFoundError):
                 self.fs.rm_file(path)
-
-    def _write(self, stem: str, parts: list[Any], replaces: Sequence[str] = ()) -> None:
-        content = pa.BufferOutputStream()
-        table = pa.concat_tables(parts).replace_schema_metadata({"replaces": json.dumps(replaces)})
-        pq.write_table(table, content, compression="zstd", row_group_size=20_000)
-        with self._reachable():
-            self._check_format(writing=True)
-            self._publish(f"{stem}.parquet", content.getvalue().to_pybytes())
 
     def _publish(self, path: str, content: bytes) -> None:
         if not self.is_local:  # an object store's put is atomic already
@@ -190,22 +164,3 @@ class Store:
             yield
         except (OSError, BotoCoreError) as error:
             raise ServiceError(f"Cannot use the store at {self.url}: {error}") from error
-
-
-def _read_part(fs: Any, path: str, columns: tuple[str, ...]) -> Any:
-    try:
-        file = pq.ParquetFile(pa.BufferReader(fs.cat_file(path)))
-        present = [name for name in columns if name in file.schema_arrow.names]
-        return file.read(present if columns else None, use_threads=False)
-    except pa.ArrowInvalid as error:
-        raise InputError(f"{path} is damaged: {error} Restore it, or move it away.") from None
-
-
-@lru_cache(maxsize=4096)
-def _replaced_by(fs: Any, path: str) -> list[str]:
-    with fs.open(path) as file:
-        return list(json.loads(pq.read_schema(file).metadata[b"replaces"]))
-
-
-# A part never changes, and a climb rereads its small ones at every step.
-_read_small_part = lru_cache(maxsize=2048)(_read_part)

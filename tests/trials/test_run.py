@@ -79,7 +79,7 @@ def test_each_outcome_is_classed_and_too_many_unscored_is_inconclusive(cli, serv
 
 
 def test_a_bad_key_stops_the_run_at_once_and_is_never_shown(cli, server, write_eval):
-    server.script = lambda request: Fail(401, code=request.headers["x-api-key"])
+    server.script = lambda request: Fail(401, code=str(request.headers.get("authorization")))
 
     done = cli("run", write_eval(odd_rows(300), concurrency=4), "--json")
 

@@ -1,0 +1,51 @@
+import asyncio
+
+import pytest
+
+from evalclimb.apps.choose import open_app
+from evalclimb.apps.sandbox import is_sandboxed
+from evalclimb.cases.case import Case
+from evalclimb.models.session import open_models
+from evalclimb.project import Project, RunRef
+from evalclimb.spec.app import AppSpec
+from evalclimb.trials.attempt import attempt
+
+
+def attempts(eval_file, *cases, files=None):
+    """One attempt at each case in turn, without Prefect. A case may be just its input."""
+    project = Project.load(eval_file)
+    variant = project.baseline()
+    variant = variant.model_copy(update={"files": variant.files | (files or {})})
+    identity = {"run": "r", "step": "s", "variant": variant.id, "case_id": "c", "repeat": 0}
+    cases = [
+        Case(id="c", input=case) if isinstance(case, str) else case for case in cases or ["hi"]
+    ]
+
+    async def each():
+        ref = RunRef(project=project, run="r")
+        async with open_models(ref) as models, open_app(project, models) as app:
+            return [(await attempt(app, case, variant, identity))[0] for case in cases]
+
+    return asyncio.run(each())
+
+
+@pytest.fixture
+def sandbox():
+    if not is_sandboxed(AppSpec(model="any")):
+        pytest.skip("bubblewrap is not usable here")
+
+
+@pytest.fixture(params=["sandbox", "process"])
+def isolation(request):
+    if request.param == "sandbox":
+        request.getfixturevalue("sandbox")
+    return request.param
+
+
+@pytest.fixture
+def python_app(write_eval):
+    def write(code, files=None, **settings):
+        app = {"python": "app.py:answer", "files": ["prompt.md"], **settings}
+        return write_eval(app=app, files={"app.py": code, **(files or {})})
+
+    return write

@@ -1,0 +1,190 @@
+import json
+
+import pytest
+
+from evalclimb.cases.case import Case
+from evalclimb.conversation import Message, ToolCall
+from evalclimb.errors import InputError, ServiceError
+from evalclimb.models.names import same_model
+from tests.apps.conftest import attempts
+from tests.scripted import DROP, END_EARLY, HANG, OVERLOAD_MIDWAY, Fail, Say, use_tool
+
+HAIKU = {"model": "claude-haiku-5-5", "system": "prompt.md"}
+THINKING = {"type": "thinking", "thinking": "Let me see.", "signature": "signed"}
+TOOLS = '''
+from typing import Literal
+calls = 0
+
+def stock(item: str, size: Literal["s", "l"] = "s"):
+    """From the docstring."""
+    global calls
+    calls += 1
+    if item == "moon":
+        raise LookupError("not sold here")
+    open("asked.txt", "w").write(item)
+    return {"calls": calls}
+'''
+
+
+def test_the_request_has_effort_labels_and_a_cached_system_prompt(server, write_eval):
+    usage = {"input_tokens": 10, "output_tokens": 20, "cache_read_input_tokens": 1000}
+    blocks = [THINKING, {"type": "text", "text": '{"label": "No"}'}]
+    server.script = lambda request: Say(blocks=blocks, usage=usage)
+    text = "{{x}} {% y %} {# z ${HOME}"
+
+    [trial] = attempts(write_eval(app=HAIKU | {"effort": "low", "labels": ["No", "007"]}), text)
+
+    [request] = server.requests
+    assert request.user == text
+    assert request.body["system"][0]["cache_control"] == {"type": "ephemeral"}
+    assert request.body["output_config"]["effort"] == "low"
+    assert request.schema["properties"]["label"]["enum"] == ["No", "007"]
+    assert not {"temperature", "tool_choice"} & set(request.body)
+    assert (trial.answer, trial.served_model) == ("No", "claude-haiku-5-5")
+    assert trial.cost_usd == pytest.approx((10 * 0.10 + 20 * 0.50 + 1000 * 0.01) / 1e6)
+
+
+@pytest.mark.parametrize("max_tokens", [100, 30_000], ids=["whole", "streamed"])
+@pytest.mark.parametrize(
+    ("reply", "outcome", "transient"),
+    [
+        (Say("fine"), "answered", False),
+        (Say(stop_reason="model_context_window_exceeded"), "cut_off", False),
+        (Say("{", stop_reason="schema_enforcement_failed"), "cut_off", False),
+        *[(Fail(status), "api_error", True) for status in (408, 409, 429, 500, 529)],
+        (Fail(400), "api_error", False),
+        (Fail(400, {"x-should-retry": "true"}), "api_error", True),
+        (Fail(500, {"x-should-retry": "false"}), "api_error", False),
+        (DROP, "api_error", True),
+        (END_EARLY, "api_error", True),
+        (OVERLOAD_MIDWAY, "api_error", True),
+        (HANG, "timed_out", True),
+    ],
+)
+def test_a_fault_is_classed_and_the_sdk_does_not_retry(
+    server, write_eval, max_tokens, reply, outcome, transient
+):
+    server.script = lambda request: reply
+    faults = {"silence_s": 0.5 if reply is HANG else 30}
+
+    [trial] = attempts(write_eval(app=HAIKU | {"max_tokens": max_tokens}, faults=faults))
+
+    assert (trial.outcome, trial.transient, len(server.requests)) == (outcome, transient, 1)
+
+
+def test_a_stream_that_ends_early_gives_no_answer_but_is_paid_for(server, write_eval):
+    server.script = lambda request: END_EARLY
+    [trial] = attempts(write_eval(app=HAIKU | {"effort": "high"}))
+    assert trial.answer == ""
+    assert trial.cost_usd > 0
+
+
+@pytest.mark.parametrize("code", ["enforced_spend_limit_reached", "contract_spend_limit_reached"])
+def test_a_spend_cap_is_fatal_though_it_comes_as_a_429(server, write_eval, code):
+    server.script = lambda request: Fail(429, code=code)
+    with pytest.raises(ServiceError, match="spend limit"):
+        attempts(write_eval())
+
+
+def test_a_missing_key_is_named(write_eval, monkeypatch, tmp_path):
+    monkeypatch.delenv("ANTHROPIC_API_KEY")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    with pytest.raises(ServiceError, match="Set ANTHROPIC_API_KEY"):
+        attempts(write_eval())
+
+
+def test_an_unpriced_model_costs_unknown_until_the_eval_prices_it(server, write_eval):
+    server.script = lambda request: Say("ok", usage={"input_tokens": 1000, "output_tokens": 100})
+    app = {"model": "house-model"}
+    assert attempts(write_eval(app=app))[0].cost_usd is None
+    priced = write_eval(app=app, prices={"house-model": {"input": 1, "output": 10}})
+    assert attempts(priced)[0].cost_usd == pytest.approx(0.002)
+
+
+def test_bedrock_is_a_setting(server, write_eval, monkeypatch):
+    monkeypatch.setenv("AWS_REGION", "us-east-1")
+    server.script = lambda request: Say("ok", model="claude-haiku-4-5-20251001")
+    model = "us.anthropic.claude-haiku-4-5-20251001-v1:0"
+
+    [trial] = attempts(
+        write_eval(app={"model": model, "provider": "bedrock", "base_url": server.url})
+    )
+
+    assert server.requests[0].headers["authorization"].startswith("AWS4-HMAC-SHA256")
+    assert trial.outcome == "answered"
+    assert trial.cost_usd > 0
+
+
+def test_vertex_names_the_setting_that_it_lacks(server, write_eval, monkeypatch):
+    monkeypatch.delenv("CLOUD_ML_REGION", raising=False)
+    with pytest.raises(InputError, match="CLOUD_ML_REGION"):
+        attempts(write_eval(app=HAIKU | {"provider": "vertex", "base_url": server.url}))
+
+
+@pytest.mark.parametrize(
+    ("asked", "served", "same"),
+    [
+        ("claude-sonnet-4-0", "claude-sonnet-4-20250514", True),
+        ("claude-3-7-sonnet-latest", "claude-3-7-sonnet-20250219", True),
+        ("claude-haiku-4-5@20251001", "claude-haiku-4-5-20251001", True),
+        ("claude-opus-4", "claude-opus-4-1-20250805", False),
+        ("claude-haiku-4-5-20251001", "claude-haiku-4-5-20260301", False),
+    ],
+)
+def test_an_alias_is_the_same_model_and_a_sibling_is_not(asked, served, same):
+    assert same_model(asked, served) is same
+
+
+def agent(write_eval, **settings):
+    tools = [{"python": "shop.py:stock", "description": "stock.md"}]
+    files = {"shop.py": TOOLS, "stock.md": "Counts stock."}
+    return write_eval(app=HAIKU | {"tools": tools, **settings}, files=files)
+
+
+def test_the_tool_loop_runs_tools_afresh_and_passes_thinking_back(server, write_eval):
+    def script(request):
+        steps = [
+            Say(blocks=[THINKING, *use_tool("stock", item="moon").blocks], stop_reason="tool_use"),
+            use_tool("stock", item="fern"),
+            "We have it.",
+        ]
+        return steps[len(request.body["messages"]) // 2]
+
+    server.script = script
+
+    trials = attempts(agent(write_eval), "a", "b", files={"stock.md": "Edited."})
+
+    [tool] = server.requests[0].body["tools"]
+    assert tool["description"] == "Edited."
+    assert tool["input_schema"]["properties"]["size"] == {"enum": ["s", "l"]}
+    assert tool["input_schema"]["required"] == ["item"]
+    assert server.requests[1].body["messages"][1]["content"][0] == THINKING
+    for trial in trials:
+        failed, worked = trial.output.tool_calls
+        assert (failed.is_error, failed.result) == (True, "LookupError: not sold here")
+        assert json.loads(worked.result) == {"calls": 2}
+        assert (trial.answer, trial.calls, list(trial.end_state)) == (
+            "We have it.",
+            3,
+            ["asked.txt"],
+        )
+
+
+def test_a_paused_turn_goes_on_and_an_endless_loop_is_cut_off(server, write_eval):
+    server.script = lambda request: Say("working", stop_reason="pause_turn")
+    [trial] = attempts(agent(write_eval, max_turns=3))
+    assert (trial.outcome, trial.stop_reason, len(server.requests)) == ("cut_off", "max_turns", 3)
+
+
+def test_earlier_turns_and_scripted_ones_reach_the_model_in_order(server, write_eval):
+    server.script = lambda request: f"re {request.user}"
+    call = ToolCall(name="stock", arguments={"item": "fig"}, result="3")
+    history = (Message(role="user", text="one"), Message(role="assistant", tool_calls=(call,)))
+    case = Case(id="c", input="two", history=history, follow_ups=("three", "four"))
+
+    [trial] = attempts(agent(write_eval), case)
+
+    sent = [message["content"] for message in server.requests[-1].body["messages"]]
+    assert sent[1][0]["id"] == sent[2][0]["tool_use_id"]
+    assert sent[3:] == ["two", "re two", "three", "re three", "four"]
+    assert [m.text for m in trial.transcript] == ["re two", "three", "re three", "four", "re four"]

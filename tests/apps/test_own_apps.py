@@ -1,0 +1,147 @@
+import json
+import sys
+
+import pytest
+from aiohttp import web
+
+from evalclimb.cases.case import Case
+from evalclimb.conversation import Message, Output
+from evalclimb.errors import InputError, ServiceError
+from tests.apps.conftest import attempts
+from tests.scripted import Fail
+
+ECHO = """
+import json
+def answer(request):
+    print("chatter")
+    return {
+        "answer": json.dumps(request),
+        "tool_calls": [{"name": "search", "arguments": {"q": 1}, "result": ["a"]}],
+        "context": ["a passage"],
+        "usage": {"input_tokens": 1000, "output_tokens": 100, "service_tier": "standard"},
+    }
+if __name__ == "__main__":
+    print(json.dumps(answer(json.loads(input()))))
+"""
+
+
+@pytest.mark.parametrize("kind", ["python", "in-process", "command", "url"])
+def test_every_kind_gets_the_same_json_and_no_expected_answer(
+    kind, server, write_eval, monkeypatch
+):
+    monkeypatch.setenv("APP_TOKEN", "token-from-environment")
+    namespace = {"__name__": "echo"}
+    exec(ECHO, namespace)
+    server.script = lambda request: web.json_response(namespace["answer"](request.body))
+    app = {
+        "python": {"python": "app.py:answer"},
+        "in-process": {"python": "app.py:answer", "isolation": "none"},
+        "command": {"command": [sys.executable, "app.py"]},
+        "url": {"url": server.url, "headers": {"Authorization": "Bearer ${APP_TOKEN}"}},
+    }[kind] | {"files": ["prompt.md"], "model": "claude-haiku-5-5", "effort": "low"}
+    case = Case(
+        id="c",
+        input="$(ls) `x` {{y}}",
+        history=(Message(role="user", text="before"),),
+        expected="the answer",
+        logged=Output(answer="the logged answer"),
+        tags=("a tag",),
+    )
+
+    [trial] = attempts(
+        write_eval(app=app, files={"app.py": ECHO}), case, files={"prompt.md": "New."}
+    )
+
+    assert json.loads(trial.answer) == {
+        "input": "$(ls) `x` {{y}}",
+        "history": [{"role": "user", "text": "before", "tool_calls": []}],
+        "files": {"prompt.md": "New."},
+        "model": "claude-haiku-5-5",
+        "effort": "low",
+        "labels": [],
+    }
+    assert (trial.context, trial.output.tool_calls[0].result) == (("a passage",), '["a"]')
+    assert trial.cost_usd == pytest.approx(0.00015)
+    if kind == "url":
+        assert server.requests[0].headers["authorization"] == "Bearer token-from-environment"
+
+
+def test_an_app_that_reports_no_usage_costs_unknown(python_app):
+    [trial] = attempts(python_app("async def answer(request): return 'hi'"))
+    assert (trial.answer, trial.cost_usd) == ("hi", None)
+
+
+@pytest.mark.parametrize(
+    ("body", "said"),
+    [
+        ("return 1 / 0", "ZeroDivisionError"),
+        ("import os; os._exit(9)", "code 9"),
+        ("return None", "should return text"),
+        ("return {'text': 'x'}", "answer: Field required"),
+        ("return 'x' * 11_000_000", "limit of 10 MB"),
+        ("while True: print('x' * 100_000)", "limit of 10 MB"),
+    ],
+)
+def test_a_crash_is_an_outcome_with_its_cause(python_app, body, said):
+    [trial] = attempts(python_app(f"def answer(request):\n    {body}"))
+    assert (trial.outcome, trial.transient) == ("app_crash", False)
+    assert said in trial.error
+
+
+@pytest.mark.parametrize(
+    ("code", "said"),
+    [("def other(): ...", "no function answer"), ("import not_installed", "not_installed")],
+)
+def test_an_app_that_cannot_load_is_bad_input(python_app, code, said):
+    with pytest.raises(InputError, match=said):
+        attempts(python_app(code))
+
+
+def test_a_missing_program_is_bad_input(write_eval):
+    with pytest.raises(InputError, match="not on PATH"):
+        attempts(write_eval(app={"command": ["no-such-program"]}))
+
+
+def test_an_sdk_error_in_the_app_is_an_api_error(server, python_app):
+    server.script = lambda request: Fail(529)
+    code = """
+import anthropic
+def answer(request):
+    anthropic.Anthropic(max_retries=0).messages.create(model="m", max_tokens=1, messages=[])
+"""
+    [trial] = attempts(python_app(code))
+    assert (trial.outcome, trial.transient) == ("api_error", True)
+
+
+def test_an_endpoint_is_not_followed_elsewhere_and_a_401_is_fatal(server, write_eval):
+    path = write_eval(app={"url": server.url})
+    server.script = lambda request: Fail(307, {"Location": f"{server.url}/elsewhere"})
+    assert attempts(path)[0].outcome == "api_error"
+    assert len(server.requests) == 1
+    server.script = lambda request: Fail(401)
+    with pytest.raises(ServiceError):
+        attempts(path)
+
+
+def test_an_app_in_a_repository_reads_the_patched_file_and_its_dependencies(tmp_path, isolation):
+    files = {
+        "src/shop/__init__.py": "",
+        "src/shop/style.py": "SIGN = '!'",
+        "src/shop/app.py": "from pathlib import Path\nfrom .style import SIGN\n"
+        "ROOT = Path(__file__).resolve().parents[2]\n"
+        "def answer(request):\n"
+        "    return (ROOT / 'prompts/p.md').read_text() + (ROOT / 'node_modules/x').read_text() + SIGN",
+        "prompts/p.md": "old",
+        "node_modules/x": " dependency",
+        "evals/cases.csv": "input\nhi",
+        "evals/eval.yaml": "name: x\ncases: [{path: cases.csv}]\napp: {python: ../src/shop/app.py:answer,"
+        f" files: [../prompts/p.md], isolation: {isolation}}}",
+    }
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+
+    [trial] = attempts(tmp_path / "evals", files={"../prompts/p.md": "new"})
+
+    assert trial.answer == "new dependency!", trial.error
+    assert (tmp_path / "prompts/p.md").read_text() == "old"
