@@ -34,7 +34,14 @@ class Project(Frozen):
     def load(cls, path: str | Path) -> Self:
         """Reads an eval file, or the `eval.yaml` of a folder. Blocks are left unresolved."""
         file = Path(path) / "eval.yaml" if Path(path).is_dir() else Path(path)
-        return cls(path=file.resolve(), spec=load_settings(file, EvalFile))
+        project = cls(path=file.resolve(), spec=load_settings(file, EvalFile))
+        store = project.spec.store
+        if isinstance(store, str) and project.root.is_relative_to((project.root / store).resolve()):
+            raise InputError(
+                f"{file}: store: {store!r} holds the eval itself. "
+                "Give the store a folder of its own, such as .evalclimb."
+            )
+        return project
 
     @property
     def root(self) -> Path:

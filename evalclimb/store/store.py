@@ -5,7 +5,8 @@ Parts have unique names and appear whole, so writers need no lock and a crash le
 
 import json
 import uuid
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
 FORMAT = 1
 UNPARTITIONED = "all"
 READ_TRIES = 10
+
+Scrub = Callable[[str, str], str]
 
 
 class Store:
@@ -73,26 +76,28 @@ class Store:
                         self._replace(live, parts)
                 self._remove(set(paths) - set(live))
 
-    def erase(self, case_ids: Collection[str]) -> dict[str, int]:
-        """Rewrites every part without these cases' rows, and counts those rows by table."""
-        erased: dict[str, int] = {}
-        doomed = pa.array(sorted(case_ids), pa.string())
+    def erase(
+        self, case_ids: Collection[str], scrub: Scrub = lambda table, text: text
+    ) -> dict[str, int]:
+        """Rewrites every part without these cases' rows, and counts the changed rows by table.
+
+        In a table that names no case, `scrub` gets each text, which may quote one.
+        """
+        erased: Counter[str] = Counter()
         with self._reachable():
             self._check_format(writing=False)
+            self._remove(path for path in self.fs.find(self.root) if path.endswith(".tmp"))
             for folder in self._table_folders():
-                name = folder.rpartition("/")[2]
-                column = "id" if name == "cases" else "case_id"
-                paths = self._list(folder)
-                self._remove(set(paths) - set(live_parts(self.fs, paths)))
-                for path in live_parts(self.fs, paths):
-                    part = read_part(self.fs, path, (), paths[path])
-                    if column not in part.column_names:
-                        continue
-                    kept = part.filter(pc.invert(pc.is_in(part[column], doomed)))
-                    if len(kept) < len(part):
+                name, paths = folder.rpartition("/")[2], self._list(folder)
+                live = live_parts(self.fs, paths)
+                self._remove(set(paths) - set(live))
+                for path, size in live.items():
+                    rows = read_part(self.fs, path, (), size)
+                    kept, changed = _without(name, rows, case_ids, scrub)
+                    if changed:
                         self._replace([path], [kept])
-                        erased[name] = erased.get(name, 0) + len(part) - len(kept)
-        return erased
+                        erased[name] += changed
+        return dict(erased)
 
     def put(self, name: str, content: bytes) -> str:
         """Writes one file, such as a report, and gives its address."""
@@ -147,7 +152,8 @@ class Store:
             found = json.loads(self.fs.cat_file(marker))["format"]
         except FileNotFoundError:
             if writing:
-                self._publish(f"{self.root}/.gitignore", b"*\n")
+                if self.is_local and not self.fs.exists(ignore := f"{self.root}/.gitignore"):
+                    self._publish(ignore, b"*\n")
                 self._publish(marker, json.dumps({"format": FORMAT}).encode())
             return
         except (ValueError, KeyError, TypeError):
@@ -164,3 +170,17 @@ class Store:
             yield
         except (OSError, BotoCoreError) as error:
             raise ServiceError(f"Cannot use the store at {self.url}: {error}") from error
+
+
+def _without(table: str, rows: Any, case_ids: Collection[str], scrub: Scrub) -> tuple[Any, int]:
+    column = "id" if table == "cases" else "case_id"
+    if column in rows.column_names:
+        kept = rows.filter(pc.invert(pc.is_in(rows[column], pa.array(case_ids, pa.string()))))
+        return kept, len(rows) - len(kept)
+    before = rows.to_pylist()
+    after = [
+        {key: scrub(table, cell) if isinstance(cell, str) else cell for key, cell in row.items()}
+        for row in before
+    ]
+    changed = sum(old != new for old, new in zip(before, after, strict=True))
+    return pa.Table.from_pylist(after, rows.schema), changed

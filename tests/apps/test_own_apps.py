@@ -130,11 +130,13 @@ def test_an_app_in_a_repository_reads_the_patched_file_and_its_dependencies(tmp_
         "src/shop/app.py": "from pathlib import Path\nfrom .style import SIGN\n"
         "ROOT = Path(__file__).resolve().parents[2]\n"
         "def answer(request):\n"
-        "    return (ROOT / 'prompts/p.md').read_text() + (ROOT / 'node_modules/x').read_text() + SIGN",
+        "    names = ['prompts/p.md', 'node_modules/x']\n"
+        "    return ''.join((ROOT / name).read_text() for name in names) + SIGN",
         "prompts/p.md": "old",
         "node_modules/x": " dependency",
         "evals/cases.csv": "input\nhi",
-        "evals/eval.yaml": "name: x\ncases: [{path: cases.csv}]\napp: {python: ../src/shop/app.py:answer,"
+        "evals/eval.yaml": "name: x\ncases: [{path: cases.csv}]\n"
+        "app: {python: ../src/shop/app.py:answer,"
         f" files: [../prompts/p.md], isolation: {isolation}}}",
     }
     for name, text in files.items():
