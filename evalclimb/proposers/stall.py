@@ -7,6 +7,7 @@ from typing import Literal
 from pydantic import computed_field
 
 from evalclimb.conversation import Message
+from evalclimb.figures import counted
 from evalclimb.frozen import Frozen
 from evalclimb.models.model import Prompt
 from evalclimb.proposers.evidence import Evidence, Observed
@@ -63,6 +64,17 @@ class StallAnalysis(Frozen):
     def fixable(self) -> bool:
         """Another patch could still help."""
         return any(group.cause in FIXABLE for group in self.causes)
+
+    def describe(self) -> list[str]:
+        total = sum(group.count for group in self.causes)
+        if not total:
+            return ["No train case fails. Add harder cases, or climb with `objective: cost`."]
+        judged = f" ({self.model} sorted those that code could not)" if self.model else ""
+        return [f"The {counted(total, 'train case')} still failing, by cause{judged}:"] + [
+            f"- {group.cause.replace('_', ' ')}: {group.count}, such as "
+            f"{', '.join(group.examples)}. {group.next_step}"
+            for group in self.causes
+        ]
 
 
 def sort_by_code(evidence: Sequence[Evidence], labels: Sequence[str]) -> dict[str, Cause]:

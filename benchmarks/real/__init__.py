@@ -1,0 +1,1 @@
+"""Climbs and checks on a real local model."""

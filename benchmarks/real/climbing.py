@@ -1,0 +1,45 @@
+"""Writes an eval for a local model, climbs it, and prints the result."""
+
+import argparse
+import csv
+import json
+import logging
+import time
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from evalclimb.api.climb import climb
+from evalclimb.cli.climb import show
+
+
+def options(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--out", type=Path, default=Path("build/benchmarks"), help="for the eval")
+    parser.add_argument("--resume", action="store_true")
+    return parser
+
+
+def climb_and_show(
+    folder: Path, resume: bool, prompt: str, rows: Iterable[tuple[str, str, str]], **sections: Any
+) -> None:
+    """`rows` hold an input, its answer and its split."""
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "prompt.md").write_text(prompt, encoding="utf-8")
+    with (folder / "cases.csv").open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows([("text", "answer", "part"), *rows])
+    source = {"path": "cases.csv", "input": "text", "expected": "answer", "split": "part"}
+    spec = {
+        "name": folder.name,
+        "cases": [source],
+        # Every optimiser must get exactly these cases.
+        "build": {"near_duplicates": False},
+        "concurrency": 256,  # a local model batches calls of like length
+    }
+    (folder / "eval.yaml").write_text(json.dumps(spec | sections, indent=2), encoding="utf-8")
+    log = logging.getLogger("evalclimb")
+    log.addHandler(logging.StreamHandler())
+    log.setLevel(logging.INFO)
+    show(climb(folder, resume=resume))
+    print(f"CPU seconds: {time.process_time():.0f}")
