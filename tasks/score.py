@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from evalclimb.project import RunRef
+from evalclimb.tasks.freeze import freeze_baseline
 from evalclimb.tasks.shard import run_shards
 from evalclimb.trials.runner import Work
 from evalclimb.trials.stored import load_scores, run_cases
@@ -17,6 +18,8 @@ async def score(
 ) -> list[Score]:
     """One score for each key, in order. The keys' variants must be stored."""
     work = _missing(ref, label, keys, grade, mend)
+    if work.keys and grade:
+        await freeze_baseline(ref, {key.case_id for key in work.keys})
     if work.keys and grade and ref.project.spec.dask:
         from evalclimb.tasks.spread import spread
 

@@ -1,4 +1,5 @@
 import csv
+import gc
 import json
 import os
 import shutil
@@ -29,6 +30,7 @@ os.environ.update(
     PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL="CRITICAL",
 )
 set_server_defaults()
+gc.set_threshold(50_000)
 
 
 def pytest_addoption(parser):

@@ -1,6 +1,5 @@
 """Finds the Prefect server for a command: the configured one, `serve`'s, or a temporary one."""
 
-import atexit
 import logging
 import os
 import time
@@ -15,7 +14,6 @@ log = logging.getLogger("evalclimb")
 SERVER_DEFAULTS = {
     "DO_NOT_TRACK": "1",
     "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
-    "PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS": "180",
     # With its defaults, the server records tasks seconds late.
     "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_BATCH_SIZE": "200",
     "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_READ_BATCH_SIZE": "200",
@@ -64,16 +62,10 @@ def prefect_server() -> Iterator[None]:
 @cache
 def _temporary_server() -> str:
     """Starts one for the life of this process."""
-    from prefect.server.api.server import SubprocessASGIServer
+    from evalclimb.api import temporary_server
 
     log.info("Starting a temporary Prefect server. `evalclimb serve` spares you this wait.")
-    server = SubprocessASGIServer()
-    try:
-        server.start()
-    except RuntimeError as error:
-        raise ServiceError(f"The temporary Prefect server did not start: {error}") from None
-    atexit.register(server.stop)
-    return server.api_url
+    return temporary_server.start()
 
 
 def _wait_for_task_records() -> None:

@@ -76,7 +76,9 @@ def _needed(command: Sequence[str], layout: Layout, folder: Folder) -> list[Path
     """What the command must still find if it lies in a temporary folder."""
     programs = map(Path, os.environ.get("PATH", "").split(os.pathsep))
     python = map(Path, (sys.prefix, sys.base_prefix, Path(__file__).parent))
-    whole = [layout.root] if layout.root != Path(tempfile.gettempdir()) else layout.linked
-    packages = (folder.top / "node_modules").resolve()
-    paths = [*whole, packages, *python, *programs, *map(Path, command)]
-    return sorted({path for path in paths if path.is_absolute() and os.path.exists(path)})  # noqa: PTH110
+    linked = [*layout.linked, folder.top / "node_modules"]
+    paths = [layout.root, *python, *programs, *map(Path, command), *linked]
+    found = [path for path in paths if path.is_absolute() and os.access(path, os.F_OK)]
+    return sorted(
+        {path.resolve() for path in found if not path.resolve().is_relative_to(folder.top)}
+    )

@@ -1,5 +1,6 @@
 """The `evalclimb` command. Commands import their heavy parts late, so that `--help` is quick."""
 
+import gc
 import json
 import os
 import sys
@@ -35,6 +36,7 @@ for panel, names in COMMANDS.items():
 
 def main(arguments: list[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
+    gc.set_threshold(50_000)  # the default spends a fifth of a command's start collecting nothing
     # Prefect's own log goes to its UI; the terminal gets ours.
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     if "--json" not in arguments:

@@ -12,6 +12,7 @@ from evalclimb.cases.case import Case
 from evalclimb.errors import CallError, EvalclimbError, ServiceError, TransientError
 from evalclimb.graders.panel import Panel
 from evalclimb.graders.roster import panel_fingerprint
+from evalclimb.graders.spare import spare_of
 from evalclimb.models.session import open_models
 from evalclimb.project import RunRef
 from evalclimb.store.recorder import Recorder, flushing
@@ -56,7 +57,8 @@ async def open_runner(work: Work, advance: Callable[[int], None]) -> AsyncIterat
     async with open_models(work.ref) as models, flushing(recorder.flush), AsyncExitStack() as stack:
         logged = project.spec.app.logged
         app = None if logged else await stack.enter_async_context(open_app(project, models))
-        yield Runner(work, app, Panel(project, models) if work.grade else None, recorder, advance)
+        panel = Panel(project, models, spare_of(work.ref.run)) if work.grade else None
+        yield Runner(work, app, panel, recorder, advance)
 
 
 class Runner:

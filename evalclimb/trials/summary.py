@@ -8,7 +8,7 @@ from evalclimb.apps.sandbox import answers_within_reach
 from evalclimb.cases.case import KINDS, SPLITS, Case
 from evalclimb.errors import InconclusiveError
 from evalclimb.frozen import Frozen, Result
-from evalclimb.graders.diagnostics import Diagnostic, diagnose_scores
+from evalclimb.graders.diagnostics import Diagnostic, diagnose_scores, judged_grades
 from evalclimb.models.spend import Role, spent
 from evalclimb.project import RunRef
 from evalclimb.review.admit import unreviewed
@@ -105,7 +105,9 @@ def summarise(ref: RunRef, cases: Mapping[str, Case], scores: Sequence[Score]) -
         cost_by_role=spend.by_role,
         median_latency_s=median(latencies) if latencies and not spec.app.logged else None,
         unreviewed=unreviewed(ref.project, cases.values()),
-        diagnostics=diagnose_scores(scores, load_variants(store, run.id), run.baseline),
+        diagnostics=diagnose_scores(
+            scores, load_variants(store, run.id), run.baseline, judged_grades(ref.project, run.id)
+        ),
         warnings=[note for note in [answers_within_reach(spec.app)] if note],
         store=store.url,
     )

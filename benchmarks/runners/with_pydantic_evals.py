@@ -1,0 +1,25 @@
+import json
+import sys
+from pathlib import Path
+
+import anthropic
+from pydantic_evals import Case, Dataset
+from pydantic_evals.evaluators import EqualsExpected
+
+model, concurrency = sys.argv[1:]
+client = anthropic.AsyncAnthropic(http_client=anthropic.DefaultAioHttpClient())
+
+
+async def answer(question: str) -> str:
+    messages = [{"role": "user", "content": question}]
+    return (
+        (await client.messages.create(model=model, max_tokens=1024, messages=messages))
+        .content[0]
+        .text
+    )
+
+
+rows = map(json.loads, Path("cases.jsonl").read_text().splitlines())
+cases = [Case(inputs=row["input"], expected_output=row["target"]) for row in rows]
+dataset = Dataset(name="throughput", cases=cases, evaluators=[EqualsExpected()])
+dataset.evaluate_sync(answer, max_concurrency=int(concurrency), progress=False)
