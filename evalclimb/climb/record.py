@@ -18,6 +18,8 @@ class Change(Estimate):
 
     before: float
     after: float
+    variance: float
+    """Of the per-case differences."""
     scored: int
     attempted: int
     """The candidate's trials."""
@@ -56,6 +58,8 @@ class Round(Frozen):
     train: Change | None = None
     heldout: Change | None = None
     """Null if not run. For cost and latency, both are changes from the starting variant."""
+    shift: float | None = None
+    """For a kept patch: the variance of its true per-case change on train."""
     discarded: tuple[str, ...] = ()
     """Variants that screening ruled out."""
     waiting: tuple[str, ...] = ()
@@ -63,6 +67,11 @@ class Round(Frozen):
     trials: int = 0
     cost_usd: float | None = None
     """App, judge and proposer together."""
+
+    @property
+    def variants(self) -> list[str]:
+        """Every variant that the round ran."""
+        return [*filter(None, [self.variant]), *self.discarded, *self.waiting]
 
 
 ROUNDS = Table("rounds", Round)

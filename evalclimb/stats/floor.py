@@ -53,11 +53,14 @@ def repeats_needed(
     )
 
 
-def smallest_gain(n: int, within: float, repeats: int, level: float = 0.95) -> float | None:
-    """The smallest `min_gain`, in whole points, that is above its own floor."""
+def smallest_gain(
+    n: int, churn: float, within: float, repeats: int, level: float = 0.95
+) -> float | None:
+    """The smallest gain, in whole points, that is above its own floor. `churn` adds to shift."""
     for points in range(1, 100):
         gain = points / 100
-        if noise_floor(n, difference_variance(assumed_shift(gain), within, repeats), level) < gain:
+        variance = difference_variance(assumed_shift(gain) + churn, within, repeats)
+        if noise_floor(n, variance, level) < gain:
             return gain
     return None
 

@@ -1,0 +1,1 @@
+"""The search and the sealed result, measured in a simulated world with known truth."""

@@ -1,0 +1,143 @@
+"""Whole climbs through the command line, real Prefect and the real SDK."""
+
+import pytest
+
+from evalclimb.climb.opening import OPENINGS
+from evalclimb.project import Project
+from tests.climb.shop import obey, write_climb
+from tests.scripted import Fail
+
+BIG_GAIN = "mend=all/1 mend=all/3 mend=all/5 mend=all/7"
+
+
+@pytest.fixture(autouse=True)
+def app(prefect, server):
+    server.script = obey
+
+
+def asked(server, part):
+    return [request for request in server.requests if request.user.startswith(part)]
+
+
+def test_each_row_of_the_keep_rule_then_a_stall_and_the_sealed_gain(cli, server, write_eval):
+    lines = [BIG_GAIN, "mend=train/9", "harm=all/0", "Answer in {language}.", "mend=all/9"]
+    path = write_climb(write_eval, lines, climb={"drafts": 1})
+
+    done = cli("climb", path, "--json")
+
+    result = done.json
+    assert done.code == 0, done.err
+    assert [(r["decision"], r["overfit"]) for r in result["rounds"]] == [
+        ("kept", False),
+        ("reverted", True),
+        ("reverted", False),
+        ("refused", False),
+    ]
+    kept, _, harmful, refused = result["rounds"]
+    assert len(kept["train"]["fixed"]) == 8 and kept["cost_usd"] > 0
+    assert harmful["heldout"] is None and "placeholder" in refused["reason"]
+    assert not [r for r in asked(server, "heldout") if "harm" in r.system]
+    assert result["stop"] == "stalled" and result["stall"]["causes"]
+    sealed = result["sealed"]
+    assert [sealed[key] for key in ("baseline", "best", "gain")] == pytest.approx([0.5, 0.9, 0.4])
+    assert result["recommend"] and result["earned_by"] == [1] and BIG_GAIN in result["diff"]
+    assert server.requests[-40:] == asked(server, "sealed")
+    assert len({request.system for request in server.requests[-40:-20]}) == 2, "interleaved"
+    assert result["unreviewed"] == 60 and result["calls"] == len(server.requests)
+    assert (path.parent / "prompt.md").read_text() == "Answer briefly.\n"
+
+
+def test_the_gate_refuses_14_held_out_cases_for_5_points_until_forced(cli, server, write_eval):
+    path = write_climb(write_eval, [], (30, 14, 14), {"min_gain": 0.05})
+
+    refused = cli("climb", path, "--json")
+
+    assert (refused.code, refused.json["stop"], refused.json["ready"]) == (3, "noise", False)
+    assert "102 held-out and 102 sealed cases would do" in refused.err
+    assert "repeats alone cannot" in refused.err
+    paid = len(server.requests)
+
+    forced = cli("climb", path, "--resume", "--force")
+
+    assert forced.code == 0 and len(server.requests) == paid
+    assert "The noise gate was forced" in forced.out and "No change to recommend" in forced.out
+    assert not asked(server, "sealed")
+
+
+def test_noise_reports_the_floor_and_opens_no_sealed_case(cli, server, write_eval):
+    done = cli("noise", write_climb(write_eval, []), "--json", "--min-gain", 0.05)
+
+    assert (done.code, done.json["ready"], done.json["min_gain"]) == (3, False, 0.05)
+    assert done.json["floor"] == pytest.approx(0.1648, abs=1e-4)
+    assert len(server.requests) == 40 + 30 and not asked(server, "sealed")
+
+
+def test_a_climb_resumes_in_mid_round_and_mid_sealed_without_paying_twice(cli, server, write_eval):
+    path = write_climb(write_eval, ["mend=all/9", BIG_GAIN], concurrency=1)
+    outages = [
+        lambda request: BIG_GAIN in request.system and request.user == "heldout 7",
+        lambda request: request.user == "sealed 7",
+    ]
+    codes = []
+    for flags, fails in zip((["--max-rounds", 2], ["--resume"]), outages, strict=True):
+        server.script = lambda request, fails=fails: Fail(401) if fails(request) else obey(request)
+        codes.append(cli("climb", path, *flags).code)
+    assert len(Project.load(path).store.read(OPENINGS)) == 1
+    server.script = obey
+
+    result = cli("climb", path, "--resume", "--json").json
+
+    assert codes == [4, 4]
+    assert [r["decision"] for r in result["rounds"]] == ["kept", "kept"]
+    assert result["stop"] == "max_rounds", "the first command's flag still holds"
+    assert (result["sealed"]["gain"], result["sealed"]["opening"]) == (0.5, 1)
+    assert len(server.requests) == 70 + 2 * 40 + 40 + len(outages)
+
+
+def test_a_second_opening_is_stricter_and_lists_the_first(cli, write_eval):
+    path = write_climb(write_eval, [BIG_GAIN], climb={"max_rounds": 1, "min_gain": 0.4})
+    first = cli("climb", path, "--json").json
+
+    shown = cli("climb", path).out
+
+    assert "97.5% interval" in shown and f"{first['run']}: +40.0" in shown
+    assert f"+{BIG_GAIN}" in shown and "kept" in shown
+
+
+def test_a_budget_ends_the_rounds_and_still_pays_for_the_sealed_result(cli, server, write_eval):
+    lines = [f"mend=all/{digit}" for digit in "13579"]
+    path = write_climb(write_eval, lines, climb={"budget_calls": 210})
+
+    result = cli("climb", path, "--json").json
+
+    assert (result["stop"], len(result["rounds"]), result["sealed"]["scored"]) == ("budget", 2, 40)
+    assert len(server.requests) <= 210
+
+
+def test_a_dollar_cap_holds_when_a_patch_makes_every_call_dearer(cli, write_eval):
+    padded = [f"mend=all/{digit} " + f"pad{digit} " * 60 for digit in "13579"]
+    prices = {"claude-haiku-5-5": {"input": 1000, "output": 0}}  # a dollar for 1,000 tokens
+    path = write_climb(write_eval, padded, prices=prices, budget_usd=25)
+
+    result = cli("climb", path, "--json").json
+
+    assert (result["stop"], result["rounds"][-1]["decision"]) == ("budget", "inconclusive")
+    assert result["sealed"]["scored"] == 40 and result["cost_usd"] <= 25
+
+
+@pytest.mark.parametrize(
+    ("sections", "message"),
+    [
+        ({"budget_calls": 100}, "need at least 194 calls"),
+        ({"budget_usd": 0.0001}, "budget_usd: 0.0001 is too small"),
+        ({"app": {"logged": True}}, "app.logged"),
+        ({"app": {"model": "claude-haiku-5-5"}}, "nothing to edit"),
+        ({"climb": {"guardrails": {"safty": 0}}}, "'safty' is no metric"),
+        ({"climb": {"objective": "cost", "ladder": ["mystery"]}}, "price of 'mystery'"),
+    ],
+)
+def test_a_hopeless_climb_is_refused_before_any_call(cli, server, write_eval, sections, message):
+    done = cli("climb", write_climb(write_eval, [], **sections))
+
+    assert done.code == 2 and message in done.err
+    assert not server.requests

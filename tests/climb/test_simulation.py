@@ -1,0 +1,69 @@
+"""The benchmark measures the product: both drive one loop."""
+
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from benchmarks.search.climbs import REPEATS, Simulation, evalclimb, plain_loop
+from benchmarks.search.world import BASELINE, Laws, World
+from evalclimb.cases.stored import load_cases
+from evalclimb.project import Project
+from evalclimb.spec.climb import ClimbSpec
+from tests.climb.shop import rows
+
+SIZES, BUDGET, SEED = (24, 12, 12), 900, 3
+SETTINGS = {"max_rounds": 5, "stall_rounds": 9, "drafts": 3}
+PROPOSER = """
+from evalclimb.variant import Edit, Patch
+
+def propose(brief):
+    name = f"variant {3 * (brief.round - 1) + brief.number + 1}"
+    old = brief.files["prompt.md"].strip()
+    return Patch(why=name, edits=[Edit(file="prompt.md", old=old, new=name)])
+"""
+
+
+def test_the_flows_and_the_simulation_make_the_same_decisions(prefect, cli, server, write_eval):
+    simulation = Simulation(World(Laws(), sum(SIZES), SEED), SIZES)
+    simulated = simulation.search(ClimbSpec(**SETTINGS), BUDGET, SEED)
+    sealed = simulation.open_sealed(simulated)
+    path = write_eval(
+        rows(*SIZES),
+        {"prompt.md": f"variant {BASELINE}\n", "proposer.py": PROPOSER},
+        repeats=REPEATS,
+        seed=SEED,
+        budget_calls=BUDGET,
+        climb=SETTINGS | {"proposer": {"python": "proposer.py:propose"}},
+    )
+    cli("build", path)
+    cases = load_cases(Project.load(path).store)
+    cases.sort(key=lambda case: (("train", "heldout", "sealed").index(case.split), case.id))
+    index, calls = {case.input: place for place, case in enumerate(cases)}, Counter()
+
+    def replay(request):
+        variant, case = request.system.split()[1], index[request.user]
+        calls[variant, case] += 1
+        passed = np.diff(simulation.passes(variant)[:, case])[calls[variant, case] - 1]
+        return "right" if passed else "wrong"
+
+    server.script = replay
+    result = cli("climb", path, "--force", "--json").json
+
+    assert {played.decision for played in simulated.rounds} == {"kept", "reverted"}
+    assert [
+        (r["decision"], r["overfit"], r["patch"] and r["patch"]["why"], r["trials"])
+        for r in result["rounds"]
+    ] == [
+        (r.decision, r.overfit, r.variant and f"variant {r.variant}", r.trials)
+        for r in simulated.rounds
+    ]
+    assert result["sealed"]["interval"] == pytest.approx(sealed.interval)
+    assert len(server.requests) == simulation.calls
+
+
+def test_the_search_gains_far_more_than_the_plain_loop_on_a_tight_budget():
+    def mean_gain(search):
+        return np.mean([search(World(Laws(), 300, s), 3000, s).true_gain for s in range(30)])
+
+    assert mean_gain(evalclimb) > 3 * mean_gain(plain_loop) > 0
