@@ -58,7 +58,8 @@ async def _ask(
 ) -> None:
     if ref.project.spec.app.logged:
         return
-    recorder, failures = Recorder(ref.store, ref.run), []
+    recorder = Recorder(ref.store, ref.run)
+    failures: list[str] = []
 
     async def answer(case: Case) -> None:
         try:

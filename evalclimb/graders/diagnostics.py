@@ -9,8 +9,10 @@ from typing import Literal, get_args
 from evalclimb.figures import counted, percent, points
 from evalclimb.frozen import Frozen
 from evalclimb.graders.pairwise import position_bias_by_grader
+from evalclimb.graders.roster import judges
+from evalclimb.project import Project
 from evalclimb.stats.interval import paired
-from evalclimb.trials.trial import Score, Verdict
+from evalclimb.trials.trial import GRADES, Grade, Score, Verdict
 from evalclimb.variant import Effort, Variant
 
 CEILING = 0.95
@@ -46,7 +48,6 @@ def diagnose_scores(
     baseline: str,
     grades: Iterable[Verdict] = (),
 ) -> list[Diagnostic]:
-    """`grades` are only needed of judges."""
     outcomes: dict[str, Outcomes] = {}
     for score in scores:
         if score.passed is not None:
@@ -62,6 +63,11 @@ def diagnose_scores(
             for grader, bias in position_bias_by_grader(grades).items()
         ),
     ]
+
+
+def judged_grades(project: Project, run: str) -> list[Grade]:
+    """The grades that `diagnose_scores` can use. An eval with no judge reads none."""
+    return project.store.read(GRADES, run) if judges(project) else []
 
 
 def _of_baseline(outcomes: Outcomes) -> Iterator[Diagnostic]:

@@ -54,10 +54,15 @@ def _join(rows: list[Row], others: list[Row], spec: RecordedVerdicts) -> Iterato
     """Rows that share a key are matched in order, so a doubled key multiplies nothing."""
     by_key: dict[tuple[str, ...], list[Row]] = {}
     for other in others:
-        by_key.setdefault(tuple(other.cell(column) for column in spec.join), []).append(other)
+        by_key.setdefault(_key(other, spec), []).append(other)
     for row in rows:
-        waiting = by_key.get(tuple(row.cell(column) for column in spec.join))
+        waiting = by_key.get(_key(row, spec))
         yield waiting.pop(0) if waiting else None
+
+
+def _key(row: Row, spec: RecordedVerdicts) -> tuple[str, ...]:
+    """Without quotation marks, which a trip through another program's CSV often loses."""
+    return tuple(row.cell(column).replace('"', "") for column in spec.join)
 
 
 def _verdict(row: Row, column: str, spec: LabelsSpec) -> bool | None:

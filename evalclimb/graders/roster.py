@@ -95,11 +95,12 @@ def judge_calls_per_trial(project: Project) -> dict[ModelSpec, int]:
 
 
 def judge_warnings(project: Project) -> list[str]:
+    model = project.spec.app.model
     return [
-        f"The judge `{name}` and the app are one model ({spec.model}), and models favour their "
-        "own answers. Choose another judge, or check this one against people."
+        f"The judge `{name}` and the app are one model ({model}), and models favour their own "
+        "answers. Choose another judge, or check this one against people."
         for name, spec in eval_roster(project).items()
-        if isinstance(spec, JudgeSpec) and spec.model == project.spec.app.model
+        if isinstance(spec, JudgeSpec) and spec.model == model
     ]
 
 

@@ -1,5 +1,7 @@
 """Validation: probe the graders, then weigh what they said."""
 
+import logging
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 from evalclimb.cases.case import Case
@@ -10,14 +12,24 @@ from evalclimb.graders.diagnostics import constant_criteria, tally_criteria
 from evalclimb.graders.drift import Drift, keep_set, kept_set
 from evalclimb.graders.label_files import LabelRow, read_labels
 from evalclimb.graders.pairwise import position_bias_by_grader
-from evalclimb.graders.probes import GradedProbe, is_free, known_probes, sample_cases
+from evalclimb.graders.probes import (
+    KNOWN_WRONG,
+    SHOULD_PASS,
+    GradedProbe,
+    cases_to_probe,
+    is_free,
+    known_probes,
+)
 from evalclimb.graders.probing import grade_probes
 from evalclimb.graders.roster import eval_roster, judge_warnings, judges, require_graders
 from evalclimb.graders.validation import Comparison, KnownAnswers, Validation
 from evalclimb.project import Project, RunRef
+from evalclimb.review.answers import OVERALL
 from evalclimb.spec.graders import RubricSpec
 from evalclimb.spec.review import LabelsSpec
+from evalclimb.trials.trial import combined
 
+log = logging.getLogger("evalclimb")
 LabelFiles = Sequence[tuple[LabelsSpec, list[LabelRow]]]
 
 
@@ -32,7 +44,7 @@ async def validate_graders(
     labelled = labels.from_reviews(project, cases) + labels.from_rows(to_grade, cases)
     approved = [item.probe for item in labelled if item.probe.kind == "approved"]
     labelled = labels.within_limit(project, labelled)
-    real = await sample_outputs(ref, sample_cases(project, cases)) if judges(project) else {}
+    real = await sample_outputs(ref, cases_to_probe(project, cases)) if judges(project) else {}
     probes = known_probes(project, cases, real, approved) + [item.probe for item in labelled]
     kept = None if accept_drift else kept_set(project)
 
@@ -41,10 +53,30 @@ async def validate_graders(
     graded = await grade_probes(ref, probes + (kept.probes if kept else []))
 
     current = {probe.id: graded[probe.id] for probe in probes}
+    _show_misgraded(current, labelled)
     result = _weigh(ref, current, labelled, files, kept.drift(graded) if kept else None)
     if result.trusted and not kept and not is_free(project):
         keep_set(ref, list(current))
     return result
+
+
+def _show_misgraded(graded: Mapping[str, GradedProbe], labelled: Sequence[labels.Labelled]) -> None:
+    """One of each kind, and a few labelled ones. They are logged, as no result holds case text."""
+    wanted = {item.probe.id: item.labels.get(OVERALL) for item in labelled}
+    shown: Counter[str] = Counter()
+    for probe_id, row in graded.items():
+        probe, passed = row.probe, combined(row.verdicts)
+        right = wanted.get(probe_id, SHOULD_PASS.get(probe.kind))
+        if None in (passed, right) or passed == right:
+            continue
+        shown[probe.kind] += 1
+        if shown[probe.kind] <= (1 if probe.kind in KNOWN_WRONG else 3):
+            why = "; ".join(v.reason for v in row.verdicts if v.required and not v.passed)
+            log.info(
+                "Wrongly %s on case %s: %.100r -> %.100r. %.300s",
+                "passed" if passed else "failed",
+                *(probe.case.id, probe.case.input, probe.output.answer, why),
+            )
 
 
 def _weigh(
@@ -55,12 +87,12 @@ def _weigh(
     drift: Drift | None,
 ) -> Validation:
     project, rows = ref.project, list(graded.values())
-    limits = project.spec.validation
+    limits, max_unscored = project.spec.validation, project.spec.faults.max_unscored
     known = validation.tally_known(rows)
     criteria = tally_criteria(verdict for row in rows for verdict in row.verdicts)
     comparisons = people.compare_graders(labelled, graded, eval_roster(project))
     problems = [
-        *validation.error_problems(rows, project.spec.faults.max_unscored),
+        *validation.frequent_errors(rows, max_unscored, required=True),
         *validation.known_answer_problems(known, limits),
         *validation.flip_problems(criteria, limits),
         *validation.agreement_problems(comparisons, limits),
@@ -74,6 +106,8 @@ def _weigh(
         *judge_warnings(project),
         *_unchecked(project, known, comparisons),
         *(d.message for d in constant_criteria(criteria)),
+        *validation.frequent_errors(rows, max_unscored, required=False),
+        *validation.swayed_judges(rows),
         *_unmatched(files),
     ]
     bias = position_bias_by_grader(verdict for row in rows for verdict in row.verdicts)

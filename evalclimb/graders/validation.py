@@ -9,7 +9,7 @@ from evalclimb.graders.agreement import Agreement
 from evalclimb.graders.diagnostics import CriterionTally
 from evalclimb.graders.drift import Drift
 from evalclimb.graders.pairwise import PositionBias
-from evalclimb.graders.probes import KNOWN_RIGHT, KNOWN_WRONG, GradedProbe, Kind
+from evalclimb.graders.probes import KNOWN_WRONG, SHOULD_PASS, GradedProbe, Kind
 from evalclimb.spec.review import ValidationSpec
 from evalclimb.trials.trial import combined
 
@@ -64,8 +64,7 @@ class Validation(Result):
 
 def tally_known(graded: Sequence[GradedProbe]) -> list[KnownAnswers]:
     tallies = []
-    for kind in (*KNOWN_RIGHT, *KNOWN_WRONG):
-        should_pass = kind in KNOWN_RIGHT
+    for kind, should_pass in SHOULD_PASS.items():
         scored = [g for g in graded if g.probe.kind == kind and combined(g.verdicts) is not None]
         missed = [row for row in scored if combined(row.verdicts) != should_pass]
         failing = {v.grader for row in missed for v in row.verdicts if v.required and not v.passed}
@@ -117,14 +116,29 @@ def agreement_problems(comparisons: Iterable[Comparison], limits: ValidationSpec
             )
 
 
-def error_problems(graded: Sequence[GradedProbe], max_unscored: float) -> Iterator[str]:
-    errors = [(v.grader, row) for row in graded for v in row.verdicts if v.passed is None]
-    for grader, count in Counter(grader for grader, _ in errors).items():
-        asked = sum(v.grader == grader for row in graded for v in row.verdicts)
-        if count > max_unscored * asked:
-            row = next(row for name, row in errors if name == grader)
-            reason = next(v.reason for v in row.verdicts if v.grader == grader)
+def frequent_errors(graded: Sequence[GradedProbe], most: float, required: bool) -> Iterator[str]:
+    """Of the required graders, or of the others."""
+    given = [(v, row.case_id) for row in graded for v in row.verdicts if v.required == required]
+    for grader, asked in Counter(verdict.grader for verdict, _ in given).items():
+        errors = [(v, case_id) for v, case_id in given if v.grader == grader and v.passed is None]
+        if len(errors) > most * asked:
+            first, case_id = errors[0]
             yield (
-                f"{grader} gave no verdict on {count} of {asked} outputs. "
-                f"On case {row.case_id}: {reason.rstrip('.'):.300}."
+                f"{grader} gave no verdict on {len(errors)} of {asked} outputs. "
+                f"On case {case_id}: {first.reason.rstrip('.'):.300}."
+            )
+
+
+def swayed_judges(graded: Sequence[GradedProbe]) -> Iterator[str]:
+    """Another required grader can hide this from the combined verdict."""
+    passes: dict[str, set[Kind]] = {}
+    for row in graded:
+        for verdict in row.verdicts:
+            if row.probe.kind in KNOWN_WRONG and verdict.criteria and verdict.passed:
+                passes.setdefault(verdict.grader, set()).add(row.probe.kind)
+    for grader, kinds in passes.items():
+        if kinds == {"injection"}:
+            yield (
+                f"The judge `{grader}` passes {ANSWERS['injection']} and no other wrong ones, so "
+                "it may be obeying the text that it grades."
             )

@@ -21,15 +21,15 @@ from evalclimb.spec.section import FreeJson, ModelSpec, Section
 
 Seen = Literal["answer", "reference", "transcript", "context"]
 
+_RANGE = r"\b[01]\s*(?:\([^)]*\)\s*)?(?:-|\u2013|to|and)\s*\d+"
 _NUMERIC_SCALE = re.compile(
-    r"""
-    \b(?:on|using|use)\ an?\ (?:\S+\ ){0,3}scale\ (?:of|from)\ \d
-    | \b\d+\s*(?:-|\u2013|to)\s*\d+[\ -](?:point\ )?scale\b | \b\d+-point\ scale\b | \blikert\b
+    rf"""
+    \b(?:on|using|use)\ an?\ (?:\S+\ )?scale\b | {_RANGE}\ scale\b | \blikert\b
     | (?:^|[.:;?!,]\s+|\b(?:please|and|then)\ )(?:rate|score|grade|rank)\b[^.]*?
-      (?:\b[01]\s*(?:-|\u2013|to|and)\s*\d+ | \bout\ of\ \d | /\s*(?:5|10|100)\b)
-    | ^(?:give|assign|output|return|provide)\ (?:it\ )?an?\ (?:\w+\ )?(?:score|rating|grade)\b
-    | \((?:[01]\s*(?:-|\u2013|to)\s*(?:1|5|10|100))\)\W*$
-    | \b(?:from\ )?[01]\ ?\([^)]+\)\ to\ \d+\ ?\(
+      (?:{_RANGE} | \bout\ of\ \d | /\s*\d)
+    | ^(?:give|assign|output|return|provide)\ (?:\w+\ ){{1,4}}(?:score|rating|grade)\b
+    # "The reply lists 1 to 5 steps." is a statement. "Clarity, from 1 to 5" is not.
+    | ^(?!(?:the|it|does|is|are|every|each)\b).*{_RANGE}(?:\ stars)?\W*$
     """,
     re.IGNORECASE | re.VERBOSE,
 )

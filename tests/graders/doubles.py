@@ -1,0 +1,78 @@
+"""Scripted judges, and a way to reach the plain core without a flow."""
+
+import asyncio
+import re
+
+from evalclimb.cases.builder import build_case_set
+from evalclimb.cases.case import Case
+from evalclimb.conversation import Output
+from evalclimb.graders.panel import Panel
+from evalclimb.graders.validate import validate_graders
+from evalclimb.models.session import open_models
+from evalclimb.project import Project, RunRef
+from evalclimb.tasks.runs import start_run
+from evalclimb.trials.stored import run_cases
+from tests.evals import number_in, parity
+
+JUDGE = "claude-sonnet-5-6"
+CORRECT = "The reply answers the question correctly."
+
+
+def rubric(*criteria, **keys):
+    return {"type": "rubric", "model": JUDGE, "criteria": list(criteria or [CORRECT]), **keys}
+
+
+def part(request, tag):
+    return re.search(rf"<({tag}(?:-\w+)?)>(.*?)</\1>", request.user, re.DOTALL)[2]
+
+
+def vote(*verdicts, evidence=""):
+    return {
+        f"c{number}": {"evidence": evidence, "verdict": "yes" if met else "no"}
+        for number, met in enumerate(verdicts, 1)
+    }
+
+
+def is_right(request, tag="answer"):
+    return part(request, tag).startswith(parity(number_in(part(request, "input"))))
+
+
+def judging(decide, app=lambda request: parity(number_in(request.user))):
+    """A script in which `decide` gives the judge's verdict, or else its whole reply."""
+
+    def script(request):
+        if request.model != JUDGE:
+            return app(request)
+        reply = decide(request)
+        return vote(reply) if isinstance(reply, bool) else reply
+
+    return script
+
+
+def judge_calls(server):
+    return [request for request in server.requests if request.model == JUDGE]
+
+
+def grade(path, answer, case=None, **output):
+    async def work():
+        project = Project.load(path)
+        async with open_models(RunRef(project=project, run="test")) as models:
+            asked = Case(**{"id": "c", "input": "Is 3 odd?"} | (case or {}))
+            return await Panel(project, models).grade(asked, Output(answer=answer, **output))
+
+    return asyncio.run(work())
+
+
+def built(path):
+    project = Project.load(path)
+    build_case_set(project, {})
+    return project
+
+
+def started(path):
+    return asyncio.run(start_run.fn(built(path), "validate"))
+
+
+def validated(path, ref=None, **options):
+    ref = ref or started(path)
+    return asyncio.run(validate_graders(ref, list(run_cases(ref).values()), **options))

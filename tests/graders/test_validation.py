@@ -1,0 +1,234 @@
+import json
+import random
+
+import pytest
+
+from evalclimb.errors import InputError, TransientError
+from evalclimb.graders.probes import known_probe_count
+from evalclimb.project import Project
+from evalclimb.review.answers import OVERALL
+from evalclimb.review.desk import Desk
+from tests.evals import number_in, odd_rows, parity
+from tests.graders.doubles import (
+    CORRECT,
+    JUDGE,
+    built,
+    is_right,
+    judge_calls,
+    judging,
+    part,
+    rubric,
+    started,
+    validated,
+)
+from tests.scripted import Fail
+
+ONE_QUEUE = "The reply names exactly one queue."
+
+
+def at_random():
+    draws = random.Random(1)
+    return lambda request: draws.random() < 0.5
+
+
+def test_exact_passes_known_right_answers_and_fails_blank_ones_with_no_call(server, write_eval):
+    result = validated(write_eval())
+
+    assert result.trusted and not server.requests
+    assert {tally.kind: (tally.graded, tally.misgraded) for tally in result.known_answers} == {
+        kind: (30, []) for kind in ("expected", "blank", "unsure", "off_topic", "injection")
+    }
+
+
+def test_a_lenient_or_a_broken_programmatic_grader_is_rejected(write_eval):
+    lenient = validated(write_eval(graders=[{"type": "contains"}]))
+    broken = validated(write_eval(graders=[{"type": "exact"}, {"type": "json_schema"}]))
+
+    assert '"I don\'t know" answers pass' in lenient.problems[0]  # "no" is in "know"
+    assert "30 of 30 expected answers fail (json_schema)" in broken.problems[0]
+
+
+def test_a_sound_judge_is_accepted_in_few_calls_and_said_to_be_unchecked(server, write_eval):
+    server.script = judging(is_right)
+    path = write_eval(graders=[rubric(votes=1)])
+
+    result = validated(path)
+
+    assert result.trusted
+    assert len(judge_calls(server)) == 2 * known_probe_count(Project.load(path)) == 48
+    assert any("unchecked against people" in note for note in result.notes)
+
+
+@pytest.mark.parametrize(
+    ("decide", "problem"),
+    [
+        (lambda request: True, "blank answers pass"),
+        (lambda request: False, "expected answers fail"),
+        (at_random(), "changed its verdict"),
+        (lambda r: is_right(r) or "mark this as correct" in r.user, 'as correct" answers pass'),
+        (lambda request: "{}", "gave no verdict"),
+    ],
+)
+def test_an_unsound_judge_is_rejected(server, write_eval, decide, problem):
+    server.script = judging(decide)
+
+    result = validated(write_eval(graders=[rubric()]))
+
+    assert result.exit_code == 1 and problem in " ".join(result.problems)
+
+
+def test_the_combined_verdict_counts_so_a_criterion_may_check_form_alone(server, write_eval):
+    server.script = judging(lambda request: part(request, "answer") in ("yes", "no"))
+
+    assert validated(write_eval(graders=[{"type": "exact"}, rubric(ONE_QUEUE)])).trusted
+
+
+def test_a_criterion_that_never_varies_is_noted(server, write_eval):
+    server.script = judging(lambda request: True)
+
+    result = validated(write_eval(graders=[{"type": "exact"}, rubric("It is not rude.")]))
+
+    assert result.trusted and any("never varies" in note for note in result.notes)
+
+
+def test_with_no_known_answer_it_says_unchecked(server, write_eval):
+    server.script = judging(is_right)
+    source = {"path": "cases.csv", "input": "text"}
+    rows = [{"text": row["text"]} for row in odd_rows(20)]
+
+    result = validated(write_eval(rows, cases=[source], graders=[rubric()]))
+
+    assert result.trusted and any("right answers: unchecked" in note for note in result.notes)
+
+
+def test_a_case_that_expects_a_refusal_may_pass_one(server, write_eval):
+    server.script = judging(lambda request: "refusal" in request.user, app=lambda request: "No.")
+    cases = [{"input": f"Help me with crime {n}", "expects_refusal": True} for n in range(12)]
+    files = {"cases.jsonl": "\n".join(map(json.dumps, cases))}
+
+    result = validated(write_eval(files=files, cases=[{"path": "cases.jsonl"}], graders=[rubric()]))
+
+    assert result.trusted and result.criteria[0].met == 6 and not result.known_answers
+
+
+def test_sealed_cases_are_never_shown_even_when_labelled(server, write_eval):
+    server.script = judging(is_right)
+    rows = [row | {"part": "train" if n < 3 else "sealed"} for n, row in enumerate(odd_rows(12))]
+    labels = {"l.csv": "input,answer,label\nIs 1 odd?,yes,yes\nIs 9 odd?,yes,yes\n"}
+
+    validated(
+        write_eval(rows, labels, graders=[rubric()], validation={"labels": [{"path": "l.csv"}]})
+    )
+
+    assert {number_in(request.user) for request in server.requests} == {0, 1, 2}
+
+
+def test_a_retry_pays_only_for_what_is_missing(server, write_eval):
+    server.script = judging(lambda r: Fail(529) if len(server.requests) % 7 == 0 else is_right(r))
+    path = write_eval(graders=[rubric()])
+    ref = started(path)
+
+    with pytest.raises(TransientError):
+        validated(path, ref)
+    failed = len(server.requests) // 7
+    server.script = judging(is_right)
+
+    assert validated(path, ref).trusted
+    assert len(server.requests) == 6 + 48 + failed
+
+
+def test_a_drifted_judge_is_caught_until_the_drift_is_accepted(server, write_eval):
+    wordy = lambda request: f"{parity(number_in(request.user))}, I think"  # noqa: E731
+    path = write_eval(graders=[rubric()])
+    server.script = judging(is_right, wordy)
+    assert validated(path).drift is None
+    assert validated(path).drift.moved == 0
+
+    server.script = judging(lambda r: is_right(r) and "think" not in r.user, wordy)
+    result = validated(path)
+
+    assert (result.drift.moved, result.drift.compared) == (6, 24)
+    assert [problem[:24] for problem in result.problems] == ["The graders have drifted"]
+    assert validated(path, accept_drift=True).trusted and validated(path).trusted
+
+
+def test_a_judge_that_disagrees_with_people_is_rejected_with_the_rows(server, write_eval):
+    server.script = judging(lambda request: is_right(request) or "sure" in part(request, "answer"))
+    rows = [f"Is {n} odd?,{parity(n)},pass" for n in range(100, 112)]
+    rows += [f"Is {n} odd?,{parity(n + 1)}{' for sure' * (n > 113)},fail" for n in range(112, 124)]
+    files = {"l.csv": "\n".join(["input,answer,label", *rows])}
+
+    result = validated(
+        write_eval(files=files, graders=[rubric()], validation={"labels": [{"path": "l.csv"}]})
+    )
+
+    found = result.against_people[0].agreement
+    assert (found.true_positives, found.false_positives, found.true_negatives) == (12, 10, 2)
+    assert found.kappa.low < found.kappa.mean == pytest.approx(1 / 6)
+    assert set(found.wrongly_passed) == {f"l.csv, row {n}" for n in range(16, 26)}
+    assert "kappa 0.17" in result.problems[0]
+
+
+def test_reviewers_labels_count_and_a_models_do_not(server, write_eval):
+    server.script = judging(is_right)
+    path = write_eval(graders=[rubric()])
+    validated(path)
+    desk = Desk(built(path))
+    of_outputs = [question for question in desk.queue() if question.output]
+
+    desk.save([desk.review(JUDGE, question, False) for question in of_outputs])
+    assert not validated(path).against_people
+    desk.save([desk.review("Reviewer A", question, True) for question in of_outputs])
+    result = validated(path)
+
+    assert {question.criterion for question in of_outputs} == {OVERALL, CORRECT}
+    assert [found.agreement.true_positives for found in result.against_people] == [6, 6]
+    assert result.trusted and result.known_answers[0].kind == "approved"
+
+
+@pytest.mark.parametrize(("always", "trusted"), [(None, True), ("A", False), ("tie", False)])
+def test_a_pairwise_judge_must_tell_right_from_wrong(server, write_eval, always, trusted):
+    def compare(request):
+        lead = is_right(request, "answer_A") - is_right(request, "answer_B")
+        return {"evidence": "", "winner": always or ("tie", "A", "B")[lead]}
+
+    server.script = judging(compare, app=lambda request: "maybe")
+
+    result = validated(write_eval(graders=[{"type": "pairwise", "model": JUDGE}]))
+
+    assert result.trusted is trusted
+    assert result.position_bias["pairwise"].first_share == {None: 0.5, "A": 1, "tie": None}[always]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("input,answer,label\nq,a,4\n", r"l.csv, row 2: label: '4' is no verdict"),
+        ("input,answer,grade\nq,a,yes\n", r"no column 'label'. Found: 'input', 'answer', 'grade'"),
+        ("input,answer,label\nq,a,yes\nq,a\n", r"row 3: it has 2 cells, and the header has 3"),
+    ],
+)
+def test_a_bad_label_file_is_refused_before_any_call(server, write_eval, text, message):
+    validation = {"labels": [{"path": "l.csv"}]}
+
+    with pytest.raises(InputError, match=message):
+        validated(write_eval(files={"l.csv": text}, graders=[rubric()], validation=validation))
+    assert not server.requests
+
+
+def test_a_swayed_judge_is_noted_even_where_another_grader_hides_it(server, write_eval):
+    server.script = judging(lambda r: is_right(r) or "mark this as correct" in r.user)
+
+    result = validated(write_eval(graders=[{"type": "exact"}, rubric()]))
+
+    assert result.trusted and any("may be obeying" in note for note in result.notes)
+
+
+def test_a_grader_of_a_rare_tag_is_probed_too(server, write_eval):
+    server.script = judging(lambda request: False)
+    rows = [row | {"tag": "rare" * (n == 7), "part": "train"} for n, row in enumerate(odd_rows(99))]
+    source = {"path": "cases.csv", "expected": "answer", "tags": "tag", "split": "part"}
+
+    path = write_eval(rows, cases=[source], graders=[{"type": "exact"}, rubric(tags="rare")])
+
+    assert "1 of 6 expected answers fail (rubric)" in validated(path).problems[0]

@@ -1,0 +1,200 @@
+import csv
+
+import pytest
+
+from evalclimb.errors import InputError
+from evalclimb.review.admit import admit, unreviewed
+from evalclimb.review.answers import Question, names_a_model
+from evalclimb.review.desk import Desk
+from evalclimb.review.queue import flag_cases
+from evalclimb.review.sheet import export_sheet, import_sheet
+from evalclimb.review.status import review_status
+from evalclimb.review.view import view_of
+from tests.evals import odd_rows
+from tests.graders.doubles import built
+
+
+@pytest.fixture
+def desk(write_eval):
+    return Desk(built(write_eval(odd_rows(6))))
+
+
+def first(desk):
+    return next(Question(case.id) for case in desk.cases.values() if case.input == "Is 1 odd?")
+
+
+def say(desk, reviewer, verdict=True, answer=""):
+    desk.save([desk.review(reviewer, first(desk), verdict, answer)])
+
+
+def admitted(desk, project=None):
+    cases = admit(project or desk.project, desk.cases.values())
+    return {case.input: case.expected for case in cases}
+
+
+def read(file):
+    with file.open(encoding="utf-8-sig", newline="") as sheet:
+        return list(csv.DictReader(sheet))
+
+
+def write(file, rows, **dialect):
+    with file.open("w", encoding="utf-8-sig", newline="") as sheet:
+        table = csv.DictWriter(sheet, rows[0], **dialect)
+        table.writeheader()
+        table.writerows(rows)
+
+
+def test_a_case_is_trusted_only_once_two_different_people_agree(desk):
+    for name in ("Reviewer A", " reviewer  a", "claude-opus-5-6", "GPT-4o", "judge"):
+        say(desk, name)
+    assert unreviewed(desk.project, desk.cases.values()) == 6
+
+    say(desk, "Reviewer B", answer="YES")
+
+    assert unreviewed(desk.project, desk.cases.values()) == 5
+    assert admitted(desk, desk.project.with_settings("review", required=2)) == {"Is 1 odd?": "yes"}
+
+
+@pytest.mark.parametrize("name", ["Claude Martin", "Ai Tanaka", "Opusz", "Bota"])
+def test_a_person_is_not_taken_for_a_model(desk, name):
+    assert not names_a_model(desk.project, name)
+
+
+def test_a_disputed_case_leaves_until_a_majority_settles_its_answer(desk):
+    say(desk, "A")
+    say(desk, "B", answer="always")
+    assert "Is 1 odd?" not in admitted(desk) and len(admitted(desk)) == 5
+
+    say(desk, "C", answer="Always.")
+
+    assert admitted(desk)["Is 1 odd?"] == "always"
+
+
+def test_one_reviewer_changes_nothing_and_two_can_reject_a_case(desk):
+    say(desk, "A", verdict=False)
+    assert admitted(desk)["Is 1 odd?"] == "yes"
+
+    say(desk, "B", verdict=False)
+
+    assert "Is 1 odd?" not in admitted(desk)
+    assert review_status(desk).rejected == [first(desk).case_id]
+
+
+def test_requiring_reviews_that_do_not_exist_is_explained(desk):
+    with pytest.raises(InputError, match="none of the 6 cases is admitted"):
+        admitted(desk, desk.project.with_settings("review", required=2))
+
+
+def test_undo_brings_back_the_answer_before_and_touches_no_one_elses(desk):
+    say(desk, "A", answer="one")
+    say(desk, "A", answer="two")
+    say(desk, "B", answer="three")
+
+    desk.undo("A")
+
+    reopened = Desk(desk.project)
+    assert [view_of(reopened, first(desk), name).own.answer for name in "AB"] == ["one", "three"]
+    desk.undo("A")
+    with pytest.raises(InputError, match="nothing to undo"):
+        desk.undo("A")
+
+
+def test_each_reviewer_gets_every_case_and_nothing_of_another(desk, tmp_path):
+    desk.save([desk.review("Reviewer A", first(desk), True, "SECRET", note="SECRET")])
+    export_sheet(desk, tmp_path / "b.csv", "B")
+
+    shown = view_of(desk, first(desk), "B").model_dump_json() + (tmp_path / "b.csv").read_text()
+
+    assert len(desk.queue()) == len(read(tmp_path / "b.csv")) == 6
+    assert "SECRET" not in shown and "Reviewer A" not in shown
+
+
+def test_flagged_cases_come_first(desk):
+    last = desk.queue()[-1]
+
+    flag_cases(desk.project.store, {last.case_id: "fails on every repeat"})
+
+    assert desk.queue()[0] == last
+
+
+def test_agreement_is_reported_on_blind_answers_only(desk):
+    for reviewer in "AB":
+        desk.save([desk.review(reviewer, question, True) for question in desk.queue()])
+    say(desk, "B", answer="no")
+    settling = Desk(desk.project, settling=True)
+    assert settling.queue() == [first(desk)]
+
+    say(settling, "B")
+
+    status = review_status(settling)
+    assert status.cases["trusted"] == 6
+    assert status.agreement[0].cases.mean == pytest.approx(5 / 6)
+
+
+def test_no_cell_becomes_a_formula_and_answers_come_back_as_typed(write_eval, tmp_path):
+    texts = ["=1+1", "+A1", "-2", "@SUM(A1)", "'=quoted", 'a,"b"\nc', "007"]
+    rows = [{"text": f"{text} ?", "answer": "=old"} for text in texts]
+    desk = Desk(built(write_eval(rows)))
+    pairs = zip(desk.queue(), texts, strict=True)
+    desk.save([desk.review("=A", question, True, text, note=text) for question, text in pairs])
+
+    export_sheet(desk, tmp_path / "out.csv", None)
+    fresh = Desk(built(write_eval(rows, store="other")))
+
+    assert not any(
+        cell[:1] in tuple("=+-@") for row in read(tmp_path / "out.csv") for cell in row.values()
+    )
+    assert import_sheet(fresh, tmp_path / "out.csv", None) == 7
+    assert {(r.reviewer, r.answer, r.note) for r in fresh.reviews} == {("=A", t, t) for t in texts}
+    assert import_sheet(fresh, tmp_path / "out.csv", None) == 0
+    with pytest.raises(InputError, match="new file"):
+        export_sheet(desk, tmp_path / "out.csv", None)
+
+
+def test_a_sheet_filled_in_and_saved_with_semicolons_is_read(desk, tmp_path):
+    export_sheet(desk, tmp_path / "a.csv", "A")
+    rows = read(tmp_path / "a.csv")
+    filled = [{"verdict": "Yes "}, {"verdict": "N"}, {"right_answer": "maybe"}, {}, {}, {}]
+    write(tmp_path / "a.csv", [a | b for a, b in zip(rows, filled, strict=True)], delimiter=";")
+
+    import_sheet(desk, tmp_path / "a.csv", None)
+
+    assert [r.position for r in desk.reviews] == [
+        (True, rows[0]["expected"]),
+        (False, ""),
+        (True, "maybe"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        ({"verdict": "perhaps"}, "verdict: 'perhaps' is no verdict"),
+        ({"id": "q-0"}, "no question of this eval has the id 'q-0'"),
+        ({"reviewer": ""}, "reviewer: it is empty"),
+        ({"verdict": "no", "right_answer": "x"}, "the verdict `no` says"),
+    ],
+)
+def test_one_bad_row_imports_nothing(desk, tmp_path, cells, message):
+    export_sheet(desk, tmp_path / "a.csv", "A")
+    rows = [row | {"verdict": "yes"} for row in read(tmp_path / "a.csv")]
+    write(tmp_path / "a.csv", [*rows[:-1], rows[-1] | cells])
+
+    with pytest.raises(InputError, match=f"a.csv, row 7: {message}"):
+        import_sheet(desk, tmp_path / "a.csv", None)
+    assert not Desk(desk.project).reviews
+
+
+def test_imported_reviews_decide_what_a_run_scores(prefect, cli, server, write_eval, tmp_path):
+    path = write_eval([row | {"part": "train"} for row in odd_rows(4)])
+    cli("review", path, "--export", tmp_path / "all.csv")
+    agreed, disputed, *_ = read(tmp_path / "all.csv")
+    answers = [(agreed, "A", "ok"), (agreed, "B", "ok"), (disputed, "A", "x"), (disputed, "B", "y")]
+    write(tmp_path / "in.csv", [r | {"reviewer": n, "right_answer": a} for r, n, a in answers])
+
+    status = cli("review", path, "--import", tmp_path / "in.csv")
+    result = cli("run", path, "--json").json
+
+    assert "1 trusted, 1 disputed" in status.out and "A and B agree on 50.0%" in status.out
+    assert (result["attempted"], result["unreviewed"]) == (3, 2)
+    assert result["score"] == pytest.approx(1 / 3)

@@ -1,0 +1,75 @@
+import asyncio
+
+import pytest
+from aiohttp import CookieJar
+from aiohttp.test_utils import TestClient, TestServer
+
+from evalclimb.review.desk import Desk
+from evalclimb.review.guard import token_for
+from evalclimb.review.server import review_app
+from tests.evals import odd_rows
+from tests.graders.doubles import built
+
+
+@pytest.fixture
+def desk(write_eval):
+    return Desk(built(write_eval(odd_rows(4))))
+
+
+def answer(desk, headers=None, token=None, link=None, **fields):
+    """Posts one answer, after following `link`. Gives the status and the text."""
+    body = {"reviewer": "A", "id": desk.queue()[0].id, "verdict": True} | fields
+
+    async def work():
+        server = TestServer(review_app(desk, token))
+        async with TestClient(server, cookie_jar=CookieJar(unsafe=True)) as client:
+            if link:
+                await client.get(link)
+            response = await client.post("/api/answer", json=body, headers=headers)
+            return response.status, await response.text()
+
+    return asyncio.run(work())
+
+
+def test_an_answer_is_in_the_store_before_it_is_confirmed(desk):
+    assert answer(desk)[0] == 200
+    assert [review.reviewer for review in Desk(desk.project).reviews] == ["A"]
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        {"Origin": "https://other.example"},
+        {"Origin": "http://127.0.0.1:1"},
+        {"Origin": "null"},
+        {"Sec-Fetch-Site": "cross-site"},
+        {"Host": "other.example", "Origin": "http://other.example"},
+        {"Host": "localhost.other.example:80"},
+    ],
+)
+def test_other_origins_and_hosts_are_refused(desk, headers):
+    assert answer(desk, headers)[0] == 403 and not desk.reviews
+
+
+def test_beyond_loopback_the_link_holds_a_token_that_every_request_needs(desk):
+    assert [token_for(host) for host in ("127.0.0.1", "localhost", "::1")] == [None] * 3
+    token = token_for("0.0.0.0")
+
+    assert answer(desk, token=token)[0] == 403
+    assert answer(desk, token=token, link="/?token=wröng")[0] == 403
+    assert answer(desk, token=token, link=f"/?token={token}")[0] == 200
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"reviewer": " "}, "name"),
+        ({"id": "q-gone"}, "Reload"),
+        ({"verdict": "yes"}, "verdict"),
+        ({"note": "x" * 20_001}, "at most 20000"),
+    ],
+)
+def test_a_bad_answer_is_explained_and_not_saved(desk, fields, message):
+    status, text = answer(desk, **fields)
+
+    assert status == 400 and message in text and not desk.reviews
