@@ -16,11 +16,7 @@ from evalclimb.graders.roster import (
     applies,
     case_roster,
     eval_roster,
-    guardrails,
-    judge_calls_per_trial,
-    judge_warnings,
     judges,
-    panel_fingerprint,
     require_graders,
     votes,
 )
@@ -39,15 +35,6 @@ from evalclimb.spec.graders import (
     PythonSpec,
 )
 from evalclimb.trials.trial import Verdict
-
-__all__ = [
-    "Panel",
-    "guardrails",
-    "judge_calls_per_trial",
-    "judge_warnings",
-    "panel_fingerprint",
-    "require_graders",
-]
 
 
 class Panel:

@@ -55,6 +55,8 @@ class _Api:
             {
                 "eval": desk.project.spec.name,
                 "settling": desk.settling,
+                "instructions": desk.project.spec.review.instructions,
+                "only_choices": bool(desk.project.spec.app.labels),
                 "choices": answer_choices(desk),
                 "cases": [{"id": q.id, "done": q in own} for q in queue if not q.output],
                 "outputs": [{"id": q.id, "done": q in own} for q in queue if q.output],

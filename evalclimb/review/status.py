@@ -1,6 +1,7 @@
 """Where the review stands, and how far reviewers agree."""
 
 from collections import Counter
+from collections.abc import Sequence
 from itertools import combinations
 from typing import get_args
 
@@ -41,20 +42,30 @@ def review_status(desk: Desk) -> ReviewStatus:
     of_cases = case_reviews(reviews)
     standings = {case_id: standing(of_cases.get(case_id, [])) for case_id in desk.cases}
     counts = Counter(standings.values())
-    names = {review.person: review.reviewer for review in reversed(reviews)}
+    names = _names(reviews)
     counted = [review for answers in by_question(reviews).values() for review in answers]
-    shared: dict[tuple[str, str], list[tuple[Review, Review]]] = {}
-    for answers in by_question(review for review in reviews if not review.settling).values():
-        for one, other in combinations(sorted(answers, key=lambda review: review.person), 2):
-            shared.setdefault((names[one.person], names[other.person]), []).append((one, other))
     return ReviewStatus(
         cases={name: counts[name] for name in get_args(Standing)},
         disputed=[case_id for case_id in standings if standings[case_id] == "disputed"],
         rejected=[case_id for case_id in standings if standings[case_id] == "rejected"],
         answers=Counter(names[review.person] for review in counted),
         model_answers=sum(review.by_model for review in in_force(reviews)),
-        agreement=[_agreement(pair, both) for pair, both in sorted(shared.items())],
+        agreement=reviewer_agreement(reviews),
     )
+
+
+def reviewer_agreement(reviews: Sequence[Review]) -> list[ReviewerAgreement]:
+    names = _names(reviews)
+    shared: dict[tuple[str, str], list[tuple[Review, Review]]] = {}
+    for answers in by_question(review for review in reviews if not review.settling).values():
+        for one, other in combinations(sorted(answers, key=lambda review: review.person), 2):
+            shared.setdefault((names[one.person], names[other.person]), []).append((one, other))
+    return [_agreement(pair, both) for pair, both in sorted(shared.items())]
+
+
+def _names(reviews: Sequence[Review]) -> dict[str, str]:
+    """Each person's name, as they first spelt it."""
+    return {review.person: review.reviewer for review in reversed(reviews)}
 
 
 def _agreement(reviewers: tuple[str, str], both: list[tuple[Review, Review]]) -> ReviewerAgreement:

@@ -66,3 +66,5 @@ class ValidationSpec(Section):
 class ReviewSpec(Section):
     required: int = Field(0, ge=0, le=10)
     """Reviewers who must agree on a case before it runs. At 0, unreviewed cases run too."""
+    instructions: str = ""
+    """Shown to reviewers above every case: what the app is for, what each label means."""

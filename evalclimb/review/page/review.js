@@ -50,6 +50,8 @@ async function start(name) {
   document.title = `Review: ${queues.eval}`;
   $("eval").textContent = queues.eval;
   $("reviewer").textContent = name;
+  $("instructions").hidden = !queues.instructions;
+  $("instructions").lastElementChild.textContent = queues.instructions;
   $("welcome").hidden = true;
   $("desk").hidden = false;
   await enter(!open(queues.cases) && open(queues.outputs) ? "outputs" : "cases");
@@ -77,14 +79,15 @@ async function go(to) {
   drawQuestion();
   if (sameReply) return;
   $("reading").replaceChildren(...conversation(view));
+  $("unfold").hidden = !$("reading").querySelector("details");
   scrollTo(0, 0);
-  if (view.conversation.length > 1) $("input").scrollIntoView({ block: "center" });
+  if (view.conversation.length > 1) $("input").scrollIntoView();
 }
 
 function drawProgress() {
   for (const [name, title] of Object.entries(KINDS)) {
     const [tab, queue] = [$(`tab-${name}`), queues[name]];
-    const count = element("span", "quiet", `${queue.length - open(queue)} of ${queue.length}`);
+    const count = element("span", "quiet", `${queue.length - open(queue)} of ${queue.length} done`);
     tab.replaceChildren(queues.settling ? "Disputed cases " : `${title} `, count);
     tab.hidden = name !== kind && !queue.length;
     tab.setAttribute("aria-current", name === kind);
@@ -111,9 +114,9 @@ function drawFinished() {
 
 function optionsFor({ output, expected, disputed }) {
   if (output) return [{ key: "y", label: "Yes", verdict: true }, { key: "n", label: "No", verdict: false }];
-  const unclear = { key: "n", label: "The case is not clear", detail: "It is ambiguous, or something is missing.", verdict: false };
+  const unclear = { key: "n", label: "Not clear: ambiguous or incomplete", verdict: false };
   const numbered = (list) => list.slice(0, MOST_NUMBERED).map((option, index) => ({ ...option, key: `${index + 1}` }));
-  const typed = { key: "e", label: expected === null ? "Clear, and I will write the answer" : "Clear, but the answer is another", types: true };
+  const typed = { key: "e", label: expected === null ? "Clear, and I will write the answer" : "Clear, but the answer is different", types: true };
   if (disputed.length) {
     const sides = disputed.map(({ verdict, answer, note }) => ({
       label: verdict ? (answer ?? "Clear, with no answer written") : unclear.label,
@@ -124,7 +127,7 @@ function optionsFor({ output, expected, disputed }) {
   const confirm = { key: "y", label: expected === null ? "Yes, it is clear" : "Clear, and this answer is right", verdict: true, answer: expected };
   if (!queues.choices.length || queues.choices.length > MOST_NUMBERED) return [confirm, typed, unclear];
   const labels = queues.choices.map((answer) => ({ label: answer, verdict: true, answer, compact: true }));
-  return [confirm, ...numbered(labels), typed, unclear];
+  return [confirm, ...numbered(labels), ...(queues.only_choices ? [] : [typed]), unclear];
 }
 
 function drawQuestion() {
@@ -185,7 +188,16 @@ async function undo() {
   await go(Math.max(queues[kind].findIndex((item) => item.id === undone.id), 0));
 }
 
-const step = (by) => act(() => go(Math.min(Math.max(position + by, 0), queues[kind].length)));
+function step(by) {
+  $("saved").textContent = "";
+  return act(() => go(Math.min(Math.max(position + by, 0), queues[kind].length)));
+}
+
+function toggleFolds() {
+  const folds = [...$("reading").querySelectorAll("details")];
+  const opening = folds.some((fold) => !fold.open);
+  for (const fold of folds) fold.open = opening;
+}
 
 function onKeyInField(event) {
   const inAnswer = event.target === $("typed");
@@ -208,6 +220,7 @@ addEventListener("keydown", (event) => {
     arrowleft: () => step(-1),
     arrowright: () => step(1),
     u: () => act(undo),
+    o: toggleFolds,
     c: () => $("note").focus(),
   }[key];
   if (!action) return;
@@ -227,6 +240,7 @@ $("typing").onsubmit = (event) => {
 $("typed").oninput = suggest;
 $("back").onclick = () => step(-1);
 $("skip").onclick = () => step(1);
+$("unfold").onclick = toggleFolds;
 $("undo").onclick = () => act(undo);
 $("leave").onclick = () => {
   sessionStorage.removeItem("reviewer");
