@@ -3,7 +3,8 @@
 import asyncio
 import logging
 
-from evalclimb.cases.author import Gap, Written
+from evalclimb.cases.author import Gap
+from evalclimb.cases.case import Case
 from evalclimb.cases.stored import COMMISSIONS
 from evalclimb.cases.synthetic import brief_author, keep_written
 from evalclimb.models.session import open_models
@@ -30,7 +31,7 @@ async def fill_gaps(ref: RunRef, spec: SyntheticSpec, gaps: list[tuple[Gap, int]
     slots = asyncio.Semaphore(ref.project.spec.concurrency)
 
     async def fill(gap: Gap, count: int) -> None:
-        written: list[Written] = []
+        written: list[Case] = []
         try:
             async with slots:
                 written = await author.write(gap, count)

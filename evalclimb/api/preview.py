@@ -1,12 +1,13 @@
 """Shows what a file, or an eval's sources, would give."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from evalclimb.cases.gather import Gatherer
 from evalclimb.cases.preview import Preview, preview_sources
 from evalclimb.errors import InputError
-from evalclimb.formats.files import find_files
+from evalclimb.formats.files import File, find_files
 from evalclimb.formats.record import Record
 from evalclimb.formats.records import read_records
 from evalclimb.spec.cases import BuildSpec, SourceSpec
@@ -46,6 +47,8 @@ def _is_eval(path: Path) -> bool:
         return (path / "eval.yaml").is_file()
     if not path.is_file() or path.stat().st_size > MAX_BYTES:
         return False
-    records = read_records(find_files(str(path), Path.cwd())[0], wanted=["app"])
-    data = first.data if isinstance(first := next(records, None), Record) else None
+    data = None
+    with suppress(InputError):  # reading it as a source says why
+        first = next(read_records(File(str(path), str(path)), wanted=["app"]), None)
+        data = first.data if isinstance(first, Record) else None
     return isinstance(data, dict) and isinstance(data.get("app"), dict) and "cases" in data

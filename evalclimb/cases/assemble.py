@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from evalclimb.cases.candidate import Candidate
-from evalclimb.cases.case import Case, Split
+from evalclimb.cases.case import Case, Split, turn_ids
 from evalclimb.cases.duplicates import collapse
 from evalclimb.cases.groups import form_groups
 from evalclimb.cases.selection import select
@@ -67,15 +67,12 @@ def assemble(candidates: Iterable[Candidate], past: Past, spec: BuildSpec, seed:
     wordings |= {case_id: records[0].wording for case_id, records in copies.items()}
     alike = find_alike(wordings) if spec.near_duplicates else Likeness({}, {})
 
-    # A duplicate that stood behind a purged case would bring its text back.
-    purged = {alike.duplicates.get(case_id, case_id) for case_id in past.purged}
-    gone = {case_id for case_id in copies if alike.duplicates.get(case_id, case_id) in purged}
+    gone = _barred(copies, alike, past.purged)
     for case_id in gone:
         del copies[case_id]
 
     groups = form_groups(copies, alike.related, past.assignments)
-    bridges = [copies.pop(case_id)[0] for case_id in sorted(groups.bridges)]
-    collapsed = collapse(copies, alike.duplicates, past.current)
+    collapsed = collapse(groups.copies, alike.duplicates, past.current)
     chosen = sorted(select(collapsed.kept, spec.size, past.current, seed), key=lambda c: c.id)
 
     members = defaultdict(list)
@@ -87,7 +84,7 @@ def assemble(candidates: Iterable[Candidate], past: Past, spec: BuildSpec, seed:
         placed=placed,
         duplicates=collapsed.dropped,
         ambiguous=sorted(set(collapsed.ambiguous) & {candidate.id for candidate in chosen}),
-        bridges=bridges,
+        bridges=groups.bridges,
         over_size=len(collapsed.kept) - len(chosen),
         purged=gone,
         pins_overruled=sum(
@@ -96,6 +93,21 @@ def assemble(candidates: Iterable[Candidate], past: Past, spec: BuildSpec, seed:
             for case, _, split in placed
         ),
     )
+
+
+def _barred(
+    copies: Mapping[str, list[Candidate]], alike: Likeness, purged: Collection[str]
+) -> set[str]:
+    """A purged case's duplicates, and the other turns around it, would bring its text back."""
+    if not purged:
+        return set()
+    clusters = {alike.duplicates.get(case_id, case_id) for case_id in purged}
+    return {
+        case_id
+        for case_id, records in copies.items()
+        if alike.duplicates.get(case_id, case_id) in clusters
+        or any(not turn_ids(record.case).isdisjoint(purged) for record in records)
+    }
 
 
 def _strata(candidates: list[Candidate]) -> list[Hashable]:

@@ -56,3 +56,11 @@ def case_id(
     """Made only of what the app is given, so correcting an answer or a tag keeps the id."""
     earlier = [(message.role, message.text) for message in history]
     return fingerprint([text, earlier, list(follow_ups), dict(fixtures or {})])
+
+
+def turn_ids(case: Case) -> set[str]:
+    """The case's id, and the id that each other user turn of its conversation would have."""
+    reply = case.logged.transcript if case.logged else ()
+    messages = (*case.history, Message(role="user", text=case.input), *reply, *case.later_turns)
+    turns = [at for at, message in enumerate(messages) if message.role == "user"]
+    return {case.id, *(case_id(messages[at].text, messages[:at]) for at in turns if turns[1:])}

@@ -45,7 +45,7 @@ def read_code(
         if sum(map(len, code.values())) > MAX_CODE_CHARS:
             raise InputError(
                 f"build.synthetic.code: with {file.name}, the files pass {MAX_CODE_CHARS:,} "
-                "characters. Name only the prompts, tool schemas and code that users' requests reach."
+                "characters. Name only the prompts, tools and code that users' requests reach."
             )
     if not code:
         raise InputError(

@@ -39,7 +39,14 @@ def _winners(records: list[Candidate], conflict: bool, current: Collection[str])
     votes = Counter(record.answer for record in records if record.answer is not None)
     ranked = sorted(
         records,
-        key=lambda r: (r.priority, r.id not in current, -votes[r.answer or ""], r.id, r.digest),
+        key=lambda r: (
+            r.priority,
+            r.id not in current,
+            -votes[r.answer or ""],
+            r.id,
+            r.digest,
+            r.family,
+        ),
     )
     by_id = defaultdict(list)
     for record in ranked:

@@ -40,7 +40,8 @@ class Gatherer:
         self.skipped += passed_over
         for form, members in by_format.items():
             self.formats[form.name] += 0
-            for found in join_threads(read_conversations(form, members, source)):
+            read = read_conversations(form, members, source)
+            for found in read if form.kind == "ticket" else join_threads(read):
                 if isinstance(found, Skipped):
                     self.skipped.append(found)
                 elif isinstance(found, Note):

@@ -1,23 +1,22 @@
-"""Checks and stores the cases that a model writes. They are paid for once, then kept."""
+"""Briefs the model that writes cases, and stores them. They are paid for once, then kept."""
 
 from collections.abc import Sequence
 from itertools import chain, zip_longest
 from pathlib import Path
 
 from evalclimb.cases import stored
-from evalclimb.cases.author import Author, Gap, Written
+from evalclimb.cases.author import Author, Gap
 from evalclimb.cases.builder import source_files
-from evalclimb.cases.case import Case, case_id
+from evalclimb.cases.case import Case
 from evalclimb.cases.codebase import read_code
 from evalclimb.cases.redact import Redactor
 from evalclimb.cases.similar import find_alike, wording
 from evalclimb.cases.stored import Accumulated, Commission
-from evalclimb.frozen import fingerprint, now
+from evalclimb.frozen import fingerprint
 from evalclimb.models.model import Model
 from evalclimb.project import Project, RunRef
 from evalclimb.spec.cases import SyntheticSpec
 
-MODEL_LABELLED = "model-labelled"
 _ANCHORS = 40
 
 
@@ -41,11 +40,10 @@ def brief_author(project: Project, spec: SyntheticSpec, model: Model) -> Author:
 
 
 def keep_written(
-    ref: RunRef, spec: SyntheticSpec, gap: Gap, asked: int, written: Sequence[Written]
+    ref: RunRef, spec: SyntheticSpec, gap: Gap, asked: int, valid: Sequence[Case]
 ) -> None:
     """Stores the valid cases that repeat no other, as one family, and then the request itself."""
-    project, store = ref.project, ref.store
-    valid = [case for item in written if (case := _as_case(project, spec, gap, item))]
+    store = ref.store
     known = {row.case_id: row.wording for row in stored.load_assignments(store).values()}
     known |= {row.case_id: wording(row.case) for row in store.read(stored.ACCUMULATED, spec.recipe)}
     clusters = find_alike(known | {case.id: wording(case) for case in valid}).duplicates
@@ -59,23 +57,4 @@ def keep_written(
     counts = {"asked": asked, "valid": len(valid), "duplicates": len(valid) - len(rows)}
     store.append(
         stored.COMMISSIONS, [Commission(run=ref.run, gap=gap.situation, **counts)], spec.recipe
-    )
-
-
-def _as_case(project: Project, spec: SyntheticSpec, gap: Gap, item: Written) -> Case | None:
-    """Valid means a message of its own, with an answer that the app could give."""
-    text, expected = item.input.strip(), item.expected.strip()
-    if labels := project.spec.app.labels:
-        expected = next((label for label in labels if label.casefold() == expected.casefold()), "")
-    if text in ("", gap.situation.strip(), expected) or not (expected or gap.app_should_decline):
-        return None
-    return Case(
-        id=case_id(text),
-        input=text,
-        expected=None if gap.app_should_decline else expected,
-        expects_refusal=gap.app_should_decline,
-        tags=(MODEL_LABELLED,),
-        kind="synthetic",
-        source=f"{spec.model}, for: {gap.situation}",
-        created_at=now(),
     )

@@ -17,20 +17,30 @@ def check_input(conversation: Conversation) -> None:
 
 def to_cases(conversation: Conversation, turn: Turn, kind: Kind) -> list[Case]:
     last = len(conversation.user_turns) - 1
-    # An expected answer is the answer to the last thing asked.
-    if conversation.is_case or turn == "last" or (conversation.answers and turn == "first"):
-        return [_case(conversation, last, kind)]
+    # A ticket's label is for its opening text, and any other answer for the last thing asked.
+    answered = 0 if kind == "ticket" and not conversation.is_case else last
+    if conversation.is_case or turn == "last":
+        return [_case(conversation, last, kind, conversation.answers)]
     if turn == "first":
-        return [_case(conversation, 0, kind, keep_later=True)]
-    return [_case(conversation, number, kind) for number in range(last + 1)]
+        chosen = answered if conversation.answers else 0
+        return [_case(conversation, chosen, kind, conversation.answers, keep_later=True)]
+    return [
+        _case(conversation, number, kind, conversation.answers if number == answered else ())
+        for number in range(last + 1)
+    ]
 
 
-def _case(conversation: Conversation, turn: int, kind: Kind, keep_later: bool = False) -> Case:
+def _case(
+    conversation: Conversation,
+    turn: int,
+    kind: Kind,
+    answers: tuple[str, ...],
+    keep_later: bool = False,
+) -> Case:
     messages = conversation.messages
     start, end = [*conversation.user_turns, len(messages)][turn : turn + 2]
     text, history, reply = messages[start].text, messages[:start], messages[start + 1 : end]
     context = conversation.context.get(turn, ())
-    answers = conversation.answers if end == len(messages) else ()
     # Words before a tool call announce it; they are no answer.
     answer = reply[-1].text if reply and not reply[-1].tool_calls else ""
     return Case(

@@ -9,7 +9,7 @@ from evalclimb.formats.record import Record
 
 
 def _read(record: Record) -> Conversation:
-    data = {"messages": record.data} if isinstance(record.data, list) else as_object(record)
+    data = as_object(record)
     return read_exchange(record.place, data, response_of(data))
 
 

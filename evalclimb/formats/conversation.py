@@ -17,7 +17,7 @@ from evalclimb.spec.cases import SourceSpec
 class Conversation(Frozen):
     place: str
     messages: tuple[Message, ...]
-    context: dict[int, tuple[str, ...]] = {}
+    context: dict[int, tuple[str, ...]] = Field(default_factory=dict)
     """Retrieved passages, by user turn from 0."""
     thread: str = ""
     """Conversations with one thread are parts of a longer one."""
@@ -30,7 +30,7 @@ class Conversation(Frozen):
     answers: tuple[str, ...] = ()
     """The expected answer, then others that are accepted."""
     follow_ups: tuple[str, ...] = ()
-    fixtures: dict[str, str] = {}
+    fixtures: dict[str, str] = Field(default_factory=dict)
     graders: tuple[dict[str, JsonValue], ...] = ()
     unchecked: tuple[str, ...] = ()
     expects_refusal: bool = False

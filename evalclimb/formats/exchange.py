@@ -4,13 +4,14 @@ from typing import Any
 
 from evalclimb.formats.columns import as_answers
 from evalclimb.formats.conversation import Conversation
-from evalclimb.formats.feedback import score_tags
-from evalclimb.formats.fields import as_tags, as_text, as_time, field, first, unpacked
+from evalclimb.formats.feedback import record_tags
+from evalclimb.formats.fields import as_text, as_time, field, first, unpacked
 from evalclimb.formats.messages import Chat, role_of
 from evalclimb.formats.payloads import answered
 from evalclimb.formats.record import BadRecordError
 from evalclimb.formats.streams import reassembled
 
+THREAD_NAMES = ("conversation_id", "thread_id", "session_id", "chat_id")
 _LISTS = ("messages", "conversation", "conversations", "traj", "trajectory", "transcript", "turns")
 _REQUESTS = ("request", "request_body", "params", "body", "kwargs")
 _RESPONSES = ("response", "response_body", "completion", "output")
@@ -47,20 +48,17 @@ def read_exchange(place: str, data: dict[str, Any], response: Any) -> Conversati
             if is_reply
             else "it has no list of messages"
         )
-    chat, tags = Chat().extend(messages), as_tags(field(data, "tags"))
+    chat, tags = Chat().extend(messages), record_tags(data)
     if isinstance(response, dict) and response.get("error"):
         tags.append("logged:error")
     elif response:
         chat.extend(answered(response), "assistant")
         stop = as_text(first(response, "stop_reason", "choices.0.finish_reason"))
         tags += [f"logged:{stop}"] * (stop in _UNFINISHED)
-    for name, value in data.items():
-        rating = first(value, "rating", "value", "score") if isinstance(value, dict) else value
-        tags += score_tags(name, rating)
     return Conversation(
         place=place,
         messages=chat.messages,
-        thread=as_text(first(data, "conversation_id", "thread_id", "session_id")),
+        thread=as_text(first(data, *THREAD_NAMES)),
         created_at=as_time(first(data, "timestamp", "created_at", "created")),
         tags=tuple(tags),
         answers=as_answers(field(data, "expected")),

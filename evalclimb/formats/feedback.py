@@ -4,9 +4,21 @@ import re
 from typing import Any
 
 from evalclimb.cases.case import NEGATIVE_FEEDBACK, POSITIVE_FEEDBACK
-from evalclimb.formats.fields import as_text, fold, is_empty
+from evalclimb.formats.fields import (
+    as_list,
+    as_tags,
+    as_text,
+    field,
+    first,
+    fold,
+    is_empty,
+    unpacked,
+)
 
-_RATING = re.compile(r"feedback|thumb|rating|stars|csat|satisf|vote|like|^user(score)?$")
+# Matched against the end of a name, so that `feedback_count` and `likelihood` are no ratings.
+_RATING = re.compile(
+    r"(feedback|thumbs?(up|updown)?|(?<!ope)rating|stars|csat|satisfaction|vote|liked?)(score|value)?$|^userscore$"
+)
 _HIGHER_IS_BETTER = re.compile(r"helpful|quality|correct|accura")
 _ONE_TO_FIVE = re.compile(r"rating|stars|csat")
 _GOOD = {"true", "yes", "good", "positive", "up", "thumbsup", "like", "helpful", "correct", "👍"}
@@ -35,3 +47,14 @@ def score_tags(name: Any, *values: Any, by_person: bool = False) -> tuple[str, .
         return next(filter(None, readings), ())
     given = [as_text(value) for value in values if not is_empty(value)]
     return (f"{name}:{given[0]}",) if by_person and given else ()
+
+
+def record_tags(data: dict[str, Any]) -> list[str]:
+    """A record's `tags`, and its fields that are named like a rating."""
+    tags = as_tags(field(data, "tags"))
+    for name in filter(lambda name: _RATING.search(fold(name)), data):
+        value = unpacked(data[name])
+        if isinstance(value, dict):
+            value = first(value, "rating", "value", "score")
+        tags += score_tags(name, *as_list(value))
+    return tags

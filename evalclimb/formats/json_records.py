@@ -75,15 +75,17 @@ class _Values:
         self.buffer, self.position, self.lines_dropped = "", 0, 0
 
     def read(self) -> Iterator[Record | Skipped]:
-        in_list, number = False, 0
+        in_list, lists, number = False, 0, 0
         while mark := self._next_mark():
             if mark == ("]" if in_list else "["):
                 in_list = not in_list
+                lists += in_list
                 self.position += 1
                 continue
             number += 1
             data, text = self._decode()
-            yield _checked(Record(f"{self.file.name}, item {number}", data, self.file.url), text)
+            place = f"{self.file.name}, item {number}"
+            yield _checked(Record(place, data, self.file.url, lists), text)
         if in_list:
             raise InputError(f"{self.file.name}: the JSON list never ends. Is the file cut off?")
 

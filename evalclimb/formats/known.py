@@ -9,6 +9,7 @@ from evalclimb.formats.inspect_ai import INSPECT
 from evalclimb.formats.jira import JIRA
 from evalclimb.formats.langfuse import LANGFUSE
 from evalclimb.formats.langsmith import LANGSMITH
+from evalclimb.formats.message_rows import MESSAGE_ROWS
 from evalclimb.formats.promptfoo import PROMPTFOO
 from evalclimb.formats.sharegpt import SHAREGPT
 from evalclimb.formats.snowflake import SNOWFLAKE
@@ -28,6 +29,7 @@ FORMATS = (
     SHAREGPT,
     ANTHROPIC_MESSAGES,
     OPENAI_CHAT,
+    MESSAGE_ROWS,
     ZENDESK,
     JIRA,
     GITHUB,

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from evalclimb.formats.conversation import Format, Found, as_object, collect
-from evalclimb.formats.feedback import score_tags
-from evalclimb.formats.fields import as_list, as_tags, as_text, as_time, field, first, has
+from evalclimb.formats.feedback import record_tags, score_tags
+from evalclimb.formats.fields import as_list, as_text, as_time, field, first, has
 from evalclimb.formats.record import Record
 from evalclimb.formats.traces import Step, StepKind, Traces
 from evalclimb.spec.cases import SourceSpec
@@ -52,8 +52,7 @@ def _read(records: Iterable[Record], source: SourceSpec) -> Iterator[Found]:
 def _trace(place: str, trace: dict[str, Any]) -> Step:
     tags = [tag for score in as_list(field(trace, "scores")) for tag in _feedback(score)]
     # A batch export has a column for each score's name, and does not say who gave it.
-    for name, values in trace.items():
-        tags += (tag for value in as_list(values)[:1] for tag in score_tags(name, value))
+    tags += record_tags(trace)
     return Step(
         place=place,
         id="trace",
@@ -61,7 +60,7 @@ def _trace(place: str, trace: dict[str, Any]) -> Step:
         input=first(trace, "input"),
         output=first(trace, "output"),
         thread=as_text(field(trace, "sessionId")),
-        tags=(*as_tags(field(trace, "tags")), *tags),
+        tags=tuple(tags),
         fields=trace,
     )
 

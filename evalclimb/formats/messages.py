@@ -26,6 +26,7 @@ _KEYED = {
     "message_content": "text",
     "reasoningContent": "thinking",
 }
+_CONTENTS = ("content", "parts", "contents", "text", "refusal")
 _IDS = ("tool_use_id", "tool_call_id", "toolUseId", "toolCallId", "call_id", "id")
 
 
@@ -52,9 +53,11 @@ class Chat:
         if raw.get("type") in _CALLS or str(raw.get("type")).endswith(_RESULTS):
             raw = {"role": "assistant", "content": [raw]}  # an item of the Responses API
         role = role_of(raw) or (None if raw.get("role") else default_role)
-        content = _pick(raw, "content", "parts", "contents", "text", "refusal")
+        content = _pick(raw, *_CONTENTS)
         if role is None:
             raise BadRecordError(f"a message has the unknown role {raw['role']!r:.30}")
+        if not role_of(raw) and not raw.keys() & {*_CONTENTS, "tool_calls", "finish_reason"}:
+            raise BadRecordError("a message has neither a role nor content")
         if role == "tool" and not any(map(_is_result, _blocks(content))):
             self._answer(raw, content)
         elif role != "system":
@@ -62,7 +65,11 @@ class Chat:
 
     def extend(self, messages: Any, default_role: str = "user") -> "Chat":
         for message in as_list(messages):
-            self.add(message, default_role)
+            if isinstance(message, dict) and message.keys() <= _ROLES.keys():
+                for role, text in message.items():  # written short, as `user: Hello`
+                    self.add({"role": role, "content": text})
+            else:
+                self.add(message, default_role)
         return self
 
     @property

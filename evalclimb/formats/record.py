@@ -26,6 +26,8 @@ class Record:
     data: Any
     url: str = ""
     """Its file, for a record that refers to files beside it."""
+    in_list: int = 0
+    """Which of its file's top-level JSON lists holds it, from 1."""
 
 
 class Skipped(Frozen):

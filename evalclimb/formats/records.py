@@ -9,13 +9,14 @@ from evalclimb.errors import InputError
 from evalclimb.formats.fields import INPUTS, field, fold
 from evalclimb.formats.files import File
 from evalclimb.formats.json_records import read_json
+from evalclimb.formats.messages import role_of
 from evalclimb.formats.record import MAX_SHEET_BYTES, MAX_YAML_BYTES, Note, Record, Skipped
 from evalclimb.formats.sheets import read_delimited
 from evalclimb.formats.yaml_records import read_yaml
 
 _HEAD_BYTES = 8192
 _JSON = re.compile(r'\s*(\{\s*["}]|\[\s*([\[{"\]]|$))|.*\n\{".*\}\s*\n\{"')
-_YAML = re.compile(r"(\s*#.*\n)*\s*(---|%YAML|- +[\w\"'{]|-\s*\n|\w+:\s*\n\s*(- |\w+:))")
+_YAML = re.compile(r"(\s*#.*\n)*\s*(---|%YAML|- +[\w\"'{&]|-\s*\n|\w+:\s*\n\s*(- |\w+:))")
 _PAGES = {"cases", "tickets", "issues", "requests", "samples", "examples", "runs", "traces"}
 _PAGES |= {"data", "items", "results", "rows", "records", "tests"}
 _RECORD_KEYS = {*INPUTS, "messages", "conversations"} - {"description"}
@@ -33,6 +34,8 @@ def read_records(
                 place = item.place.removesuffix(", item 1")
                 for number, data in enumerate(item.data[page], 1):
                     yield Record(f"{place}, {page} item {number}", data, item.url)
+            elif isinstance(item, Record) and _is_chat(item.data):
+                yield Record(item.place, {"messages": item.data}, item.url)
             else:
                 yield item
 
@@ -77,6 +80,10 @@ def _read_parquet(file: File, content: IO[bytes]) -> Iterator[Record]:
             yield Record(f"{file.name}, row {number}", row, file.url)
     except pa.ArrowException as error:
         raise InputError(f"{file.name}: not a readable Parquet file: {error}") from None
+
+
+def _is_chat(data: Any) -> bool:
+    return isinstance(data, list) and any(map(role_of, data))
 
 
 def _page(data: Any, own_keys: set[str]) -> str | None:

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
+from evalclimb.figures import counted
 from evalclimb.formats.fields import ANSWERS, INPUTS, TITLES, Repeated, fold
 from evalclimb.formats.files import File
 from evalclimb.formats.record import MAX_RECORD_CHARS, Record, Skipped
@@ -130,7 +131,7 @@ def below_header(
         elif row.cells[:width] == header.cells[:width]:
             yield Skipped(place=row.place, reason="it repeats the header")
         elif not padded and (len(row.cells) < width or any(row.cells[len(header.cells) :])):
-            counts = f"it has {len(row.cells)} cells, and the header has {width}"
+            counts = f"it has {counted(len(row.cells), 'cell')}, and the header has {width}"
             yield Skipped(place=row.place, reason=f"{counts}. Check its separators and quotes")
         else:
             yield Record(row.place, _by_name(header.cells, row.cells + [""] * width))

@@ -1,0 +1,114 @@
+"""Erases cases from a store, with all that repeats their text, and keeps them from returning."""
+
+import json
+import re
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+from evalclimb.cases import stored
+from evalclimb.cases.case import Case, turn_ids
+from evalclimb.cases.similar import find_alike, wording
+from evalclimb.errors import InputError
+from evalclimb.frozen import Result, now
+from evalclimb.store.store import Store
+
+SHORTEST_PREFIX = 6
+_QUOTE_WORDS = 6
+_SHORTEST_QUOTE_CHARS = 15
+_WORD = re.compile(r"\w+")
+
+
+class PurgeResult(Result):
+    purged: list[str]
+    """The cases named, their duplicates, and the cases whose conversation holds one of them."""
+    rows: dict[str, int]
+    """Rows erased or edited, by table."""
+    reports: int
+    """Stored reports deleted."""
+
+
+def purge_cases(store: Store, names: Sequence[str]) -> PurgeResult:
+    """Safe to run again after a crash: the ids are barred first, and their rows erased last."""
+    wordings = {case.id: wording(case) for case in _every_case(store)}
+    barred = stored.purged_ids(store)
+    named = {_resolve(name, wordings.keys() | barred) for name in names}
+    clusters = find_alike(wordings).duplicates
+    hit = {clusters.get(case_id, case_id) for case_id in named}
+    copies = named | {case_id for case_id, cluster in clusters.items() if cluster in hit}
+    cases = [case for case in _every_case(store) if copies & turn_ids(case)]
+    doomed = copies | {case.id for case in cases}
+
+    store.append(stored.PURGED, [stored.Purged(id=new, purged_at=now()) for new in doomed - barred])
+    reports = [path for path in store.fs.find(store.root) if path.endswith(".html")]
+    for path in reports:
+        store.fs.rm_file(path)
+    staying = (case for case in _every_case(store) if case.id not in doomed)
+    quotes = _Quotes([case for case in cases if case.id in copies], staying)
+    rows = store.erase(doomed, lambda _table, cell: quotes.scrub(cell))
+    return PurgeResult(purged=sorted(doomed), rows=rows, reports=len(reports))
+
+
+def _every_case(store: Store) -> Iterator[Case]:
+    yield from stored.CASES.decode(store.arrow(stored.CASES))
+    yield from (row.case for row in stored.ACCUMULATED.decode(store.arrow(stored.ACCUMULATED)))
+
+
+def _resolve(name: str, ids: Collection[str]) -> str:
+    matches = [case_id for case_id in ids if case_id.startswith(name)]
+    if len(matches) != 1 or len(name) < SHORTEST_PREFIX:
+        raise InputError(
+            f"{name!r} is not the id of exactly one stored case, so nothing was purged. Give at "
+            f"least its first {SHORTEST_PREFIX} characters; `evalclimb preview` shows the ids."
+        )
+    return matches[0]
+
+
+class _Quotes:
+    """Finds the cases' words in rows that belong to no case, such as a patch's reason."""
+
+    def __init__(self, cases: Sequence[Case], staying: Iterable[Case]) -> None:
+        texts = {text for case in cases for text in _texts(case)}
+        self._whole = sorted(
+            (text for text in texts if len(text) >= _SHORTEST_QUOTE_CHARS), key=len, reverse=True
+        )
+        self._runs = {run for text in texts for run, _, _ in _runs(text)}
+        for case in staying:  # a phrase that other cases share is a template's, not this case's
+            self._runs.difference_update(run for text in _texts(case) for run, _, _ in _runs(text))
+
+    def scrub(self, cell: str) -> str:
+        if cell.startswith(("{", "[")):
+            with suppress(ValueError):
+                scrubbed = self._value(value := json.loads(cell))
+                return cell if scrubbed == value else json.dumps(scrubbed, ensure_ascii=False)
+        return str(self._value(cell))
+
+    def _value(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: self._value(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self._value(item) for item in value]
+        if not isinstance(value, str):
+            return value
+        for text in self._whole:
+            value = value.replace(text, "[purged]")
+        kept, position = [], 0
+        for run, start, end in _runs(value):
+            if run in self._runs:
+                kept += [value[position:start], "[purged]"] if start >= position else []
+                position = end
+        return "".join([*kept, value[position:]])
+
+
+def _texts(case: Case) -> Iterator[str]:
+    """A short expected answer is a label that other cases share, and not this case's text."""
+    yield from (case.input, *case.follow_ups, *(message.text for message in case.history))
+    answers = (case.expected or "", case.logged.answer if case.logged else "")
+    yield from (answer for answer in answers if len(answer.split()) >= _QUOTE_WORDS)
+
+
+def _runs(text: str) -> Iterator[tuple[tuple[str, ...], int, int]]:
+    words = list(_WORD.finditer(text))
+    for at in range(len(words) - _QUOTE_WORDS + 1):
+        run = words[at : at + _QUOTE_WORDS]
+        yield tuple(word[0].casefold() for word in run), run[0].start(), run[-1].end()

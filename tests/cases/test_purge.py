@@ -1,0 +1,78 @@
+import pyarrow.parquet as pq
+import pytest
+
+from evalclimb.cases.purge import purge_cases
+from evalclimb.errors import InputError
+from evalclimb.frozen import Frozen, now
+from evalclimb.store.runs import load_result, save_result, save_variant
+from evalclimb.trials.trial import TRIALS, Trial
+from evalclimb.variant import Variant
+
+PRIVATE = 'I am Zebulon Quill of 4 Marsh Lane,\nand my "insulin" parcel has gone missing again'
+
+
+class Finding(Frozen):
+    why: str
+
+
+def stored_text(build):
+    files = [path for path in build.files if path.is_file()]
+    return "".join(
+        str(pq.read_table(path).to_pylist()) if path.suffix == ".parquet" else path.read_text()
+        for path in files
+    ).lower()
+
+
+def test_purge_leaves_no_text_and_the_case_does_not_return(build, cli):
+    rows = [{"input": PRIVATE}, {"input": f"{PRIVATE} thanks"}, {"input": "Where is my order?"}]
+    build(rows)
+    build([*rows, {"input": "A second version"}])
+    store = build.project.store
+    doomed = next(case for case in build.cases.values() if "Zebulon" in case.input)
+    trial = {
+        "run": "r",
+        "variant": "v",
+        "repeat": 0,
+        "step": "",
+        "started_at": now(),
+        "outcome": "answered",
+    }
+    store.append(
+        TRIALS, [Trial(case_id=c.id, answer=c.input, **trial) for c in build.cases.values()], "r"
+    )
+    save_result(store, "r", Finding(why="It fails on: i am zebulon quill of 4 marsh. Fix that."))
+    save_variant(
+        store, "r", Variant(files={"prompt.md": f"Example: {PRIVATE}"}, model=None, effort=None)
+    )
+    store.put("reports/r.html", PRIVATE.encode())
+
+    result = cli("purge", build.folder, doomed.id[:8], "--json").json
+    assert (result["purged"], result["reports"], result["rows"]["trials"]) == ([doomed.id], 1, 1)
+    assert "zebulon" not in stored_text(build)
+    assert len(store.read(TRIALS)) == 2
+    assert load_result(store, "r", Finding).why == "It fails on: [purged]. Fix that."
+
+    assert (build(rows).cases, build(rows).purged) == (1, 2)
+    assert "zebulon" not in stored_text(build)
+    assert "Purged 1 case" in cli("purge", build.folder, doomed.id).out
+
+
+def test_purge_reaches_the_turns_that_hold_the_case_as_history(build):
+    texts = ["Good morning", "Hello", PRIVATE, "Sorry", "And now?", "Soon", "Bye"]
+    chat = [
+        {"role": ["user", "assistant"][at % 2], "content": text} for at, text in enumerate(texts)
+    ]
+    build([{"messages": chat[:5]}])
+    build(([{"messages": chat[:5]}], {"turn": "each"}))
+    purge_cases(build.project.store, [build.cases[PRIVATE].id])
+    build(([{"messages": chat}, {"messages": chat[-1:]}], {"turn": "each"}))
+    assert "zebulon" not in stored_text(build)
+
+
+def test_an_unknown_id_purges_nothing(build):
+    build([{"input": "one"}])
+    before = build.files
+    for name in ("", "0000000000"):
+        with pytest.raises(InputError, match="nothing was purged"):
+            purge_cases(build.project.store, [build.cases["one"].id, name])
+    assert build.files == before

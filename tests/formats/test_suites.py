@@ -1,0 +1,163 @@
+import pytest
+
+from evalclimb.conversation import Message, ToolCall
+
+HANDWRITTEN = """
+cases:
+  - input: 007
+    expected: No
+    also_accepted: [1.10, false]
+    history: [{role: user, content: Hi}, {assistant: Hello}]
+    follow_ups: [And then?]
+    fixtures: {notes/a.txt: 12}
+    graders:
+      - {type: contains, value: 007, negate: true}
+      - {type: tool_calls, called: [{name: refund, arguments: {order: 7}}]}
+    must_pass: yes
+    expects_refusal: true
+    tags: [2024, b]
+    split: sealed
+    logged:
+      answer: Maybe
+      context: [A passage]
+      tool_calls: [{name: f, arguments: {n: 1}, result: ok}]
+  - Just a question
+  - {input: Short, logged: An answer, context: One passage, owner: Ana}
+"""
+
+
+def test_a_handwritten_case_can_set_every_field(read):
+    found = read(HANDWRITTEN)
+    full, bare, short = found.cases
+    assert (full.input, full.expected, full.also_accepted) == ("007", "No", ("1.10", "false"))
+    assert full.history == (
+        Message(role="user", text="Hi"),
+        Message(role="assistant", text="Hello"),
+    )
+    assert (full.follow_ups, full.fixtures) == (("And then?",), {"notes/a.txt": "12"})
+    assert full.graders == (
+        {"type": "contains", "value": ["007"], "negate": True},
+        {"type": "tool_calls", "called": [{"name": "refund", "arguments": {"order": 7}}]},
+    )
+    assert (full.must_pass, full.expects_refusal, full.tags, full.split) == (
+        True,
+        True,
+        ("2024", "b"),
+        "sealed",
+    )
+    assert (full.logged.answer, full.logged.context) == ("Maybe", ("A passage",))
+    assert full.logged.tool_calls == [ToolCall(name="f", arguments={"n": 1}, result="ok")]
+    assert (bare.input, short.logged.answer, short.logged.context) == (
+        "Just a question",
+        "An answer",
+        ("One passage",),
+    )
+    assert "owner" in found.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("mistake", "reason"),
+    [
+        ({"expcted": "a"}, "Did you mean `expected`?"),
+        ({"must_pass": "perhaps"}, "must_pass: Input should be a valid boolean"),
+        ({"fixtures": {"../x": ""}}, "inside the trial's folder"),
+        ({"graders": [{"type": "python", "python": "a.py:f"}]}, "'python'"),
+        ({"history": [{"role": "narrator", "content": "x"}]}, "unknown role 'narrator'"),
+        ({"history": [{"speaker": "me", "says": "x"}]}, "role"),
+    ],
+)
+def test_a_mistake_in_a_case_skips_it_with_the_reason(read, mistake, reason):
+    found = read([{"input": "good"}, {"input": "bad", **mistake}])
+    assert len(found.cases) == 1
+    assert reason in found.skipped[0].reason
+
+
+def test_inspect_samples_keep_messages_targets_and_choices(read):
+    asked = [
+        {"role": "system", "content": "Be brief"},
+        {"role": "user", "content": [{"type": "text", "text": "2+2?"}]},
+    ]
+    choice = {"input": "Pick", "choices": ["x", 5], "target": "B", "metadata": {"level": "easy"}}
+    found = read([{"input": asked, "target": [4, "four"]}, choice])
+    chat, picked = found.cases
+    assert (found.format, chat.input, chat.expected, chat.also_accepted) == (
+        "inspect",
+        "2+2?",
+        "4",
+        ("four",),
+    )
+    assert (picked.input, picked.expected, picked.tags) == (
+        "Pick\n\nA) x\nB) 5",
+        "B",
+        ("level:easy",),
+    )
+
+
+@pytest.mark.parametrize(
+    ("cell", "grader"),
+    [
+        ("note: this", {"type": "exact", "value": ["note: this"], "case_sensitive": True}),
+        (
+            "not-icontains: A",
+            {
+                "type": "contains",
+                "value": ["A"],
+                "match": "all",
+                "case_sensitive": False,
+                "negate": True,
+            },
+        ),
+        (
+            "contains-any:a, b",
+            {"type": "contains", "value": ["a", "b"], "match": "any", "case_sensitive": True},
+        ),
+        ("starts-with:1.", {"type": "regex", "pattern": r"^1\."}),
+        ("is-json", {"type": "json_schema", "embedded": False}),
+        ("grade: Mentions {{q}}", {"type": "rubric", "criteria": [{"text": "Mentions why"}]}),
+    ],
+)
+def test_a_promptfoo_cell_becomes_a_grader(read, cell, grader):
+    (case,) = read(f'q,__expected1,__expected2\nwhy,"{cell}",\n').cases
+    assert (case.input, case.graders) == ("why", (grader,))
+
+
+@pytest.mark.parametrize(
+    "cell", ["python:open('ran','w')", "fn:1", "file://a.js", "similar(0.8):x", "regex:("]
+)
+def test_other_assertions_are_kept_listed_and_never_run(read, cell, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    found = read(f'q,__expected\nwhy,"{cell}"\n')
+    assert (found.cases[0].graders, len(found.cases[0].unchecked)) == ((), 1)
+    assert "is not checked" in found.notes[0]
+    assert not (tmp_path / "ran").exists()
+
+
+CONFIG = """
+prompts: ["Say {{ text }} in {{language}}"]
+defaultTest: {vars: {language: French}, assert: [{$ref: "#/shared/short"}]}
+shared: {short: {type: not-contains, value: sorry}}
+tests:
+  - vars: {text: [one, two], right: un}
+    assert: [{type: equals, value: "{{right}}"}]
+  - file://more.csv
+  - file://generate.py:tests
+  - vars: {text: file://../private.txt}
+scenarios:
+  - config: [{vars: {language: German}}]
+    tests: [{vars: {text: "file://long.txt"}}]
+"""
+
+
+def test_a_promptfoo_configuration_is_flattened_without_its_answer_key(read, tmp_path):
+    (tmp_path / "more.csv").write_text("text,__expected\nthree,trois\n")
+    (tmp_path / "long.txt").write_text("four\n")
+    found = read(CONFIG, "promptfooconfig.yaml")
+    assert [(case.input, case.expected, len(case.graders)) for case in found.cases] == [
+        ("language: French\ntext: one", "un", 2),
+        ("language: French\ntext: two", "un", 2),
+        ("language: French\ntext: three", "trois", 2),
+        ("language: German\ntext: four", None, 1),
+    ]
+    code, outside = (item.reason for item in found.skipped)
+    assert ("never loaded" in code, "outside the suite's folder" in outside) == (True, True)
+    assert read(CONFIG, "promptfooconfig.yaml", input="text").cases[0].input == "one"
