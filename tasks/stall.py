@@ -54,7 +54,7 @@ async def _sort(ref: RunRef, incumbent: str, answers: dict[str, Cause]) -> Stall
         files = load_variants(ref.store, ref.run)[incumbent].files
         limit = evidence_chars(project, spec) // CASES_PER_BUDGET
         asked = random.Random(project.spec.seed).sample(steady, min(len(steady), MOST_ASKED))
-        questions = {item.case.id: stall.question(files, item, limit) for item in asked}
+        questions = {item.case.id: stall.question(files, item.example(), limit) for item in asked}
         await _ask(ref, spec, questions, answers)
     return stall.summarise(causes | answers, spec.model if spec and answers else None)
 

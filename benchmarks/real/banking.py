@@ -15,7 +15,7 @@ def main() -> None:
         given.out / f"banking{'-control' * given.control}-{given.seed}",
         given.resume,
         PLAIN_PROMPT,
-        tickets(given.seed),
+        [{"input": t.text, "expected": t.queue, "split": t.split} for t in tickets(given.seed)],
         app={"model": f"local:{MODEL}", "system": "prompt.md", "labels": list(QUEUES)},
         graders=[{"type": "exact"}],
         seed=given.seed,

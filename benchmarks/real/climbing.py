@@ -1,7 +1,6 @@
 """Writes an eval for a local model, climbs it, and prints the result."""
 
 import argparse
-import csv
 import json
 import logging
 import time
@@ -22,17 +21,15 @@ def options(description: str | None) -> argparse.ArgumentParser:
 
 
 def climb_and_show(
-    folder: Path, resume: bool, prompt: str, rows: Iterable[tuple[str, str, str]], **sections: Any
+    folder: Path, resume: bool, prompt: str, cases: Iterable[object], **sections: Any
 ) -> None:
-    """`rows` hold an input, its answer and its split."""
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "prompt.md").write_text(prompt, encoding="utf-8")
-    with (folder / "cases.csv").open("w", encoding="utf-8", newline="") as file:
-        csv.writer(file).writerows([("text", "answer", "part"), *rows])
-    source = {"path": "cases.csv", "input": "text", "expected": "answer", "split": "part"}
+    lines = "".join(f"{json.dumps(case)}\n" for case in cases)
+    (folder / "cases.jsonl").write_text(lines, encoding="utf-8")
     spec = {
         "name": folder.name,
-        "cases": [source],
+        "cases": [{"path": "cases.jsonl"}],
         # Every optimiser must get exactly these cases.
         "build": {"near_duplicates": False},
         "concurrency": 256,  # a local model batches calls of like length

@@ -50,6 +50,8 @@ def identifiers(text: str) -> set[str]:
 
 def holds(text: str, piece: str) -> bool:
     """Whether folded text has the squashed piece as whole words, however it is spaced."""
-    spaced = r"\s*[^\w\s,]?_?\s*".join(map(re.escape, piece))
+    # "1,234" is one number, and "1, 2, 3, 4" is not.
+    gap = r"(?:[,._]|[^\w,.]*+)" if piece.isdigit() else r"[\W_]*+"
+    spaced = gap.join(map(re.escape, piece))
     start, end = (r"\d" if char.isdigit() else "[a-z]" for char in (piece[0], piece[-1]))
     return re.search(rf"(?<!{start}){spaced}(?!{end})", text) is not None

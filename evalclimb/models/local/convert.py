@@ -110,8 +110,8 @@ def _fill_layer(layer: Any, checkpoint: _Checkpoint, name: str) -> None:
 
 def _set_rotary(attention: Any, config: ModelConfig, index: int) -> None:
     if config.rope.rope_type == "llama3":
-        attention.rotary_low_freq_factor = config.rope.low_freq_factor
-        attention.rotary_high_freq_factor = config.rope.high_freq_factor
+        attention.rotary_low_freq_factor = np.float32(config.rope.low_freq_factor)
+        attention.rotary_high_freq_factor = np.float32(config.rope.high_freq_factor)
     # Despite its name, this list holds a 1 for each layer that has rotary positions.
     if config.no_rope_layers and not config.no_rope_layers[index]:
         attention.rotary_dim = OPTIONAL

@@ -58,10 +58,11 @@ class Decoder:
 
         CTranslate2 cannot mask tokens or resume, so each step in reads the prompt again.
         """
-        text = shape.extend("")
+        previous, text = None, shape.extend("")
         while not shape.is_whole(text):
-            # A space belongs to the token that follows it.
-            written = self.chat.encode(text.removesuffix(" "))
+            # A space belongs to the token that follows it, unless the model has put it alone.
+            written = self.chat.encode(text if text == previous else text.removesuffix(" "))
+            previous = text
             if len(written) >= max_tokens:
                 return Answer(text, finished=False)
             text = shape.extend(await self._write_on(shape, written, max_tokens - len(written)))
@@ -75,12 +76,10 @@ class Decoder:
             return not shape.allows(spell(tokens)) or shape.is_whole(shape.extend(spell(tokens)))
 
         tokens, logits = await self._continue(written, max_tokens, should_stop)
-        before = spell([])
+        before = spell(tokens[:-1])
         for last in np.argsort(-logits).tolist():
             text = spell([*tokens[:-1], last])
-            # Control tokens spell nothing, and a lone space would be taken off again.
-            moves_on = self.chat.decode([last]) and text != f"{before} "
-            if moves_on and shape.allows(text):
+            if text != before and shape.allows(text):  # a control token spells nothing
                 return text
         raise CallError("The local model has no token that fits the JSON Schema.")
 

@@ -1,0 +1,34 @@
+"""The mechanics on a real model. Its scores mean little, so none is asserted."""
+
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from evalclimb.api.demo import SMALL_MODEL
+from evalclimb.errors import ServiceError
+
+
+@pytest.mark.slow
+def test_a_small_model_is_both_app_and_proposer_of_a_climb(prefect, cli, tmp_path):
+    from evalclimb.models.local.hub import download
+
+    try:
+        download(SMALL_MODEL.removeprefix("local:"))
+    except ServiceError as refused:
+        pytest.skip(str(refused))
+    assert cli("init", tmp_path, "--model", SMALL_MODEL).code == 0
+    eval_file = Path(tmp_path, "eval.yaml")
+    settings = eval_file.read_text().replace("repeats: 3", "concurrency: 64\nrepeats: 1")
+    eval_file.write_text(f"{settings}  drafts: 1\n")
+
+    result = cli("climb", eval_file, "--sample", 48, "--max-rounds", 1, "--force", "--json").json
+
+    [played] = result["rounds"]
+    assert played["decision"] in ("kept", "reverted")
+    assert played["patch"]["edits"][0]["new"].startswith('Answer "')
+    assert played["train"]["scored"] == played["train"]["attempted"] > 0
+    trials = pd.read_parquet(tmp_path / ".evalclimb" / "trials")
+    assert set(trials.outcome) == {"answered"}
+    assert set(trials.answer) <= set(pd.read_csv(tmp_path / "tickets.csv").queue)
+    assert result["cost_usd"] == 0

@@ -1,0 +1,100 @@
+"""Failures of each cause are planted in a scripted app; the sorting model is scripted too."""
+
+import asyncio
+import json
+from collections import Counter
+
+import pytest
+from prefect import flow
+
+from evalclimb.flows.build import build
+from evalclimb.project import Project
+from evalclimb.review.queue import FLAGS
+from evalclimb.tasks.runs import start_run
+from evalclimb.tasks.score import score
+from evalclimb.tasks.stall import analyse_stall
+from evalclimb.trials.stored import run_cases
+from evalclimb.trials.trial import TrialKey
+from tests.scripted import Fail
+
+OPUS = "claude-opus-5-6"
+BY_CODE = {
+    "the app is down": "infrastructure",
+    "a coin toss": "variance",
+    "a full stop after the answer": "grader_error",
+}
+BY_MODEL = {
+    "a policy that nobody wrote down": "missing_guidance",
+    "a rule that the prompt states": "guidance_not_followed",
+    "could mean anything": "ambiguous_case",
+    "right in other words": "grader_error",
+}
+
+
+@pytest.fixture
+def analyse(prefect, server, write_eval):
+    def run(proposer, sorter=lambda text: BY_MODEL[text], **sections):
+        calls = Counter()
+
+        def script(request):
+            if request.model == OPUS:
+                return sorter(json.loads(request.user)["input"])
+            calls[request.user] += 1
+            return {
+                "the app is down": Fail(400),
+                "a coin toss": "yes" if calls[request.user] % 2 else "no",
+                "a full stop after the answer": "Yes.",
+                "easy": "yes",
+            }.get(request.user, "no")
+
+        server.script = script
+        rows = [
+            {"text": t, "answer": "yes", "part": "train"} for t in [*BY_CODE, *BY_MODEL, "easy"]
+        ]
+        rows += [
+            {"text": f"a {p} failure", "answer": "yes", "part": p} for p in ("heldout", "sealed")
+        ]
+        project = Project.load(write_eval(rows, climb={"proposer": proposer}, **sections))
+
+        @flow
+        async def stalled():
+            await build(project)
+            ref = await start_run(project, "climb")
+            cases, baseline = run_cases(ref), project.baseline().id
+            await score(ref, "all", [TrialKey(baseline, c, r) for r in range(2) for c in cases])
+            return cases, [await analyse_stall(ref, baseline, "stall") for _ in range(2)]
+
+        cases, (analysis, again) = asyncio.run(stalled())
+        assert analysis == again
+        run.flagged = {cases[flag.case_id].input for flag in project.store.read(FLAGS)}
+        run.causes = {cases[c].input: group.cause for group in analysis.causes for c in group.cases}
+        return analysis
+
+    return run
+
+
+def test_planted_failures_are_sorted_by_cause_and_suspects_go_to_review(analyse, server):
+    analysis = analyse({"model": OPUS})
+    planted = BY_CODE | BY_MODEL
+    assert analyse.causes == planted
+    assert analyse.flagged == {
+        t for t, c in planted.items() if c in ("grader_error", "ambiguous_case")
+    }
+    assert analysis.fixable
+    assert analysis.describe()[1].startswith("- grader error: 2, such as ")
+    assert sum(request.model == OPUS for request in server.requests) == len(BY_MODEL)
+
+
+def test_with_no_model_the_causes_are_those_that_code_can_tell(analyse):
+    analysis = analyse({"python": "p.py:propose"})
+    assert analyse.causes == BY_CODE | dict.fromkeys(BY_MODEL, "unsorted")
+    assert analysis.model is None
+
+
+def test_a_spent_budget_leaves_cases_unsorted_and_no_error(analyse):
+    analyse({"model": OPUS}, budget_calls=21)
+    assert list(analyse.causes.values()).count("unsorted") == len(BY_MODEL) - 1
+
+
+def test_nothing_is_fixable_when_only_the_eval_is_at_fault(analyse):
+    assert not analyse({"model": OPUS}, sorter=lambda _: "ambiguous_case").fixable
