@@ -130,7 +130,8 @@ from evalclimb import Edit, Patch
 async def propose(brief):
     assert len(brief.refused) == 5 * (brief.round - 1)
     case = brief.failures[brief.number]
-    return Patch(why="", edits=[Edit(file="prompt.md", old="", new=f"{case.input} {case.expected}")])
+    pasted = f"{case.input} {case.expected}"
+    return Patch(why="", edits=[Edit(file="prompt.md", old="", new=pasted)])
 """
     rounds = drafts([], 5, (1, 2), proposer={"python": "p.py:propose"}, files={"p.py": code})
     assert [len(found) for found in rounds] == [5, 5]

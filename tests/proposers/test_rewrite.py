@@ -67,8 +67,8 @@ def test_mixed_line_ends_a_link_and_a_mode_survive(tmp_path):
             'name: x\napp: {model: "local:a/b", effort: low}  # flow\n' + REST,
         ),
         (
-            '{"name": "x", "app": {"model": "big"}, "cases": [{"path": "c"}]}',
-            '{"name": "x", "app": {"effort": "low", "model": "local:a/b"}, "cases": [{"path": "c"}]}',
+            '{"name":"x", "app": {"model": "big"}, "cases":[{"path":"c"}]}',
+            '{"name":"x", "app": {"effort": "low", "model": "local:a/b"}, "cases":[{"path":"c"}]}',
         ),
     ],
 )
