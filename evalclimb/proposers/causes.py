@@ -134,5 +134,5 @@ def _proposal_for(brief: Brief) -> type[_Proposal]:
     """The schema offers the declared files alone. It is the patch checks that enforce them."""
     file = Field(json_schema_extra={"enum": [*brief.files]})
     edit = create_model("Edit", file=(str, file), old=str, new=str)
-    edits = (list[edit], Field(json_schema_extra={"minItems": 1}))  # type: ignore[valid-type]
+    edits = (list[edit], Field(json_schema_extra={"minItems": 1}))
     return create_model("Proposal", __base__=_Proposal, edits=edits)

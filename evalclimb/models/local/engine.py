@@ -116,7 +116,8 @@ class Engine:
         written: list[list[int]] = [[] for _ in batch]
 
         def is_finished(step: Any) -> bool:
-            request, tokens = batch[step.batch_id], written[step.batch_id]
+            index: int = step.batch_id
+            request, tokens = batch[index], written[index]
             tokens.append(step.token_id)
             return (
                 len(tokens) >= request.max_tokens

@@ -5,9 +5,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from httpx2 import HTTPError
 from huggingface_hub import hf_hub_download, snapshot_download
-from huggingface_hub.errors import HFValidationError, HTTPError
-from tqdm import tqdm
+from huggingface_hub.errors import HFValidationError
+from tqdm import tqdm  # type: ignore[import-untyped]
 
 from evalclimb.errors import InputError, ServiceError
 from evalclimb.models.local.config import ModelConfig
