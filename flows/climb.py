@@ -17,12 +17,11 @@ from evalclimb.flows.round import climb_round
 from evalclimb.flows.validate import validate
 from evalclimb.project import Project, RunRef
 from evalclimb.tasks.canary import prove_edits_reach
-from evalclimb.tasks.climb_artifacts import publish_result
 from evalclimb.tasks.exclusive import one_climb
 from evalclimb.tasks.gates import Gates, approve_spend, check_budget, fix_start
 from evalclimb.tasks.round import confirm, fixable_stall, record_round
-from evalclimb.tasks.runs import finish_run, start_run
-from evalclimb.tasks.sealed import conclude, name_winner, score_sealed, stored_opening
+from evalclimb.tasks.runs import start_run
+from evalclimb.tasks.sealed import conclude, hand_over, name_winner, score_sealed, stored_opening
 
 Approve = Literal["never", "spend", "patches"]
 
@@ -46,9 +45,7 @@ async def climb(
             await pass_gates(ref, Gates(ref, force), approve)
         opening = stored_opening(ref) or await name_winner(ref, await play_rounds(ref, approve))
         result = await conclude(ref, opening, await score_sealed(ref, opening))
-        await finish_run(ref, result)
-    await publish_result(ref, result)
-    return result
+        return await hand_over(ref, result)
 
 
 async def pass_gates(ref: RunRef, gates: Gates, approve: Approve) -> None:

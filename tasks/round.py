@@ -7,7 +7,7 @@ from evalclimb.climb.preflight import can_patch
 from evalclimb.climb.record import ROUNDS, Round
 from evalclimb.climb.search import Played, decide, play_round
 from evalclimb.climb.state import Candidate, Climb, Measure, Propose
-from evalclimb.climb.stored import history, load_climb, load_start, stall_step
+from evalclimb.climb.stored import history, load_climb, load_start, reserving, stall_step
 from evalclimb.errors import BudgetError
 from evalclimb.models.spend import spent
 from evalclimb.project import RunRef
@@ -24,14 +24,12 @@ log = logging.getLogger("evalclimb")
 
 
 async def play(ref: RunRef, number: int) -> Played | None:
-    climb, budget = load_climb(ref), load_start(ref).budget
+    climb = load_climb(ref)
     steps = play_round(climb)
     try:
         asked = next(steps)
         while True:
-            rivals = [climb.incumbent, *(asked.wanted if isinstance(asked, Measure) else ())]
-            reserve = budget.reserve(climb.train, climb.baseline, rivals)
-            capped = ref.model_copy(update={"reserve": reserve})
+            capped = reserving(ref, climb, asked.wanted if isinstance(asked, Measure) else ())
             try:
                 answer = await _carry_out(capped, climb, number, asked)
             except BudgetError as error:
@@ -63,7 +61,11 @@ async def decide_round(ref: RunRef, played: Played) -> Round:
     store, climb = ref.store, load_climb(ref, with_open_round=True)
     ruled, drafts = decide(climb, played), store.read(DRAFTS, ref.run)
     own = [d for d in drafts if d.round == ruled.number]
-    shown = [d for d in drafts if d.variant == ruled.variant] if ruled.variant else own
+    # Without a finalist, the draft that lasted longest stands for the round, or a refused one.
+    shown = ruled.variant or max(
+        ruled.discarded, key=lambda name: climb.train[name].attempted, default=None
+    )
+    patches = {d.variant: d.patch for d in (drafts if shown else own)}
     reason = ruled.reason
     if ruled.decision == "refused" and own:
         reason = " ".join(dict.fromkeys(d.refusal or "" for d in own))
@@ -73,7 +75,7 @@ async def decide_round(ref: RunRef, played: Played) -> Round:
     return ruled.model_copy(
         update={
             "run": ref.run,
-            "patch": shown[-1].patch if shown and (ruled.variant or len(own) == 1) else None,
+            "patch": patches.get(shown),
             "model": variant.model,
             "effort": variant.effort,
             "reason": reason,
@@ -105,7 +107,6 @@ async def fixable_stall(ref: RunRef) -> bool:
     climb = load_climb(ref)
     if climb.spec.objective != "quality":
         return False
-    reserve = load_start(ref).budget.reserve(climb.train, climb.baseline, [climb.incumbent])
-    capped = ref.model_copy(update={"reserve": reserve})
-    analysis = await analyse_stall(capped, climb.incumbent, stall_step(len(climb.rounds)))
+    name = stall_step(len(climb.rounds))
+    analysis = await analyse_stall(reserving(ref, climb), climb.incumbent, name)
     return climb.spec.on_stall == "continue" and analysis.fixable

@@ -17,7 +17,7 @@ from evalclimb.climb.stored import (
     stall_step,
 )
 from evalclimb.figures import counted
-from evalclimb.graders.diagnostics import diagnose_scores
+from evalclimb.graders.diagnostics import diagnose_scores, judged_grades
 from evalclimb.graders.roster import judge_warnings
 from evalclimb.models.spend import spent
 from evalclimb.project import RunRef
@@ -25,6 +25,9 @@ from evalclimb.proposers.diff import diff
 from evalclimb.proposers.stall import StallAnalysis
 from evalclimb.review.admit import unreviewed
 from evalclimb.store.runs import load_result, load_variants, save_result
+from evalclimb.tasks.climb_artifacts import publish_result
+from evalclimb.tasks.report import write_report
+from evalclimb.tasks.runs import finish_run
 from evalclimb.tasks.score import score
 from evalclimb.tasks.step import step
 from evalclimb.trials.stored import load_scores, run_cases
@@ -48,11 +51,13 @@ async def name_winner(ref: RunRef, stop: Stop) -> Opening:
 async def score_sealed(ref: RunRef, opening: Opening) -> Sealed:
     if not opening.cases:
         return Sealed()
-    if saved := load_result(ref.store, ref.run, Sealed, SEALED):
+    saved = load_result(ref.store, ref.run, Sealed, SEALED)
+    if saved and saved.is_settled:
         return saved
     spec, board, baseline = ref.project.spec, empty_boards(ref).sealed, baseline_of(ref)
     every = np.full(len(board), opening.repeats)
-    board.record(await score(ref, SEALED, board.keys({baseline: every, opening.winner: every})))
+    keys = board.keys({baseline: every, opening.winner: every})
+    board.record(await score(ref, SEALED, keys, mend=saved is not None))
     earlier = earlier_openings(ref.store, ref.run, board.ids)
     found = sealed_result(
         board, baseline, opening.winner, spec.climb, earlier, spec.faults.max_unscored
@@ -71,17 +76,14 @@ async def conclude(ref: RunRef, opening: Opening, sealed: Sealed) -> ClimbResult
         unreviewed(project, cases.values()),
     )
     scores = [s for s in load_scores(store, ref.run).values() if s.key.case_id in cases]
+    signs = diagnose_scores(scores, variants, baseline, judged_grades(project, ref.run))
     warnings = [
         *(f"The {gate} gate was forced. {problem}" for gate, problem in start.forced.items()),
         in_reach,
         wording.wear(sealed),
         *(f"Round {r.number}: {flags.WARNINGS[flag]}." for r in rounds for flag in r.flags),
         *judge_warnings(project),
-        *(
-            d.message
-            for d in diagnose_scores(scores, variants, baseline)
-            if d.kind == "weaker_wins"
-        ),
+        *(sign.message for sign in signs if not (sign.cases or sign.kind == "ceiling")),
     ]
     if opening.cases and all(cases[name].kind == "synthetic" for name in opening.cases):
         warnings.append("Every sealed case is synthetic, so real traffic may gain less.")
@@ -111,3 +113,12 @@ async def conclude(ref: RunRef, opening: Opening, sealed: Sealed) -> ClimbResult
         calls=spend.calls,
         cost_usd=spend.usd,
     )
+
+
+async def hand_over(ref: RunRef, result: ClimbResult) -> ClimbResult:
+    """Finishes the run and reports it, unless a resume could still settle the sealed result."""
+    await publish_result(ref, result)
+    if not result.sealed.is_settled:
+        return result
+    await finish_run(ref, result)
+    return result.model_copy(update={"report": await write_report(ref)})

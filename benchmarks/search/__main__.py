@@ -78,10 +78,12 @@ def worlds(laws: Laws, climbs: int = 100) -> Iterator[Row]:
 
 
 def honesty(laws: Laws, climbs: int = 4000) -> Iterator[Row]:
-    yield ["World", "Cases", "Budget", "True gain", "Reported less true", "Covered", "Recommended"]
+    figures = ["True gain", "Bias", "Covered", "Recommended", "Bias if recommended"]
+    yield ["World", "Cases", "Budget", *figures]
     for cases, calls in ((44, 1500), (300, 6000), (1000, 20_000)):
         for name, world in (("Usual", laws), ("Null", changed(laws, NULL))):
             run = simulate(evalclimb, world, cases, calls, climbs)
+            chosen = [o.reported_gain - o.true_gain for o in run if o.recommended]
             yield [
                 name,
                 f"{cases:,}",
@@ -90,6 +92,7 @@ def honesty(laws: Laws, climbs: int = 4000) -> Iterator[Row]:
                 points([o.reported_gain - o.true_gain for o in run], 2),
                 f"{np.mean([bool(o.covered) for o in run]):.1%}",
                 f"{np.mean([bool(o.recommended) for o in run]):.1%}",
+                points(chosen) if len(chosen) > 1 else "",
             ]
 
 

@@ -35,15 +35,15 @@ class Budget(Frozen):
     spent_usd: float | None
     """Before the first round."""
 
-    def reserve(self, train: Board, baseline: str, rivals: Iterable[str]) -> Reserve:
+    def reserve(self, train: Board, rivals: Iterable[str], attempts_per_trial: float) -> Reserve:
         """Enough for the sealed result, whichever of the rivals wins."""
         known = self.usd_per_trial or 0
-        costs = [train[name].means("cost") for name in rivals if name != baseline]
+        costs = [train[name].means("cost") for name in rivals]
         measured = [float(np.nanmean(cost)) for cost in costs if not np.isnan(cost).all()]
         dearest = max(measured) + self.judge_usd_per_trial if measured else known
         return Reserve(
             usd=self.reserved_trials * (known + dearest) / 2 * _COST_SLACK,
-            calls=math.ceil(self.reserved_trials * self.calls_per_trial),
+            calls=math.ceil(self.reserved_trials * self.calls_per_trial * attempts_per_trial),
         )
 
 

@@ -53,7 +53,7 @@ def _fit(passes: Floats, scored: Floats) -> Floats:
 
 
 def _rates(skill: Floats, ease: Floats) -> Floats:
-    odds = np.exp(skill)[:, None] * np.exp(ease)
+    odds: Floats = np.exp(skill)[:, None] * np.exp(ease)
     return odds / (1 + odds)
 
 

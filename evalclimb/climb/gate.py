@@ -8,6 +8,7 @@ import numpy as np
 
 from evalclimb.climb.board import Board, Boards, Counts
 from evalclimb.climb.record import Round
+from evalclimb.errors import InconclusiveError
 from evalclimb.frozen import Result
 from evalclimb.spec.climb import ClimbSpec, Objective
 from evalclimb.stats import floor
@@ -51,7 +52,7 @@ class NoiseResult(Result):
 
     @property
     def exit_code(self) -> int:
-        return 0 if self.ready else 3
+        return 0 if self.ready else InconclusiveError.exit_code
 
 
 def extra_trials(cases: int, repeats: int) -> int:

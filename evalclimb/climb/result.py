@@ -3,6 +3,7 @@
 from evalclimb.climb.gate import NoiseResult
 from evalclimb.climb.record import Round, Stop
 from evalclimb.climb.sealed import Sealed
+from evalclimb.errors import InconclusiveError
 from evalclimb.frozen import Result
 from evalclimb.proposers.stall import StallAnalysis
 from evalclimb.spec.climb import Objective
@@ -38,4 +39,4 @@ class ClimbResult(Result):
 
     @property
     def exit_code(self) -> int:
-        return 3 if self.sealed.finding == "too_many_unscored" else 0
+        return 0 if self.sealed.is_settled else InconclusiveError.exit_code

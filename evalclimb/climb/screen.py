@@ -86,7 +86,7 @@ class _Race:
     def next_batch(self, drafts: dict[str, Candidate]) -> Measure:
         self._batches += 1
         wanted = {name: self._best_cases(name, draft) for name, draft in drafts.items()}
-        return Measure(f"screen {self._batches}", self._train, wanted)
+        return Measure(f"train, screen {self._batches}", self._train, wanted)
 
     def standing(self, variant: str) -> _Standing:
         entry, view = self._train[variant], self._view

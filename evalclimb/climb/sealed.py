@@ -47,6 +47,11 @@ class Sealed(Frozen):
     earlier: list[Earlier] = []
 
     @property
+    def is_settled(self) -> bool:
+        """If not, the climb stays open, and a resume fills the gaps."""
+        return self.finding != "too_many_unscored"
+
+    @property
     def recommend(self) -> bool:
         return self.finding in ("gain", "held")
 

@@ -1,6 +1,7 @@
 """Reads a climb's state back from the store, between any two steps."""
 
 import math
+from collections.abc import Iterable
 
 from pydantic import JsonValue
 
@@ -51,7 +52,7 @@ def with_flags(project: Project, flags: dict[str, JsonValue], resume: bool) -> P
     """Makes the climb's budget the run's. A resume keeps the flags that it does not replace."""
     store = project.store
     for run in reversed(store.read(RUNS) if resume else []):
-        if run.command == "climb" and not load_result(store, run.id, Frozen):
+        if run.command == "climb" and load_result(store, run.id, Frozen) is None:
             before = run.options.get("flags")
             flags = before | flags if isinstance(before, dict) else flags
             break
@@ -107,6 +108,17 @@ def load_climb(ref: RunRef, *, with_open_round: bool = False) -> Climb:
     )
 
 
+def reserving(ref: RunRef, climb: Climb, candidates: Iterable[str] = ()) -> RunRef:
+    """The same run, capped so that the sealed result can be paid for, whoever wins."""
+    if not (ref.project.spec.budget_usd or ref.project.spec.budget_calls):
+        return ref
+    trials = ref.store.frame(TRIALS, ref.run, TrialKey._fields)
+    attempts_per_trial = len(trials) / len(trials.drop_duplicates())
+    rivals = [climb.incumbent, *candidates]
+    reserve = load_start(ref).budget.reserve(climb.train, rivals, attempts_per_trial)
+    return ref.model_copy(update={"reserve": reserve})
+
+
 def lineage(rounds: list[Round], variant: str) -> list[Round]:
     """The rounds whose changes are in a variant, in order."""
     line = []
@@ -131,7 +143,8 @@ def history(ref: RunRef, rounds: list[Round], parent: str) -> list[Tried]:
             tried += [Tried(patch=patch) for name in passed_over if (patch := patches.get(name))]
         kept = played.number in inherited
         # A patch that failed to repair one model may yet repair another.
-        if played.patch and (kept or played.move != "repair" or played.parent == parent):
+        relevant = kept or played.move != "repair" or played.parent == parent
+        if played.patch and played.variant and relevant:
             moved = played.train.mean if played.train and played.train.n else None
             tried.append(Tried(patch=played.patch, train_change=moved, kept=kept))
     return tried

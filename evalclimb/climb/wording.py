@@ -66,7 +66,9 @@ def recommendation(sealed: Sealed, spec: ClimbSpec) -> str:
         case "held":
             return f"Recommended: {saved}, and quality held within {size(spec.margin)}."
         case "too_many_unscored":
-            return "Inconclusive: too many sealed trials are unscored. Mend their cause first."
+            return (
+                "Inconclusive: too many sealed trials are unscored. Mend the cause, and --resume."
+            )
         case "worse":
             return f"Not recommended: {saved + ', but ' if saved else ''}quality is worse."
         case "loss_not_ruled_out":

@@ -40,7 +40,7 @@ class ClimbSpec(Section):
     """For cost and latency: how far quality may fall below the starting variant's."""
     ladder: tuple[Rung, ...] = ()
     """For cost and latency: the models and efforts to try, in any order."""
-    repair_rounds: int = Field(2, ge=0)
+    repair_rounds: int = Field(3, ge=0)
     """Rounds of patches for a cheaper rung that misses the margin."""
     guardrails: dict[str, Annotated[float, Field(ge=0)]] = {}
     """How much a metric may worsen from the start: `cost: 0.2` allows 20% more, and a

@@ -3,7 +3,7 @@
 import re
 
 PROPOSER = """
-from evalclimb.variant import Edit, Patch
+from evalclimb import Edit, Patch
 
 LINES = {lines!r}
 

@@ -72,6 +72,7 @@ def test_noise_reports_the_floor_and_opens_no_sealed_case(cli, server, write_eva
     assert len(server.requests) == 40 + 30 and not asked(server, "sealed")
 
 
+@pytest.mark.slow
 def test_a_climb_resumes_in_mid_round_and_mid_sealed_without_paying_twice(cli, server, write_eval):
     path = write_climb(write_eval, ["mend=all/9", BIG_GAIN], concurrency=1)
     outages = [
@@ -94,6 +95,7 @@ def test_a_climb_resumes_in_mid_round_and_mid_sealed_without_paying_twice(cli, s
     assert len(server.requests) == 70 + 2 * 40 + 40 + len(outages)
 
 
+@pytest.mark.slow
 def test_a_second_opening_is_stricter_and_lists_the_first(cli, write_eval):
     path = write_climb(write_eval, [BIG_GAIN], climb={"max_rounds": 1, "min_gain": 0.4})
     first = cli("climb", path, "--json").json
@@ -102,6 +104,17 @@ def test_a_second_opening_is_stricter_and_lists_the_first(cli, write_eval):
 
     assert "97.5% interval" in shown and f"{first['run']}: +40.0" in shown
     assert f"+{BIG_GAIN}" in shown and "kept" in shown
+
+
+@pytest.mark.slow
+def test_the_reserve_grows_with_the_share_of_calls_that_fail(cli, server, write_eval):
+    server.script = lambda request: obey(request) if len(server.requests) % 3 else Fail(500)
+    path = write_climb(write_eval, [f"mend=all/{digit}" for digit in "13579"], budget_calls=280)
+
+    result = cli("climb", path, "--json").json
+
+    assert (result["stop"], result["sealed"]["scored"]) == ("budget", 40)
+    assert len(server.requests) <= 280
 
 
 def test_a_budget_ends_the_rounds_and_still_pays_for_the_sealed_result(cli, server, write_eval):
@@ -114,6 +127,7 @@ def test_a_budget_ends_the_rounds_and_still_pays_for_the_sealed_result(cli, serv
     assert len(server.requests) <= 210
 
 
+@pytest.mark.slow
 def test_a_dollar_cap_holds_when_a_patch_makes_every_call_dearer(cli, write_eval):
     padded = [f"mend=all/{digit} " + f"pad{digit} " * 60 for digit in "13579"]
     prices = {"claude-haiku-5-5": {"input": 1000, "output": 0}}  # a dollar for 1,000 tokens
@@ -123,6 +137,36 @@ def test_a_dollar_cap_holds_when_a_patch_makes_every_call_dearer(cli, write_eval
 
     assert (result["stop"], result["rounds"][-1]["decision"]) == ("budget", "inconclusive")
     assert result["sealed"]["scored"] == 40 and result["cost_usd"] <= 25
+
+
+@pytest.mark.slow
+def test_unscored_sealed_trials_leave_the_climb_open_for_a_resume(cli, server, write_eval):
+    path = write_climb(write_eval, [BIG_GAIN], climb={"max_rounds": 1})
+    server.script = lambda request: Fail(400) if "sealed 1" in request.user else obey(request)
+    first = cli("climb", path, "--json")
+    server.script, paid = obey, len(server.requests)
+
+    second = cli("climb", path, "--resume", "--json")
+
+    assert (first.code, first.json["recommend"], first.json["sealed"]["scored"]) == (3, False, 18)
+    assert (second.code, second.json["recommend"], len(server.requests) - paid) == (0, True, 22)
+
+
+@pytest.mark.slow
+def test_on_stall_continue_goes_on_while_a_patch_could_help(cli, server, write_eval):
+    def proposer_or_app(request):
+        if request.model == "claude-haiku-5-5":
+            return obey(request)
+        return "missing_guidance" if list(request.schema["properties"]) == ["label"] else "{}"
+
+    server.script = proposer_or_app
+    settings = {"drafts": 1, "stall_rounds": 1, "max_rounds": 2, "on_stall": "continue"}
+    path = write_climb(write_eval, [], climb=settings | {"proposer": {"model": "claude-opus-5-6"}})
+
+    result = cli("climb", path, "--json").json
+
+    assert (result["stop"], len(result["rounds"])) == ("max_rounds", 2)
+    assert result["stall"]["fixable"]
 
 
 @pytest.mark.parametrize(

@@ -36,7 +36,7 @@ def test_the_cheapest_rung_that_holds_wins_and_dearer_ones_are_pruned(objective)
 
 def test_a_rung_is_judged_together_with_its_repairs():
     passing = {"tiny": 20, "tiny+fix": 30, "tiny+fix+fix": 40, "small": 60, "small+fix": 75}
-    dry = ladder(passing, lambda _, parent: [f"{parent}+fix"], max_rounds=7)
+    dry = ladder(passing, lambda _, parent: [f"{parent}+fix"], max_rounds=7, repair_rounds=2)
 
     assert [(r.move, r.variant, r.decision) for r in dry.finish()][2:] == [
         ("switch", "mid", "kept"),
@@ -62,7 +62,7 @@ def test_of_shorter_prompts_the_cheapest_that_holds_is_tried():
 
 
 REPAIRER = """
-from evalclimb.variant import Edit, Patch
+from evalclimb import Edit, Patch
 
 def propose(brief):
     if brief.goal == "quality" and "Check" not in brief.files["prompt.md"]:

@@ -15,7 +15,7 @@ from tests.climb.shop import rows
 SIZES, BUDGET, SEED = (24, 12, 12), 900, 3
 SETTINGS = {"max_rounds": 5, "stall_rounds": 9, "drafts": 3}
 PROPOSER = """
-from evalclimb.variant import Edit, Patch
+from evalclimb import Edit, Patch
 
 def propose(brief):
     name = f"variant {3 * (brief.round - 1) + brief.number + 1}"
