@@ -29,6 +29,10 @@ class LabelRow:
 
 def read_labels(project: Project, spec: LabelsSpec) -> list[LabelRow]:
     rows = read_rows(spec.path, project.root, (spec.input, spec.answer, spec.label))
+    if empty := next((row for row in rows if not row.cell(spec.input).strip()), None):
+        raise InputError(
+            f"{empty.place}: {spec.input}: it is empty. Fill it in, or remove the row."
+        )
     matches: Sequence[Row | None] = rows
     if spec.recorded and spec.recorded.path:
         others = read_rows(spec.recorded.path, project.root, spec.recorded.join)

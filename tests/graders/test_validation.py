@@ -204,6 +204,7 @@ def test_a_pairwise_judge_must_tell_right_from_wrong(server, write_eval, always,
     ("text", "message"),
     [
         ("input,answer,label\nq,a,4\n", r"l.csv, row 2: label: '4' is no verdict"),
+        ("input,answer,label\n,a,no\n", r"row 2: input: it is empty"),
         ("input,answer,grade\nq,a,yes\n", r"no column 'label'. Found: 'input', 'answer', 'grade'"),
         ("input,answer,label\nq,a,yes\nq,a\n", r"row 3: it has 2 cells, and the header has 3"),
     ],

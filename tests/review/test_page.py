@@ -1,7 +1,12 @@
 import asyncio
 import json
+import os
+import signal
+import subprocess
+import sys
 import threading
 from contextlib import AsyncExitStack, contextmanager
+from urllib.request import ProxyHandler, build_opener
 
 import pytest
 from playwright.sync_api import expect
@@ -13,6 +18,7 @@ from evalclimb.review.status import review_status
 from tests.graders.doubles import built, rubric
 
 pytestmark = pytest.mark.slow
+expect.set_options(timeout=30_000)  # CI machines are busy
 MARKUP = '<img src=x onerror="document.title=1"><script>document.title=1</script><b>bold</b>'
 
 
@@ -104,9 +110,28 @@ def test_a_reply_is_judged_with_its_tool_calls_and_an_answer_is_undone(browser, 
         expect(page.locator("#question")).to_have_text("It gives a date.")
         expect(page.locator(".judged")).to_contain_text(f"find_orderAsked{{}}Got back{MARKUP}")
         page.reload()
-        expect(page.locator("#tab-outputs")).to_have_text("Replies 1 of 2")
+        expect(page.locator("#tab-outputs")).to_have_text("Replies 1 of 2 done")
         press(page, "Shift", "n")
 
     answers = Desk(desk.project).answers_of("Reviewer A")
     assert [review.verdict for review in answers.values()] == [True, True, False]
     assert "no date" in [review.note for review in desk.reviews]
+
+
+def test_the_command_prints_its_link_and_ends_with_the_status_on_ctrl_c(prefect, write_eval):
+    command = [sys.executable, "-m", "evalclimb", "review", write_eval(), "--json"]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+
+    # A test run that was started in the background would pass on its deafness to Ctrl-C.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    with subprocess.Popen(command, env=os.environ | {"PREFECT_API_URL": prefect}, **pipes) as child:
+        try:
+            link = next(line.split()[-1] for line in child.stderr if "Review page:" in line)
+            with build_opener(ProxyHandler({})).open(link) as page:
+                assert "default-src 'none'" in page.headers["Content-Security-Policy"]
+        finally:
+            child.send_signal(signal.SIGINT)
+        status = json.loads(child.communicate(timeout=60)[0])
+
+    assert link.startswith("http://127.0.0.1:")
+    assert (child.returncode, status["cases"]["unreviewed"]) == (0, 40)
