@@ -11,7 +11,7 @@ from evalclimb.errors import InputError, TransientError
 from evalclimb.monitor.watermark import Record, Watermark
 
 if TYPE_CHECKING:
-    from sqlalchemy import Connection, Engine
+    from sqlalchemy import ColumnClause, Connection, Engine
 
 
 class SqlSource(Source):
@@ -59,7 +59,8 @@ class SqlSource(Source):
 
         query = text(self.query.strip().removesuffix(";") + "\n").bindparams(**self.parameters)
         rows = query.columns().subquery("source")
-        row_id, time = column(self.id_column), column(self.time_column)
+        row_id: ColumnClause[Any] = column(self.id_column)
+        time: ColumnClause[Any] = column(self.time_column)
 
         def since(start: object, *columns: Any) -> Any:
             statement = select(*columns).select_from(rows)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from prefect import Flow
+from prefect.blocks.core import Block
 from prefect.deployments.runner import RunnerDeployment
 from prefect.schedules import Cron
 from prefect.types.entrypoint import EntrypointType
@@ -19,7 +20,8 @@ _BANNED_IN_NAMES = "/%&><"
 
 
 async def register_blocks() -> None:
-    for block in (AnthropicKey, EvalStore, *installed_sources()):
+    blocks: list[type[Block]] = [AnthropicKey, EvalStore, *installed_sources()]
+    for block in blocks:
         await block.aregister_type_and_schema()
 
 
@@ -45,6 +47,7 @@ def deployments_of(project: Project) -> list[RunnerDeployment]:
         "objective": climb.objective,
         "smallest_gain": climb.min_gain,
         "rounds": climb.max_rounds,
+        "budget_usd": climb.budget_usd or project.spec.budget_usd,
     }
     schedules = [Cron(nightly.cron, timezone=nightly.timezone)] if nightly and nightly.cron else []
     return [

@@ -6,29 +6,28 @@ on the page that the user has open.
 
 import logging
 from collections.abc import Awaitable, Callable
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
-from evalclimb.flows.climb import climb as climb_flow
-from evalclimb.flows.noise import noise as noise_flow
 from prefect import State, flow
 from prefect.logging.handlers import APILogHandler
 from prefect.runtime import deployment, flow_run
 from prefect.states import Completed, Failed
-from pydantic import Field
+from pydantic import Field, JsonValue, PositiveFloat
 
 from evalclimb.deployments.binding import bound_project
 from evalclimb.errors import EvalclimbError
 from evalclimb.flows.build import build as build_flow
+from evalclimb.flows.climb import Approve
+from evalclimb.flows.climb import climb as climb_flow
 from evalclimb.flows.nightly import nightly as nightly_flow
+from evalclimb.flows.noise import noise as noise_flow
 from evalclimb.flows.run import run as run_flow
 from evalclimb.flows.validate import validate as validate_flow
 from evalclimb.frozen import Result
 from evalclimb.project import Project
 from evalclimb.spec.climb import Objective
 
-Resume = Annotated[
-    bool, Field(title="Resume", description="Continue the latest unfinished one, unchanged.")
-]
+Resume = Annotated[bool, Field(description="Continue the latest unfinished one.")]
 STATE_NAMES = {1: "CheckFailed", 2: "BadInput", 3: "Inconclusive", 4: "ServiceDown"}
 
 
@@ -69,32 +68,30 @@ async def nightly(resume: Resume = False) -> State[Any]:
 @flow(flow_run_name=_run_name)
 async def climb(
     objective: Annotated[
-        Objective,
-        Field(title="Objective", description="Cost and latency fall while quality holds."),
+        Objective, Field(description="What to improve. Cost and latency must hold quality.")
     ],
     smallest_gain: Annotated[
-        float,
-        Field(title="Smallest gain", description="0.1 is ten points.", gt=0, lt=1),
+        float, Field(description="The least gain worth having: 0.1 is ten points.", gt=0, lt=1)
     ],
-    rounds: Annotated[int, Field(title="Rounds", description="The most patches to try.", ge=1)],
+    rounds: Annotated[int, Field(description="The most patches to try.", ge=1)],
     budget_usd: Annotated[
-        float | None,
-        Field(title="Budget in dollars", description="A hard cap; else the eval file's.", gt=0),
+        PositiveFloat | None,
+        Field(description="A hard cap in dollars; else the eval file's."),
     ] = None,
     approve: Annotated[
-        Literal["never", "spend", "patches"],
-        Field(title="Pause for approval", description="Before the spend, or before each patch."),
+        Approve, Field(description="Pause to approve the spend, or each patch.")
     ] = "never",
     resume: Resume = False,
 ) -> State[Any]:
     """Improves the app one patch per round, and reports the gain on sealed cases."""
-    form = {"objective": objective, "min_gain": smallest_gain, "max_rounds": rounds}
+    flags: dict[str, JsonValue] = {
+        "objective": objective,
+        "min_gain": smallest_gain,
+        "max_rounds": rounds,
+        **({"budget_usd": budget_usd} if budget_usd else {}),
+    }
     return await _conclude(
-        lambda project: climb_flow.fn(
-            project.with_settings("climb", budget_usd=budget_usd, **form),
-            resume=resume,
-            approve=approve,
-        )
+        lambda project: climb_flow.fn(project, resume=resume, approve=approve, flags=flags)
     )
 
 

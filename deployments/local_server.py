@@ -36,11 +36,18 @@ def local_server(port: int) -> Iterator[str]:
     _require_free(port)
     api = f"http://{HOST}:{port}/api"
     command = [sys.executable, "-P", "-m", "prefect", "server", "start", "--analytics-off"]
+    settings = {
+        "PREFECT_SERVER_UI_API_URL": "/api",  # else the UI asks port 4200, whatever its own
+        "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
+        # By default any web page that the user opens may call the API.
+        "PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS": f"http://{HOST}:{port}",
+    }
     _file("log").parent.mkdir(parents=True, exist_ok=True)
     with _file("log").open("wb") as log:
         # In a session of its own, it outlives Ctrl-C and records how the last runs ended.
         server = subprocess.Popen(
             [*command, "--host", HOST, "--port", str(port)],
+            env=settings | dict(os.environ),
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,

@@ -20,7 +20,7 @@ class Approval(RunInput):
 
 async def approve(question: str) -> bool:
     """Shows `question`, which is Markdown, on the calling flow run's Resume form."""
-    log.info("Paused for approval: press Resume on this flow run in the Prefect UI.")
+    log.info("Paused for approval: choose Resume in this flow run's menu.")
     try:
         answer = await apause_flow_run(
             Approval.with_initial_data(description=question),

@@ -75,7 +75,7 @@ def _is_alive(store: Store, path: str, holder: Claim, beat_s: float) -> bool:
         try:
             process = psutil.Process(holder.pid)
             same = abs(process.create_time() - holder.process_started) < 2  # ids are reused
-            return same and process.status() != psutil.STATUS_ZOMBIE
+            return bool(same and process.status() != psutil.STATUS_ZOMBIE)
         except psutil.NoSuchProcess:
             return False
     for _ in range(MISSED_BEATS):
