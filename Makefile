@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PINNED := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test test-slow lint bench
+.PHONY: demo test test-slow lint schema bench
 
 demo: .venv/.local
 	$(BIN)/evalclimb demo $(if $(MODEL),--model $(MODEL))
@@ -19,6 +19,9 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+schema: .venv/.dev
+	$(BIN)/python -m evalclimb.spec.schema > docs/eval.schema.json
 
 # One benchmark: make bench BENCH=throughput
 BENCH ?= throughput build simulation

@@ -2,10 +2,17 @@
 
 import hashlib
 import json
+from collections.abc import Callable
 from datetime import UTC, datetime
+from typing import TYPE_CHECKING
 
 from pydantic import BaseModel, ConfigDict
 from pydantic_core import to_jsonable_python
+
+from evalclimb.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class Frozen(BaseModel):
@@ -19,9 +26,17 @@ class Frozen(BaseModel):
 class Result(Frozen):
     """What a step returns. `--json` prints it as it is."""
 
+    _frame: Callable[[], "pd.DataFrame"] | None = None
+
     @property
     def exit_code(self) -> int:
         return 0
+
+    def frame(self) -> "pd.DataFrame":
+        """The trials behind this result, with their cases and scores."""
+        if self._frame is None:
+            raise InputError("No trials are behind this result. See Eval.cases and Eval.trials.")
+        return self._frame()
 
 
 def fingerprint(*values: object) -> str:

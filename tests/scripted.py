@@ -63,6 +63,12 @@ def use_tool(name, **arguments):
     return Say(blocks=[block], stop_reason="tool_use")
 
 
+def appending(line):
+    """A model proposer's reply."""
+    edit = {"file": "prompt.md", "old": "", "new": line}
+    return {"causes": [], "why": "Guidance is missing.", "edits": [edit], "fixes": []}
+
+
 class ScriptedServer:
     """Set `script` to a function, sync or async, from a `Request` to a reply."""
 

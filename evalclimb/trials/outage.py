@@ -39,6 +39,6 @@ class OutageWatch:
 
     def error(self) -> ServiceError:
         return ServiceError(
-            f"The service is down: no call has succeeded for {time.monotonic() - self._since:.0f} s."
-            f" The last error: {self._last_error}\nAdd --resume once it is back."
+            f"The service is down: nothing has succeeded for {time.monotonic() - self._since:.0f} s"
+            f".\nThe last error: {self._last_error}\nAdd --resume once it is back."
         )

@@ -1,0 +1,66 @@
+import json
+import re
+import shlex
+
+import jsonschema
+import pytest
+import typer
+from ruamel.yaml import YAML
+
+from evalclimb.cli.main import app
+from evalclimb.spec.evalfile import EvalFile
+from evalclimb.spec.load import load_settings
+from evalclimb.spec.schema import eval_schema
+from tests.manual.pages import PAGES, ROOT, blocks, commands, name
+
+SMALLEST = {"name": "x", "app": "{model: m}", "cases": "[{path: cases.csv}]"}
+each_page = pytest.mark.parametrize("page", PAGES, ids=name)
+
+
+@each_page
+def test_yaml_examples_load_and_fit_the_schema(page, tmp_path):
+    for example in blocks(page, "yaml"):
+        lacking = [key for key in SMALLEST if not re.search(rf"^{key}:", example, re.MULTILINE)]
+        text = example + "".join(f"{key}: {SMALLEST[key]}\n" for key in lacking)
+        (tmp_path / "eval.yaml").write_text(text, encoding="utf-8")
+        load_settings(tmp_path / "eval.yaml", EvalFile)
+        jsonschema.validate(YAML(typ="safe").load(text), eval_schema())
+
+
+@each_page
+def test_commands_exist_and_take_their_arguments(page):
+    program = typer.main.get_command(app)
+    for line in commands(page):
+        _, command, *arguments = shlex.split(re.split(r" [|>&]", line)[0], comments=True)
+        program.commands[command].make_context(command, arguments)
+
+
+@each_page
+def test_links_lead_somewhere(page):
+    for target in re.findall(r"\]\((?!https?:)([^)]+)\)", page.read_text(encoding="utf-8")):
+        file, _, anchor = target.partition("#")
+        linked = page.parent / file if file else page
+        assert linked.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", linked.read_text(encoding="utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+def test_the_committed_schema_is_current():
+    committed = json.loads((ROOT / "docs/eval.schema.json").read_text(encoding="utf-8"))
+    assert committed == eval_schema(), "run `make schema`"
+
+
+@pytest.mark.parametrize("example", sorted(ROOT.glob("data/*/eval.yaml")), ids=name)
+def test_shipped_evals_fit_the_schema(example):
+    jsonschema.validate(YAML(typ="safe").load(example), eval_schema())
+
+
+def test_every_top_level_key_and_every_table_is_documented():
+    keys = (ROOT / "docs/eval-file.md").read_text(encoding="utf-8")
+    assert not [key for key in EvalFile.model_fields if f"`{key}`" not in keys]
+    source = "".join(file.read_text(encoding="utf-8") for file in ROOT.glob("evalclimb/*/*.py"))
+    tables = re.findall(r'= Table\("(\w+)"', source)
+    store = (ROOT / "docs/store.md").read_text(encoding="utf-8")
+    assert "trials" in tables
+    assert not [table for table in tables if f"`{table}`" not in store]
