@@ -43,4 +43,6 @@ def show(result: "RegradeResult") -> None:
         ground = counted(result.ranked_cases, f"shared {result.ranked_on} case")
         change = "changed" if result.ranking_changed else "did not change"
         stdout.print(f"The ranking {change}, on {ground}.", style="bold")
+    if result.inconclusive:
+        stdout.print("Inconclusive: too many trials are unscored.", style="red")
     stdout.print(f"Grading cost {dollars(result.cost_usd)}. The grades are stored in {result.run}.")

@@ -1,10 +1,11 @@
 """Applies today's graders to stored trials, with no call to the app."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from statistics import fmean
 
 from evalclimb.cases.case import Case, Split
-from evalclimb.errors import InputError
+from evalclimb.errors import InconclusiveError, InputError
 from evalclimb.frozen import Frozen, Result
 from evalclimb.graders.batch import work_through
 from evalclimb.graders.panel import Panel
@@ -20,6 +21,7 @@ from evalclimb.store.store import Store
 from evalclimb.trials.stored import counted_trials, load_scores
 from evalclimb.trials.trial import GRADED_OUTCOMES, GRADES, Grade, Trial, TrialKey, combined
 
+log = logging.getLogger("evalclimb")
 SCORING_COMMANDS = ("run", "climb", "nightly")
 MOST_RUNS = 5
 
@@ -46,6 +48,12 @@ class RegradeResult(Result):
     ranking_changed: bool | None
     """Null with fewer than two variants to rank."""
     cost_usd: float | None
+    inconclusive: bool
+    """Today's graders leave more than `faults.max_unscored` of the trials unscored."""
+
+    @property
+    def exit_code(self) -> int:
+        return InconclusiveError.exit_code if self.inconclusive else 0
 
 
 def choose_runs(store: Store, named: Sequence[str]) -> list[str]:
@@ -90,7 +98,7 @@ async def regrade_runs(
     if not trials:
         raise InputError(f"{', '.join(runs)}: no stored trial is of one of today's cases.")
     after = await _grade(ref, unsealed, trials)
-    means = case_means(after)
+    means, unscored = case_means(after), list(after.values()).count(None)
     split, shared, old, new = rank_both(case_means(before), means, unsealed)
     standings = [
         Standing(
@@ -112,6 +120,7 @@ async def regrade_runs(
         ranked_cases=shared,
         ranking_changed=old != new if len(new) > 1 else None,
         cost_usd=spent(ref.store, ref.run).usd,
+        inconclusive=unscored > ref.project.spec.faults.max_unscored * len(trials),
     )
 
 
@@ -133,4 +142,7 @@ async def _grade(
     async with open_models(ref) as models, flushing(recorder.flush):
         panel = Panel(ref.project, models, spare_of(ref.run))
         await work_through("Regrading", missing, grade_trial, ref.project.spec.concurrency)
+    if errors := [g for found in grades.values() for g in found if g.passed is None]:
+        first = errors[0]
+        log.warning("%d grades are errors, such as %s: %s", len(errors), first.grader, first.reason)
     return {key: combined(grades.get(key, [])) for key in trials}

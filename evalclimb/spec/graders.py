@@ -1,6 +1,5 @@
 """The `graders` section, and the graders that a case may add."""
 
-import re
 from collections import Counter
 from collections.abc import Sequence
 from decimal import Decimal
@@ -18,39 +17,18 @@ from pydantic import (
 
 from evalclimb.spec.app import PythonFunction
 from evalclimb.spec.section import FreeJson, ModelSpec, Section
+from evalclimb.spec.yes_or_no import check_yes_or_no
 
 Seen = Literal["answer", "reference", "transcript", "context"]
-
-_RANGE = r"\b[01]\s*(?:\([^)]*\)\s*)?(?:-|\u2013|to|and)\s*\d+"
-_NUMERIC_SCALE = re.compile(
-    rf"""
-    \b(?:on|using|use)\ an?\ (?:\S+\ )?scale\b | {_RANGE}\ scale\b | \blikert\b
-    | (?:^|[.:;?!,]\s+|\b(?:please|and|then)\ )(?:rate|score|grade|rank)\b[^.]*?
-      (?:{_RANGE} | \bout\ of\ \d | /\s*\d)
-    | ^(?:give|assign|output|return|provide)\ (?:\w+\ ){{1,4}}(?:score|rating|grade)\b
-    # "The reply lists 1 to 5 steps." is a statement. "Clarity, from 1 to 5" is not.
-    | ^(?!(?:the|it|does|is|are|every|each)\b).*{_RANGE}(?:\ stars)?\W*$
-    """,
-    re.IGNORECASE | re.VERBOSE,
-)
 
 
 def _as_list(value: object) -> object:
     return [value] if isinstance(value, str | dict | int | float) else value
 
 
-def _check_yes_or_no(text: str) -> str:
-    if _NUMERIC_SCALE.search(text.strip()):
-        raise ValueError(
-            "it asks for a numeric scale, on which judges drift and disagree. Write what a top "
-            'score means as yes/no criteria, such as "The reply gives the refund deadline."'
-        )
-    return text
-
-
 Text = Annotated[str, Field(min_length=1)]
 Texts = Annotated[tuple[Text, ...], BeforeValidator(_as_list)]
-YesOrNo = Annotated[Text, AfterValidator(_check_yes_or_no)]
+YesOrNo = Annotated[Text, AfterValidator(check_yes_or_no)]
 Sees = Annotated[tuple[Seen, ...], BeforeValidator(_as_list), Field(min_length=1)]
 
 
@@ -198,7 +176,7 @@ class Criterion(Section):
     @model_validator(mode="before")
     @classmethod
     def _from_text(cls, value: Any) -> Any:
-        return {"text": _check_yes_or_no(value)} if isinstance(value, str) else value
+        return {"text": check_yes_or_no(value)} if isinstance(value, str) else value
 
     @property
     def label(self) -> str:

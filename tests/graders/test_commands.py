@@ -46,6 +46,8 @@ def test_regrade_calls_no_app_and_says_that_the_ranking_changed(cli, server, wri
     assert ranks == [(1, 2, 1), (0.75, 1, 2)]
     assert len(server.requests) == len(judge_calls(server)) == 16
     assert "did not change" in cli("regrade", write_eval(rows)).out
+    ungradable = cli("regrade", write_eval(rows, graders=[{"type": "number"}]))
+    assert ungradable.code == 3 and "holds no number" in ungradable.err
 
 
 def test_a_pairwise_baseline_stays_frozen_when_the_prompt_changes(cli, server, write_eval):

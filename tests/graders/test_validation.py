@@ -233,3 +233,14 @@ def test_a_grader_of_a_rare_tag_is_probed_too(server, write_eval):
     path = write_eval(rows, cases=[source], graders=[{"type": "exact"}, rubric(tags="rare")])
 
     assert "1 of 6 expected answers fail (rubric)" in validated(path).problems[0]
+
+
+def test_a_users_own_grader_is_probed_like_a_judge(write_eval):
+    code = 'def grade(trial):\n    return trial["answer"] in (trial["expected"], "")\n'
+    graders = [{"type": "python", "python": "mine.py:grade"}]
+
+    result = validated(
+        write_eval(files={"mine.py": code}, graders=graders, validation={"cases": 1})
+    )
+
+    assert [problem[:25] for problem in result.problems] == ["1 of 1 blank answers pass"]
