@@ -11,7 +11,7 @@ from evalclimb.tasks.pull import pull
 from evalclimb.tasks.synthesise import fill_gaps, find_gaps
 
 
-@flow(name="build", persist_result=False)
+@flow(name="build", flow_run_name="build {project.spec.name}", persist_result=False)
 async def build(project: Project) -> BuildResult:
     """Stores nothing new if nothing has changed, so every other flow can start with it."""
     sources = enumerate(project.spec.cases)

@@ -49,6 +49,6 @@ def _is_eval(path: Path) -> bool:
         return False
     data = None
     with suppress(InputError):  # reading it as a source says why
-        first = next(read_records(File(str(path), str(path)), wanted=["app"]), None)
-        data = first.data if isinstance(first, Record) else None
+        items = read_records(File(str(path), str(path)), wanted=["app"])
+        data = next((item.data for item in items if isinstance(item, Record)), None)
     return isinstance(data, dict) and isinstance(data.get("app"), dict) and "cases" in data

@@ -5,8 +5,9 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import cycle
+from typing import Any, TypeVar
 
-from pydantic import Field
+from pydantic import Field, create_model
 
 from evalclimb.cases.case import Case, case_id
 from evalclimb.conversation import Message
@@ -21,6 +22,8 @@ _MOST_PER_REQUEST = 25
 _ANCHOR_CHARS = 300
 _TOKENS_TO_THINK = 4096
 _TOKENS_PER_ITEM = 300
+
+Item = TypeVar("Item", bound=Frozen)
 
 _SYSTEM = """\
 You write test cases for an app that is built on a language model. Its files, and some real \
@@ -49,21 +52,13 @@ _DECLINE = "The app should decline each of them, so leave `expected` empty."
 
 
 class Gap(Frozen):
-    situation: str = Field(max_length=300)
+    situation: str = Field(json_schema_extra={"maxLength": 200})
     app_should_decline: bool
-
-
-class _Gaps(Frozen):
-    gaps: list[Gap]
 
 
 class _Written(Frozen):
     input: str
     expected: str
-
-
-class _Batch(Frozen):
-    cases: list[_Written]
 
 
 _OUT_OF_SCOPE = Gap(
@@ -90,9 +85,10 @@ class Author:
         """Gaps, each with its share of `count`. Unless the app must give a label, one declines."""
         wanted = min(-(-count // CASES_PER_GAP), _MOST_GAPS)
         known = f"\nLeave out these, which have cases already: {_json(filled)}" if filled else ""
-        request = self._prompt(_FIND_GAPS.format(count=wanted, known=known), wanted)
-        found, _ = await ask(self.model, request, _Gaps)
-        gaps = list({gap.situation.strip(): gap for gap in found.gaps}.values())[:wanted]
+        found = await self._ask_for(
+            wanted, "gaps", Gap, _FIND_GAPS.format(count=wanted, known=known)
+        )
+        gaps = list({gap.situation.strip(): gap for gap in found}.values())
         if self.labels:
             gaps = [gap.model_copy(update={"app_should_decline": False}) for gap in gaps]
         elif wanted > 1 and not any(gap.app_should_decline for gap in gaps):
@@ -110,8 +106,8 @@ class Author:
             situation=_json(gap.situation),
             answer=_DECLINE if gap.app_should_decline else answer,
         )
-        batch, _ = await ask(self.model, self._prompt(request, count), _Batch)
-        return [case for item in batch.cases[:count] if (case := self._as_case(gap, item))]
+        written = await self._ask_for(count, "cases", _Written, request)
+        return [case for item in written if (case := self._as_case(gap, item))]
 
     def _as_case(self, gap: Gap, item: _Written) -> Case | None:
         """Valid means a message of its own, with an answer that the app could give."""
@@ -136,17 +132,22 @@ class Author:
             created_at=now(),
         )
 
-    def _prompt(self, request: str, items: int) -> Prompt:
+    async def _ask_for(self, count: int, name: str, item: type[Item], request: str) -> list[Item]:
         anchors = [
             {"input": case.input[:_ANCHOR_CHARS], "expected": (case.expected or "")[:_ANCHOR_CHARS]}
             for case in self.anchors
         ]
         parts = {"code": self.code, "fixtures": self.fixtures, "anchors": anchors}
-        return Prompt(
+        prompt = Prompt(
             system=_SYSTEM.format(**{name: _json(part) for name, part in parts.items()}),
             messages=(Message(role="user", text=request),),
-            max_tokens=_TOKENS_TO_THINK + items * _TOKENS_PER_ITEM,
+            max_tokens=_TOKENS_TO_THINK + count * _TOKENS_PER_ITEM,
         )
+        # The bound stops a local model that would go on; a longer list from another is cut.
+        listed = Field(json_schema_extra={"minItems": 1, "maxItems": count})
+        fields: dict[str, Any] = {name: (list[item], listed)}  # type: ignore[valid-type]
+        reply, _ = await ask(self.model, prompt, create_model(name, __base__=Frozen, **fields))
+        return list(getattr(reply, name)[:count])
 
 
 def _json(value: object) -> str:

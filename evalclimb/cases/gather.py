@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from evalclimb.cases.case import Case, Kind, Split
-from evalclimb.cases.packed import pack
 from evalclimb.cases.redact import Redactor
 from evalclimb.cases.turns import check_input, to_cases
 from evalclimb.errors import InputError
@@ -13,6 +12,7 @@ from evalclimb.formats.conversation import Conversation
 from evalclimb.formats.files import File
 from evalclimb.formats.record import MISSHAPEN, Note, Skipped, skip
 from evalclimb.formats.source import read_conversations, sort_by_format
+from evalclimb.formats.table import TABLE
 from evalclimb.formats.threads import join_threads
 from evalclimb.frozen import fingerprint
 from evalclimb.spec.cases import BuildSpec, SourceSpec
@@ -49,6 +49,8 @@ class Gatherer:
                 elif cases := self._cases(found, source, source.kind or found.kind or form.kind):
                     self.formats[form.name] += 1
                     self.referred.update(found.referred)
+                    if form.name == TABLE.name:
+                        self._warn_if_personal(source, cases[0].case)
                     yield from cases
 
     def note(self, text: str) -> None:
@@ -63,13 +65,20 @@ class Gatherer:
         }
         return InputError(f"{where} gives no cases.{reasons}", details)
 
+    def _warn_if_personal(self, source: SourceSpec, case: Case) -> None:
+        """A table may well be an export, and only its owner knows."""
+        undecided = source.kind is None and source.redact is None and case.kind == "handwritten"
+        if undecided and Redactor().text(case.input) != case.input:
+            self.note(
+                f"{source.path or source.block} seems to hold personal data or secrets, and is not "
+                "redacted. Set `kind: ticket` or `redact` on it."
+            )
+
     def _cases(self, conversation: Conversation, source: SourceSpec, kind: Kind) -> list[Gathered]:
         try:
             check_input(conversation)
             if kind in ("transcript", "ticket") if source.redact is None else source.redact:
                 conversation = self.redactor.conversation(conversation)
-            if conversation.is_case:
-                pack(conversation)
             cases = to_cases(conversation, source.turn, kind)
         except MISSHAPEN as error:
             self.skipped.append(skip(conversation.place, error))

@@ -9,14 +9,18 @@ from pydantic_core import PydanticSerializationError
 from evalclimb.formats.record import BadRecordError
 
 Value = TypeVar("Value", bound=BaseModel)
-NOT_TEXT = "it holds bytes that are not UTF-8 text. Save the file as UTF-8, or set `encoding`"
+_NOT_TEXT = "it holds bytes that are not UTF-8 text. Save the file as UTF-8, or set `encoding`"
 
 
 def pack(value: BaseModel) -> bytes:
+    return zlib.compress(as_json(value), 1)
+
+
+def as_json(value: BaseModel) -> bytes:
     try:
-        return zlib.compress(value.model_dump_json(exclude_defaults=True).encode(), 1)
+        return value.model_dump_json(exclude_defaults=True).encode()
     except PydanticSerializationError:
-        raise BadRecordError(NOT_TEXT) from None
+        raise BadRecordError(_NOT_TEXT) from None
 
 
 def unpack(packed: bytes, model: type[Value]) -> Value:

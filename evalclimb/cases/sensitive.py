@@ -9,7 +9,9 @@ _NAMED_OTHER = re.compile(
     r"(?i)\b(order|invoice|tracking|ticket|reference|ref|case|booking|confirmation|serial|sku|isbn"
     r"|imei|rma|transaction|parcel|shipment|receipt)[\s_]?(number|no|id|code)?(\W|is|was){0,8}$"
 )
-_SECRET_KEY = r"(?:pass(?:word|wd|code|phrase)|pwd|secret|token|(?:api|access|private)[_ -]?key)"
+_SECRET_KEY = (
+    r"(?:pass(?:word|wd|code|phrase)|pwd|secret|token|(?:api|access|private|secret)[_ -]?key)"
+)
 _ACCOUNT_KEY = r"(?:account|acct|a/c|routing|sort[ _-]?code|iban|ssn|social security)"
 _PHONE_WORDS = (
     "phone",
@@ -67,7 +69,7 @@ def _is_phone(number: str) -> bool:
 
 def _is_secret(value: str) -> bool:
     """Tells `password is hunter2` from `password is wrong`."""
-    return not re.fullmatch(r"[A-Z]?[a-z'-]+[!?]*|[A-Z]+|\[\w+\]?", value)
+    return not re.fullmatch(r"[A-Z]?[a-z'-]{1,15}[!?]*|[A-Z]{1,15}|\[\w+\]?", value)
 
 
 _WORDS = (
@@ -106,8 +108,15 @@ _WORDS = (
     ),
     Rule(
         "secret",
-        re.compile(r"(?i:password)(?:=|\": ?\")(?P<value>[^\s\"&\[]{3,200})"),
+        re.compile(
+            r"(?im)password(?:=|\": ?\"|: (?=\w+(?:[.,;]|\s*$)))(?P<value>[^\s\"&\[.,;]{3,200})"
+        ),
         ("password",),
+    ),
+    Rule(
+        "secret",
+        re.compile(r"(?i:\b(?:cv[vc]2?|pin)(?:[ :=#\"]|code|number|is){1,6})(?P<value>\d{3,6})\b"),
+        ("cvv", "cvc", "pin"),
     ),
     Rule(
         "email",

@@ -33,7 +33,7 @@ def from_cell(cell: str) -> dict[str, Any]:
 
 def to_grader(assertion: dict[str, Any]) -> dict[str, Any]:
     """Raises `BadRecordError` or `ValidationError` with the reason why no grader does the same."""
-    written = as_text(assertion.get("type"))
+    written = as_text(assertion.get("type")).lower()
     kind, value = written.removeprefix("not-"), assertion.get("value")
     if kind in _CODE or assertion.get("transform") or "file://" in as_text(value):
         raise BadRecordError("it runs code or loads a file")

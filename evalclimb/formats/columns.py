@@ -65,7 +65,7 @@ def as_answers(value: Any) -> tuple[str, ...]:
     alternatives = isinstance(value, list) and not any(isinstance(v, dict | list) for v in value)
     items = value if alternatives else [value]
     texts = (as_text(restore(item) if isinstance(item, dict | list) else item) for item in items)
-    return tuple(str(text) for text in texts if text.strip())
+    return tuple(filter(None, map(str.strip, texts)))
 
 
 def metadata_tags(metadata: Any) -> tuple[str, ...]:

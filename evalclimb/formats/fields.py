@@ -132,8 +132,9 @@ def _written_time(text: str) -> datetime | None:
         return datetime.fromisoformat(text)
     except ValueError:
         # Two readings agree only if the text gives the whole date, in one possible order.
+        year_first = text[:4].isdecimal()
         one, other = (
             dates.parse(text, default=datetime(year, 1, 1, tzinfo=UTC), dayfirst=dayfirst)
-            for year, dayfirst in ((2000, True), (2004, False))
+            for year, dayfirst in ((2000, not year_first), (2004, False))
         )
         return one if one == other else None

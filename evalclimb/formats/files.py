@@ -8,16 +8,22 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any, cast
+from typing import IO, Any, NamedTuple, cast
 
 import fsspec
 from botocore.exceptions import BotoCoreError
-from charset_normalizer import from_bytes
+from bs4.dammit import UnicodeDammit
 
 from evalclimb.errors import InputError, ServiceError
 from evalclimb.formats.record import MAX_PACKING_RATIO, MAX_UNPACKED_BYTES
 
 _ALWAYS_UNPACKED_BYTES = 20_000_000
+_USUAL = ("utf-8", "windows-1252")
+
+
+class Text(NamedTuple):
+    text: str
+    encoding: str
 
 
 @dataclass(frozen=True)
@@ -49,21 +55,18 @@ class File:
                 "most. Unpack it yourself, or split it."
             )
 
-    def read_text(self, content: IO[bytes], limit: int, encoding: str | None = None) -> str:
+    def read_text(self, content: IO[bytes], limit: int, encoding: str | None = None) -> Text:
         if content.seek(0, 2) > limit:
             raise InputError(
                 f"{self.name}: larger than {limit:,} bytes, the limit for this type of file. "
                 "Split it, or save it as JSON Lines."
             )
         content.seek(0)
-        allowed = [encoding] if encoding else ["utf_8", "utf_16", "utf_32", "cp1252"]
-        text = from_bytes(content.read(), cp_isolation=allowed).best()
-        if text is None:
-            raise InputError(
-                f"{self.name}: not text in {encoding or 'Unicode or Windows-1252'}. Save it as "
-                "UTF-8, or name its encoding with the source's `encoding` key."
-            )
-        return str(text)
+        read = UnicodeDammit(content.read(), [encoding] if encoding else [], user_encodings=_USUAL)
+        # NULs are the padding of fixed-width exports.
+        return Text(
+            (read.unicode_markup or "").replace("\0", ""), read.original_encoding or "utf-8"
+        )
 
     def digest(self) -> str:
         with self._stored() as stored:

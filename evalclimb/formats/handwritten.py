@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import PurePosixPath
 from typing import Any
 
+from evalclimb.cases.case import KINDS
 from evalclimb.formats.columns import as_answers, as_graders, cell, with_columns
 from evalclimb.formats.conversation import Conversation, Format, Found, as_object, attempt
 from evalclimb.formats.fields import ANSWERS, as_list, as_text, field, fold, has, is_empty, unpacked
@@ -33,7 +34,7 @@ def read_cases(
         unused |= dict.fromkeys(extra)
         yield attempt(record.place, _case, record, source, extra)
     if unused:
-        yield Note(text=f"These keys are not part of a case, and were left: {', '.join(unused)}.")
+        yield Note(text=f"Keys left out, as no part of a case: {', '.join(map(repr, unused))}.")
 
 
 def _case(record: Record, source: SourceSpec, extra: list[str]) -> Conversation:
@@ -57,7 +58,7 @@ def _case(record: Record, source: SourceSpec, extra: list[str]) -> Conversation:
         graders=as_graders(as_list(field(data, "graders"))),
         must_pass=field(data, "must_pass") or False,
         expects_refusal=field(data, "expects_refusal") or False,
-        kind=field(data, "kind") or None,
+        kind=kind if (kind := field(data, "kind")) in KINDS else None,
         fields=data,
     )
     columns = {key: (key,) for key in _COLUMNS if key not in source.columns and has(data, key)}

@@ -4,12 +4,14 @@ from typing import Any
 
 from evalclimb.formats.conversation import Conversation, Format, as_object, one_by_one
 from evalclimb.formats.fields import as_text, as_time, field, first, has
-from evalclimb.formats.record import Record
+from evalclimb.formats.record import BadRecordError, Record
 from evalclimb.formats.tickets import ticket_messages
 
 
 def _read(record: Record) -> Conversation:
     row = as_object(record)
+    if not field(row, "Issue key"):
+        raise BadRecordError("it has no issue key")
     reporter = {as_text(field(row, name)) for name in ("Reporter", "Reporter Id")} - {""}
     # A comment is `date;author;body`, and its body may hold more semicolons.
     comments = [text.split(";", 2) for text in _cells(row, "Comment")]

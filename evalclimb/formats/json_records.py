@@ -23,11 +23,11 @@ _CHUNK = 1_000_000
 _DECODER = json.JSONDecoder(parse_float=TypedNumber, strict=False)
 _BETWEEN_VALUES = re.compile(r"[\s,\ufeff]*")
 # In JSON Lines, an object at the left margin follows the end of another, with no comma.
-_LINES = re.compile(r"\}[ \t]*\n\s*?^\ufeff?\{.*\}[ \t]*$|\A\s*\{\".*\n\{\"", re.MULTILINE)
+_LINES = re.compile(r"\}[ \t]*\n\s*?^\ufeff?\{.*\}[ \t]*$|\A\s*\{\".*[^\[\n]\n\{\"", re.MULTILINE)
 
 
 def read_json(file: File, content: IO[bytes], encoding: str) -> Iterator[Record | Skipped]:
-    # An undecodable byte costs its own record, not the file: see `cases.turns`.
+    # An undecodable byte costs its own record, not the file: `check_input` refuses it.
     text = io.TextIOWrapper(content, encoding, errors="surrogateescape")
     head = text.read(_CHUNK)
     text.seek(0)

@@ -56,7 +56,12 @@ class Chat:
         content = _pick(raw, *_CONTENTS)
         if role is None:
             raise BadRecordError(f"a message has the unknown role {raw['role']!r:.30}")
-        if not role_of(raw) and not raw.keys() & {*_CONTENTS, "tool_calls", "finish_reason"}:
+        if not role_of(raw) and not raw.keys() & {
+            *_CONTENTS,
+            "tool_calls",
+            "finish_reason",
+            "type",
+        }:
             raise BadRecordError("a message has neither a role nor content")
         if role == "tool" and not any(map(_is_result, _blocks(content))):
             self._answer(raw, content)
@@ -141,7 +146,7 @@ def role_of(raw: Any) -> str | None:
     raw = _unwrapped(raw)
     if raw.get("type") in ("function_call", "function_call_output"):
         return "tool"
-    name = str(raw.get("role") or raw.get("type")).casefold()
+    name = str(raw.get("role") or raw.get("type")).strip().casefold()
     return _ROLES.get(name.removesuffix("chunk").removesuffix("message"))
 
 
@@ -161,6 +166,8 @@ def _unwrapped(raw: dict[str, Any]) -> dict[str, Any]:
 
 
 def _blocks(content: Any) -> list[dict[str, Any]]:
+    if isinstance(content, dict) and content.get("type") != "text":
+        return [{"text": as_text(content)}]  # structured input, which may have a `type` of its own
     items = content if isinstance(content, list) else [content]
     return [_typed_block(item) if is_block(item) else {"text": as_text(item)} for item in items]
 

@@ -9,6 +9,9 @@ from evalclimb.formats.traces import StepKind
 
 _KINDS: dict[str, StepKind] = {"LLM": "model", "TOOL": "tool", "RETRIEVER": "retrieval"}
 _NOT_THE_APP = {"EMBEDDING", "RERANKER", "EVALUATOR", "GUARDRAIL"}
+_FEEDBACK = [
+    scope + name for scope in ("", "trace.", "session.") for name in ("annotations", "evaluations")
+]
 
 
 def applies(span: Span) -> bool:
@@ -18,7 +21,7 @@ def applies(span: Span) -> bool:
 def step_fields(span: Span) -> dict[str, Any]:
     kind = as_text(span.get("openinference.span.kind") or "LLM").upper()
     if kind in _NOT_THE_APP:
-        return {}
+        return {"tags": tuple(_feedback(span))}
     messages = span.get("llm.input_messages")
     hidden = "__REDACTED__" in as_text(messages)
     return {
@@ -33,7 +36,7 @@ def step_fields(span: Span) -> dict[str, Any]:
 
 def _feedback(span: Span) -> list[str]:
     tags: list[str] = []
-    for entry in (*as_list(span.get("annotations")), *as_list(span.get("evaluations"))):
+    for entry in (entry for name in _FEEDBACK for entry in as_list(span.get(name))):
         score = first(entry, "annotation", "evaluation") or entry
         annotator = as_text(field(score, "annotator_kind")).upper()
         if annotator not in ("LLM", "CODE"):

@@ -15,9 +15,9 @@ _KINDS: dict[str, StepKind] = {
     **dict.fromkeys(("invoke_agent", "invoke_workflow", "workflow", "agent", "task"), "other"),
 }
 _INPUTS = ("gen_ai.input.messages", "gen_ai.prompt", "gen_ai.retrieval.query.text")
-_INPUTS += ("gen_ai.tool.call.arguments", "traceloop.entity.input")
+_INPUTS += ("gen_ai.tool.call.arguments", "traceloop.entity.input", "ai.prompt.messages")
 _OUTPUTS = ("gen_ai.output.messages", "gen_ai.completion", "gen_ai.retrieval.documents")
-_OUTPUTS += ("gen_ai.tool.call.result", "traceloop.entity.output")
+_OUTPUTS += ("gen_ai.tool.call.result", "traceloop.entity.output", "ai.response.text")
 
 
 def step_fields(span: Span) -> dict[str, Any]:
@@ -26,7 +26,7 @@ def step_fields(span: Span) -> dict[str, Any]:
     given = _first(sources, _INPUTS) or [_message(e) for e in span.events if _role(e)]
     choices = [event for event in span.events if event["event.name"] == "gen_ai.choice"]
     gave = _first(sources, _OUTPUTS) or [_message(event) for event in choices[:1]]
-    if operation == "embeddings" or not (given or gave or operation):
+    if operation == "embeddings":
         given = gave = None
     return {
         "kind": _KINDS.get(operation, "model" if given or gave else "other"),

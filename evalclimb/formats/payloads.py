@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from evalclimb.formats.fields import INPUTS, as_text, field, first, is_empty, unpacked
+from evalclimb.formats.fields import INPUTS, as_text, field, first, fold, is_empty, unpacked
 from evalclimb.formats.messages import is_block, role_of
 
 _HIDDEN = {"__REDACTED__", "<redacted>", "[REDACTED]", "REDACTED"}
@@ -73,7 +73,8 @@ def _is_pair(value: Any) -> bool:
 
 
 def _only(value: dict[str, Any]) -> list[Any]:
-    return list(value.values()) if len(value) == 1 else []
+    """A function's one argument is the question, unless it is an id."""
+    return [item for key, item in value.items() if len(value) == 1 and not fold(key).endswith("id")]
 
 
 def _first_leaf(value: Any) -> Any:

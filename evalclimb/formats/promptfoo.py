@@ -23,7 +23,9 @@ _VARIABLE = re.compile(r"\{\{\s*([\w.]+)\s*\}\}")
 def _recognises(data: dict[str, Any]) -> bool:
     is_row = any(re.match("(?i)__(expected|metadata|description)", str(key)) for key in data)
     is_test = isinstance(data.get("vars"), dict) or isinstance(data.get("assert"), list)
-    return is_row or is_test or (is_config(data) and ("prompts" in data or "defaultTest" in data))
+    names_tests = "file://" in as_text(data.get("tests"))
+    is_suite = is_config(data) and ("prompts" in data or "defaultTest" in data or names_tests)
+    return is_row or is_test or is_suite
 
 
 def _read(records: Iterable[Record], source: SourceSpec) -> Iterator[Found]:
@@ -60,7 +62,7 @@ def _cases(suite: Suite, record: Record, prompts: str, source: SourceSpec) -> It
                 unchecked.append(f"{kind}: {as_text(assertion['value'])}".removesuffix(": "))
                 yield Note(text=f"{record.place}: the {kind} assertion is not checked: {why}.")
             else:
-                answers += [as_text(assertion["value"])] * (written["type"] == "equals")
+                answers += [as_text(assertion["value"])] * (written["type"].lower() == "equals")
         logged = Chat().extend([as_text(test.get("providerOutput"))], "assistant").messages
         yield Conversation(
             place=record.place,

@@ -64,7 +64,7 @@ class Suite:
         texts = []
         for file in self._files(value):
             with file.open() as content:
-                texts.append(file.read_text(content, MAX_YAML_BYTES).strip())
+                texts.append(file.read_text(content, MAX_YAML_BYTES).text.strip())
         return "\n".join(texts)
 
     def _over(self, shared: Test, test: Test) -> Test:
@@ -140,6 +140,7 @@ def _from_row(row: dict[str, Any]) -> Test:
     test: Test = {"vars": {}, "assert": [], "metadata": {}, "options": {}}
     for name, value in row.items():
         special, _, key = str(name).partition(":")
+        key = key.lower()
         if special.lower().startswith("__expected"):
             cells = value if isinstance(value, list) else [value]
             test["assert"] += [from_cell(as_text(cell)) for cell in cells if as_text(cell).strip()]

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Collection, Iterator
+from itertools import chain
 from typing import IO, Any
 
 from evalclimb.errors import InputError
@@ -17,6 +18,7 @@ from evalclimb.formats.yaml_records import read_yaml
 _HEAD_BYTES = 8192
 _JSON = re.compile(r'\s*(\{\s*["}]|\[\s*([\[{"\]]|$))|.*\n\{".*\}\s*\n\{"')
 _YAML = re.compile(r"(\s*#.*\n)*\s*(---|%YAML|- +[\w\"'{&]|-\s*\n|\w+:\s*\n\s*(- |\w+:))")
+_BINARY = re.compile(r"[\x01-\x08]|\x1a\n\0")
 _PAGES = {"cases", "tickets", "issues", "requests", "samples", "examples", "runs", "traces"}
 _PAGES |= {"data", "items", "results", "rows", "records", "tests"}
 _RECORD_KEYS = {*INPUTS, "messages", "conversations"} - {"description"}
@@ -53,17 +55,22 @@ def _read(
         return read_workbook(file, content, wanted, sheet)
     json_encoding = encoding or json.detect_encoding(head)
     start = head.decode(json_encoding, "replace").lstrip("\ufeff")
-    if "\0" in start:
+    if _BINARY.search(start):
         raise InputError(
             f"{file.name}: not a type of file that evalclimb reads. Save it as CSV, xlsx, JSON, "
             "JSON Lines, YAML or Parquet."
         )
     suffix = file.name.lower().removesuffix(".gz").rpartition(".")[2]
-    if suffix in ("yaml", "yml") or (suffix not in ("csv", "tsv") and _YAML.match(start)):
-        return read_yaml(file, file.read_text(content, MAX_YAML_BYTES, encoding))
-    if _JSON.match(start) or (suffix in ("json", "jsonl", "ndjson") and "{" in start):
+    is_yaml = suffix in ("yaml", "yml") or (suffix not in ("csv", "tsv") and _YAML.match(start))
+    is_json = _JSON.match(start) or (suffix in ("json", "jsonl", "ndjson") and "{" in start)
+    if is_json and not is_yaml:
         return read_json(file, content, json_encoding)
-    return read_delimited(file, file.read_text(content, MAX_SHEET_BYTES, encoding), wanted)
+    text, used = file.read_text(content, MAX_YAML_BYTES if is_yaml else MAX_SHEET_BYTES, encoding)
+    records = read_yaml(file, text) if is_yaml else read_delimited(file, text, wanted)
+    if used.startswith("utf") or used == (encoding or "").lower():
+        return records
+    warning = f"{file.name}: read as {used}. If letters look wrong, set the source's `encoding`."
+    return chain([Note(text=warning)], records)
 
 
 def _read_parquet(file: File, content: IO[bytes]) -> Iterator[Record]:

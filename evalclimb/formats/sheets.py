@@ -14,6 +14,7 @@ from evalclimb.formats.record import MAX_RECORD_CHARS, Record, Skipped
 
 HEADER_ROWS = 30
 _USUAL = {*INPUTS, *TITLES, *ANSWERS, "id", "issuekey", "recordattributes", "traceid"}
+_TOTALS = re.compile(r"(?i)(grand |sub)?totals?:?[\d.,%$€£-]*")
 _SEPARATORS = (",", "\t", ";", "|")
 
 
@@ -130,6 +131,8 @@ def below_header(
             yield row
         elif row.cells[:width] == header.cells[:width]:
             yield Skipped(place=row.place, reason="it repeats the header")
+        elif _TOTALS.fullmatch("".join(row.cells)):
+            yield Skipped(place=row.place, reason="it is a row of totals")
         elif not padded and (len(row.cells) < width or any(row.cells[len(header.cells) :])):
             counts = f"it has {counted(len(row.cells), 'cell')}, and the header has {width}"
             yield Skipped(place=row.place, reason=f"{counts}. Check its separators and quotes")

@@ -19,6 +19,7 @@ from evalclimb.formats.table import TABLE
 from evalclimb.spec.cases import SourceSpec
 
 _TELLING_RECORDS = 200
+_EMPTY = "it is empty, or has a header and no rows"
 _NOT_DATA = (".md", ".rst", ".py", ".html", ".pdf", ".png", ".jpg", ".crc", "license", "_success")
 
 
@@ -31,12 +32,10 @@ def sort_by_format(
     for file in files:
         if len(files) > 1 and file.name.lower().endswith(_NOT_DATA):
             passed_over.append(Skipped(place=file.name, reason="it is not a data file"))
-        elif found := _recognise(file, source, alone=len(files) == 1):
-            by_format.setdefault(found, []).append(file)
+        elif isinstance(found := _recognise(file, source, alone=len(files) == 1), str):
+            passed_over.append(Skipped(place=file.name, reason=found))
         else:
-            passed_over.append(
-                Skipped(place=file.name, reason="it holds no record of a known form")
-            )
+            by_format.setdefault(found, []).append(file)
     return by_format, passed_over
 
 
@@ -72,7 +71,8 @@ def _records(file: File, source: SourceSpec) -> Any:
     return read_records(file, wanted, source.sheet, source.encoding)
 
 
-def _recognise(file: File, source: SourceSpec, alone: bool) -> Format | None:
+def _recognise(file: File, source: SourceSpec, alone: bool) -> Format | str:
+    """The file's format, or the reason why it gives nothing."""
     with closing(_records(file, source)) as items:
         top = list(islice(items, _TELLING_RECORDS))
     values = [item.data for item in top if isinstance(item, Record)]
@@ -80,14 +80,14 @@ def _recognise(file: File, source: SourceSpec, alone: bool) -> Format | None:
     if not objects:
         if not values and (bad := next((item for item in top if isinstance(item, Skipped)), None)):
             raise InputError(f"{bad.place}: {bad.reason}. No record of this file can be read.")
-        return HANDWRITTEN if any(isinstance(value, str) for value in values) else None
+        return HANDWRITTEN if any(isinstance(value, str) for value in values) else _EMPTY
     found = next((form for form in FORMATS if _fits(form, objects)), None)
     names = list(dict.fromkeys(str(name) for data in objects for name in data))
     if found is PROMPTFOO or (found and not source.input):
         return found
     if not source.input:
         if not alone:
-            return None
+            return "it has no known format, and no column with a usual name for an input"
         raise _no_column(
             file, "no known format, and no column has a usual name for an input", names
         )

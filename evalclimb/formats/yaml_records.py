@@ -1,5 +1,6 @@
 """The records of a YAML file. Every scalar stays the text that was typed."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -7,11 +8,14 @@ from ruamel.yaml import YAML, YAMLError
 
 from evalclimb.errors import InputError
 from evalclimb.formats.files import File
-from evalclimb.formats.record import MAX_RECORD_CHARS, TOO_DEEP, Record, too_deep
+from evalclimb.formats.record import MAX_RECORD_CHARS, TOO_DEEP, Note, Record, too_deep
 from evalclimb.spec.load import AsTyped
 
+# As in `input: Order #12 is late`. A comment that is meant has a space after its #.
+_CUT_BY_HASH = re.compile(r"""[ -]*(?:- |\w+: +)(?![ "'|>\[{]|\w+: )[^#]* #\w""")
 
-def read_yaml(file: File, text: str) -> Iterator[Record]:
+
+def read_yaml(file: File, text: str) -> Iterator[Record | Note]:
     parser = YAML(typ="safe", pure=True)
     parser.Constructor = AsTyped
     try:
@@ -29,6 +33,10 @@ def read_yaml(file: File, text: str) -> Iterator[Record]:
         ) from None
     if _size(documents, {}) > MAX_RECORD_CHARS:
         raise InputError(f"{file.name}: its aliases expand past {MAX_RECORD_CHARS:,} characters.")
+    for number, line in enumerate(text.split("\n"), 1):
+        if _CUT_BY_HASH.match(line):
+            problem = "YAML takes the text after ` #` for a comment. Quote the value to keep it"
+            yield Note(text=f"{file.name}, line {number}: {problem}.")
     items = [item for doc in documents for item in (doc if isinstance(doc, list) else [doc])]
     for number, item in enumerate(items, 1):
         yield Record(f"{file.name}, item {number}", item, file.url)

@@ -8,6 +8,7 @@ from evalclimb.formats.feedback import feedback_tags
 from evalclimb.formats.fields import as_list, as_text, as_time, field, first, has
 from evalclimb.formats.record import BadRecordError, Note, Record, Skipped
 from evalclimb.formats.tickets import ticket_messages
+from evalclimb.frozen import fingerprint
 from evalclimb.spec.cases import SourceSpec
 
 _OWN_FIELDS = ("requester_id", "raw_subject", "via", "satisfaction_rating", "Satisfaction Score")
@@ -20,7 +21,7 @@ def _recognises(data: dict[str, Any]) -> bool:
     return is_ticket or has_comments or has(data.get("ticket"), "subject", "requester_id")
 
 
-def _read(records: Iterable[Record], _: SourceSpec) -> Iterator[Found]:
+def _read(records: Iterable[Record], source: SourceSpec) -> Iterator[Found]:
     latest: dict[str, tuple[tuple[str, str], Conversation]] = {}
     for record in records:
         ticket = attempt(record.place, _ticket, record)
@@ -34,7 +35,8 @@ def _read(records: Iterable[Record], _: SourceSpec) -> Iterator[Found]:
             yield Note(text=f"{record.place}: Zendesk left this ticket's comments out, for size.")
         # An incremental export lists a ticket again each time that it changes.
         name = as_text(first(data, "url", "id")) or record.place
-        copy = (str(as_time(field(data, "updated_at")) or ""), as_text(data)), ticket
+        age = str(as_time(field(data, "updated_at")) or ""), fingerprint(ascii(data))
+        copy = age, ticket if source.columns else ticket.model_copy(update={"fields": None})
         if name in latest:
             older, copy = sorted((latest[name], copy), key=lambda entry: entry[0])
             yield Skipped(place=older[1].place, reason="the export has a later copy of this ticket")

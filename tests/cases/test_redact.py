@@ -34,6 +34,9 @@ KEY = "sk-ant-" + "a1B2" * 8
         ("I used ", "AKIA" + "X7" * 8, "SECRET"),
         ("I used ", "ghp_" + "q9" * 18, "SECRET"),
         ("My password is ", "hunter2!x", "SECRET"),
+        ("password: ", "sunshine", "SECRET"),
+        ("SECRET_KEY=", "abcdefghijklmnopqrs", "SECRET"),
+        ("The CVV is ", "737", "SECRET"),
         ("Authorization: Bearer ", "abc123def456ghi789", "SECRET"),
         ("", "-----BEGIN RSA PRIVATE KEY-----\nMIIB\n-----END RSA PRIVATE KEY-----", "SECRET"),
     ],
@@ -89,6 +92,7 @@ def test_nothing_personal_reaches_the_store_from_any_part_of_a_transcript(build)
 def test_handwritten_cases_are_redacted_only_on_request(build):
     rows = [{"input": "Is ana@example.com valid?"}]
     assert build(rows).redacted == {}
+    assert "is not redacted" in build([{"text": rows[0]["input"]}]).notes[-1]
     assert build((rows, {"redact": True})).redacted == {"email": 1}
     assert build((rows, {"kind": "ticket"})).redacted == {"email": 1}
     assert build((rows, {"kind": "ticket", "redact": False})).redacted == {}

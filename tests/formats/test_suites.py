@@ -72,6 +72,12 @@ def test_a_mistake_in_a_case_skips_it_with_the_reason(read, mistake, reason):
     assert reason in found.skipped[0].reason
 
 
+def test_a_hash_that_cuts_an_unquoted_value_is_pointed_out(read):
+    text = '- input: Order #12 is late\n- input: "Order #13"\n- input: Fine # a comment\n'
+    (note,) = read(text).notes
+    assert "line 1: YAML takes the text after ` #` for a comment" in note
+
+
 def test_inspect_samples_keep_messages_targets_and_choices(read):
     asked = [
         {"role": "system", "content": "Be brief"},

@@ -58,7 +58,7 @@ SAVED = {
     "bom": delimited().encode("utf-8-sig"),
     "utf-16": delimited("\t").encode("utf-16"),
     "header case": delimited(header=(" TICKET_TEXT", "Team ")),
-    "title and blank rows": "Tickets, March\nTeam,\n\n" + delimited() + ",\n\n",
+    "title and blank rows": "Tickets, March\nTeam,\n\n" + delimited() + ",\n\nTotal,4\n",
     "gzip": gzip.compress(delimited().encode()),
     "xlsx": workbook([["Tickets"], [], [None, "Ticket Text", "Team"], *[[None, *r] for r in ROWS]]),
     "parquet": parquet(RECORDS),
@@ -67,6 +67,7 @@ SAVED = {
     "json lines, utf-16": LINES.encode("utf-16"),
     "json list": json.dumps(RECORDS, indent=2),
     "json pages": json.dumps({"data": RECORDS[:2]}) + json.dumps({"data": RECORDS[2:]}),
+    "json wrapper by hand": '{"cases": [\n' + LINES.replace("}\n{", "},\n{") + "]}",
     "json number": LINES.replace('"1.10"', "1.10"),
     "yaml": "".join(f"- ticket text: {json.dumps(text)}\n  team: {team}\n" for text, team in ROWS),
 }
@@ -94,9 +95,13 @@ def test_spreadsheet_numbers_and_dates_are_as_shown(read):
 
 def test_another_encoding_is_asked_for_and_then_read(read):
     content = "text,label\nГде мой заказ? Он должен был прийти вчера,доставка\n".encode("cp1251")  # noqa: RUF001
-    with pytest.raises(InputError, match="`encoding`"):
-        read(content)
-    assert read(content, encoding="cp1251").cases[0].expected == "доставка"
+    assert "set the source's `encoding`" in read(content).notes[-1]
+    found = read(content, encoding="cp1251")
+    assert (found.cases[0].expected, len(found.notes)) == ("доставка", 1)
+
+
+def test_valid_utf8_is_never_taken_for_another_encoding(read):
+    assert read("text,label\n© late à,a\n✅ my,a\n").cases[0].input == "© late à"
 
 
 @pytest.mark.parametrize("key", ["input", "expected", "tags"])

@@ -23,6 +23,11 @@ def test_zendesk_keeps_public_comments_the_rating_and_the_latest_copy(read):
     assert found.skipped[0].place.endswith("line 2")
 
 
+def test_a_ticket_with_half_a_character_is_skipped_alone(read):
+    found = read([{"number": 1, "title": "Fine"}, {"number": 2, "title": "Cut \ud83d"}])
+    assert (len(found.cases), "not UTF-8" in found.skipped[0].reason) == (1, True)
+
+
 def test_a_zendesk_csv_says_that_it_has_subjects_only(read):
     found = read(
         "Id,Subject,Tags,Satisfaction Score,Group\n1,Kettle,a b,Good,Returns\n", expected="group"
