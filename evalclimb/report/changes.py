@@ -7,9 +7,11 @@ from itertools import groupby
 from typing import NamedTuple
 
 from evalclimb.proposers.diff import file_diff
-from evalclimb.variant import Variant
+from evalclimb.report.transcripts import clip
+from evalclimb.variant import Patch, Variant
 
 _FILE_HEADER_LINES = 2
+_CONTEXT_CHARS = 240
 _MOST_MARKED_WORDS = 1000  # matching is quadratic
 _LEAST_LIKENESS = 0.5
 
@@ -40,9 +42,21 @@ def changes(before: Variant, after: Variant) -> Changes:
     return Changes(settings, files)
 
 
+def attempted(patch: Patch) -> Changes:
+    """A refused patch made no variant, so its edits stand alone."""
+    files: dict[str, list[Line]] = {}
+    for edit in patch.edits:
+        files.setdefault(edit.file, []).extend(_lines(file_diff(edit.file, edit.old, edit.new)))
+    return Changes({}, files)
+
+
 def _lines(diff: str) -> list[Line]:
     body = diff.split("\n")[_FILE_HEADER_LINES + 1 : -1]
-    signed = [(line[0], line[1:]) for line in body if not line.startswith("\\")]
+    signed = [
+        (line[0], line[1:] if line[0] in "+-" else clip(line[1:], _CONTEXT_CHARS))
+        for line in body
+        if not line.startswith("\\")
+    ]
     lines: list[Line] = []
     for is_change, run in groupby(signed, key=lambda line: line[0] in "+-"):
         block = [Line(sign, [] if sign == "@" else [(text, False)]) for sign, text in run]

@@ -1,6 +1,6 @@
 """The charts. Shape and dash tell everything apart; colour only helps."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -10,9 +10,10 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
 
 from evalclimb.figures import points_range
 from evalclimb.report.course import Course, Point
-from evalclimb.report.headline import Tone, amount
+from evalclimb.report.headline import Tone
 from evalclimb.report.records import Measure
 from evalclimb.report.svg import COLOUR, canvas, inline
+from evalclimb.trials.summary import PassRate
 
 _MARKERS: dict[str, dict[str, Any]] = {
     "start": {"marker": "s", "markersize": 6},
@@ -46,15 +47,28 @@ def interval_chart(change: float, interval: tuple[float, float], margin: float =
         axes.xaxis.set_major_locator(MaxNLocator(6, steps=_ROUND_STEPS))
         axes.xaxis.set_major_formatter(FuncFormatter(_in_points))
         axes.plot([-margin] * 2, [-1, 1], color=COLOUR["ink"], linewidth=1, dashes=(3, 2))
-        axes.text(-margin, 1.3, "margin" if margin else "no change", ha="center")
-        axes.plot(interval, [0, 0], color=COLOUR["accent"], linewidth=3, marker="|", ms=11, mew=2)
-        axes.plot(change, 0, "o", color=COLOUR["accent"], markersize=12, mec=COLOUR["card"], mew=2)
+        axes.text(
+            -margin, 1.3, f"margin, {-margin * 100:g}" if margin else "no change", ha="center"
+        )
+        _whiskers(axes, change, interval, 0)
         return inline(axes, "interval", f"The interval: {points_range(interval)} points")
 
 
-def round_chart(train: Course, heldout: Course, floor: float | None) -> Markup:
+def split_chart(rates: Mapping[str, PassRate]) -> Markup:
+    with canvas(height=36 + 26 * len(rates), left=66, bottom=24) as axes:
+        for place, rate in enumerate(rates.values()):
+            if rate.score is not None and rate.interval:
+                _whiskers(axes, rate.score, rate.interval, place)
+        axes.set_yticks(range(len(rates)), list(rates))
+        axes.set(xlim=(0, 1), ylim=(len(rates) - 0.4, -0.5))
+        axes.xaxis.set_major_formatter(PercentFormatter(1))
+        axes.grid(axis="x", linewidth=0.6)
+        return inline(axes, "by-split", "The score on each split, with its 95% interval")
+
+
+def round_chart(train: Course, heldout: Course, floor: float) -> Markup:
     with canvas() as axes:
-        if floor and heldout.incumbent:
+        if heldout.incumbent:
             start = heldout.incumbent[0]
             band = max(start - floor, 0), min(start + floor, 1)
             axes.axhspan(*band, color=COLOUR["tint"], linewidth=0, zorder=0, gid="floor")
@@ -64,6 +78,9 @@ def round_chart(train: Course, heldout: Course, floor: float | None) -> Markup:
         ):
             axes.plot(course.incumbent, color=colour, linestyle=dash, linewidth=1.8, gid=name)
             for point in course.tried:
+                if point.mark in ("reverted", "overfit") and course.incumbent:
+                    ends = [course.incumbent[point.round - 1], point.score]
+                    axes.plot([point.round - 1, point.round], ends, color=colour, lw=0.8, alpha=0.4)
                 _mark(axes, point.round, point, colour, f"{name}-{point.mark}-{point.round}")
         axes.set(xlim=(-0.3, max(len(train.incumbent) - 1, 1) + 0.3), xlabel="Round")
         axes.xaxis.set_major_locator(MaxNLocator(14, integer=True, steps=_ROUND_STEPS))
@@ -116,6 +133,12 @@ def night_chart(nights: Sequence[NightPoint], as_change: bool) -> Markup:
         return inline(axes, "night-scores", "Score by night")
 
 
+def _whiskers(axes: Axes, mean: float, interval: tuple[float, float], y: float) -> None:
+    look: dict[str, Any] = {"color": COLOUR["accent"], "markeredgewidth": 2, "clip_on": False}
+    axes.plot(interval, [y, y], linewidth=3, marker="|", markersize=11, **look)
+    axes.plot(mean, y, "o", markersize=12, markeredgecolor=COLOUR["card"], **look)
+
+
 def _mark(axes: Axes, x: float, point: Point, colour: str, name: str) -> None:
     look = _MARKERS[point.mark]
     axes.plot(x, point.score, color=colour, markeredgewidth=1.5, clip_on=False, gid=name, **look)
@@ -143,10 +166,8 @@ def _score_axis(axes: Axes) -> None:
 def _value_axis(axes: Axes, least: float, formatter: Any) -> None:
     low, high = axes.get_ylim()
     room = max(_LEAST_SPAN - (high - low), 0) / 2 + 0.06 * (high - low)
-    ticks = MaxNLocator(5, steps=_ROUND_STEPS).tick_values(max(low - room, least), high + room)
-    ticks = [tick for tick in ticks if least <= round(tick, 6) <= 1]
-    axes.set_yticks(ticks)
-    axes.set_ylim(min(ticks[0], max(low, least)), max(ticks[-1], min(high, 1)))
+    axes.set_ylim(max(low - room, least), min(high + room, 1))
+    axes.yaxis.set_major_locator(MaxNLocator(7, steps=_ROUND_STEPS))
     axes.yaxis.set_major_formatter(formatter)
     axes.grid(axis="y", linewidth=0.6)
 
@@ -156,7 +177,5 @@ def _in_points(change: float, _: int | None) -> str:
 
 
 def _tick(value: float, measure: Measure) -> str:
-    """Neighbouring costs may differ in their third digit, which `dollars` drops."""
-    if measure == "cost":
-        return f"${value:.8f}".rstrip("0").rstrip(".")
-    return amount(value, measure)
+    number = f"{value:,.8f}".rstrip("0").rstrip(".")
+    return {"cost": f"${number}", "latency": f"{number} s"}.get(measure, number)

@@ -1,10 +1,11 @@
 """The first thing on a page: what to do, and what a case costs."""
 
+import math
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from evalclimb.climb.result import ClimbResult
-from evalclimb.figures import UNKNOWN, dollars, percent
+from evalclimb.figures import UNKNOWN, dollars, percent, percent_range
 from evalclimb.monitor.night import NightResult
 from evalclimb.monitor.wording import title
 from evalclimb.report.records import Measure, Side, shared
@@ -36,6 +37,8 @@ def of_climb(result: ClimbResult) -> Headline:
     # The title gives the advice, so the recommendation's own first words would repeat it.
     reason = result.recommendation.split(": ", 1)[-1]
     reason = reason[:1].upper() + reason[1:]
+    if result.sealed.finding == "gain":
+        reason = "The gain is beyond noise, on sealed cases that played no part in choosing it."
     if result.recommend and result.forced:
         return Headline("caution", "Ship only if you accept the forced gates", reason)
     if result.recommend:
@@ -45,11 +48,13 @@ def of_climb(result: ClimbResult) -> Headline:
             return Headline("neutral", "Nothing to ship", f"{reason} Keep the app as it is.")
         case "loss_not_ruled_out" | "too_many_unscored":
             return Headline("caution", "Don't ship yet", reason)
+        case "unproven":
+            return Headline("caution", "Don't ship", reason)
         case _:
             return Headline("bad", "Don't ship", reason)
 
 
-def of_unfinished_climb(objections: Sequence[str]) -> Headline:
+def of_unfinished(objections: Sequence[str]) -> Headline:
     if objections:
         return Headline("caution", "Nothing to ship: a gate stopped the climb", objections[0])
     reason = "It has no sealed result, so nothing below is a confirmed gain."
@@ -63,7 +68,7 @@ def of_run(result: RunResult, finished: bool) -> Headline:
     if result.inconclusive:
         reason = f"Only {result.scored:,} of {result.attempted:,} trials were scored."
         return Headline("caution", "Inconclusive", reason)
-    reason = "A run measures the app as it is. It recommends no change."
+    reason = f"On more cases like these, expect {percent_range(result.interval)}."
     return Headline("neutral", f"The app scores {percent(result.score)}", reason)
 
 
@@ -82,14 +87,17 @@ def outlays(sides: Sequence[Side]) -> list[Outlay]:
         for measure in ("cost", "tokens", "latency")
     )
     stand_in = [tokens] if any(tokens.means) and not any(cost.means) else []
-    return [cost, *stand_in, *([latency] if any(latency.means) else [])]
+    is_timed = any(latency.means) and not sides[-1].records.ref.project.spec.app.logged
+    return [cost, *stand_in, *([latency] if is_timed else [])]
 
 
 def amount(value: float | None, measure: Measure) -> str:
     if value is None:
         return UNKNOWN
+    if measure == "cost" and 0 < value < 1:  # a third digit, so that a small change shows
+        return f"${value:.{2 - math.floor(math.log10(value))}f}"
     if measure == "cost":
         return dollars(value)
     if measure == "latency":
-        return f"{value:,.2f} s" if value >= 0.1 else f"{value * 1000:.0f} ms"
+        return f"{value:,.2f} s" if value >= 0.1 else f"{value:.3f} s"
     return f"{value:,.0f}"

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from evalclimb.climb.record import Round
-from evalclimb.report.changes import Changes, changes
+from evalclimb.report.changes import Changes, attempted, changes
 from evalclimb.report.records import Records, Side
 from evalclimb.report.transcripts import clip
 
@@ -39,6 +39,7 @@ def story(records: Records, played: Round) -> Story:
     # Cost and latency climbs hold quality against the starting variant.
     reference = played.incumbent if played.move == "improve" else records.run.baseline
     before, after = records.side("before", reference), records.side("after", variant)
+    made = changes(records.variants[played.incumbent], records.variants[variant])
     splits = [change for change in (played.heldout, played.train) if change]
 
     def turns(ids: Sequence[str], now_passes: bool) -> Turns:
@@ -57,7 +58,7 @@ def story(records: Records, played: Round) -> Story:
 
     return Story(
         played,
-        changes(records.variants[played.incumbent], records.variants[variant]),
+        attempted(played.patch) if played.patch and not played.variant else made,
         fixed=turns([id_ for change in splits for id_ in change.fixed], now_passes=True),
         broken=turns([id_ for change in splits for id_ in change.broken], now_passes=False),
     )

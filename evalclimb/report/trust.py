@@ -87,11 +87,11 @@ def reviews(records: Records) -> Check:
 def unscored(records: Records) -> Check:
     total = len(records.scores)
     classes = Counter(score.outcome for score in records.scores if score.passed is None)
-    verdict = f"{total - classes.total():,} of {counted(total, 'trial')} scored"
-    if total and not classes:
-        return Check("Unscored trials", "good", f"None: {verdict}")
+    verdict = f"{classes.total():,} of {counted(total, 'trial')}"
+    if not classes:
+        return Check("Unscored trials", "good", verdict)
     listed = ", ".join(f"{n:,} {name.replace('_', ' ')}" for name, n in classes.most_common())
-    lines = [f"Unscored: {listed}. They count as neither pass nor fail."] if classes else []
+    lines = [f"By class: {listed}. They count as neither pass nor fail."]
     return Check("Unscored trials", "caution", verdict, lines)
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import shlex
 from base64 import b64encode
 from importlib.resources import files
 
@@ -14,13 +15,15 @@ from evalclimb.errors import InputError
 from evalclimb.frozen import now
 from evalclimb.monitor.stored import NIGHTLY
 from evalclimb.project import RunRef
-from evalclimb.report import pages
 from evalclimb.report.breakdown import MOST_LABELS
+from evalclimb.report.climb_page import climb_page
 from evalclimb.report.course import mark
 from evalclimb.report.headline import amount
+from evalclimb.report.night_page import night_page
 from evalclimb.report.records import SPLIT_NAMES, Records
+from evalclimb.report.run_page import run_page
 
-PAGES = {"run": pages.run_page, "climb": pages.climb_page, NIGHTLY: pages.night_page}
+PAGES = {"run": run_page, "climb": climb_page, NIGHTLY: night_page}
 
 
 def render(ref: RunRef, show_sealed: bool = False) -> str:
@@ -36,6 +39,7 @@ def render(ref: RunRef, show_sealed: bool = False) -> str:
         style=Markup(style),
         script=Markup(script),
         script_hash=b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        eval_file=shlex.quote(ref.project.path.name),
         written_at=now(),
     )
 
@@ -48,7 +52,7 @@ def store_report(ref: RunRef, show_sealed: bool = False) -> str:
 
 def _prose(message: str) -> Markup:
     """Messages quote commands in backticks."""
-    return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", escape(message)))
+    return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", str(escape(message))))
 
 
 _TEMPLATES = Environment(

@@ -1,0 +1,177 @@
+"""What a report says and leaves out, read from the file."""
+
+import asyncio
+import html
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+from prefect import get_client
+
+from evalclimb.api.report import report
+from evalclimb.cases.stored import load_cases
+from evalclimb.climb.result import ClimbResult
+from evalclimb.climb.wording import recommendation
+from evalclimb.project import Project, RunRef
+from evalclimb.review.answers import REVIEWS, Review
+from evalclimb.store.runs import FINAL, RESULTS, load_result, save_result
+from evalclimb.tasks.report import write_report
+from tests.report.helpdesk import GAINS, MARKUP, SEALED_WORD, write_desk
+from tests.report.recompute import interval, trials_of, units
+
+
+def source(eval_file, *run, **options):
+    return Path(report(eval_file, *run, **options).report).read_text(encoding="utf-8")
+
+
+def words(page):
+    body = re.sub(r"<(style|script|title).*?</\1>", "", page, flags=re.DOTALL)
+    return " ".join(html.unescape(re.sub(r"<[^>]+>", "", body)).split())
+
+
+def test_a_climb_stores_its_report_and_links_it_from_prefect(first_climb):
+    path, result = first_climb
+    assert result.report == str(path.parent / ".evalclimb" / "reports" / f"{result.run}.html")
+    with get_client(sync_client=True) as client:
+        wanted = {"artifacts": {"key": {"any_": ["scripted-desk-report"]}}}
+        artifacts = client.request("POST", "/artifacts/filter", json=wanted).json()
+    assert any(Path(result.report).as_uri() in artifact["data"] for artifact in artifacts)
+
+
+def test_the_decision_comes_first_and_every_round_is_told(climbed):
+    text = words(source(climbed))
+
+    order = ["Ship this change", "Cost per case", GAINS[0], "round by round", "What still fails"]
+    assert sorted(order, key=text.index) == order
+    assert "Reverted as suspected overfitting. Train was up" in text
+    assert "Refused. The patch adds the placeholder {language}" in text
+    assert (
+        "Unscored trials 8 of 704 trials" in text and "4 cut off" in text and "4 api error" in text
+    )
+    assert "64 of 64 known-right answers pass" in text and "Opened once" in text
+
+
+def test_sealed_text_is_absent_from_the_file_unless_asked_for(climbed):
+    sealed = [case for case in load_cases(Project.load(climbed).store) if case.split == "sealed"]
+    linked = Path(report(climbed).report)
+
+    asked = source(climbed, sealed=True)
+
+    hidden = linked.read_text(encoding="utf-8")
+    for secret in [SEALED_WORD, *(case.id for case in sealed), *(case.input for case in sealed)]:
+        assert secret in asked and secret not in hidden
+
+
+def test_case_text_never_becomes_markup(climbed):
+    page = source(climbed)
+
+    assert "<img" not in page and "<!--" not in page and page.count("</script>") == 2
+    assert MARKUP in words(page)
+    assert not re.search(r"https?:|\bsrc=\"", page)
+
+
+@pytest.mark.parametrize(
+    ("found", "forced", "title"),
+    [
+        ({"finding": "worse"}, [], "Don't ship"),
+        ({"finding": "unproven"}, [], "Don't ship"),
+        ({"finding": "loss_not_ruled_out"}, [], "Don't ship yet"),
+        (
+            {"finding": "too_many_unscored", "gain": None, "interval": None, "best": None},
+            [],
+            "Don't ship yet",
+        ),
+        ({}, ["noise"], "Ship only if you accept the forced gates"),
+    ],
+)
+def test_only_a_clean_recommendation_says_ship(first_climb, climbed, found, forced, title):
+    project, run = Project.load(climbed), first_climb[1].run
+    result = load_result(project.store, run, ClimbResult)
+    sealed = result.sealed.model_copy(update=found)
+    advice = recommendation(sealed, project.spec.climb)
+    update = {"sealed": sealed, "recommend": sealed.recommend, "recommendation": advice}
+    save_result(project.store, run, result.model_copy(update=update | {"forced": forced}))
+
+    page = source(climbed)
+
+    assert html.unescape(re.search("<h1>(.*)</h1>", page)[1]) == title
+    assert ("evalclimb apply" in page) == sealed.recommend
+
+
+def test_an_unfinished_climb_shows_no_sealed_figure(first_climb, climbed):
+    store, run = Project.load(climbed).store, first_climb[1].run
+    rows = [row for row in store.read(RESULTS, run) if row.step not in (FINAL, "sealed")]
+    shutil.rmtree(Path(store.root, RESULTS.name))
+    store.append(RESULTS, rows, run)
+
+    page = source(climbed, sealed=True)
+
+    assert "the climb is unfinished" in page and "--resume" in page and GAINS[0] in page
+    assert 'data-split="Sealed"' not in page and 'data-figure="gain"' not in page
+    assert SEALED_WORD not in page
+
+
+def test_reviewers_agreement_is_shown(climbed):
+    store = Project.load(climbed).store
+    reviews = [
+        Review(reviewer=name, case_id=case.id, verdict=True, answer=answer)
+        for place, case in enumerate(load_cases(store)[:4])
+        for name, answer in (("first", "billing"), ("second", "billing" if place else "account"))
+    ]
+    store.append(REVIEWS, reviews)
+
+    text = words(source(climbed))
+
+    assert "3 of 96 cases trusted" in text and "first and second agree on 75.0%" in text
+
+
+def test_a_purged_case_leaves_the_next_report(cli, climbed):
+    [case] = [c for c in load_cases(Project.load(climbed).store) if c.input.startswith("#4 ")]
+    assert case.input in source(climbed)
+
+    assert cli("purge", climbed, case.id, "--json").code == 0
+
+    assert case.input not in source(climbed)
+
+
+def test_a_report_that_cannot_be_written_fails_no_flow(first_climb, climbed, caplog):
+    reports = climbed.parent / ".evalclimb" / "reports"
+    shutil.rmtree(reports)
+    reports.write_text("in the way")
+
+    ref = RunRef(project=Project.load(climbed), run=first_climb[1].run)
+
+    assert asyncio.run(write_report(ref)) is None
+    assert "Could not write the report" in caplog.text
+
+
+def test_the_command_reports_a_run_and_a_climb_that_a_gate_stopped(cli, router, tmp_path):
+    path = write_desk(tmp_path, count=24, climb={"min_gain": 0.01})
+    assert "holds no run or climb or nightly yet" in cli("report", path).err
+    assert cli("climb", path).code == 3
+    run = cli("run", path, "--json").json["run"]
+
+    done = cli("report", path, "--output", tmp_path / "out" / "page.html", "--json")
+
+    assert done.json == {"run": run, "report": str(tmp_path / "out" / "page.html")}
+    scores = units(trials_of(path, run)).squeeze()
+    low, high = interval(scores, 0)
+    text = words(Path(done.json["report"]).read_text(encoding="utf-8"))
+    assert f"scores {scores.mean():.1%} On more cases like these, expect {low:.1%} to " in text
+    assert f"{high:.1%}." in text and "Trusted" in text
+    assert "a gate stopped the climb Too noisy" in words(source(path, "climb"))
+
+
+def test_a_wrong_run_or_output_is_refused_and_overwrites_nothing(cli, climbed):
+    before = climbed.read_text()
+
+    for arguments, message in (
+        (["nonesuch"], "'nonesuch' does not name exactly one"),
+        (["nightly"], "holds no nightly yet"),
+        (["--output", climbed], "must end in .html"),
+        (["--output", climbed / "page.html"], "cannot write"),
+    ):
+        done = cli("report", climbed, *arguments)
+        assert done.code == 2 and message in done.err
+    assert climbed.read_text() == before
