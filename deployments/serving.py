@@ -21,6 +21,8 @@ async def serve_deployments(projects: Sequence[Project], on_ready: Callable[[], 
     runner = Runner(name="evalclimb", query_seconds=POLL_S)
     for project in projects:
         for deployment in deployments_of(project):
+            # Without a work pool, Prefect stores pull steps on an update but not on creation.
+            await deployment.aapply()
             await runner.aadd_deployment(deployment)
     signal.signal(signal.SIGINT, runner.handle_sigterm)
     asyncio.get_running_loop().call_soon(on_ready)

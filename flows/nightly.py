@@ -16,6 +16,7 @@ from evalclimb.monitor.stored import NIGHTLY, scorecard
 from evalclimb.project import Project, RunRef
 from evalclimb.tasks.drift import check_drift
 from evalclimb.tasks.notify import announce
+from evalclimb.tasks.report import write_report
 from evalclimb.tasks.runs import finish_run, start_run
 from evalclimb.tasks.score import score
 
@@ -53,7 +54,7 @@ async def _night(project: Project, resume: bool) -> NightResult:
     if night.pinned:
         pin_run(ref.store, nightly_spec(project).baseline, ref.run)
     await finish_run(ref, night)
-    return night
+    return night.model_copy(update={"report": await write_report(ref)})
 
 
 async def _check_judge(ref: RunRef) -> tuple[str | None, list[str]]:

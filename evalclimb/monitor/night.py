@@ -35,6 +35,8 @@ class NightResult(Result):
     last_good: Difference | None = None
     cost_usd: float | None = None
     notes: list[str] = []
+    report: str | None = None
+    """The address of the night's HTML report."""
 
     @property
     def is_good(self) -> bool:

@@ -54,4 +54,6 @@ def night_text(night: NightResult) -> str:
     for name, found in (("baseline", night.baseline), ("last good night", night.last_good)):
         if found:
             lines += ["", f"Against the {name}:", *(f"  {x}" for x in difference_lines(found))]
+    if night.report:
+        lines += ["", f"Report: {night.report}"]
     return "\n".join(lines)
