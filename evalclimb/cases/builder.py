@@ -61,8 +61,8 @@ def build_case_set(
         raise gatherer.nothing_found(str(project.path))
     result = _result(project, case_set, gatherer)
 
-    for shelf, new in arrivals.items():
-        _accumulate(store, shelf, (case for case in new if case.id not in case_set.purged))
+    for shelf, arrived in arrivals.items():
+        _accumulate(store, shelf, (case for case in arrived if case.id not in case_set.purged))
     _save(store, case_set, past)
     referred = tuple(sorted(gatherer.referred))
     manifest = Manifest(

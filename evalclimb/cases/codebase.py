@@ -13,8 +13,22 @@ from evalclimb.formats.files import find_files
 
 MAX_CODE_CHARS = 300_000
 _IGNORE_FILES = (".gitignore", ".ignore", ".evalclimbignore")
-_SECRET_NAMES = (".*", "*.env", "*.pem", "*.key", "*.p12", "*.pfx", "*.tfvars", "*.tfstate")
-_SECRET_NAMES += ("id_rsa*", "id_ecdsa*", "id_ed25519*", "*secret*", "*credential*", "*password*")
+_SECRET_NAMES = (
+    ".*",
+    "*.env",
+    "*.pem",
+    "*.key",
+    "*.p12",
+    "*.pfx",
+    "*.tfvars",
+    "*.tfstate",
+    "id_rsa*",
+    "id_ecdsa*",
+    "id_ed25519*",
+    "*secret*",
+    "*credential*",
+    "*password*",
+)
 _NOT_OWN_FOLDERS = {"node_modules", "__pycache__", "site-packages", "secrets"}
 
 

@@ -23,10 +23,11 @@ def collapse(
     current: Collection[str],
 ) -> Collapsed:
     """`current` are the ids in the latest case set, which only a higher priority displaces."""
-    clusters = defaultdict(list)
+    clusters: dict[str, list[Candidate]] = defaultdict(list)
     for case_id, records in copies.items():
         clusters[duplicates.get(case_id, case_id)] += records
-    kept, ambiguous = [], []
+    kept: list[Candidate] = []
+    ambiguous: list[str] = []
     for records in clusters.values():
         conflict = len({record.answer for record in records} - {None}) > 1
         winners = _winners(records, conflict, current) if records[1:] else records

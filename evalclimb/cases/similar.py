@@ -114,19 +114,22 @@ def _compare(one: list[str], other: list[str]) -> Literal["duplicate", "related"
     longer = max(len(one), len(other))
     if len(set(one) ^ set(other)) > 2 + longer * (MAX_ADDED + 2 * MAX_REPLACED):
         return None
-    added = replaced = typos = 0
-    for change, start, end, other_start, other_end in SequenceMatcher(
-        None, one, other
-    ).get_opcodes():
-        old, new = one[start:end], other[other_start:other_end]
-        if change == "replace" and _is_typo("".join(old), "".join(new)):
+    lost: Counter[str] = Counter()
+    gained: Counter[str] = Counter()
+    replaced = typos = 0
+    for change, *bounds in SequenceMatcher(None, one, other).get_opcodes():
+        old, new = one[bounds[0] : bounds[1]], other[bounds[2] : bounds[3]]
+        if change == "equal":
+            continue
+        if old and new and _is_typo("".join(old), "".join(new)):
             typos += 1
-        elif change == "replace" or (
-            change != "equal" and _has_inner_symbol(old + new, start, one)
-        ):
+        elif (old and new) or _has_inner_symbol(old + new, bounds[0], one):
             replaced += max(len(old), len(new))
-        elif change != "equal":
-            added += len(old) + len(new)
+        else:
+            lost.update(old)
+            gained.update(new)
+    added = lost.total() + gained.total()
+    replaced += (lost & gained).total()  # moved words: from A to B is not from B to A
     if added + typos + replaced > MAX_ADDED * longer or replaced > MAX_REPLACED * longer:
         return None
     return "related" if replaced else "duplicate"

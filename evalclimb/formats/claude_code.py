@@ -67,7 +67,7 @@ def _session(records: list[Record]) -> Conversation:
             if reply not in replies:
                 messages.append({"role": "assistant", "content": replies.setdefault(reply, [])})
             replies[reply] += [block for block in _blocks(line) if block not in replies[reply]]
-    opening = next((line for line in lines.values() if line.get("type") == "user"), {})
+    opening: Line = next((line for line in lines.values() if line.get("type") == "user"), {})
     return Conversation(
         place=records[0].place,
         messages=Chat().extend(messages).messages,

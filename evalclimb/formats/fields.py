@@ -12,11 +12,36 @@ from evalclimb.formats.record import TOO_DEEP, BadRecordError, too_deep
 
 MISSING: Any = object()
 # The usual names of columns, the likeliest first.
-INPUTS = ("input", "question", "text", "prompt", "query", "message", "body", "description")
-INPUTS += ("userinput", "utterance", "problem", "content", "ticket")
+INPUTS = (
+    "input",
+    "question",
+    "text",
+    "prompt",
+    "query",
+    "message",
+    "body",
+    "description",
+    "userinput",
+    "utterance",
+    "problem",
+    "content",
+    "ticket",
+)
 TITLES = ("instruction", "subject", "title", "summary")
-ANSWERS = ("expected", "expectedoutput", "expectedanswer", "target", "ideal", "groundtruth")
-ANSWERS += ("reference", "answer", "label", "category", "intent", "queue")
+ANSWERS = (
+    "expected",
+    "expectedoutput",
+    "expectedanswer",
+    "target",
+    "ideal",
+    "groundtruth",
+    "reference",
+    "answer",
+    "label",
+    "category",
+    "intent",
+    "queue",
+)
 
 
 class TypedNumber(float):

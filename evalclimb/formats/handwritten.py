@@ -15,8 +15,20 @@ from evalclimb.formats.table import input_messages, usual_columns
 from evalclimb.spec.cases import SourceSpec
 
 _COLUMNS = ("tags", "split", "group", "context", "created_at")
-_KEYS = ("input", "expected", "also_accepted", "history", "follow_ups", "fixtures", "graders")
-_KEYS += ("must_pass", "expects_refusal", "logged", "kind", *_COLUMNS)
+_KEYS = (
+    "input",
+    "expected",
+    "also_accepted",
+    "history",
+    "follow_ups",
+    "fixtures",
+    "graders",
+    "must_pass",
+    "expects_refusal",
+    "logged",
+    "kind",
+    *_COLUMNS,
+)
 _KNOWN = {*map(fold, _KEYS), *ANSWERS, "id", "name", "description", "note", "notes", "comment"}
 
 

@@ -14,10 +14,22 @@ _KINDS: dict[str, StepKind] = {
     "retrieval": "retrieval",
     **dict.fromkeys(("invoke_agent", "invoke_workflow", "workflow", "agent", "task"), "other"),
 }
-_INPUTS = ("gen_ai.input.messages", "gen_ai.prompt", "gen_ai.retrieval.query.text")
-_INPUTS += ("gen_ai.tool.call.arguments", "traceloop.entity.input", "ai.prompt.messages")
-_OUTPUTS = ("gen_ai.output.messages", "gen_ai.completion", "gen_ai.retrieval.documents")
-_OUTPUTS += ("gen_ai.tool.call.result", "traceloop.entity.output", "ai.response.text")
+_INPUTS = (
+    "gen_ai.input.messages",
+    "gen_ai.prompt",
+    "gen_ai.retrieval.query.text",
+    "gen_ai.tool.call.arguments",
+    "traceloop.entity.input",
+    "ai.prompt.messages",
+)
+_OUTPUTS = (
+    "gen_ai.output.messages",
+    "gen_ai.completion",
+    "gen_ai.retrieval.documents",
+    "gen_ai.tool.call.result",
+    "traceloop.entity.output",
+    "ai.response.text",
+)
 
 
 def step_fields(span: Span) -> dict[str, Any]:

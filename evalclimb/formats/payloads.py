@@ -8,8 +8,21 @@ from evalclimb.formats.messages import is_block, role_of
 _HIDDEN = {"__REDACTED__", "<redacted>", "[REDACTED]", "REDACTED"}
 _ASKED = ("messages", *INPUTS, "user_message", "user_query", "query_str", "task", "contents")
 _WRAPPERS = ("inputs", "kwargs", "args", "new_message")
-_ANSWERED = ("choices", "generations", "candidates", "messages", "message", "output", "outputs")
-_ANSWERED += ("answer", "response", "result", "completion", "content", "text")
+_ANSWERED = (
+    "choices",
+    "generations",
+    "candidates",
+    "messages",
+    "message",
+    "output",
+    "outputs",
+    "answer",
+    "response",
+    "result",
+    "completion",
+    "content",
+    "text",
+)
 _PASSAGE = ("page_content", "content", "text", "document", "kwargs", "node")
 
 

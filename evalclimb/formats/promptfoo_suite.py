@@ -37,8 +37,9 @@ class Suite:
             for variant, shared in enumerate(self._loaded(scenario.get("config")), 1):
                 where = f"{place}, scenario {number}.{variant}, test"
                 for test in self._listed(scenario.get("tests") or [{}], where):
-                    is_test = isinstance(test, Record)
-                    yield Record(test.place, self._over(shared, test.data)) if is_test else test
+                    if isinstance(test, Record):
+                        test = Record(test.place, self._over(shared, test.data))
+                    yield test
         if not config.get("tests") and not config.get("scenarios"):
             yield Skipped(place=place, reason="the configuration has no tests")
 
@@ -75,7 +76,7 @@ class Suite:
         return shared | test | merged | {"assert": shared["assert"] + test["assert"]}
 
     def _plain(self, written: Test) -> Test:
-        test = self._resolved(written)
+        test: Test = self._resolved(written)
         if not any(key in test for key in ("vars", "assert", "options", "description")) or any(
             str(key).startswith("__") for key in test
         ):

@@ -7,7 +7,7 @@ from typing import Any
 from evalclimb.formats import openinference, otel_genai
 from evalclimb.formats.conversation import Format, Found, collect
 from evalclimb.formats.fields import first
-from evalclimb.formats.record import MISSHAPEN, BadRecordError, Record
+from evalclimb.formats.record import MISSHAPEN, Record, Skipped
 from evalclimb.formats.spans import raw_spans, read_span
 from evalclimb.formats.traces import Step, Traces
 from evalclimb.spec.cases import SourceSpec
@@ -19,16 +19,16 @@ def _read(records: Iterable[Record], source: SourceSpec) -> Iterator[Found]:
     traces = Traces(_HINT, keep_fields=bool(source.columns))
 
     def add(record: Record) -> None:
-        if record.data is None:
-            raise BadRecordError("it holds no span")
         span = read_span(record.data)
         convention = openinference if openinference.applies(span) else otel_genai
         about = {"id": span.id, "parent": span.parent, "start": span.start}
         step = Step(place=record.place, fields=span.attributes, **about)
         traces.add(span.trace, step.model_copy(update=convention.step_fields(span)))
 
-    spans = (Record(r.place, raw) for r in records for raw in list(raw_spans(r.data)) or [None])
-    yield from collect(spans, add)
+    for record in records:
+        if not (spans := [Record(record.place, raw) for raw in raw_spans(record.data)]):
+            yield Skipped(place=record.place, reason="it holds no span")
+        yield from collect(spans, add)
     yield from traces.conversations()
 
 

@@ -31,6 +31,7 @@ def test_duplicates_collapse_and_the_higher_priority_kind_wins(build, copy):
     [
         (f"{PARCEL} 17", f"{PARCEL} 18"),
         (PARCEL, PARCEL.replace("was due", "was not due")),
+        (f"{PARCEL} and from York to Leeds", f"{PARCEL} and to Leeds York from"),
         ("What is 2+2?", "What is 2-2?"),
         (
             "Tell me what you get from 5 when it is doubled",
