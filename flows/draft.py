@@ -12,7 +12,7 @@ from evalclimb.tasks.draft import draft_graders
 from evalclimb.tasks.runs import finish_run, start_run
 
 
-@flow(name="draft")
+@flow(name="draft", flow_run_name="draft {project.spec.name}")
 async def draft(project: Project, model: ModelSpec, sample: int, file: Path) -> DraftResult:
     await build(project)
     ref = await start_run(project, "draft")

@@ -9,7 +9,7 @@ from evalclimb.tasks.regrade import grade_stored_trials
 from evalclimb.tasks.runs import finish_run, start_run
 
 
-@flow(name="regrade")
+@flow(name="regrade", flow_run_name="regrade {project.spec.name}")
 async def regrade(
     project: Project, runs: list[str] | None = None, resume: bool = False
 ) -> RegradeResult:

@@ -12,7 +12,7 @@ from evalclimb.tasks.validate import check_graders
 STEP = "validate"
 
 
-@flow(name=STEP)
+@flow(name=STEP, flow_run_name="validate {project.spec.name}")
 async def validate(
     project: Project, run: str | None = None, resume: bool = False, accept_drift: bool = False
 ) -> Validation:
