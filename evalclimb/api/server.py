@@ -17,7 +17,8 @@ SERVER_DEFAULTS = {
     # With its defaults, the server records tasks seconds late.
     "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_BATCH_SIZE": "200",
     "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_READ_BATCH_SIZE": "200",
-    "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL": "0.5",
+    # Prefect rounds this down to whole seconds, and at 0 its loop takes a whole core.
+    "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL": "1",
 }
 RECORDS_TIMEOUT_S = 30
 
