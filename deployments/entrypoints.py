@@ -84,14 +84,14 @@ async def climb(
     resume: Resume = False,
 ) -> State[Any]:
     """Improves the app one patch per round, and reports the gain on sealed cases."""
-    flags: dict[str, JsonValue] = {
+    form: dict[str, JsonValue] = {
         "objective": objective,
         "min_gain": smallest_gain,
         "max_rounds": rounds,
         **({"budget_usd": budget_usd} if budget_usd else {}),
     }
     return await _conclude(
-        lambda project: climb_flow.fn(project, resume=resume, approve=approve, flags=flags)
+        lambda project: climb_flow.fn(project, resume=resume, approve=approve, overrides=form)
     )
 
 
