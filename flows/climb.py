@@ -5,11 +5,12 @@ from typing import Literal
 from prefect import flow
 from pydantic import JsonValue
 
+from evalclimb.climb.overrides import with_overrides
 from evalclimb.climb.preflight import check_settings
 from evalclimb.climb.record import Stop
 from evalclimb.climb.result import ClimbResult
 from evalclimb.climb.search import is_stalled, limit_reached
-from evalclimb.climb.stored import has_started, load_climb, with_flags
+from evalclimb.climb.stored import has_started, load_climb
 from evalclimb.errors import CheckFailedError, InconclusiveError
 from evalclimb.flows.build import build
 from evalclimb.flows.noise import noise
@@ -26,21 +27,21 @@ from evalclimb.tasks.sealed import conclude, hand_over, name_winner, score_seale
 Approve = Literal["never", "spend", "patches"]
 
 
-@flow(name="climb", persist_result=False)
+@flow(name="climb", flow_run_name="climb {project.spec.name}", persist_result=False)
 async def climb(
     project: Project,
     resume: bool = False,
     force: bool = False,
     sample: int | None = None,
     approve: Approve = "never",
-    flags: dict[str, JsonValue] | None = None,
+    overrides: dict[str, JsonValue] | None = None,
 ) -> ClimbResult:
     """Each step reads its state from the store, so a resume pays only for what is missing."""
-    project = with_flags(project, flags or {}, resume)
+    project = with_overrides(project, overrides or {}, resume)
     check_settings(project)
     async with one_climb(project):
         await build(project)
-        ref = await start_run(project, "climb", resume, sample, {"flags": flags})
+        ref = await start_run(project, "climb", resume, sample, {"overrides": overrides})
         if not has_started(ref):
             await pass_gates(ref, Gates(ref, force), approve)
         opening = stored_opening(ref) or await name_winner(ref, await play_rounds(ref, approve))

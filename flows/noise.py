@@ -13,7 +13,7 @@ from evalclimb.tasks.runs import finish_run, start_run
 STEP = "noise"
 
 
-@flow(name=STEP, persist_result=False)
+@flow(name=STEP, flow_run_name="noise {project.spec.name}", persist_result=False)
 async def noise(
     project: Project, run: str | None = None, resume: bool = False, sample: int | None = None
 ) -> NoiseResult:

@@ -3,11 +3,12 @@
 import logging
 
 from evalclimb.climb import wording
+from evalclimb.climb.history import history
 from evalclimb.climb.preflight import can_patch
 from evalclimb.climb.record import ROUNDS, Round
 from evalclimb.climb.search import Played, decide, play_round
 from evalclimb.climb.state import Candidate, Climb, Measure, Propose
-from evalclimb.climb.stored import history, load_climb, load_start, reserving, stall_step
+from evalclimb.climb.stored import load_climb, load_start, reserving, stall_step
 from evalclimb.errors import BudgetError
 from evalclimb.models.spend import spent
 from evalclimb.project import RunRef

@@ -4,6 +4,7 @@ import numpy as np
 
 from evalclimb.apps.sandbox import answers_within_reach
 from evalclimb.climb import flags, wording
+from evalclimb.climb.history import lineage
 from evalclimb.climb.opening import OPENINGS, SEALED, Opening, earlier_openings
 from evalclimb.climb.record import ROUNDS, Stop
 from evalclimb.climb.result import ClimbResult
@@ -11,7 +12,6 @@ from evalclimb.climb.sealed import Sealed, sealed_result
 from evalclimb.climb.stored import (
     baseline_of,
     empty_boards,
-    lineage,
     load_climb,
     load_start,
     stall_step,

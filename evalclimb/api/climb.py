@@ -33,4 +33,4 @@ def climb(
     }
     given = {key: value for key, value in flags.items() if value is not None}
     project = open_project(eval_file).with_settings("climb", **given)
-    return run_flow(climb_flow, project, resume=resume, force=force, sample=sample, flags=given)
+    return run_flow(climb_flow, project, resume=resume, force=force, sample=sample, overrides=given)

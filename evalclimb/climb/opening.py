@@ -5,9 +5,10 @@ from collections.abc import Collection
 from evalclimb.climb.record import Stop
 from evalclimb.climb.sealed import Earlier, Sealed
 from evalclimb.frozen import Frozen
-from evalclimb.store.runs import load_result
+from evalclimb.store.runs import RUNS, load_result
 from evalclimb.store.store import Store
 from evalclimb.store.table import Table
+from evalclimb.trials.stored import RUN_CASES
 
 SEALED = "sealed"
 
@@ -27,13 +28,14 @@ OPENINGS = Table("openings", Opening)
 
 
 def earlier_openings(store: Store, run: str, cases: Collection[str]) -> list[Earlier]:
-    """Those before this run's own that used most of these cases, finished or not."""
+    """The other climbs, and runs with `--sealed`, that used most of these cases."""
+    used: dict[str, Collection[str]] = {row.run: row.cases for row in store.read(OPENINGS)}
     earlier = []
-    for opening in store.read(OPENINGS):
-        if opening.run == run:
-            break
-        if 2 * len(set(opening.cases).intersection(cases)) > len(cases):
-            found = load_result(store, opening.run, Sealed, SEALED)
+    for other in store.read(RUNS):
+        if other.options.get("sealed"):
+            used[other.id] = store.arrow(RUN_CASES, other.id, ["case_id"])["case_id"].to_pylist()
+        if other.id != run and 2 * len(set(used.get(other.id, ())) & set(cases)) > len(cases):
+            found = load_result(store, other.id, Sealed, SEALED)
             gain, interval = (found.gain, found.interval) if found else (None, None)
-            earlier.append(Earlier(run=opening.run, gain=gain, interval=interval))
+            earlier.append(Earlier(run=other.id, gain=gain, interval=interval))
     return earlier

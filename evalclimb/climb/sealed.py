@@ -43,7 +43,7 @@ class Sealed(Frozen):
     cases_needed: int | None = None
     """About how many sealed cases would settle an open question."""
     opening: int = 0
-    """How many climbs have now used these sealed cases."""
+    """How often these sealed cases have now been used."""
     earlier: list[Earlier] = []
 
     @property

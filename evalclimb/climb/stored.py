@@ -3,19 +3,15 @@
 import math
 from collections.abc import Iterable
 
-from pydantic import JsonValue
-
 from evalclimb.climb.board import Boards
 from evalclimb.climb.budget import Budget
 from evalclimb.climb.gate import NoiseResult
 from evalclimb.climb.preflight import can_patch
-from evalclimb.climb.record import ROUNDS, Round
+from evalclimb.climb.record import ROUNDS
 from evalclimb.climb.state import Climb
 from evalclimb.frozen import Frozen
 from evalclimb.graders.roster import guardrails
 from evalclimb.project import Project, RunRef
-from evalclimb.proposers.brief import Tried
-from evalclimb.proposers.draft import DRAFTS
 from evalclimb.store.runs import RUNS, load_result
 from evalclimb.trials.stored import load_scores, run_cases
 from evalclimb.trials.trial import TRIALS, TrialKey
@@ -46,19 +42,6 @@ def load_start(ref: RunRef) -> Start:
     start = load_result(ref.store, ref.run, Start, START)
     assert start, "a round follows the gates"
     return start
-
-
-def with_flags(project: Project, flags: dict[str, JsonValue], resume: bool) -> Project:
-    """Makes the climb's budget the run's. A resume keeps the flags that it does not replace."""
-    store = project.store
-    for run in reversed(store.read(RUNS) if resume else []):
-        if run.command == "climb" and load_result(store, run.id, Frozen) is None:
-            before = run.options.get("flags")
-            flags = before | flags if isinstance(before, dict) else flags
-            break
-    project = project.with_settings("climb", **flags)
-    climb = project.spec.climb
-    return project.with_settings(budget_usd=climb.budget_usd, budget_calls=climb.budget_calls)
 
 
 def baseline_of(ref: RunRef) -> str:
@@ -117,34 +100,3 @@ def reserving(ref: RunRef, climb: Climb, candidates: Iterable[str] = ()) -> RunR
     rivals = [climb.incumbent, *candidates]
     reserve = load_start(ref).budget.reserve(climb.train, rivals, attempts_per_trial)
     return ref.model_copy(update={"reserve": reserve})
-
-
-def lineage(rounds: list[Round], variant: str) -> list[Round]:
-    """The rounds whose changes are in a variant, in order."""
-    line = []
-    for played in reversed(rounds):
-        if played.variant == variant:
-            line.append(played)
-            variant = played.parent
-    return line[::-1]
-
-
-def history(ref: RunRef, rounds: list[Round], parent: str) -> list[Tried]:
-    """What a proposer may know of earlier rounds: each patch, its train result, and its fate.
-
-    A draft that merely lost to a rival is forgotten once the parent changes, so it may return.
-    """
-    patches = {draft.variant: draft.patch for draft in ref.store.read(DRAFTS, ref.run)}
-    inherited = {played.number for played in lineage(rounds, parent)}
-    tried = []
-    for played in rounds:
-        if played.parent == parent:
-            passed_over = [*played.discarded, *(played.waiting if played is rounds[-1] else ())]
-            tried += [Tried(patch=patch) for name in passed_over if (patch := patches.get(name))]
-        kept = played.number in inherited
-        # A patch that failed to repair one model may yet repair another.
-        relevant = kept or played.move != "repair" or played.parent == parent
-        if played.patch and played.variant and relevant:
-            moved = played.train.mean if played.train and played.train.n else None
-            tried.append(Tried(patch=played.patch, train_change=moved, kept=kept))
-    return tried

@@ -86,12 +86,13 @@ def wear(sealed: Sealed) -> str | None:
     if not sealed.earlier:
         return None
     results = "; ".join(
-        f"{e.run}: {points(e.gain)} ({points_range(e.interval)})" for e in sealed.earlier
+        f"{e.run}: {points(e.gain)} ({points_range(e.interval)})" if e.interval else e.run
+        for e in sealed.earlier
     )
     worn = " They are worn: add new cases." if sealed.opening > 2 else ""
     return (
         f"This is opening {sealed.opening} of these sealed cases, so its interval is wider. "
-        f"Earlier results: {results}.{worn}"
+        f"Earlier: {results}.{worn}"
     )
 
 

@@ -96,13 +96,16 @@ def test_a_climb_resumes_in_mid_round_and_mid_sealed_without_paying_twice(cli, s
 
 
 @pytest.mark.slow
-def test_a_second_opening_is_stricter_and_lists_the_first(cli, write_eval):
+def test_a_later_opening_is_stricter_and_lists_the_earlier_ones(cli, write_eval):
     path = write_climb(write_eval, [BIG_GAIN], climb={"max_rounds": 1, "min_gain": 0.4})
     first = cli("climb", path, "--json").json
+    cli("run", path, "--sealed")
 
     shown = cli("climb", path).out
 
-    assert "97.5% interval" in shown and f"{first['run']}: +40.0" in shown
+    assert (
+        "98.3% interval" in shown and "add new cases" in shown and f"{first['run']}: +40.0" in shown
+    )
     assert f"+{BIG_GAIN}" in shown and "kept" in shown
 
 
