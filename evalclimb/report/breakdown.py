@@ -12,6 +12,7 @@ from evalclimb.proposers.brief import Example
 from evalclimb.proposers.evidence import labels_of
 from evalclimb.report.records import Records, Side, shared
 from evalclimb.stats.interval import Estimate, paired
+from evalclimb.stats.units import unit_means
 from evalclimb.trials.summary import PassRate, pass_rate
 
 MOST_TAGS = 30
@@ -64,7 +65,9 @@ def breakdown(name: str, sides: Sequence[Side], ids: Collection[str]) -> Breakdo
     real = [side.on(records.real(ids)) for side in sides]
     kinds = {kind: [id_ for id_ in ids if records.cases[id_].kind == kind] for kind in KINDS}
     tags = _tags(records, records.real(ids))
-    graders = sorted({grader for score in real[-1].scores for grader in score.metrics})
+    # A hidden case's own grader may be named after its text.
+    readable = sides[-1].on(records.readable)
+    graders = sorted(_graders(real[-1]) & _graders(readable))
     sections = {
         "kind": [_row(kind, [s.on(of) for s in sides]) for kind, of in kinds.items() if of],
         "tag": [_row(tag, [s.on(tags[tag]) for s in sides]) for tag in list(tags)[:MOST_TAGS]],
@@ -104,9 +107,13 @@ def _row(name: str, sides: Sequence[Side]) -> Row:
     rates = [pass_rate(side.scores, side.records.groups) for side in sides]
     if len(sides) == 1:
         return Row(name, rates, None)
-    groups = sides[-1].records
-    before, after = (Side(s.name, groups, s.scores).unit_means() for s in shared(sides))
+    groups = sides[-1].records.groups  # an earlier night may have grouped the cases otherwise
+    before, after = (unit_means(side.scores, groups) for side in shared(sides))
     return Row(name, rates, paired(after[unit] - before[unit] for unit in after) if after else None)
+
+
+def _graders(side: Side) -> set[str]:
+    return {grader for score in side.scores for grader in score.metrics}
 
 
 def _graded_by(grader: str, side: Side) -> Side:

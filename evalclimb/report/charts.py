@@ -28,6 +28,7 @@ _TONES: dict[Tone, dict[str, Any]] = {
 }
 _ROUND_STEPS = [1, 2, 5, 10]
 _LEAST_SPAN = 0.1  # so that an axis never blows noise up into a slope
+_ROOMY_NIGHTS = 30
 _LABEL_ROOM = 14  # points
 
 
@@ -102,7 +103,7 @@ def outlay_chart(train: Course, measure: Measure) -> Markup:
         room = 0.15 * (max(max(outlays) - min(outlays), 0.3 * max(outlays)) or 1)
         axes.set_xlim(max(min(outlays) - room, 0), max(outlays) + room)
         axes.set_xlabel(f"{measure.capitalize()} per case")
-        axes.xaxis.set_major_locator(MaxNLocator(4, steps=_ROUND_STEPS))
+        axes.xaxis.set_major_locator(MaxNLocator(4, steps=_ROUND_STEPS, min_n_ticks=3))
         axes.xaxis.set_major_formatter(FuncFormatter(lambda x, _: _tick(x, measure)))
         _score_axis(axes)
         _number(axes, [*kept, *(pair for pair in placed if pair not in kept)])
@@ -113,15 +114,20 @@ def night_chart(nights: Sequence[NightPoint], as_change: bool) -> Markup:
     """Nights are evenly spaced. One without a value breaks the line."""
     with canvas(bottom=26) as axes:
         values = [float("nan") if night.value is None else night.value for night in nights]
+        weight = 1 if len(nights) <= _ROOMY_NIGHTS else 0.55
         if as_change:
             axes.axhline(0, color=COLOUR["ink"], linewidth=1, dashes=(3, 2))
         else:
-            axes.plot(values, color=COLOUR["accent"], linewidth=1.8)
+            axes.plot(values, color=COLOUR["accent"], linewidth=1.8 * weight)
         for place, night in enumerate(nights):
-            look = _TONES[night.tone]
+            look = dict(_TONES[night.tone])
+            if night.tone == "good":
+                look["markersize"] *= weight
+            else:
+                look["zorder"] = 3
             if night.interval:
-                axes.plot([place] * 2, night.interval, color=look["color"], linewidth=1.2)
-            axes.plot(place, values[place], markeredgewidth=1.4, clip_on=False, **look)
+                axes.plot([place] * 2, night.interval, color=look["color"], lw=1.2 * weight)
+            axes.plot(place, values[place], markeredgewidth=1.4 * weight, clip_on=False, **look)
         places = range(len(nights) - 1, -1, -(len(nights) // 5 + 1))
         days = [f"{nights[place].started_at:%d %b}".lstrip("0") for place in places]
         axes.set_xticks(places, days)

@@ -13,7 +13,9 @@ from evalclimb.conversation import Message
 from evalclimb.report.records import SPLIT_NAMES, Side
 from evalclimb.trials.trial import Score
 
-MOST_BYTES = 8_000_000
+MOST_BYTES = 8_500_000
+# The cases that a reader opens first have a share of their own, so they are cut less.
+_FIRST_CASES, _FIRST_SHARE = 100, 0.1
 STATUSES = ("broken", "fixed", "failing", "flaky", "unscored", "passing")  # by interest
 # Characters for one text. The largest that lets every case in is taken.
 _LIMITS = (50_000, 10_000, 2_000, 600, 200, 80)
@@ -26,8 +28,7 @@ Turn = tuple[str, str]
 class Transcripts(NamedTuple):
     json: Markup
     statuses: dict[str, int]
-    limit: int | None
-    """Set if any text was cut to this length."""
+    is_cut: bool
     left_out: int
 
 
@@ -62,15 +63,14 @@ def transcripts(sides: Sequence[Side]) -> Transcripts:
         if case.id in sides[-1].by_case
     ]
     entries.sort(key=lambda entry: STATUSES.index(entry.status))
-    for limit in _LIMITS:
-        writer = _Writer(limit)
-        fitting = list(writer.fill(entries))
-        if len(fitting) == len(entries):
-            break
+    share = min(max(_FIRST_SHARE, _FIRST_CASES / max(len(entries), 1)), 1)
+    first = _fitted(entries[:_FIRST_CASES], share * MOST_BYTES)
+    rest = _fitted(entries[len(first.written) :], MOST_BYTES - first.size)
+    fitting = first.written + rest.written
     return Transcripts(
         Markup("[{}]").format(Markup(",").join(fitting)),
         Counter(entry.status for entry in entries[: len(fitting)]),
-        limit if writer.has_cut else None,
+        first.has_cut or rest.has_cut,
         left_out=len(entries) - len(fitting),
     )
 
@@ -106,21 +106,22 @@ def _turns(messages: Sequence[Message]) -> Iterator[Turn]:
 
 
 class _Writer:
-    """Writes entries with no text over `limit`, until the page is full."""
+    """Writes entries with no text over `limit`, until the room is used up."""
 
     def __init__(self, limit: int) -> None:
-        self.limit, self.has_cut = limit, False
+        self.limit, self.has_cut, self.size = limit, False, 0
+        self.written: list[Markup] = []
 
-    def fill(self, entries: Sequence[_Entry]) -> Iterator[Markup]:
-        room = MOST_BYTES
+    def fill(self, entries: Sequence[_Entry], room: float) -> None:
         for entry in entries:
             text = htmlsafe_json_dumps(
                 self._plain(entry), ensure_ascii=False, separators=(",", ":")
             )
-            room -= len(text.encode()) + 1
-            if room < 0:
+            size = self.size + len(text.encode()) + 1
+            if size > room:
                 return
-            yield text
+            self.written.append(text)
+            self.size = size
 
     def _plain(self, entry: _Entry) -> dict[str, Any]:
         case = entry.case
@@ -151,3 +152,12 @@ class _Writer:
     def _cut(self, text: str) -> str:
         self.has_cut |= len(text) > self.limit
         return clip(text, self.limit)
+
+
+def _fitted(entries: Sequence[_Entry], room: float) -> _Writer:
+    for limit in _LIMITS:
+        writer = _Writer(limit)
+        writer.fill(entries, room)
+        if len(writer.written) == len(entries):
+            break
+    return writer

@@ -70,7 +70,9 @@ def test_ten_thousand_long_trials_fit_in_ten_megabytes_with_every_case(stored):
     page = render(stored(answered))
 
     assert len(page.encode()) < 10_000_000
-    assert len(embedded(page)) == 10_000 and "are cut to keep the file small" in page
+    first, *_, last = entries = embedded(page)
+    assert len(entries) == 10_000 and "are cut to keep the file small" in page
+    assert len(first["expected"]) > len(last["expected"])
 
 
 def test_when_not_all_cases_fit_the_passing_ones_go_and_the_page_says_so(stored, monkeypatch):
