@@ -29,8 +29,13 @@ def open_project(eval_file: EvalPath) -> Project:
 def run_flow(
     flow: Callable[..., Coroutine[Any, Any, Returned]], project: Project, **arguments: Any
 ) -> Returned:
+    from prefect.exceptions import TerminationSignal
+
     with prefect_server():
-        return run_async(flow(project, **arguments))
+        try:
+            return run_async(flow(project, **arguments))
+        except TerminationSignal:  # SIGTERM, as a CI runner sends, ends a command as Ctrl-C does
+            raise KeyboardInterrupt from None
 
 
 def run_async(work: Coroutine[Any, Any, Returned]) -> Returned:
