@@ -2,7 +2,6 @@
 
 import json
 import sys
-from datetime import date
 
 import numpy as np
 import torch
@@ -17,11 +16,13 @@ MESSAGES = [
 
 
 def main(name: str, target: str) -> None:
-    tokens = AutoTokenizer.from_pretrained(name).apply_chat_template(
+    tokenizer = AutoTokenizer.from_pretrained(name)
+    dated = tokenizer.chat_template.replace('strftime_now("%d %B %Y")', '"01 July 2025"')
+    tokens = tokenizer.apply_chat_template(
         MESSAGES,
         add_generation_prompt=True,
         enable_thinking=False,
-        strftime_now=date(2025, 7, 1).strftime,
+        chat_template=dated,
         return_dict=False,
     )
     model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.bfloat16)

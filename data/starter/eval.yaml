@@ -5,7 +5,7 @@ name: my-eval
 app:
   model: claude-haiku-5-5   # or local:<hub id or folder>; or your own code, with python, command or url
   system: prompt.md         # the file that a climb may edit
-  labels: [dispatch, accounts, warehouse, aftercare, shopfloor, club]   # remove for free text
+  labels: [accounts, delivery, guides, repairs, returns, sales]   # remove for free text
 
 cases:
   - path: tickets.csv       # `evalclimb preview FILE` shows the cases that a file gives

@@ -1,10 +1,10 @@
 # Ticket routing for Fellgate, a fictional shop. The tickets and their queues are model-written.
-# The queues carry the names of the shop's teams, and the first-draft prompt does not say who does what.
+# As in most shops, a queue's name does not say all that it handles; nor does the first-draft prompt.
 name: support-routing
 app:
   model: local:HuggingFaceTB/SmolLM3-3B
   system: prompt.md
-  labels: [dispatch, accounts, warehouse, aftercare, shopfloor, club]
+  labels: [accounts, delivery, guides, repairs, returns, sales]
 cases:
   - path: tickets.csv
     kind: ticket

@@ -1,5 +1,6 @@
-"""The narrow proposer, for small models: it names what a missed label's cases are about."""
+"""The narrow proposer, for small models: it names what missed labels' cases are about."""
 
+import asyncio
 import json
 import random
 from collections import defaultdict
@@ -15,6 +16,7 @@ from evalclimb.proposers.brief import Brief, Example, RefusalError
 from evalclimb.proposers.excerpts import trimmed
 from evalclimb.variant import Edit, Patch
 
+MOST_LABELS = 3
 MOST_SHOWN = 6
 MOST_TOPICS = 4
 
@@ -31,7 +33,7 @@ class _Topics(BaseModel):
 
 @dataclass(frozen=True)
 class LabelProposer:
-    """Code picks the label and writes the line, because a small model does neither well."""
+    """Code picks the labels and writes the lines, because a small model does neither well."""
 
     model: Model
     evidence_chars: int
@@ -39,15 +41,20 @@ class LabelProposer:
 
     async def propose(self, brief: Brief) -> Patch | None:
         missed = _missed_by_label(brief)
-        if brief.number >= len(missed):
+        chosen = _chosen(missed, brief.number)
+        if not chosen:
             return None
-        label, failures = missed[brief.number]
-        topics = await self._topics(brief, label, failures)
-        return Patch(
-            why=f"{counted(len(failures), 'train case')} of {label!r} got another label.",
-            edits=[_edit(brief, label, ", ".join(topics))],
-            fixes=[failure.id for failure in failures],
+        topics = await asyncio.gather(
+            *(self._topics(brief, label, missed[label]) for label in chosen), return_exceptions=True
         )
+        edits = []
+        for label, named in zip(chosen, topics, strict=True):
+            if isinstance(named, BaseException):
+                raise named
+            edits.append(_edit(brief, label, ", ".join(named)))
+        fixes = [failure.id for label in chosen for failure in missed[label]]
+        why = f"{counted(len(fixes), 'train case')} of {', '.join(chosen)} got another label."
+        return Patch(why=why, edits=edits, fixes=fixes)
 
     async def _topics(self, brief: Brief, label: str, failures: list[Example]) -> list[str]:
         rng = random.Random(2 * brief.round + bool(brief.repair))
@@ -59,13 +66,14 @@ class LabelProposer:
         question = Message(role="user", text="\n".join(lines))
         prompt = Prompt(system=INSTRUCTIONS, messages=(question,), max_tokens=self.max_tokens)
         reply, _ = await ask(self.model, prompt, _Topics)
-        topics = dict.fromkeys(" ".join(topic.split()).strip(".,") for topic in reply.topics)
-        if not any(topics):
+        named = dict.fromkeys(" ".join(topic.split()).strip(".,") for topic in reply.topics)
+        topics = [topic for topic in named if topic.casefold() not in ("", label.casefold())]
+        if not topics:
             raise RefusalError("The proposer named no topic.")
-        return [topic for topic in topics if topic][:MOST_TOPICS]
+        return topics[:MOST_TOPICS]
 
 
-def _missed_by_label(brief: Brief) -> list[tuple[str, list[Example]]]:
+def _missed_by_label(brief: Brief) -> dict[str, list[Example]]:
     """The most-missed label first. Each reverted patch for a label halves its claim."""
     spelling = {label.strip().casefold(): label for label in brief.labels}
     missed = defaultdict(list)
@@ -75,19 +83,35 @@ def _missed_by_label(brief: Brief) -> list[tuple[str, list[Example]]]:
     reverted = [edit.new for tried in brief.tried if not tried.kept for edit in tried.patch.edits]
 
     def claim(label: str) -> float:
-        return len(missed[label]) * 0.5 ** sum(new.startswith(_opening(label)) for new in reverted)
+        return len(missed[label]) * 0.5 ** sum(new.endswith(_ending(label)) for new in reverted)
 
-    return [(label, missed[label]) for label in sorted(sorted(missed), key=claim, reverse=True)]
+    return {label: missed[label] for label in sorted(sorted(missed), key=claim, reverse=True)}
 
 
-def _opening(label: str) -> str:
-    return f'Answer "{label}" for: '
+def _chosen(missed: dict[str, list[Example]], number: int) -> list[str]:
+    """The first draft takes the labels behind half of the misses; later ones take one each.
+
+    A small model leans towards whichever label is described, so one line alone breaks many cases.
+    """
+    labels, counts = list(missed), [len(failures) for failures in missed.values()]
+    size = next((n for n in range(MOST_LABELS) if 2 * sum(counts[:n]) >= sum(counts)), MOST_LABELS)
+    groups = [labels[:size], *([label] for label in labels if [label] != labels[:size])]
+    return groups[number] if number < len(groups) else []
+
+
+def _ending(label: str) -> str:
+    return f" go to {label}."
 
 
 def _edit(brief: Brief, label: str, topics: str) -> Edit:
     """Extends the label's line if an earlier patch wrote one."""
     file, text = next(iter(brief.files.items()))
-    lines = [line for line in text.splitlines() if line.startswith(_opening(label))]
+    opening, ending = "Messages about ", _ending(label)
+    lines = [
+        line for line in text.splitlines() if line.startswith(opening) and line.endswith(ending)
+    ]
     if len(lines) == 1:
-        return Edit(file=file, old=lines[0], new=f"{lines[0].removesuffix('.')}, {topics}.")
-    return Edit(file=file, old="", new=f"{_opening(label)}{topics}.")
+        return Edit(
+            file=file, old=lines[0], new=f"{lines[0].removesuffix(ending)}, {topics}{ending}"
+        )
+    return Edit(file=file, old="", new=f"{opening}{topics}{ending}")

@@ -135,13 +135,14 @@ def test_a_full_prefix_cache_is_emptied_and_answers_stay_the_same(checkpoint, mo
 
 
 def test_a_batch_holds_the_oldest_request_and_those_of_like_length_that_fit():
-    def lengths(pending, room):
-        requests = [engine.Request(prefix, [0] * length, 1) for prefix, length in pending]
+    def lengths(pending, room, reply=4):
+        requests = [engine.Request(prefix, [0] * length, reply) for prefix, length in pending]
         return [len(request.rest) for request in engine.next_batch(requests, room)]
 
     pending = [((1,), 21), ((1,), 5), ((2,), 21), ((1,), 22), ((1,), 20), ((1,), 40)]
     assert lengths(pending, room=1000) == [20, 21, 22]
-    assert lengths(pending, room=50) == [20, 21]
+    assert lengths(pending, room=60) == [20, 21]
+    assert lengths([*pending, ((1,), 21)], room=1000, reply=1) == [21, 21]
     assert lengths(pending, room=1) == [21]
 
 

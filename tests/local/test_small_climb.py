@@ -26,7 +26,7 @@ def test_a_small_model_is_both_app_and_proposer_of_a_climb(prefect, cli, tmp_pat
 
     [played] = result["rounds"]
     assert played["decision"] in ("kept", "reverted")
-    assert played["patch"]["edits"][0]["new"].startswith('Answer "')
+    assert played["patch"]["edits"][0]["new"].startswith("Messages about ")
     assert played["train"]["scored"] == played["train"]["attempted"] > 0
     trials = pd.read_parquet(tmp_path / ".evalclimb" / "trials")
     assert set(trials.outcome) == {"answered"}

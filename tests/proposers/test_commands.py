@@ -22,7 +22,7 @@ def is_proposer(request):
 def learner(request):
     if not is_proposer(request):
         queue = QUEUES[request.user]
-        return queue if f"Mind {queue}." in request.system else "dispatch"
+        return queue if f"Mind {queue}." in request.system else "delivery"
     missed = re.findall(r'"expected": "(\w+)"', request.user.partition("Failures")[2])
     edit = {"file": "prompt.md", "old": "", "new": f"Mind {missed[0]}."}
     return {"causes": [], "why": "A queue is missed.", "edits": [edit], "fixes": [1]}

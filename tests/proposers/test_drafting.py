@@ -166,7 +166,7 @@ def test_long_transcripts_are_trimmed_to_the_budget_and_keep_their_reasons():
 class Topics:
     async def complete(self, prompt):
         self.shown = prompt.messages[0].text
-        return Reply(text='{"topics": ["big\\ncats", "big cats.", "lions"]}')
+        return Reply(text='{"topics": ["big\\ncats", "big cats.", "Cat", "lions"]}')
 
 
 def narrow(brief):
@@ -179,12 +179,23 @@ def test_the_narrow_proposer_describes_the_most_missed_label_and_then_moves_on()
     failures += [Example(id=f"d{n}", input=f"woof {n}", expected="dog") for n in range(5)]
     brief = Brief(files={"p.md": "Sort.\n"}, labels=("cat", "dog", "eel"), failures=failures)
     patch, model = narrow(brief)
-    assert patch.edits[0].new == 'Answer "cat" for: big cats, lions.'
+    assert patch.edits[0].new == "Messages about big cats, lions go to cat."
     assert model.shown.count("purr") == 6 and "woof" not in model.shown
     assert len(patch.fixes) == 8
 
     for change in ({"tried": [Tried(patch=patch)]}, {"number": 1}):
-        assert '"dog"' in narrow(brief.model_copy(update=change))[0].edits[0].new
+        assert "go to dog" in narrow(brief.model_copy(update=change))[0].edits[0].new
     assert narrow(brief.model_copy(update={"number": 2}))[0] is None
-    kept = brief.model_copy(update={"files": {"p.md": 'Answer "cat" for: pets.\n'}})
-    assert narrow(kept)[0].edits[0].new == 'Answer "cat" for: pets, big cats, lions.'
+    kept = brief.model_copy(update={"files": {"p.md": "Messages about pets go to cat.\n"}})
+    assert narrow(kept)[0].edits[0].new == "Messages about pets, big cats, lions go to cat."
+
+
+def test_the_narrow_proposer_takes_the_labels_behind_half_of_the_misses_together():
+    misses = {"ant": 1, "bee": 4, "cow": 3, "dog": 2, "eel": 2}
+    failures = [
+        Example(id=f"{label}{n}", input="noise", expected=label)
+        for label, count in misses.items()
+        for n in range(count)
+    ]
+    patch, _ = narrow(Brief(files={"p.md": ""}, labels=tuple(misses), failures=failures))
+    assert [edit.new.split()[-1] for edit in patch.edits] == ["bee.", "cow."]

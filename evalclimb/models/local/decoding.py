@@ -79,6 +79,9 @@ class Decoder:
         before = spell(tokens[:-1])
         for last in np.argsort(-logits).tolist():
             text = spell([*tokens[:-1], last])
+            # Of `",` at the end of a full list, the quote still says that the string is over.
+            if not shape.allows(text) and '"' in text[len(before) :]:
+                text = text[: text.index('"', len(before)) + 1]
             if text != before and shape.allows(text):  # a control token spells nothing
                 return text
         raise CallError("The local model has no token that fits the JSON Schema.")

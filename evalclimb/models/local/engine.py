@@ -20,7 +20,7 @@ from evalclimb.models.local.config import ModelConfig
 
 PREFIX_CACHE_BYTES = 2 * 2**30
 BATCH_BYTES = 2 * 2**30
-TYPICAL_REPLY_TOKENS = 128
+LONG_REPLY_TOKENS = 512
 _LINGER_S = 0.02
 
 
@@ -47,10 +47,12 @@ def next_batch(pending: Sequence[Request], room_tokens: int) -> list[Request]:
     """The oldest request, and those that are cheaper to run with it than apart.
 
     A batch reads its shortest prompt in one pass over the weights, and then takes a pass for each
-    further token. A new batch costs two passes and those of its reply, so lengths must be close.
+    further token, so lengths may differ only by a fraction of the reply. The two ways of reading
+    round differently; a choice of label has equal lengths, and so never depends on its batch.
     """
     oldest = pending[0]
-    reply = min(oldest.max_tokens, TYPICAL_REPLY_TOKENS)
+    reply = min(oldest.max_tokens, LONG_REPLY_TOKENS)
+    reply_room = reply * (2 if oldest.wants_logits else 1)  # logits take as much again
     alike = [
         request
         for request in pending
@@ -58,9 +60,9 @@ def next_batch(pending: Sequence[Request], room_tokens: int) -> list[Request]:
     ]
     batch: list[Request] = []
     for request in sorted(alike, key=lambda request: len(request.rest)):
-        size = len(request.prefix) + len(request.rest) + reply
+        size = len(request.prefix) + len(request.rest) + reply_room
         gap = len(request.rest) - len(batch[-1].rest) if batch else 0
-        if gap > 1 + reply // 4 or size * (len(batch) + 1) > room_tokens:
+        if gap > min(reply // 4, 32) or size * (len(batch) + 1) > room_tokens:
             if oldest in batch:
                 break
             batch = []
