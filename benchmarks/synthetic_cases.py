@@ -15,7 +15,7 @@ EXAMPLE = Path(__file__).parents[1] / "data" / "agent"
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="local:HuggingFaceTB/SmolLM3-3B")
-    parser.add_argument("--count", type=int, default=18)
+    parser.add_argument("--count", type=int, default=12)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         path = Path(shutil.copytree(EXAMPLE, Path(folder) / "agent")) / "eval.yaml"

@@ -21,5 +21,7 @@ async def gather_cases(project: Project, pulled: Mapping[int, Sequence[str]]) ->
         text = "\n".join(describe(result) + cautions(result))
         await publish(f"{project.spec.name}-cases", fenced(text))
     if left_out := len(result.skipped) + len(result.set_aside):
-        log.warning("The build left out %s; see `evalclimb build`.", counted(left_out, "record"))
+        log.warning(
+            "Skipped or set aside %s; `evalclimb build` lists them.", counted(left_out, "record")
+        )
     return result

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Literal, get_args
 
-from pydantic import JsonValue
+from pydantic import Field, JsonValue
 
 from evalclimb.conversation import Message, Output
 from evalclimb.frozen import Frozen, fingerprint
@@ -24,7 +24,7 @@ class Case(Frozen):
     """The turns before `input`."""
     follow_ups: tuple[str, ...] = ()
     """Scripted user turns, each sent after the app's last reply."""
-    fixtures: dict[str, str] = {}
+    fixtures: dict[str, str] = Field(default_factory=dict)
     """Text by relative file name, written into the trial's folder."""
     expected: str | None = None
     also_accepted: tuple[str, ...] = ()

@@ -13,7 +13,9 @@ _NOT_TEXT = "it holds bytes that are not UTF-8 text. Save the file as UTF-8, or 
 
 
 def pack(value: BaseModel) -> bytes:
-    return zlib.compress(as_json(value), 1)
+    # Setting up zlib's default tables takes twice as long as compressing a small value.
+    packer = zlib.compressobj(level=1, wbits=12, memLevel=4)
+    return packer.compress(as_json(value)) + packer.flush()
 
 
 def as_json(value: BaseModel) -> bytes:

@@ -37,22 +37,23 @@ class File:
         """The content, unpacked if it is gzip."""
         with self._stored() as stored:
             packed = stored.read(2) == b"\x1f\x8b"
-            size = stored.seek(0, 2)
             stored.seek(0)
             if not packed:
                 yield stored
                 return
             with gzip.open(stored) as content:
-                self.check_unpacked(content.seek(unpacked_limit(size) + 1), size)
+                while content.read(_ALWAYS_UNPACKED_BYTES // 10):
+                    self.check_unpacked(content.tell(), stored.tell())
                 content.seek(0)
                 yield cast(IO[bytes], content)
 
     def check_unpacked(self, unpacked: int, packed: int) -> None:
-        if unpacked > unpacked_limit(packed):
+        if unpacked > min(
+            MAX_UNPACKED_BYTES, max(_ALWAYS_UNPACKED_BYTES, packed * MAX_PACKING_RATIO)
+        ):
             raise InputError(
-                f"{self.name}: unpacks to more than {unpacked_limit(packed):,} bytes. The limit is "
-                f"{MAX_PACKING_RATIO} times the packed size, and {MAX_UNPACKED_BYTES:,} bytes at "
-                "most. Unpack it yourself, or split it."
+                f"{self.name}: unpacks to more than the limit, {MAX_PACKING_RATIO} times its "
+                f"packed size or {MAX_UNPACKED_BYTES:,} bytes. Unpack it yourself, or split it."
             )
 
     def read_text(self, content: IO[bytes], limit: int, encoding: str | None = None) -> Text:
@@ -78,10 +79,6 @@ class File:
             fs, path = _locate(self.url)
             with fs.open(path, "rb") as stored:
                 yield stored
-
-
-def unpacked_limit(packed: int) -> int:
-    return min(MAX_UNPACKED_BYTES, max(_ALWAYS_UNPACKED_BYTES, packed * MAX_PACKING_RATIO))
 
 
 def find_files(path: str, root: Path | str) -> list[File]:

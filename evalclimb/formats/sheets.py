@@ -28,6 +28,7 @@ class Header(NamedTuple):
 
     wanted: int
     usual: int
+    has_columns: bool
     fitting_rows: int
     width: int
     position: int
@@ -94,7 +95,7 @@ def find_header(top: Sequence[Row | Skipped], wanted: Collection[str]) -> Header
     """The row that names most of the wanted columns; else the first that is as full as the data."""
     rows = {at: row.cells for at, row in enumerate(top) if isinstance(row, Row)}
     if not rows:
-        return Header(0, 0, 0, 0, 0)
+        return Header(0, 0, False, 0, 0, 0)
     filled = {at: sum(map(bool, cells)) for at, cells in rows.items()}
     counts = Counter(filled.values())
     typical = max(counts, key=lambda count: (counts[count], count))
@@ -107,8 +108,8 @@ def find_header(top: Sequence[Row | Skipped], wanted: Collection[str]) -> Header
         # One usual name is as likely a title above the table, or a label inside it.
         if usual == 1 and at != first_full and (at > first_full or filled[at] > 1 or typical > 1):
             usual = 0
-        fitting = sum(len(row) == len(rows[at]) > 1 for row in rows.values())
-        return Header(len(cells & names), usual, fitting, filled[at], at)
+        fitting = sum(len(row) == len(rows[at]) for row in rows.values())
+        return Header(len(cells & names), usual, filled[at] > 1, fitting, filled[at], at)
 
     return max(map(score, rows), key=lambda row: (*row[:2], row.position == first_full))
 

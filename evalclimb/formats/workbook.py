@@ -42,7 +42,7 @@ def _choose(file: File, sheets: list[Any], wanted: Collection[str], name: str | 
     def fit(sheet: Any) -> tuple[int, ...]:
         header = find_header(list(islice(_rows(file, sheet), HEADER_ROWS)), wanted)
         visible = sheet.sheet_state == "visible"
-        return header.wanted, visible, header.usual > 0, min(header.width, 2)
+        return header.wanted, visible, header.usual > 0, header.has_columns, header.width > 0
 
     if name is None:
         return max(sheets, key=fit)

@@ -78,6 +78,13 @@ def test_a_table_gives_the_same_cases_however_it_was_saved(read, way):
     assert [(case.input, case.expected) for case in read(SAVED[way], **COLUMNS).cases] == ROWS
 
 
+def test_a_single_column_keeps_its_commas(read):
+    assert [case.input for case in read("text\nHi, you\nBye; now\n").cases] == [
+        "Hi, you",
+        "Bye; now",
+    ]
+
+
 def test_spreadsheet_numbers_and_dates_are_as_shown(read):
     rows = [
         ["text", "answer"],
