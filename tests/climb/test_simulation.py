@@ -24,6 +24,7 @@ def propose(brief):
 """
 
 
+@pytest.mark.slow
 def test_the_flows_and_the_simulation_make_the_same_decisions(prefect, cli, server, write_eval):
     simulation = Simulation(World(Laws(), sum(SIZES), SEED), SIZES)
     simulated = simulation.search(ClimbSpec(**SETTINGS), BUDGET, SEED)
@@ -52,7 +53,7 @@ def test_the_flows_and_the_simulation_make_the_same_decisions(prefect, cli, serv
 
     assert {played.decision for played in simulated.rounds} == {"kept", "reverted"}
     assert [
-        (r["decision"], r["overfit"], r["patch"] and r["patch"]["why"], r["trials"])
+        (r["decision"], r["overfit"], r["variant"] and r["patch"]["why"], r["trials"])
         for r in result["rounds"]
     ] == [
         (r.decision, r.overfit, r.variant and f"variant {r.variant}", r.trials)
