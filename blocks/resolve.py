@@ -3,10 +3,9 @@
 from collections.abc import AsyncIterator
 from typing import TypeVar
 
-from prefect.blocks.core import Block
+from prefect.blocks.core import Block, UnknownBlockType
 from prefect.client.orchestration import get_client
 from prefect.client.schemas.objects import BlockDocument
-from prefect.exceptions import PrefectException
 from pydantic import ValidationError
 
 from evalclimb.blocks.access import AnthropicKey, EvalStore
@@ -65,5 +64,5 @@ async def _saved_blocks() -> AsyncIterator[str]:
 def _is_of_kind(slug: str, kind: type[Block]) -> bool:
     try:
         return issubclass(Block.get_block_class_from_key(slug.partition("/")[0]), kind)
-    except PrefectException:  # its package is not installed here
+    except UnknownBlockType:  # its package is not installed here
         return False

@@ -2,10 +2,13 @@
 
 import socket
 import subprocess
+import sys
 import time
 from contextlib import ExitStack, contextmanager, suppress
 
 import psutil
+
+EVALCLIMB = [sys.executable, "-m", "evalclimb"]
 
 
 def free_ports(count=1):

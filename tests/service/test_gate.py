@@ -1,0 +1,110 @@
+import subprocess
+from xml.etree import ElementTree
+
+import pytest
+
+from tests.service.parity import app, careless_if_told, rows, worse
+
+pytestmark = pytest.mark.usefixtures("prefect")
+
+APP = """
+from pathlib import Path
+
+def answer(request):
+    number = int("".join(filter(str.isdigit, str(request["input"]))))
+    assert Path("node_modules/needed.txt").exists()
+    return "yes" if number % 2 == {odd} else "no"
+"""
+
+
+def git(folder, *arguments):
+    identity = ["-c", "user.name=Test", "-c", "user.email=test@example.com"]
+    done = subprocess.run(
+        ["git", *identity, *arguments], cwd=folder, check=True, capture_output=True
+    )
+    return done.stdout
+
+
+def commit_all(folder):
+    for command in (["init"], ["add", "."], ["commit", "-m", "Start"]):
+        git(folder, *command)
+
+
+def test_a_pinned_baseline_gates_a_run_and_compare_repeats_the_verdict(
+    write_eval, server, cli, tmp_path
+):
+    eval_file, junit, summary = write_eval(rows(60)), tmp_path / "out/j.xml", tmp_path / "s.md"
+    server.script = app()
+    first = cli("run", eval_file, "--json").json["run"]
+    assert cli("pin", eval_file, "--name", "release").out == f"Pinned {first} as release.\n"
+
+    server.script = app(worse)
+    gated = cli("run", eval_file, "--against", "release", "--junit", junit, "--markdown", summary)
+    assert gated.code == 1
+    assert "Regression" in gated.out and "smallest drop" in gated.out
+    assert ElementTree.parse(junit).find(".//testcase/failure") is not None
+    assert "Regression" in summary.read_text()
+
+    again = cli("compare", eval_file, "--json")
+    assert (again.code, again.json["before"], again.json["cases"]) == (1, first, 45)
+    assert cli("compare", eval_file, again.json["after"], first).code == 0
+    assert cli("compare", eval_file, first, first, "--margin", "0.01").code == 3
+
+
+def test_a_git_ref_is_run_on_todays_cases_and_the_work_tree_stays(
+    write_eval, server, cli, tmp_path
+):
+    write_eval(rows(8))
+    commit_all(tmp_path)
+    eval_file = write_eval(rows(60), files={"prompt.md": "Be careless.\n"})
+    before, server.script = git(tmp_path, "status", "--porcelain"), app(careless_if_told)
+
+    gated = cli("run", eval_file, "--against", "HEAD", "--json")
+
+    comparison = gated.json["comparison"]
+    assert (gated.code, comparison["cases"], comparison["before_score"]) == (1, 45, 1)
+    assert comparison["after_score"] == gated.json["score"] < 0.8
+    assert len(server.requests) == 90
+    assert git(tmp_path, "status", "--porcelain") == before
+
+
+@pytest.mark.slow
+def test_a_git_ref_runs_its_own_code_with_todays_ignored_dependencies(write_eval, cli, tmp_path):
+    files = {".gitignore": "node_modules/\n", "node_modules/needed.txt": "x"}
+    own = {"python": "app.py:answer"}
+    write_eval(rows(10), files | {"app.py": APP.format(odd=1)}, app=own)
+    commit_all(tmp_path)
+    eval_file = write_eval(rows(10), files | {"app.py": APP.format(odd=0)}, app=own)
+    comparison = cli("run", eval_file, "--against", "HEAD", "--json").json["comparison"]
+    assert (comparison["before_score"], comparison["after_score"]) == (1, 0)
+
+
+def test_other_graders_are_refused_before_any_call_until_the_run_is_regraded(
+    write_eval, server, cli
+):
+    server.script = app()
+    first = cli("run", write_eval(rows(12)), "--json").json["run"]
+    eval_file = write_eval(rows(12), graders=[{"type": "regex", "pattern": "yes"}])
+    server.requests.clear()
+    refused = cli("run", eval_file, "--against", first)
+    assert (refused.code, server.requests) == (2, [])
+    assert f"regrade EVAL {first}" in refused.err
+
+    cli("regrade", eval_file, first)
+    comparison = cli("run", eval_file, "--against", first, "--json").json["comparison"]
+    assert comparison["before_score"] == comparison["after_score"] < 1
+
+
+@pytest.mark.parametrize(
+    ("flags", "named"),
+    [
+        (["--against", "no-such-thing"], "no-such-thing"),
+        (["--against", "--help"], "--help"),
+        (["--against", "x", "--margin", "5"], "0.05"),
+        (["--junit", "out.xml"], "--against"),
+    ],
+)
+def test_a_bad_flag_costs_nothing(write_eval, server, cli, flags, named):
+    finished = cli("run", write_eval(), *flags)
+    assert (finished.code, server.requests) == (2, [])
+    assert named in finished.err

@@ -1,0 +1,130 @@
+import json
+
+import pytest
+from prefect import get_client
+
+from evalclimb.blocks import FileSource
+from tests.evals import right
+from tests.scripted import Fail
+from tests.service.parity import app, rows, worse
+from tests.service.processes import free_ports, wait_until
+from tests.service.saving import notifier, saved
+
+pytestmark = pytest.mark.usefixtures("prefect")
+
+
+def events_of(name):
+    wanted = {"resource": {"id": [f"evalclimb.eval.{name}"]}, "order": "ASC"}
+    with get_client(sync_client=True) as client:
+        found = client.request("POST", "/events/filter", json={"filter": wanted}).json()
+    return [event["event"] for event in found["events"]]
+
+
+def test_nights_tell_a_regression_from_an_outage_and_notify_of_both(
+    write_eval, server, cli, webhook
+):
+    [closed] = free_ports()
+    notify = [notifier(f"http://127.0.0.1:{closed}/secret-path"), notifier(webhook.url)]
+    eval_file = write_eval(
+        rows(60), name="watched", nightly={"notify": notify}, faults={"backoff_s": 0, "retries": 1}
+    )
+
+    server.script = app()
+    first = cli("nightly", eval_file, "--json")
+    assert (first.code, first.json["pinned"], webhook.posted) == (0, True, [])
+
+    server.script = app(worse)
+    dropped = cli("nightly", eval_file, "--json")
+    assert (dropped.code, dropped.json["verdict"], dropped.json["attempted"]) == (
+        1,
+        "regression",
+        90,
+    )
+    assert dropped.json["baseline"]["before"] == first.json["run"]
+    assert "Nobody was notified" in dropped.err and "secret-path" not in dropped.err
+
+    server.script = lambda request: Fail(529)
+    assert cli("nightly", eval_file).code == 3
+
+    subjects = [posted["subject"] for posted in webhook.posted]
+    assert subjects == ["watched: regression", "watched: inconclusive"]
+    assert "points below the baseline" in webhook.posted[0]["body"]
+    expected = [f"evalclimb.night.{name}" for name in ("steady", "regression", "inconclusive")]
+    wait_until(lambda: events_of("watched") == expected, "the events", seconds=60)
+
+
+def test_pinning_accepts_a_lower_score(write_eval, server, cli):
+    eval_file = write_eval(rows(60))
+    server.script = app()
+    cli("nightly", eval_file)
+    good = cli("nightly", eval_file, "--json").json
+    server.script = app(worse)
+    assert cli("nightly", eval_file, "--json").json["last_good"]["before"] == good["run"]
+    cli("pin", eval_file)
+    accepted = cli("nightly", eval_file, "--json").json
+    assert (accepted["verdict"], accepted["reran"], accepted["last_good"]) == (
+        "steady",
+        False,
+        None,
+    )
+
+
+def test_a_broken_source_is_announced_too(write_eval, cli, webhook):
+    source = saved(FileSource(path="/no/such/folder"))
+    eval_file = write_eval(cases=[source], nightly={"notify": [notifier(webhook.url)]})
+    assert cli("nightly", eval_file).code == 2
+    assert "/no/such/folder" in webhook.posted[0]["body"]
+
+
+def test_a_judge_that_moves_is_drift_not_a_regression(write_eval, server, cli):
+    rubric = {"type": "rubric", "model": "claude-sonnet-5-6", "criteria": ["The reply is right."]}
+    eval_file = write_eval(rows(24), graders=[rubric])
+
+    def script(judge_is_sound):
+        def answer(request):
+            if request.model != rubric["model"]:
+                return right(request)
+            is_right = f"<answer>{right(request)}</answer>" in request.user
+            return {
+                "c1": {"evidence": "", "verdict": "yes" if is_right == judge_is_sound else "no"}
+            }
+
+        return answer
+
+    server.script = script(judge_is_sound=True)
+    first = cli("nightly", eval_file, "--json").json
+    assert (first["pinned"], first["notes"]) == (True, [])
+    server.script = script(judge_is_sound=False)
+    moved = cli("nightly", eval_file, "--json")
+    assert (moved.code, list(moved.json["findings"]), moved.json["score"]) == (
+        1,
+        ["judge_drift"],
+        0,
+    )
+
+
+def test_a_logged_night_grades_only_new_answers_and_calls_no_app(write_eval, server, cli, tmp_path):
+    logs = tmp_path / "logs"
+    logs.mkdir()
+    eval_file = write_eval(
+        app={"logged": True},
+        cases=[saved(FileSource(path=str(logs)))],
+        graders=[{"type": "regex", "pattern": "Sure"}],
+        nightly={"sample": 20},
+    )
+
+    def night(first, answer):
+        chats = [
+            [{"role": "user", "content": row["text"]}, {"role": "assistant", "content": answer}]
+            for row in rows(60, first)
+        ]
+        lines = "".join(json.dumps({"messages": chat}) + "\n" for chat in chats)
+        (logs / f"{first}.jsonl").write_text(lines)
+        return cli("nightly", eval_file, "--json").json
+
+    assert night(0, "Sure.")["pinned"]
+    assert "No production answer" in night(0, "Sure.")["findings"]["inconclusive"]
+    dropped = night(100, "No idea.")
+    assert (dropped["verdict"], dropped["score"], dropped["attempted"]) == ("regression", 0, 40)
+    assert (dropped["baseline"]["paired"], dropped["baseline"]["before_score"]) == (False, 1)
+    assert server.requests == []
