@@ -10,14 +10,12 @@ from typing import Any
 
 import gepa
 
-from benchmarks.real.banking_task import BUDGET_CALLS, MODEL, PLAIN_PROMPT, QUEUES, Ticket, tickets
+from benchmarks.real.banking_task import MODEL, PLAIN_PROMPT, QUEUES, Ticket, tickets
 from evalclimb.conversation import Message
 from evalclimb.models.local.model import open_local
 from evalclimb.models.model import Prompt, Reply
 from evalclimb.stats.interval import paired
 
-# One reflection costs as much CPU as 400 trials, and the default minibatch of 3 needs about 18.
-MINIBATCH = 24
 REFLECTION_TOKENS = 384
 
 
@@ -70,7 +68,7 @@ class Adapter:
         return asyncio.run(together())
 
 
-def measure(seed: int, adapter: Adapter) -> dict[str, Any]:
+def measure(seed: int, budget: int, minibatch: int, adapter: Adapter) -> dict[str, Any]:
     train, heldout, sealed = (
         [ticket for ticket in tickets(seed) if ticket.split == split]
         for split in ("train", "heldout", "sealed")
@@ -82,9 +80,9 @@ def measure(seed: int, adapter: Adapter) -> dict[str, Any]:
         heldout,
         adapter=adapter,
         reflection_lm=adapter.reflect,
-        # GEPA asks between iterations, so it may end a little over the budget.
-        stop_callbacks=lambda _: adapter.calls >= BUDGET_CALLS - 2 * len(sealed),
-        reflection_minibatch_size=MINIBATCH,
+        # An iteration starts if its minibatches fit, so its validation may go over the budget.
+        stop_callbacks=lambda _: adapter.calls + 2 * minibatch > budget - 2 * len(sealed),
+        reflection_minibatch_size=minibatch,
         seed=seed,
     )
     before, after = (adapter.evaluate(sealed, c).scores for c in (plain, result.best_candidate))
@@ -109,7 +107,11 @@ def measure(seed: int, adapter: Adapter) -> dict[str, Any]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=0)
-    print(json.dumps(measure(parser.parse_args().seed, Adapter()), indent=2))
+    parser.add_argument("--budget", type=int, default=530, help="calls, the sealed ones included")
+    # A reflection costs as much CPU as 400 trials, and GEPA's default of 3 needs many of them.
+    parser.add_argument("--minibatch", type=int, default=24)
+    given = parser.parse_args()
+    print(json.dumps(measure(given.seed, given.budget, given.minibatch, Adapter()), indent=2))
 
 
 if __name__ == "__main__":

@@ -23,8 +23,6 @@ PLAIN_PROMPT = (
 )
 PER_QUEUE = {"train": 6, "heldout": 5, "sealed": 13}
 MAX_CHARS = 120
-BUDGET_CALLS = 720
-"""For each optimiser: app and proposer calls together, the sealed comparison included."""
 
 
 class Ticket(NamedTuple):

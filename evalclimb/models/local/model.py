@@ -16,7 +16,7 @@ try:
     from evalclimb.models.local.shape import Shape
 except ModuleNotFoundError as missing:
     raise InputError(
-        f"A local: model needs {missing.name}. Install it with: pip install 'evalclimb[local]'"
+        f"A local: model needs {missing.name}. In evalclimb's folder, run: pip install '.[local]'"
     ) from None
 
 _opening = threading.Lock()
