@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from evalclimb.api.server import prefect_server
+from evalclimb.errors import ServiceError
 from evalclimb.project import Project
 from evalclimb.spec.service import BlockName
 
@@ -29,6 +30,7 @@ def open_project(eval_file: EvalPath) -> Project:
 def run_flow(
     flow: Callable[..., Coroutine[Any, Any, Returned]], project: Project, **arguments: Any
 ) -> Returned:
+    import httpx
     from prefect.exceptions import TerminationSignal
 
     with prefect_server():
@@ -36,6 +38,11 @@ def run_flow(
             return run_async(flow(project, **arguments))
         except TerminationSignal:  # SIGTERM, as a CI runner sends, ends a command as Ctrl-C does
             raise KeyboardInterrupt from None
+        except httpx.TransportError as error:  # only Prefect's client raises these
+            raise ServiceError(
+                f"The Prefect server stopped answering ({error!r}). "
+                "Finished calls are stored; add --resume once it is back."
+            ) from None
 
 
 def run_async(work: Coroutine[Any, Any, Returned]) -> Returned:

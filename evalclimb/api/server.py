@@ -4,7 +4,7 @@ import logging
 import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 
 from evalclimb.errors import ServiceError
@@ -71,6 +71,7 @@ def _temporary_server() -> str:
 
 def _wait_for_task_records() -> None:
     """Task records travel as events, and a server that stops drops those on their way."""
+    import httpx
     from prefect import get_client
     from prefect.client.schemas.filters import TaskRunFilter
     from prefect.events.worker import EventsWorker
@@ -81,7 +82,7 @@ def _wait_for_task_records() -> None:
     APILogWorker.drain_all(timeout=RECORDS_TIMEOUT_S)
     EventsWorker.drain_all(timeout=RECORDS_TIMEOUT_S)
     deadline = time.monotonic() + RECORDS_TIMEOUT_S
-    with get_client(sync_client=True) as client:
+    with suppress(httpx.HTTPError), get_client(sync_client=True) as client:
         while recent_task_runs and time.monotonic() < deadline:
             wanted = TaskRunFilter.model_validate({"id": {"any_": list(recent_task_runs)}})
             for run in client.read_task_runs(task_run_filter=wanted):
