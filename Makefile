@@ -24,7 +24,7 @@ schema: .venv/.dev
 	$(BIN)/python -m evalclimb.spec.schema > docs/eval.schema.json
 
 # One benchmark: make bench BENCH=throughput
-BENCH ?= throughput build simulation
+BENCH ?= throughput build_scale short_run nights search
 bench: .venv/.dev
 	for name in $(BENCH); do $(BIN)/python -m benchmarks.$$name || exit; done
 
