@@ -44,9 +44,11 @@ def all_that_prefect_shows():
 def test_a_credentials_block_reaches_the_api_and_nothing_else(write_eval, server, cli, monkeypatch):
     monkeypatch.setenv("ANTHROPIC_BASE_URL", "http://127.0.0.1:9")
     eval_file = write_eval(credentials=saved(AnthropicKey(api_key=BLOCK_KEY, base_url=server.url)))
-    server.script = lambda request: f"Your key is {request.headers['x-api-key']}"
+    server.script = lambda request: f"Your key is {request.headers['authorization']}"
     finished = cli("run", eval_file)
-    assert {request.headers["x-api-key"] for request in server.requests} == {BLOCK_KEY}
+    assert {request.headers["authorization"] for request in server.requests} == {
+        f"Bearer {BLOCK_KEY}"
+    }
     store = Project.load(eval_file).store
     tables = [
         pd.read_parquet(path).to_json() for path in store.fs.glob(f"{store.root}/**/*.parquet")

@@ -26,20 +26,17 @@ def test_nights_tell_a_regression_from_an_outage_and_notify_of_both(
     [closed] = free_ports()
     notify = [notifier(f"http://127.0.0.1:{closed}/secret-path"), notifier(webhook.url)]
     eval_file = write_eval(
-        rows(60), name="watched", nightly={"notify": notify}, faults={"backoff_s": 0, "retries": 1}
+        rows(200), name="watched", nightly={"notify": notify}, faults={"backoff_s": 0, "retries": 1}
     )
 
     server.script = app()
     first = cli("nightly", eval_file, "--json")
     assert (first.code, first.json["pinned"], webhook.posted) == (0, True, [])
 
-    server.script = app(worse)
+    server.script = app(lambda number, _: number % 10 == 0)
     dropped = cli("nightly", eval_file, "--json")
-    assert (dropped.code, dropped.json["verdict"], dropped.json["attempted"]) == (
-        1,
-        "regression",
-        90,
-    )
+    assert (dropped.code, dropped.json["verdict"], dropped.json["reran"]) == (1, "regression", True)
+    assert dropped.json["baseline"]["change"] == pytest.approx(-0.1, abs=0.02)
     assert dropped.json["baseline"]["before"] == first.json["run"]
     assert "Nobody was notified" in dropped.err and "secret-path" not in dropped.err
 
