@@ -2,14 +2,11 @@
 
 import argparse
 import json
-import logging
-import time
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from evalclimb.api.climb import climb
-from evalclimb.cli.climb import show
+from evalclimb.cli.main import main
 
 
 def options(description: str | None) -> argparse.ArgumentParser:
@@ -35,8 +32,4 @@ def climb_and_show(
         "concurrency": 256,  # a local model batches calls of like length
     }
     (folder / "eval.yaml").write_text(json.dumps(spec | sections, indent=2), encoding="utf-8")
-    log = logging.getLogger("evalclimb")
-    log.addHandler(logging.StreamHandler())
-    log.setLevel(logging.INFO)
-    show(climb(folder, resume=resume))
-    print(f"CPU seconds: {time.process_time():.0f}")
+    main(["climb", str(folder), *["--resume"] * resume])
