@@ -12,10 +12,12 @@ def advise(noise: NoiseResult, usd_per_trial: float | None) -> list[str]:
     if noise.objective != "quality":
         return [_margin(noise), measured]
     remedies = [] if noise.ready else _remedies(noise, usd_per_trial)
-    caveat = (
-        "A gain equal to the floor is confirmed about half the time. A patch that also breaks "
-        f"cases raises it: to {size(noise.floor_if_unlike)} at a shift of {UNLIKE_SHIFT}."
-    )
+    caveat = "A gain equal to the floor is confirmed about half the time."
+    if noise.floor_if_unlike > noise.floor:
+        caveat += (
+            f" A patch that also breaks cases raises the floor: to {size(noise.floor_if_unlike)} "
+            f"at a shift of {UNLIKE_SHIFT}."
+        )
     return [_verdict(noise), measured, *remedies, caveat]
 
 
