@@ -8,6 +8,7 @@ import shutil
 import sys
 import time
 from collections.abc import AsyncIterator, Awaitable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -51,6 +52,7 @@ class UserCode:
         self.variables = child_environment(project)
         self.timeout_s = app.timeout_s
         self.in_process = app.isolation == "none"
+        self.threads = ThreadPoolExecutor(project.spec.concurrency)  # asyncio's own pool is smaller
         self.is_sandboxed = is_sandboxed(app)
         own_pythons = (folder / ".venv/bin/python" for folder in (start, self.layout.root))
         self.python = str(next((path for path in own_pythons if path.exists()), sys.executable))
@@ -138,9 +140,10 @@ class Session:
             if order.get("describe"):
                 return {"value": child_script.describe(function)}
             call = partial(function, *order["args"], **order["kwargs"])
-            value = await (
-                call() if inspect.iscoroutinefunction(function) else asyncio.to_thread(call)
-            )
+            if inspect.iscoroutinefunction(function):
+                value = await call()
+            else:
+                value = await asyncio.wrap_future(self._code.threads.submit(call))
             return {"value": json.loads(json.dumps(value, default=child_script.plain))}
         except (Exception, SystemExit) as error:
             return child_script.failure(error)

@@ -6,6 +6,7 @@ so that calls which a crash loses still count when the run resumes.
 
 import asyncio
 import math
+import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
@@ -24,8 +25,11 @@ class Tally:
     calls: int = 0
     usage: Usage | None = None
     cost_usd: float | None = 0.0
+    waited_s: float = 0
+    """For room under a cap, which is no part of a trial's latency."""
 
     def add(self, other: "Tally") -> None:
+        self.waited_s += other.waited_s
         self.calls += other.calls
         self.cost_usd = total_usd(self.cost_usd, other.cost_usd)
         if other.usage:
@@ -101,8 +105,9 @@ class Ledger:
         self, role: Role, model: str, bound_usd: Callable[[], float]
     ) -> AsyncIterator[Charge]:
         """`bound_usd` gives the most that the call can cost. It is asked only under a cap."""
-        worst_usd = await self._admit(bound_usd if self.caps_money else float)
-        charge = Charge()
+        asked_at = time.perf_counter()
+        worst_usd = await self._admit(bound_usd if self.caps_money else lambda: 0)
+        charge = Charge(waited_s=time.perf_counter() - asked_at)
         try:
             yield charge
         except asyncio.CancelledError:

@@ -28,7 +28,7 @@ async def attempt(
     trial = Trial(
         **identity,
         started_at=started_at,
-        latency_s=time.perf_counter() - clock,
+        latency_s=time.perf_counter() - clock - tally.waited_s,
         outcome=outcome,
         error=error,
         transient=isinstance(failure, TransientError),
