@@ -176,6 +176,7 @@ def _value_axis(axes: Axes, least: float, formatter: Any) -> None:
     axes.yaxis.set_major_locator(MaxNLocator(7, steps=_ROUND_STEPS))
     axes.yaxis.set_major_formatter(formatter)
     axes.grid(axis="y", linewidth=0.6)
+    axes.spines["bottom"].set_visible(False)
 
 
 def _in_points(change: float, _: int | None) -> str:

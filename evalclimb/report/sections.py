@@ -20,7 +20,7 @@ def common_sections(sides: Sequence[Side], variant: str, climb: ClimbResult | No
     records, stalled = sides[-1].records, climb.stall if climb else None
     return {
         "run": records.run,
-        "variant": records.variants[variant],
+        "start_model": records.variants[records.run.baseline].model,
         "spend": spent(records.store, records.run.id),
         "sides": [side.name for side in sides],
         "checks": [
