@@ -21,7 +21,7 @@ def main() -> None:
     parser.add_argument("--model", default="local:HuggingFaceTB/SmolLM3-3B")
     parser.add_argument("--answers", type=int, default=150)
     flags = parser.parse_args()
-    labels = str((public_data() / "datasets/nq301/NQ301_human.tsv").resolve())
+    labels = str((public_data() / "nq301/NQ301_human.tsv").resolve())
     columns = {"path": labels, "input": "Question"}
     spec = {
         "name": "nq301",

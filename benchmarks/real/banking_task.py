@@ -34,7 +34,7 @@ class Ticket(NamedTuple):
 def public_data() -> Path:
     if "EVALCLIMB_PUBLIC_DATA" not in os.environ:
         raise SystemExit("Set EVALCLIMB_PUBLIC_DATA to the folder of public data.")
-    return Path(os.environ["EVALCLIMB_PUBLIC_DATA"])
+    return Path(os.environ["EVALCLIMB_PUBLIC_DATA"]) / "datasets"
 
 
 def tickets(seed: int) -> list[Ticket]:
