@@ -5,7 +5,6 @@ import json
 import os
 import sys
 from importlib import import_module
-from importlib.util import find_spec
 
 import typer
 
@@ -29,9 +28,8 @@ app = typer.Typer(
 )
 for panel, names in COMMANDS.items():
     for name in names:
-        if find_spec(f"evalclimb.cli.{name}"):
-            module = import_module(f"evalclimb.cli.{name}")
-            app.command(name.replace("_", "-"), rich_help_panel=panel)(module.command)
+        module = import_module(f"evalclimb.cli.{name}")
+        app.command(name.replace("_", "-"), rich_help_panel=panel)(module.command)
 
 
 def main(arguments: list[str] | None = None) -> None:
