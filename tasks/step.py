@@ -56,11 +56,11 @@ def step(
             if context and context.task_run.id not in recent_task_runs:
                 recent_task_runs.append(context.task_run.id)
 
-    return task(
-        noted,
+    as_task = task(
         name=function.__name__.strip("_").replace("_", " "),
         cache_policy=NO_CACHE,
         persist_result=False,
         retries=RETRIES,
         retry_condition_fn=_wait_if_transient,
     )
+    return as_task(noted)

@@ -63,7 +63,9 @@ class AppReply(_Lenient):
 
     @property
     def tokens(self) -> Usage | None:
-        return self.usage and Usage(
+        if self.usage is None:
+            return None
+        return Usage(
             input_tokens=self.usage.input_tokens,
             output_tokens=self.usage.output_tokens,
             cache_read_tokens=self.usage.cache_read_input_tokens or 0,

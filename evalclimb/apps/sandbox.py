@@ -75,7 +75,7 @@ def sandboxed(
 def _needed(command: Sequence[str], layout: Layout, folder: Folder) -> list[Path]:
     """What the command must still find if it lies in a temporary folder."""
     programs = map(Path, os.environ.get("PATH", "").split(os.pathsep))
-    python = map(Path, (sys.prefix, sys.base_prefix, Path(__file__).parent))
+    python = [Path(sys.prefix), Path(sys.base_prefix), Path(__file__).parent]
     linked = [*layout.linked, folder.top / "node_modules"]
     paths = [layout.root, *python, *programs, *map(Path, command), *linked]
     found = [path for path in paths if path.is_absolute() and os.access(path, os.F_OK)]

@@ -7,8 +7,9 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
-from ruamel.yaml import YAML, ScalarNode, YAMLError
+from ruamel.yaml import YAML, ScalarNode
 from ruamel.yaml.constructor import SafeConstructor
+from ruamel.yaml.error import YAMLError
 
 from evalclimb.errors import InputError
 from evalclimb.spec.section import Unquoted
