@@ -4,7 +4,7 @@ Messages go to the `evalclimb` logger.
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from rich import progress as bars
 from rich.console import Console
@@ -34,7 +34,12 @@ def showing() -> Iterator[None]:
 def track(label: str, total: int) -> Iterator[Callable[[int], None]]:
     """Yields a function that advances a bar by a count."""
     bar = _bars.add_task(label, total=total)
+
+    def advance(count: int) -> None:
+        with suppress(KeyError):  # a download or a cancelled trial can report after the end
+            _bars.advance(bar, count)
+
     try:
-        yield lambda count: _bars.advance(bar, count)
+        yield advance
     finally:
         _bars.remove_task(bar)
