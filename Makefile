@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PINNED := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+PINNED := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
+# Compiling only what gets imported halves the install, as long as the result is kept.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-slow lint schema bench
 
