@@ -3,16 +3,14 @@
 from typing import Annotated, Literal, Self
 
 import regex
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from evalclimb.cases.case import Kind
 from evalclimb.frozen import fingerprint
 from evalclimb.spec.section import ModelSpec, Section
+from evalclimb.spec.shorthand import Names
 
 Turn = Literal["first", "last", "each"]
-Names = Annotated[
-    tuple[str, ...], BeforeValidator(lambda names: [names] if isinstance(names, str) else names)
-]
 
 
 def _check_encoding(name: str) -> str:

@@ -6,23 +6,21 @@ from pydantic import Field, model_validator
 
 from evalclimb.spec.proposer import ProposerSpec
 from evalclimb.spec.section import Section
+from evalclimb.spec.shorthand import Abbreviable
 from evalclimb.variant import Effort
 
 Objective = Literal["quality", "cost", "latency"]
 
 
-class Rung(Section):
+class Rung(Abbreviable):
     """One step of the ladder. A model's name alone will do."""
+
+    main_key = "model"
 
     model: str | None = None
     """The app's own model if left out."""
     effort: Effort | None = None
     """The model's default if left out."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_name(cls, given: object) -> object:
-        return {"model": given} if isinstance(given, str) else given
 
     @model_validator(mode="after")
     def _check_not_empty(self) -> Self:

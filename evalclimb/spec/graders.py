@@ -3,12 +3,11 @@
 from collections import Counter
 from collections.abc import Sequence
 from decimal import Decimal
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 import regex
 from pydantic import (
     AfterValidator,
-    BeforeValidator,
     ConfigDict,
     Field,
     field_validator,
@@ -17,19 +16,16 @@ from pydantic import (
 
 from evalclimb.spec.app import PythonFunction
 from evalclimb.spec.section import FreeJson, ModelSpec, Section
+from evalclimb.spec.shorthand import Abbreviable, OneOrMore
 from evalclimb.spec.yes_or_no import check_yes_or_no
 
 Seen = Literal["answer", "reference", "transcript", "context"]
 
 
-def _as_list(value: object) -> object:
-    return [value] if isinstance(value, str | dict | int | float) else value
-
-
 Text = Annotated[str, Field(min_length=1)]
-Texts = Annotated[tuple[Text, ...], BeforeValidator(_as_list)]
+Texts = Annotated[tuple[Text, ...], OneOrMore]
 YesOrNo = Annotated[Text, AfterValidator(check_yes_or_no)]
-Sees = Annotated[tuple[Seen, ...], BeforeValidator(_as_list), Field(min_length=1)]
+Sees = Annotated[tuple[Seen, ...], Field(min_length=1), OneOrMore]
 
 
 class BaseGraderSpec(Section):
@@ -126,22 +122,19 @@ class JsonFieldsSpec(CheckSpec):
     """The JSON may stand inside other text."""
 
 
-class CallSpec(Section):
+class CallSpec(Abbreviable):
+    main_key = "name"
+
     name: Text
     arguments: dict[str, FreeJson] = {}
     """The call must have these arguments, and may have more."""
 
-    @model_validator(mode="before")
-    @classmethod
-    def _from_name(cls, value: Any) -> Any:
-        return {"name": value} if isinstance(value, str) else value
-
 
 class ToolCallsSpec(CheckSpec):
     type: Literal["tool_calls"]
-    called: Annotated[tuple[CallSpec, ...], BeforeValidator(_as_list)] = ()
+    called: Annotated[tuple[CallSpec, ...], OneOrMore] = ()
     """Calls that must be made: a tool's name, or its `name` and `arguments`."""
-    not_called: Annotated[tuple[CallSpec, ...], BeforeValidator(_as_list)] = ()
+    not_called: Annotated[tuple[CallSpec, ...], OneOrMore] = ()
     """Calls that must not be made. `*` is any tool."""
     ordered: bool = False
     """The calls must come in the order of `called`."""
@@ -165,18 +158,15 @@ class CommandSpec(BaseGraderSpec):
     """Your own grader, as a program and its arguments."""
 
 
-class Criterion(Section):
+class Criterion(Abbreviable):
+    main_key = "text"
+
     text: YesOrNo
     """A statement that a good output makes true."""
     name: Text | None = None
     """A short name for tables; else the text."""
     sees: Sees | None = None
     """Overrides the rubric's. Criteria that see different things are judged in separate calls."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_text(cls, value: Any) -> Any:
-        return {"text": check_yes_or_no(value)} if isinstance(value, str) else value
 
     @property
     def label(self) -> str:
@@ -187,9 +177,7 @@ class CaseRubricSpec(BaseGraderSpec):
     """A case's rubric names no model: the eval's first judge grades it."""
 
     type: Literal["rubric"]
-    criteria: Annotated[
-        tuple[Criterion, ...], BeforeValidator(_as_list), Field(min_length=1, max_length=20)
-    ]
+    criteria: Annotated[tuple[Criterion, ...], Field(min_length=1, max_length=20), OneOrMore]
     """Yes/no statements. The rubric passes when all are true."""
     sees: Sees = ("answer",)
     """What the judge is shown beside the input. If one is missing, the trial is unscored."""

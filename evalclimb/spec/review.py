@@ -1,14 +1,11 @@
 """The `validation` and `review` sections: what holds graders and cases to account."""
 
-from typing import Annotated, Self
+from typing import Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import Field, model_validator
 
 from evalclimb.spec.section import Section
-
-Columns = Annotated[
-    tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
-]
+from evalclimb.spec.shorthand import Names
 
 
 class RecordedVerdicts(Section):
@@ -20,7 +17,7 @@ class RecordedVerdicts(Section):
     """For pairs: the verdict with the order swapped, given in the original numbering."""
     path: str | None = None
     """The file that holds them, if it is not the labels' own."""
-    join: Columns = ()
+    join: Names = ()
     """The columns that name one output in both files."""
 
     @model_validator(mode="after")
@@ -43,7 +40,7 @@ class LabelsSpec(Section):
     context: str | None = None
     label: str = "label"
     """People's final verdict: yes/no, pass/fail, true/false or 1/0."""
-    reviewers: Columns = ()
+    reviewers: Names = ()
     """Each person's own verdict, for their agreement with each other."""
     recorded: RecordedVerdicts | None = None
     """Report these verdicts instead of grading the outputs."""

@@ -51,7 +51,11 @@ def test_copied_repeats_and_grouped_cases_do_not_narrow_an_interval():
     [("tau_airline", 0.1467), ("cruxeval_input", 0.0419), ("cruxeval_output", 0.0290)],
 )
 def test_within_matches_published_repeated_trials(public_data, name, within):
-    cases = pd.read_csv(public_data / "repeated_trials" / f"{name}.csv").groupby("case_id").passed
+    cases = (
+        pd.read_csv(public_data / "datasets" / "repeated_trials" / f"{name}.csv")
+        .groupby("case_id")
+        .passed
+    )
 
     found = floor.within_variance(cases.sum().to_numpy(), cases.count().to_numpy())
 

@@ -60,7 +60,7 @@ def test_every_top_level_key_and_every_table_is_documented():
     keys = (ROOT / "docs/eval-file.md").read_text(encoding="utf-8")
     assert not [key for key in EvalFile.model_fields if f"`{key}`" not in keys]
     source = "".join(file.read_text(encoding="utf-8") for file in ROOT.glob("evalclimb/*/*.py"))
-    tables = re.findall(r'= Table\("(\w+)"', source)
+    tables = re.findall(r'[A-Z] = Table\("(\w+)"', source)
     store = (ROOT / "docs/store.md").read_text(encoding="utf-8")
     assert "trials" in tables
     assert not [table for table in tables if f"`{table}`" not in store]

@@ -205,7 +205,7 @@ def test_an_empty_old_appends_a_whole_line_with_the_usual_line_end():
 
 
 def test_real_questions_are_refused_when_pasted_and_real_intent_names_are_not(public_data):
-    with (public_data / "banking77" / "test.csv").open(encoding="utf-8", newline="") as file:
+    with (public_data / "datasets/banking77/test.csv").open(encoding="utf-8", newline="") as file:
         rows = random.Random(0).sample(list(csv.DictReader(file)), 150)
     cases = [Case(id=f"b{n}", input=r["text"], expected=r["category"]) for n, r in enumerate(rows)]
     sources = Sources(cases, [row["category"] for row in rows])
