@@ -9,6 +9,7 @@ from evalclimb.apps.model_app import model_of, prompt_for
 from evalclimb.cases.case import Case
 from evalclimb.climb.plan import planned_trials
 from evalclimb.frozen import Frozen, Result
+from evalclimb.graders.probes import known_probe_count
 from evalclimb.graders.roster import judge_calls_per_trial
 from evalclimb.models.model import Usage
 from evalclimb.models.prices import cost_usd
@@ -64,15 +65,19 @@ _FREE = _Rate(0, 0, 0)
 def estimate(project: Project, cases: Sequence[Case]) -> Plan:
     spec = project.spec
     measured = _measured(project)
-    trial = measured or _assumed(project, cases)
+    judging = _FREE
     for judge, calls in judge_calls_per_trial(project).items():
-        trial = trial.plus(_call(project, judge, JUDGE_CALL), calls)
+        judging = judging.plus(_call(project, judge, JUDGE_CALL), calls)
+    trial = (measured or _assumed(project, cases)).plus(judging)
 
     def outlay(trials: int, rounds: int = 0) -> Outlay:
         is_local = bool(spec.app.model_spec and spec.app.model_spec.is_local)
         at_once = 1 if is_local else min(spec.concurrency, max(trials, 1))
         total = _FREE.plus(trial._replace(seconds=trial.seconds / at_once), trials)
-        total = total.plus(_drafting(project), rounds) if rounds else total
+        if rounds:
+            validating = judging._replace(seconds=judging.seconds / at_once)
+            total = total.plus(validating, known_probe_count(project))
+            total = total.plus(_drafting(project), rounds)
         calls, seconds = math.ceil(total.calls), math.ceil(total.seconds)
         return Outlay(trials=trials, calls=calls, cost_usd=total.usd, seconds=seconds)
 

@@ -115,3 +115,15 @@ def test_the_rag_example_validates_and_runs(cli, server, tmp_path):
     assert result["score"] == 1
     assert set(result["metrics"]) == {"context_relevance", "groundedness", "answer_relevance"}
     assert any("Skerry" not in r.text and "<context>" in r.user for r in judge_calls(server))
+
+
+def test_a_climbs_plan_counts_the_judge_calls_of_validation(cli, write_eval):
+    def calls(cases):
+        path = write_eval(graders=[rubric(votes=1)], validation={"cases": cases})
+        plan = cli("plan", path, "--json").json
+        return plan["run"]["calls"], plan["shortest_climb"]["calls"]
+
+    (run, climb), (same_run, longer_climb) = calls(10), calls(20)
+
+    assert run == same_run
+    assert longer_climb - climb >= 2 * 10, "a right and a wrong answer for each further case"
