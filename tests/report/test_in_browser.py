@@ -81,10 +81,9 @@ def test_the_nightly_history_shows_a_regression_and_the_cases_behind_it(nights, 
         assert figure(page, "night") == in_points(after, before)
         assert figure(page, "change") == in_points(after - before)
         page.click("#found summary")
-        assert page.locator("#found .outcome .decision").all_inner_texts() == [
-            "pass, 2 of 2 trials",
-            "fail, 2 of 2 trials",
-        ]
+        outcomes = page.locator("#found .outcome .decision")
+        outcomes.first.wait_for()
+        assert outcomes.all_inner_texts() == ["pass, 2 of 2 trials", "fail, 2 of 2 trials"]
 
 
 def test_transcripts_are_searchable_and_markup_in_them_stays_text(first_climb, page):

@@ -25,7 +25,7 @@ ENDS = ["COMPLETED", "FAILED", "CRASHED"]
 def write_eval(folder, name, cases, **sections):
     folder.mkdir()
     pd.DataFrame(rows(cases)).to_csv(folder / "cases.csv", index=False)
-    (folder / "prompt.md").write_text("Answer briefly.\n")
+    (folder / "prompt.md").write_text(f"Answer briefly for {name}.\n")
     (folder / "propose.py").write_text(PROPOSER)
     spec = {
         "name": name,
@@ -153,6 +153,8 @@ def test_a_cancelled_climb_keeps_what_was_paid_for(team):
     answer, answered = team.claude.script, []
 
     def hang_after_thirty(request):
+        if "cancelled" not in request.system:  # a night that was scheduled before its pause
+            return answer(request)
         answered.append(request)
         return HANG if len(answered) > 30 else answer(request)
 
