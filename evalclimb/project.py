@@ -91,8 +91,8 @@ class Project(Frozen):
         return Variant(files=files, model=app.model, effort=app.effort)
 
 
-class Reserve(Frozen):
-    """Budget that a step must leave unspent, for the sealed result."""
+class Amount(Frozen):
+    """Some part of a budget."""
 
     usd: float = 0
     calls: int = 0
@@ -103,8 +103,9 @@ class RunRef(Frozen):
 
     project: Project
     run: str
-    reserve: Reserve = Reserve()
-    allowance: Reserve | None = None
+    reserve: Amount = Amount()
+    """What a step must leave unspent, for the sealed result."""
+    allowance: Amount | None = None
     """One worker's share of the remaining budget, where several spend at once."""
 
     @property

@@ -5,7 +5,7 @@ from pathlib import Path
 from evalclimb.errors import InputError
 from evalclimb.graders.ask_app import sample_outputs
 from evalclimb.graders.draft_file import DraftResult, draft_yaml, summarise
-from evalclimb.graders.drafting import Example, find_failure_modes
+from evalclimb.graders.drafting import Observation, find_failure_modes
 from evalclimb.graders.probes import shuffled
 from evalclimb.models.session import open_models
 from evalclimb.project import RunRef
@@ -20,7 +20,7 @@ async def draft_graders(ref: RunRef, model: ModelSpec, sample: int, file: Path) 
     logged_first = sorted(shuffled(train, ref.project.spec.seed), key=lambda case: not case.logged)
     cases = logged_first[:sample]
     outputs = await sample_outputs(ref, cases)
-    examples = [Example(case, outputs[case.id]) for case in cases if case.id in outputs]
+    examples = [Observation(case, outputs[case.id]) for case in cases if case.id in outputs]
     if not examples:
         raise InputError(f"{ref.project.path}: no train case has an output to draft from.")
     async with open_models(ref) as models:

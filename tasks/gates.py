@@ -12,7 +12,7 @@ from evalclimb.errors import EvalclimbError, InconclusiveError, InputError
 from evalclimb.figures import dollars
 from evalclimb.graders.roster import judge_calls_per_trial
 from evalclimb.models.spend import SPEND, spent
-from evalclimb.project import Reserve, RunRef
+from evalclimb.project import Amount, RunRef
 from evalclimb.store.runs import save_result, save_variant
 from evalclimb.tasks.approval import approve
 from evalclimb.tasks.step import step
@@ -55,7 +55,7 @@ async def check_budget(ref: RunRef) -> None:
         usd = plan.run.cost_usd and plan.run.cost_usd / plan.run.trials / doubt
     rates = Rates(1 + sum(judge_calls_per_trial(project).values()), usd)
     work = workload(boards, project.spec.climb, project.spec.repeats)
-    affordable_trials(project, work, rates, Reserve())
+    affordable_trials(project, work, rates, Amount())
 
 
 async def approve_spend(ref: RunRef) -> None:
@@ -104,7 +104,7 @@ def _measured_budget(ref: RunRef) -> Budget:
     )
     work = workload(empty_boards(ref), spec.climb, spec.repeats)
     validating = max(judged - judge_calls * len(trials), 0)
-    paid = Reserve(calls=validating, usd=validating * per_judge_call)
+    paid = Amount(calls=validating, usd=validating * per_judge_call)
     allowance = work.allowance(affordable_trials(project, work, rates, paid))
     by_model = not (spec.climb.proposer and spec.climb.proposer.python)
     return Budget(

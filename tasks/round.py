@@ -7,7 +7,7 @@ from evalclimb.climb.history import history
 from evalclimb.climb.preflight import can_patch
 from evalclimb.climb.record import ROUNDS, Round
 from evalclimb.climb.search import Played, decide, play_round
-from evalclimb.climb.state import Candidate, Climb, Measure, Propose
+from evalclimb.climb.state import Climb, Contender, Measure, Propose
 from evalclimb.climb.stored import load_climb, load_start, reserving, stall_step
 from evalclimb.errors import BudgetError
 from evalclimb.models.spend import spent
@@ -44,7 +44,7 @@ async def play(ref: RunRef, number: int) -> Played | None:
 
 async def _carry_out(
     ref: RunRef, climb: Climb, number: int, asked: Propose | Measure
-) -> list[Candidate]:
+) -> list[Contender]:
     if isinstance(asked, Measure):
         keys = asked.board.keys(asked.wanted)
         asked.board.record(await score(ref, f"round {number}: {asked.stage}", keys))
@@ -54,7 +54,7 @@ async def _carry_out(
     tried = history(ref, climb.rounds, asked.parent)
     seen = {climb.baseline, *(name for played in climb.rounds for name in played.variants)}
     drafts = await draft(ref, number, asked.parent, tried, climb.spec.drafts, asked.goal, seen)
-    return [Candidate(d.variant, tuple(d.patch.fixes) if d.patch else ()) for d in drafts]
+    return [Contender(d.variant, tuple(d.patch.fixes) if d.patch else ()) for d in drafts]
 
 
 @step

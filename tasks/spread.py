@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from evalclimb import progress
 from evalclimb.errors import BudgetError, InputError, ServiceError
 from evalclimb.models.ledger import budget_left
-from evalclimb.project import Reserve, RunRef
+from evalclimb.project import Amount, RunRef
 from evalclimb.store.runs import RUNS
 from evalclimb.tasks.score import run_shard
 from evalclimb.tasks.step import step
@@ -74,7 +74,7 @@ def deal(ref: RunRef, label: str, keys: Sequence[TrialKey], mend: bool, most: in
         slots = len(range(number, ref.project.spec.concurrency, count))
         share = {
             "project": ref.project.with_settings(concurrency=slots),
-            "allowance": Reserve(usd=usd, calls=int(calls)),
+            "allowance": Amount(usd=usd, calls=int(calls)),
         }
         own = [key for key in keys if places[key.case_id] % count == number]
         lanes.append(Lane(ref.model_copy(update=share), label, own, mend))

@@ -14,7 +14,7 @@ import numpy as np
 
 from evalclimb.conversation import Message
 from evalclimb.models.local.cache import converted
-from evalclimb.models.local.chat import Chat
+from evalclimb.models.local.chat import ChatTemplate
 from evalclimb.models.local.convert import convert
 from evalclimb.models.local.hub import download
 
@@ -42,7 +42,7 @@ def main() -> None:
     system, *turns = json.loads(str(saved["messages"]))
     folder = converted(given.model, Path())
     messages = [Message(role=turn["role"], text=turn["content"]) for turn in turns]
-    prefix, rest = Chat(folder).prompt(system["content"], messages)
+    prefix, rest = ChatTemplate(folder).prompt(system["content"], messages)
     print("same tokens:", [*prefix, *rest] == tokens)
     print("int8:", compare(folder, tokens, logits))
     if given.float32:

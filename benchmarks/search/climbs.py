@@ -13,7 +13,7 @@ from evalclimb.climb.plan import workload
 from evalclimb.climb.record import Round
 from evalclimb.climb.sealed import Sealed, sealed_result
 from evalclimb.climb.search import decide, is_stalled, limit_reached, play_round
-from evalclimb.climb.state import Candidate, Climb, Propose
+from evalclimb.climb.state import Climb, Contender, Propose
 from evalclimb.spec.climb import ClimbSpec
 
 REPEATS = 3
@@ -85,7 +85,7 @@ class Simulation:
                 drafts = []
                 if isinstance(step, Propose):
                     count = min(climb.spec.drafts, self.world.drafts_left)
-                    drafts = [Candidate(self.world.patch(step.parent)) for _ in range(count)]
+                    drafts = [Contender(self.world.patch(step.parent)) for _ in range(count)]
                 else:
                     self._run(step.board, step.wanted)
                 step = steps.send(drafts)

@@ -12,7 +12,7 @@ from evalclimb.cases.groups import form_groups
 from evalclimb.cases.selection import select
 from evalclimb.cases.similar import Likeness, find_alike
 from evalclimb.cases.split import assign_splits
-from evalclimb.cases.stored import Assignment
+from evalclimb.cases.stored import Placement
 from evalclimb.frozen import fingerprint
 from evalclimb.spec.cases import BuildSpec
 
@@ -21,7 +21,7 @@ from evalclimb.spec.cases import BuildSpec
 class Past:
     """What earlier builds and purges have settled."""
 
-    assignments: Mapping[str, Assignment] = field(default_factory=dict)
+    placements: Mapping[str, Placement] = field(default_factory=dict)
     current: Collection[str] = frozenset()
     """The ids in the latest case set."""
     purged: Collection[str] = frozenset()
@@ -52,9 +52,9 @@ class CaseSet:
         for candidate, group, split in self.placed:
             yield candidate.case.model_copy(update={"group": group, "split": split})
 
-    def assignments(self) -> Iterator[Assignment]:
+    def placements(self) -> Iterator[Placement]:
         for case, group, split in self.placed:
-            yield Assignment(
+            yield Placement(
                 case_id=case.id, split=split, group=group, family=case.family, wording=case.wording
             )
 
@@ -63,7 +63,7 @@ def assemble(candidates: Iterable[Candidate], past: Past, spec: BuildSpec, seed:
     copies: dict[str, list[Candidate]] = defaultdict(list)
     for candidate in candidates:
         copies[candidate.id].append(candidate)
-    wordings = {row.case_id: row.wording for row in past.assignments.values()}
+    wordings = {row.case_id: row.wording for row in past.placements.values()}
     wordings |= {case_id: records[0].wording for case_id, records in copies.items()}
     alike = find_alike(wordings) if spec.near_duplicates else Likeness({}, {})
 
@@ -71,7 +71,7 @@ def assemble(candidates: Iterable[Candidate], past: Past, spec: BuildSpec, seed:
     for case_id in gone:
         del copies[case_id]
 
-    groups = form_groups(copies, alike.related, past.assignments)
+    groups = form_groups(copies, alike.related, past.placements)
     collapsed = collapse(groups.copies, alike.duplicates, past.current)
     chosen = sorted(select(collapsed.kept, spec.size, past.current, seed), key=lambda c: c.id)
 

@@ -55,7 +55,7 @@ def build_case_set(
         candidates += _accumulated(store, spec.build.synthetic.recipe)
 
     current = stored.case_ids(store, latest.case_set) if latest else set()
-    past = Past(stored.load_assignments(store), current, stored.purged_ids(store))
+    past = Past(stored.load_placements(store), current, stored.purged_ids(store))
     case_set = assemble(candidates, past, spec.build, spec.seed)
     if not case_set.placed:
         raise gatherer.nothing_found(str(project.path))
@@ -135,9 +135,9 @@ def _save(store: Store, case_set: CaseSet, past: Past) -> None:
     rows = (StoredCase(**dict(c), case_set=name) for c in case_set.cases() if c.id not in written)
     while part := list(islice(rows, _ROWS_PER_PART)):
         store.append(stored.STORED_CASES, part, name)
-    new = (row for row in case_set.assignments() if row.case_id not in past.assignments)
-    while assignments := list(islice(new, 10 * _ROWS_PER_PART)):
-        store.append(stored.ASSIGNMENTS, assignments)
+    new = (row for row in case_set.placements() if row.case_id not in past.placements)
+    while placements := list(islice(new, 10 * _ROWS_PER_PART)):
+        store.append(stored.PLACEMENTS, placements)
     flag_cases(store, dict.fromkeys(case_set.ambiguous, "Its duplicates have other answers."))
 
 

@@ -12,7 +12,7 @@ from evalclimb.cases.candidate import Candidate
 from evalclimb.cases.case import SPLITS, Split
 from evalclimb.cases.partition import Partition
 from evalclimb.cases.similar import TEMPLATE_SIZE
-from evalclimb.cases.stored import Assignment
+from evalclimb.cases.stored import Placement
 
 Copies = dict[str, list[Candidate]]
 """The records of each id."""
@@ -29,7 +29,7 @@ class Groups(NamedTuple):
 
 
 def form_groups(
-    copies: Copies, related: Mapping[str, str], stored: Mapping[str, Assignment]
+    copies: Copies, related: Mapping[str, str], stored: Mapping[str, Placement]
 ) -> Groups:
     copies, bridges = _without_strays(_untie_stock_phrases(copies, related), stored)
 
@@ -81,7 +81,7 @@ def _untie_stock_phrases(copies: Copies, related: Mapping[str, str]) -> Copies:
 
 
 def _without_strays(
-    copies: Copies, stored: Mapping[str, Assignment]
+    copies: Copies, stored: Mapping[str, Placement]
 ) -> tuple[Copies, list[Candidate]]:
     """A stray repeats a stored case, but in a family that lives in another split."""
     homes = {row.family: row.split for row in stored.values()}

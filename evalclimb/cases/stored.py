@@ -27,7 +27,7 @@ class Manifest(Frozen):
     result: JsonValue
 
 
-class Assignment(Frozen):
+class Placement(Frozen):
     """A case's place for life, kept after the case has left its source."""
 
     case_id: str
@@ -65,7 +65,7 @@ class Purged(Frozen):
 CASES = Table("cases", Case)
 STORED_CASES = Table(CASES.name, StoredCase)
 MANIFESTS = Table("case_sets", Manifest)
-ASSIGNMENTS = Table("assignments", Assignment)
+PLACEMENTS = Table("placements", Placement)
 ACCUMULATED = Table("accumulated", Accumulated)
 COMMISSIONS = Table("commissions", Commission)
 PURGED = Table("purged", Purged)
@@ -93,8 +93,8 @@ def case_ids(store: Store, case_set: str = "") -> set[str]:
     return set(store.arrow(CASES, case_set, ["id"])["id"].to_pylist())
 
 
-def load_assignments(store: Store) -> dict[str, Assignment]:
-    return {row.case_id: row for row in reversed(store.read(ASSIGNMENTS))}
+def load_placements(store: Store) -> dict[str, Placement]:
+    return {row.case_id: row for row in reversed(store.read(PLACEMENTS))}
 
 
 def purged_ids(store: Store) -> set[str]:

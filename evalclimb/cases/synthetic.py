@@ -44,7 +44,7 @@ def keep_written(
 ) -> None:
     """Stores the valid cases that repeat no other, as one family, and then the request itself."""
     store = ref.store
-    known = {row.case_id: row.wording for row in stored.load_assignments(store).values()}
+    known = {row.case_id: row.wording for row in stored.load_placements(store).values()}
     known |= {row.case_id: wording(row.case) for row in store.read(stored.ACCUMULATED, spec.recipe)}
     clusters = find_alike(known | {case.id: wording(case) for case in valid}).duplicates
     taken = {clusters.get(name, name) for name in (*known, *stored.purged_ids(store))}

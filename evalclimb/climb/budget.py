@@ -11,7 +11,7 @@ from evalclimb.climb.plan import FEWEST_ROUNDS, Workload
 from evalclimb.errors import InputError
 from evalclimb.figures import dollars
 from evalclimb.frozen import Frozen
-from evalclimb.project import Project, Reserve
+from evalclimb.project import Amount, Project
 
 # Sealed cases may be longer than those measured.
 _COST_SLACK = 1.15
@@ -35,19 +35,19 @@ class Budget(Frozen):
     spent_usd: float | None
     """Before the first round."""
 
-    def reserve(self, train: Board, rivals: Iterable[str], attempts_per_trial: float) -> Reserve:
+    def reserve(self, train: Board, rivals: Iterable[str], attempts_per_trial: float) -> Amount:
         """Enough for the sealed result, whichever of the rivals wins."""
         known = self.usd_per_trial or 0
         costs = [train[name].means("cost") for name in rivals]
         measured = [float(np.nanmean(cost)) for cost in costs if not np.isnan(cost).all()]
         dearest = max(measured) + self.judge_usd_per_trial if measured else known
-        return Reserve(
+        return Amount(
             usd=self.reserved_trials * (known + dearest) / 2 * _COST_SLACK,
             calls=math.ceil(self.reserved_trials * self.calls_per_trial * attempts_per_trial),
         )
 
 
-def affordable_trials(project: Project, work: Workload, rates: Rates, paid: Reserve) -> float:
+def affordable_trials(project: Project, work: Workload, rates: Rates, paid: Amount) -> float:
     """The trials that the budget buys after `paid`. Refuses one too small to be worth starting."""
     spec = project.spec
     least = work.least(spec.climb.max_rounds)

@@ -14,7 +14,7 @@ import numpy as np
 from evalclimb.climb.board import Board, Counts
 from evalclimb.climb.compare import saving
 from evalclimb.climb.forecast import forecast
-from evalclimb.climb.state import Candidate, Climb, Measure, Steps
+from evalclimb.climb.state import Climb, Contender, Measure, Steps
 
 # Depth is the trials that a draft is worth: its share of the budget, if there is one.
 _LEAST_DEPTH, _UNPACED_DEPTH = 40, 80
@@ -40,7 +40,7 @@ class _Standing(NamedTuple):
     promise: float
 
 
-def screen(climb: Climb, parent: str, field: dict[str, Candidate], spare: float) -> Steps[Screened]:
+def screen(climb: Climb, parent: str, field: dict[str, Contender], spare: float) -> Steps[Screened]:
     """`spare` is the most trials that it may take."""
     if climb.is_plain or not field:
         return Screened(next(iter(field), None))
@@ -83,7 +83,7 @@ class _Race:
     def trials(self, variant: str) -> int:
         return self._train[variant].attempted
 
-    def next_batch(self, drafts: dict[str, Candidate]) -> Measure:
+    def next_batch(self, drafts: dict[str, Contender]) -> Measure:
         self._batches += 1
         wanted = {name: self._best_cases(name, draft) for name, draft in drafts.items()}
         return Measure(f"train, screen {self._batches}", self._train, wanted)
@@ -108,7 +108,7 @@ class _Race:
     def _surplus(self, standing: _Standing) -> float:
         return standing.lead - (_DRIFT * standing.noise / self._unit if self._unit else 0)
 
-    def _best_cases(self, variant: str, draft: Candidate) -> Counts:
+    def _best_cases(self, variant: str, draft: Contender) -> Counts:
         attempts = self._train[variant].attempts
         size = max(_FIRST_BATCH, int(self._depth / 4), self.trials(variant) // 2)
         worth = np.where(attempts < self._repeats, self._worth * _REPEAT_WORTH**attempts, 0)

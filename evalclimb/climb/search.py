@@ -12,7 +12,7 @@ from evalclimb.climb.keep import Ruling, keep_rule, shortfall
 from evalclimb.climb.purse import Purse
 from evalclimb.climb.record import Change, Move, Round, Stop
 from evalclimb.climb.screen import Screened, screen
-from evalclimb.climb.state import Candidate, Climb, Propose, Steps
+from evalclimb.climb.state import Climb, Contender, Propose, Steps
 from evalclimb.errors import BudgetError
 
 OUT_OF_BUDGET = Ruling("inconclusive", "The budget ran out during this round.")
@@ -112,10 +112,10 @@ def _was_cut_short(climb: Climb) -> bool:
     return bool(climb.rounds) and climb.rounds[-1].reason == OUT_OF_BUDGET.reason
 
 
-def _runners_up(climb: Climb, parent: str) -> dict[str, Candidate]:
+def _runners_up(climb: Climb, parent: str) -> dict[str, Contender]:
     last = climb.rounds[-1] if climb.rounds else None
     waiting = last.waiting if last and last.parent == parent else ()
-    return {variant: Candidate(variant) for variant in waiting}
+    return {variant: Contender(variant) for variant in waiting}
 
 
 def _change(climb: Climb, board: Board, candidate: str) -> Change:

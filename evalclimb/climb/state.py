@@ -18,13 +18,13 @@ from evalclimb.spec.climb import ClimbSpec
 
 
 class Propose(NamedTuple):
-    """Answered with a `Candidate` for each draft."""
+    """Answered with a `Contender` for each draft."""
 
     parent: str
     goal: Goal
 
 
-class Candidate(NamedTuple):
+class Contender(NamedTuple):
     variant: str | None
     """None if the draft was refused."""
     fixes: tuple[str, ...] = ()
@@ -44,7 +44,7 @@ class Measure(NamedTuple):
 
 
 Outcome = TypeVar("Outcome")
-Steps: TypeAlias = Generator[Propose | Measure, list[Candidate], Outcome]
+Steps: TypeAlias = Generator[Propose | Measure, list[Contender], Outcome]
 
 
 @dataclass

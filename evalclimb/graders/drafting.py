@@ -40,7 +40,7 @@ CheckName = Literal[
 ]  # fmt: skip
 
 
-class Example(NamedTuple):
+class Observation(NamedTuple):
     case: Case
     output: Output
 
@@ -60,14 +60,14 @@ class Suggestions(Frozen):
 
 class FailureMode(NamedTuple):
     name: str
-    examples: list[Example]
+    examples: list[Observation]
     check: dict[str, Any] | None
     """A programmatic grader that tells the examples from the rest of the sample."""
     criterion: Criterion | None
     """None if the model's was not yes/no."""
 
 
-async def find_failure_modes(model: Model, sample: Sequence[Example]) -> list[FailureMode]:
+async def find_failure_modes(model: Model, sample: Sequence[Observation]) -> list[FailureMode]:
     """Counts come from the examples that the model points to, not from its own arithmetic."""
     data = tagged((f"example_{n}", _written(example)) for n, example in enumerate(sample, 1))
     prompt = Prompt(
@@ -83,7 +83,7 @@ async def find_failure_modes(model: Model, sample: Sequence[Example]) -> list[Fa
     return sorted(modes, key=lambda mode: -len(mode.examples))
 
 
-def _written(example: Example) -> str:
+def _written(example: Observation) -> str:
     case, output = example
     parts = asked(case) + [("context", passage) for passage in output.context[:3]]
     if case.expected is not None:
@@ -109,7 +109,7 @@ def _criterion(found: Suggestion) -> Criterion | None:
         return None
 
 
-async def _fitting_check(found: Suggestion, sample: Sequence[Example]) -> dict[str, Any] | None:
+async def _fitting_check(found: Suggestion, sample: Sequence[Observation]) -> dict[str, Any] | None:
     written = _as_grader(found.check, found.value)
     try:
         (spec,) = CaseGraders.model_validate({"graders": [written]}).graders

@@ -31,7 +31,7 @@ Question: """
 NOT_WORSE = "not worse than its rival"
 
 
-class Comparison(Frozen):
+class Preference(Frozen):
     evidence: Evidence
     winner: Literal["A", "B", "tie"]
 
@@ -78,8 +78,8 @@ class Pairwise:
         return rival.answer
 
     async def _hear(self, case: Case, answer: str, rival: str, hearing: Hearing) -> Verdict:
-        first = await hearing.ask(pairwise_prompt(self.spec, case, answer, rival), Comparison)
-        second = await hearing.ask(pairwise_prompt(self.spec, case, rival, answer), Comparison)
+        first = await hearing.ask(pairwise_prompt(self.spec, case, answer, rival), Preference)
+        second = await hearing.ask(pairwise_prompt(self.spec, case, rival, answer), Preference)
         orders = _preference(first, "A"), _preference(second, "B")
         preferred = settle(orders)
         passed = preferred == "answer" or (preferred == "tie" and self.spec.ties == "pass")
@@ -93,7 +93,7 @@ class Pairwise:
         )
 
 
-def _preference(comparison: Comparison, answers_place: str) -> Preference:
+def _preference(comparison: Preference, answers_place: str) -> Preference:
     if comparison.winner == "tie":
         return "tie"
     return "answer" if comparison.winner == answers_place else "rival"

@@ -9,7 +9,7 @@ from evalclimb.graders.labels import Labelled
 from evalclimb.graders.pairwise import Orders, PositionBias, Preference, orders_of, position_bias
 from evalclimb.graders.probes import GradedProbe
 from evalclimb.graders.roster import Roster
-from evalclimb.graders.validation import Comparison
+from evalclimb.graders.validation import LabelComparison
 from evalclimb.review.answers import OVERALL
 from evalclimb.spec.graders import RubricSpec
 from evalclimb.spec.review import LabelsSpec
@@ -22,7 +22,7 @@ _PREFERRED = {won: preference for preference, won in _WON.items()}
 
 def compare_graders(
     labelled: Sequence[Labelled], graded: Mapping[str, GradedProbe], roster: Roster
-) -> list[Comparison]:
+) -> list[LabelComparison]:
     """The combined verdict, each criterion, and each order of a pairwise judge."""
     pairs: dict[str, list[Pair]] = {}
     for item in labelled:
@@ -31,7 +31,7 @@ def compare_graders(
                 pair = Pair(item.place, item.labels[question], verdict)
                 pairs.setdefault(subject, []).append(pair)
     return [
-        Comparison(subject=subject, decides=True, agreement=agreement(found))
+        LabelComparison(subject=subject, decides=True, agreement=agreement(found))
         for subject, found in pairs.items()
     ]
 
@@ -51,7 +51,7 @@ def _verdicts(row: GradedProbe, roster: Roster) -> Iterator[tuple[str, str, bool
                 yield f"{verdict.grader}, {order}", OVERALL, _WON[preferred]
 
 
-def compare_recorded(spec: LabelsSpec, rows: Sequence[LabelRow]) -> list[Comparison]:
+def compare_recorded(spec: LabelsSpec, rows: Sequence[LabelRow]) -> list[LabelComparison]:
     """What a label file holds by itself: recorded verdicts, and reviewers against each other."""
     pairs: dict[str, list[Pair]] = {}
     for row in rows:
@@ -64,7 +64,9 @@ def compare_recorded(spec: LabelsSpec, rows: Sequence[LabelRow]) -> list[Compari
                 pair = Pair(row.place, label, verdict)
                 pairs.setdefault(f"{other} against {one}", []).append(pair)
     return [
-        Comparison(subject=f"{spec.path}: {subject}", decides=False, agreement=agreement(found))
+        LabelComparison(
+            subject=f"{spec.path}: {subject}", decides=False, agreement=agreement(found)
+        )
         for subject, found in pairs.items()
     ]
 

@@ -22,7 +22,7 @@ from evalclimb.graders.probes import (
 )
 from evalclimb.graders.probing import grade_probes
 from evalclimb.graders.roster import eval_roster, judge_warnings, judges, require_graders
-from evalclimb.graders.validation import Comparison, KnownAnswers, Validation
+from evalclimb.graders.validation import KnownAnswers, LabelComparison, Validation
 from evalclimb.project import Project, RunRef
 from evalclimb.review.answers import OVERALL
 from evalclimb.spec.graders import RubricSpec
@@ -129,7 +129,7 @@ def _weigh(
 
 
 def _unchecked(
-    project: Project, known: Sequence[KnownAnswers], comparisons: Sequence[Comparison]
+    project: Project, known: Sequence[KnownAnswers], comparisons: Sequence[LabelComparison]
 ) -> Iterator[str]:
     if not any(tally.should_pass for tally in known):
         yield (

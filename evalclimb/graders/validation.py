@@ -36,7 +36,7 @@ class KnownAnswers(Frozen):
     """The graders that failed a right answer."""
 
 
-class Comparison(Frozen):
+class LabelComparison(Frozen):
     """Verdicts beside people's labels."""
 
     subject: str
@@ -53,7 +53,7 @@ class Validation(Result):
     """What was not checked, and warnings that do not block a climb."""
     known_answers: list[KnownAnswers]
     criteria: list[CriterionTally]
-    against_people: list[Comparison]
+    against_people: list[LabelComparison]
     position_bias: dict[str, PositionBias]
     drift: Drift | None
 
@@ -103,7 +103,9 @@ def flip_problems(tallies: Iterable[CriterionTally], limits: ValidationSpec) -> 
             )
 
 
-def agreement_problems(comparisons: Iterable[Comparison], limits: ValidationSpec) -> Iterator[str]:
+def agreement_problems(
+    comparisons: Iterable[LabelComparison], limits: ValidationSpec
+) -> Iterator[str]:
     for comparison in comparisons:
         kappa, accuracy = comparison.agreement.kappa, comparison.agreement.accuracy
         if not (comparison.decides and kappa and accuracy) or accuracy.mean >= EXCUSING_ACCURACY:

@@ -71,7 +71,7 @@ def _round_charts(
     records: Records,
     rounds: Sequence[Round],
     noise: NoiseResult,
-    outlays: Sequence[headline.Outlay],
+    outlays: Sequence[headline.CaseOutlay],
 ) -> Page:
     known: list[Measure] = [outlay.measure for outlay in outlays if any(outlay.means)]
     measure: Measure = "latency" if noise.objective == "latency" or not known else known[0]

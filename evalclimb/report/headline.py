@@ -20,7 +20,7 @@ class Headline(NamedTuple):
     reason: str
 
 
-class Outlay(NamedTuple):
+class CaseOutlay(NamedTuple):
     """The app's mean for one trial of one case. Judge and proposer are left out."""
 
     measure: Measure
@@ -80,10 +80,10 @@ def of_night(night: NightResult | None) -> Headline:
     return Headline(tone, title(night.verdict), night.findings[night.verdict])
 
 
-def outlays(sides: Sequence[Side]) -> list[Outlay]:
+def outlays(sides: Sequence[Side]) -> list[CaseOutlay]:
     """Cost always; tokens where they stand in for a cost that is zero or unknown; and latency."""
     cost, tokens, latency = (
-        Outlay(measure, [side.mean(measure) for side in shared(sides, measure)])
+        CaseOutlay(measure, [side.mean(measure) for side in shared(sides, measure)])
         for measure in ("cost", "tokens", "latency")
     )
     stand_in = [tokens] if any(tokens.means) and not any(cost.means) else []

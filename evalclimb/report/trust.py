@@ -22,7 +22,7 @@ from evalclimb.trials.harness import GRADERS
 VALIDATE = "validate"
 
 
-class Check(NamedTuple):
+class Assurance(NamedTuple):
     name: str
     tone: Tone
     verdict: str
@@ -42,11 +42,13 @@ def latest_validation(records: Records) -> Validation | None:
     return None
 
 
-def graders(records: Records) -> Check:
+def graders(records: Records) -> Assurance:
     found = latest_validation(records)
     if found is None:
         advice = "Nothing shows that they pass right answers and fail wrong ones."
-        return Check("Graders", "caution", "Not validated", [f"{advice} Run `evalclimb validate`."])
+        return Assurance(
+            "Graders", "caution", "Not validated", [f"{advice} Run `evalclimb validate`."]
+        )
     known = []
     for should_pass, outcome in ((True, "right answers pass"), (False, "wrong answers fail")):
         tallies = [tally for tally in found.known_answers if tally.should_pass is should_pass]
@@ -61,11 +63,11 @@ def graders(records: Records) -> Check:
     lines = [*found.problems, " ".join(known), *people, *found.notes]
     listing = "\n".join([*findings(found), f"From {found.run}."]).strip("\n")
     if found.trusted:
-        return Check("Graders", "good", "Trusted", lines, listing)
-    return Check("Graders", "bad", "Not trusted", lines, listing)
+        return Assurance("Graders", "good", "Trusted", lines, listing)
+    return Assurance("Graders", "bad", "Not trusted", lines, listing)
 
 
-def reviews(records: Records) -> Check:
+def reviews(records: Records) -> Assurance:
     """As they stand when the report is written."""
     cases = records.cases
     waiting = unreviewed(records.ref.project, cases.values())
@@ -81,36 +83,36 @@ def reviews(records: Records) -> Check:
             )
     lines = lines or ["No two reviewers have answered one question, so agreement is unknown."]
     verdict = f"{len(cases) - waiting:,} of {counted(len(cases), 'case')} trusted by two reviewers"
-    return Check("Review", "caution" if waiting else "good", verdict, lines)
+    return Assurance("Review", "caution" if waiting else "good", verdict, lines)
 
 
-def unscored(records: Records) -> Check:
+def unscored(records: Records) -> Assurance:
     total = len(records.scores)
     classes = Counter(score.outcome for score in records.scores if score.passed is None)
     verdict = f"{classes.total():,} of {counted(total, 'trial')}"
     if not classes:
-        return Check("Unscored trials", "good", verdict)
+        return Assurance("Unscored trials", "good", verdict)
     listed = ", ".join(f"{n:,} {name.replace('_', ' ')}" for name, n in classes.most_common())
     lines = [f"By class: {listed}. They count as neither pass nor fail."]
-    return Check("Unscored trials", "caution", verdict, lines)
+    return Assurance("Unscored trials", "caution", verdict, lines)
 
 
-def noise_floor(noise: NoiseResult) -> Check:
+def noise_floor(noise: NoiseResult) -> Assurance:
     verdict = f"{noise.floor * 100:.1f} points"
     measured = noise.advice[:1] if noise.ready else noise.advice
     too_few = noise.objective != "quality" and (noise.cases_needed or noise.cases + 1) > noise.cases
-    return Check(
+    return Assurance(
         "Noise floor", "good" if noise.ready and not too_few else "caution", verdict, measured
     )
 
 
-def gates(forced: Mapping[str, str]) -> Check:
+def gates(forced: Mapping[str, str]) -> Assurance:
     if not forced:
-        return Check("Gates", "good", "None forced", ["Grader, canary and noise gates passed."])
-    return Check("Gates", "caution", f"Forced: {', '.join(forced)}", list(forced.values()))
+        return Assurance("Gates", "good", "None forced", ["Grader, canary and noise gates passed."])
+    return Assurance("Gates", "caution", f"Forced: {', '.join(forced)}", list(forced.values()))
 
 
-def sealed_set(records: Records, sealed: Sealed | None) -> Check:
+def sealed_set(records: Records, sealed: Sealed | None) -> Assurance:
     """Counts every use up to today, also those after this run."""
     ids = records.real(records.ids("sealed"))
     climbs = len(earlier_openings(records.store, "", ids))
@@ -123,4 +125,4 @@ def sealed_set(records: Records, sealed: Sealed | None) -> Check:
         lines.append("This climb kept nothing, so it left the sealed cases unused.")
     uses = climbs + runs
     verdict = {0: "Never opened", 1: "Opened once"}.get(uses, f"Opened {uses} times")
-    return Check("Sealed set", "good" if uses <= 1 else "caution", verdict, lines)
+    return Assurance("Sealed set", "good" if uses <= 1 else "caution", verdict, lines)

@@ -32,7 +32,7 @@ class Section(Frozen):
     model_config = ConfigDict(allow_inf_nan=False, coerce_numbers_to_str=True)
 
 
-class Endpoint(Section):
+class ModelAccess(Section):
     """How a model is reached and how hard it thinks."""
 
     effort: Effort | None = None
@@ -42,7 +42,7 @@ class Endpoint(Section):
     provider: Literal["anthropic", "bedrock", "vertex"] = "anthropic"
 
 
-class ModelSpec(Endpoint):
+class ModelSpec(ModelAccess):
     model: str
     """A Claude model, or `local:` and a hub id or folder."""
 
@@ -51,7 +51,7 @@ class ModelSpec(Endpoint):
         return self.model.startswith(LOCAL_PREFIX)
 
 
-class OptionalModel(Endpoint):
+class OptionalModel(ModelAccess):
     """A section that may name a model."""
 
     model: str | None = None

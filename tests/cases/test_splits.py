@@ -30,8 +30,8 @@ def draw(rng, count):
 
 
 def after(case_set, past=None):
-    assignments = {row.case_id: row for row in case_set.assignments()}
-    return Past(assignments | dict(past.assignments if past else {}), set(assignments))
+    placements = {row.case_id: row for row in case_set.placements()}
+    return Past(placements | dict(past.placements if past else {}), set(placements))
 
 
 def places(case_set):

@@ -2,7 +2,7 @@
 
 from evalclimb.climb.board import Board
 from evalclimb.climb.search import decide, is_stalled, limit_reached, play_round
-from evalclimb.climb.state import Candidate, Climb, Propose
+from evalclimb.climb.state import Climb, Contender, Propose
 from evalclimb.spec.climb import ClimbSpec
 from evalclimb.trials.trial import Score, TrialKey
 
@@ -56,7 +56,7 @@ class Dry:
                 step = steps.send(answer)
                 if isinstance(step, Propose):
                     offered = self.drafts(len(self.climb.rounds) + 1, step.parent)
-                    answer = [d if isinstance(d, Candidate) else Candidate(d) for d in offered]
+                    answer = [d if isinstance(d, Contender) else Contender(d) for d in offered]
                 else:
                     self.run(step.board, step.wanted)
         except StopIteration as end:

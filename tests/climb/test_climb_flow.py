@@ -1,6 +1,7 @@
 """Whole climbs through the command line, real Prefect and the real SDK."""
 
 import pytest
+from prefect.client.orchestration._artifacts.client import ArtifactAsyncClient
 
 from evalclimb.climb.opening import OPENINGS
 from evalclimb.project import Project
@@ -45,6 +46,24 @@ def test_each_row_of_the_keep_rule_then_a_stall_and_the_sealed_gain(cli, server,
     assert len({request.system for request in server.requests[-40:-20]}) == 2, "interleaved"
     assert result["unreviewed"] == 60 and result["calls"] == len(server.requests)
     assert (path.parent / "prompt.md").read_text() == "Answer briefly.\n"
+
+
+def test_artifacts_that_prefect_refuses_change_no_score_and_no_decision(
+    cli, write_eval, monkeypatch
+):
+    create = ArtifactAsyncClient.create_artifact
+
+    async def with_a_key_that_the_server_refuses(client, artifact):
+        return await create(client, artifact.model_copy(update={"key": "Not a key!"}))
+
+    monkeypatch.setattr(ArtifactAsyncClient, "create_artifact", with_a_key_that_the_server_refuses)
+    path = write_climb(write_eval, [BIG_GAIN], climb={"drafts": 1, "max_rounds": 1})
+
+    done = cli("climb", path, "--json")
+
+    assert "Could not publish" in done.err
+    assert (done.code, done.json["earned_by"], done.json["recommend"]) == (0, [1], True)
+    assert done.json["sealed"]["gain"] == pytest.approx(0.4)
 
 
 def test_the_gate_refuses_14_held_out_cases_for_5_points_until_forced(cli, server, write_eval):

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from evalclimb.climb.state import Candidate
+from evalclimb.climb.state import Contender
 from tests.climb.dry import Dry
 
 
@@ -39,7 +39,7 @@ def test_a_patch_for_a_few_cases_is_found_among_drafts_that_do_nothing():
 
 
 def test_a_draft_is_screened_first_on_the_cases_that_it_claims():
-    draft = Candidate("new", ("train 77", "train 133", "heldout 1"))
+    draft = Contender("new", ("train 77", "train 133", "heldout 1"))
     dry = Dry(threshold_app(), only(draft), sizes=(200, 20))
     dry.round()
 

@@ -6,7 +6,7 @@ from evalclimb.models.ledger import Ledger, budget_left
 from evalclimb.models.model import Prompt
 from evalclimb.models.session import open_models
 from evalclimb.models.spend import spent
-from evalclimb.project import Project, Reserve, RunRef
+from evalclimb.project import Amount, Project, RunRef
 from evalclimb.spec.section import ModelSpec
 from tests.evals import odd_rows, right
 from tests.scripted import DROP, Say
@@ -51,7 +51,7 @@ def calls_until_stopped(ref, roles):
 
 def test_app_judge_and_proposer_share_one_cap_and_leave_the_reserve(server, write_eval):
     project = Project.load(write_eval(budget_calls=25))
-    ref = RunRef(project=project, run="r", reserve=Reserve(calls=10))
+    ref = RunRef(project=project, run="r", reserve=Amount(calls=10))
     ends = calls_until_stopped(ref, ["app", "judge", "proposer"])
     assert (len(server.requests), sum(isinstance(end, BudgetError) for end in ends)) == (15, 45)
     assert set(spent(project.store, "r").by_role) == {"app", "judge", "proposer"}

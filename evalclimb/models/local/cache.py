@@ -9,7 +9,7 @@ from huggingface_hub import constants
 
 from evalclimb.errors import InputError, ServiceError
 from evalclimb.frozen import fingerprint
-from evalclimb.models.local.chat import Chat
+from evalclimb.models.local.chat import ChatTemplate
 from evalclimb.models.local.config import ModelConfig
 from evalclimb.models.local.convert import convert
 from evalclimb.models.local.hub import download
@@ -51,7 +51,7 @@ def _check(source: Path, name: str) -> None:
     for file in _TOKENIZER_FILES:
         if not (source / file).exists():
             raise InputError(f"local:{name}: {file} is missing. Save the tokenizer with the model.")
-    Chat(source)
+    ChatTemplate(source)
 
 
 def _store(source: Path, target: Path) -> None:

@@ -24,7 +24,7 @@ def _refuse(message: str) -> NoReturn:
     raise TemplateError(message)
 
 
-class Chat:
+class ChatTemplate:
     def __init__(self, folder: Path) -> None:
         settings = json.loads((folder / "tokenizer_config.json").read_bytes())
         file = folder / "chat_template.jinja"

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from evalclimb.errors import CallError
-from evalclimb.models.local.chat import Chat
+from evalclimb.models.local.chat import ChatTemplate
 from evalclimb.models.local.engine import Engine, Generated, Request
 from evalclimb.models.local.shape import Shape
 
@@ -23,7 +23,7 @@ class Decoder:
     """Answers one prompt."""
 
     engine: Engine
-    chat: Chat
+    chat: ChatTemplate
     end_tokens: Sequence[int]
     prefix: tuple[int, ...]
     rest: list[int]

@@ -9,7 +9,7 @@ from evalclimb.models.model import Model, Prompt, Reply, Usage
 
 try:
     from evalclimb.models.local.cache import converted
-    from evalclimb.models.local.chat import Chat
+    from evalclimb.models.local.chat import ChatTemplate
     from evalclimb.models.local.config import ModelConfig
     from evalclimb.models.local.decoding import Decoder
     from evalclimb.models.local.engine import Engine
@@ -31,7 +31,7 @@ def open_local(name: str, root: Path) -> Model:
 class LocalModel:
     def __init__(self, folder: Path) -> None:
         config = ModelConfig.load(folder / "checkpoint.json")
-        self._chat = Chat(folder)
+        self._chat = ChatTemplate(folder)
         self._context = config.max_position_embeddings
         ends = config.eos_token_id
         listed = [self._chat.end_token, *(ends if isinstance(ends, list) else [ends])]
