@@ -58,7 +58,7 @@ def measure(runner: Runner, trials: int, delay_s: float) -> dict[str, float]:
             process = subprocess.Popen(command, cwd=folder, env=variables, stdout=log, stderr=log)
             while process.poll() is None:
                 peak_mb = max(peak_mb, tree_use(process.pid)[1])
-                time.sleep(0.25)
+                time.sleep(0.5)  # sampling holds up the server, which shares this process
         whole_s, cpu_s = time.perf_counter() - started, sum(os.times()[2:4]) - cpu_before
         if len(times) != trials:
             sys.exit(f"{len(times)} calls, not {trials}:\n{(folder / 'log').read_text()[-3000:]}")

@@ -12,8 +12,8 @@ Cases = list[dict[str, str]]
 HERE = Path(__file__).parent
 PEERS = HERE.parent / ".peers"
 MODEL = "claude-haiku-4-5"
-PYTHON_PEERS = ["inspect-ai", "pydantic-evals", "anthropic[aiohttp]"]
-PROMPTFOO = "promptfoo@0.121"
+PYTHON_PEERS = ["inspect-ai==0.3.298", "pydantic-evals==2.82.0", "anthropic[aiohttp]==2.25.0"]
+PROMPTFOO = "promptfoo@0.121.20"
 
 
 def variables(folder: Path, server: str) -> dict[str, str]:

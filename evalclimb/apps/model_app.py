@@ -88,20 +88,19 @@ class AgentApp:
         body = request_body(claude.spec, prompt, tools)
         steps: list[Message] = []
         for _ in range(self._spec.max_turns):
-            message, reply = await claude.send(body)
+            blocks, reply = await claude.send(body)
             wants_more = reply.stop_reason in ("tool_use", "pause_turn")
             if not wants_more or not same_model(variant.model, reply.served_model):
                 text = label_of(reply.text) if prompt.labels else reply.text
                 return _response(reply.model_copy(update={"text": text}), steps)
             calls = [
-                (block.id, await self._toolbox.call(session, block.name, block.input))
-                for block in message.content
-                if block.type == "tool_use"
+                (block["id"], await self._toolbox.call(session, block["name"], block["input"]))
+                for block in blocks
+                if block.get("type") == "tool_use"
             ]
             made = tuple(call for _, call in calls)
             steps.append(Message(role="assistant", text=reply.text, tool_calls=made))
             # Thinking blocks are signed, so every block goes back as it came.
-            blocks = [block.to_dict(mode="json") for block in message.content]
             body["messages"].append({"role": "assistant", "content": blocks})
             if calls:
                 results = [tool_result(call_id, call) for call_id, call in calls]

@@ -7,7 +7,7 @@ from typing import Any
 import aiohttp
 import anthropic
 import httpx2
-from anthropic.types import Message as SdkMessage
+from pydantic import ValidationError
 
 from evalclimb.errors import CallTimeoutError, InputError, ServiceError, TransientError
 from evalclimb.models.faults import http_fault
@@ -15,7 +15,7 @@ from evalclimb.models.ledger import Charge, Ledger
 from evalclimb.models.model import Prompt, Reply, Usage
 from evalclimb.models.prices import cost_usd, worst_usd
 from evalclimb.models.spend import Role
-from evalclimb.models.wire import Json, label_of, request_body
+from evalclimb.models.wire import Json, WireMessage, label_of, request_body
 from evalclimb.project import Project
 from evalclimb.spec.section import ModelSpec
 
@@ -70,8 +70,8 @@ class Claude:
         _, reply = await self.send(request_body(self.spec, prompt))
         return reply.model_copy(update={"text": label_of(reply.text)}) if prompt.labels else reply
 
-    async def send(self, body: Json) -> tuple[SdkMessage, Reply]:
-        """One metered call. A tool loop needs the SDK's message, to pass its blocks back."""
+    async def send(self, body: Json) -> tuple[list[Json], Reply]:
+        """One metered call. A tool loop needs the content blocks, to pass them back."""
         model = self.spec.model
         bound = cache(lambda: worst_usd(model, body, self._prices, self.spec.provider))
         async with self._ledger.charge(self._role, model, bound) as charge:
@@ -94,34 +94,39 @@ class Claude:
                 raise InputError(f"{error}. Run `{extra}` in evalclimb's folder.") from None
             except anthropic.AnthropicError as error:
                 raise ServiceError(f"Cannot call {model}: {error}") from None
-            if not isinstance(message, SdkMessage) or not message.stop_reason:
+            except ValidationError:
+                message = None
+            if not (message and message.stop_reason):
                 charge.lost = True
                 raise TransientError(f"The reply of {model} ended early, or was no message.")
-        return message, Reply(
-            text="".join(block.text for block in message.content or () if block.type == "text"),
+        return message.content or [], Reply(
+            text=message.text,
             stop_reason=message.stop_reason,
             served_model=message.model,
             usage=charge.usage or Usage(),
             cost_usd=charge.cost_usd,
         )
 
-    async def _call(self, body: Json, charge: Charge) -> object:
+    async def _call(self, body: Json, charge: Charge) -> WireMessage | None:
+        message = None
         if body["max_tokens"] <= MAX_UNSTREAMED_TOKENS:
-            message = await self._client.messages.create(**body)
+            # `messages.create` spends over a quarter of its CPU on typed objects and tracing.
+            content = await self._client.post("/v1/messages", body=body, cast_to=bytes)
+            message = WireMessage.model_validate_json(content)
             self._bill(message, charge)
             return message
-        message = None
+        snapshot = None
         async with self._client.messages.stream(**body) as stream:
             try:
                 async for _ in stream:
-                    message = stream.current_message_snapshot
+                    snapshot = stream.current_message_snapshot
             finally:  # a stream that breaks has still been paid for
-                self._bill(message, charge)
+                if snapshot:
+                    message = WireMessage.model_validate(snapshot.to_dict(mode="json"))
+                    self._bill(message, charge)
         return message
 
-    def _bill(self, message: object, charge: Charge) -> None:
-        if not isinstance(message, SdkMessage):
-            return
+    def _bill(self, message: WireMessage, charge: Charge) -> None:
         if not message.usage:
             charge.cost_usd, charge.lost = None, True
             return

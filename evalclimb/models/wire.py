@@ -1,4 +1,4 @@
-"""Prompts in the shape of the Messages API."""
+"""Prompts and replies in the shape of the Messages API."""
 
 import json
 from collections.abc import Sequence
@@ -6,12 +6,34 @@ from contextlib import suppress
 from typing import Any
 
 import anthropic
+from pydantic import BaseModel
 
 from evalclimb.conversation import Message, ToolCall
 from evalclimb.models.model import Prompt
 from evalclimb.spec.section import ModelSpec
 
 Json = dict[str, Any]
+
+
+class WireUsage(BaseModel):
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cache_read_input_tokens: int | None = None
+    cache_creation_input_tokens: int | None = None
+
+
+class WireMessage(BaseModel):
+    """The parts of a reply that evalclimb reads. A server other than Claude's may omit some."""
+
+    model: str | None = None
+    content: list[Json] | None = None
+    stop_reason: str | None = None
+    usage: WireUsage | None = None
+
+    @property
+    def text(self) -> str:
+        blocks = self.content or ()
+        return "".join(block.get("text") or "" for block in blocks if block.get("type") == "text")
 
 
 def request_body(spec: ModelSpec, prompt: Prompt, tools: Sequence[Json] = ()) -> Json:
