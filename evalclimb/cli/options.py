@@ -12,7 +12,8 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object.
 ResumeOption = Annotated[bool, typer.Option("--resume", help="Continue the latest unfinished one.")]
 ForceOption = Annotated[bool, typer.Option("--force", help="Pass a gate; the result says so.")]
 SampleOption = Annotated[
-    int | None, typer.Option(min=1, metavar="N", help="Keep N cases, for a pilot.")
+    int | None,
+    typer.Option(min=1, metavar="N", help="Keep N cases, sealed ones included, for a pilot."),
 ]
 RepeatsOption = Annotated[int | None, typer.Option(min=1, help="Trials per case.")]
 BudgetUsdOption = Annotated[float | None, typer.Option(help="A hard cap in dollars.")]

@@ -16,7 +16,7 @@ def advise(noise: NoiseResult, usd_per_trial: float | None) -> list[str]:
     if noise.floor_if_unlike > noise.floor:
         caveat += (
             f" A patch that also breaks cases raises the floor: to {size(noise.floor_if_unlike)} "
-            f"at a shift of {UNLIKE_SHIFT}."
+            f"if about {UNLIKE_SHIFT:.0%} of the cases change their outcome."
         )
     return [_verdict(noise), measured, *remedies, caveat]
 

@@ -58,6 +58,12 @@ class Validation(Result):
     drift: Drift | None
 
     @property
+    def saw_right_answers(self) -> bool:
+        """If not, a grader that fails everything would have passed every check."""
+        known = any(tally.should_pass for tally in self.known_answers)
+        return known or any(comparison.decides for comparison in self.against_people)
+
+    @property
     def exit_code(self) -> int:
         return 0 if self.trusted else 1
 

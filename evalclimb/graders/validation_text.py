@@ -35,6 +35,8 @@ def findings(result: Validation) -> Iterator[str]:
 
 
 def verdict(result: Validation) -> list[str]:
+    if result.trusted and not result.saw_right_answers:
+        return ["The graders fail wrong answers. Nothing shows yet that they pass right ones."]
     if result.trusted:
         return ["The graders are trusted."]
     return ["The graders are not trusted:", *(f"- {problem}" for problem in result.problems)]

@@ -48,6 +48,11 @@ def open_client(spec: ModelSpec, project: Project) -> Any:
         client = anthropic.AsyncAnthropic(api_key=key, **settings)
     except (ValueError, anthropic.AnthropicError, httpx2.InvalidURL) as error:
         raise InputError(f"{spec.model} on {spec.provider}: {error}") from None
+    if client.base_url.scheme not in ("http", "https"):
+        raise InputError(
+            f"{spec.model}: its address must start with http:// or https://. "
+            "Correct `base_url`, or else ANTHROPIC_BASE_URL."
+        )
     if not (client.api_key or client.auth_token or client.credentials):
         raise ServiceError(
             f"{spec.model} needs a key. Set ANTHROPIC_API_KEY (to any text, for a server that "

@@ -49,7 +49,7 @@ class Checks:
                 f"The patch adds {growth:,} characters, and max_growth is {self.max_growth:,}."
             )
         if variant.id in self.rejected or _gist(patch) in map(_gist, self.reverted):
-            raise RefusalError("The patch repeats one that was reverted.")
+            raise RefusalError("The patch repeats one that was already tried.")
         return variant
 
 

@@ -62,6 +62,8 @@ def graders(records: Records) -> Assurance:
     ]
     lines = [*found.problems, " ".join(known), *people, *found.notes]
     listing = "\n".join([*findings(found), f"From {found.run}."]).strip("\n")
+    if found.trusted and not found.saw_right_answers:
+        return Assurance("Graders", "caution", "Partly checked", lines, listing)
     if found.trusted:
         return Assurance("Graders", "good", "Trusted", lines, listing)
     return Assurance("Graders", "bad", "Not trusted", lines, listing)

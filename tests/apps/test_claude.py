@@ -93,6 +93,13 @@ def test_a_missing_key_is_named(write_eval, monkeypatch, tmp_path):
         attempts(write_eval())
 
 
+@pytest.mark.parametrize("address", ["127.0.0.1:9", "ftp://127.0.0.1:9"])
+def test_an_address_that_is_not_http_is_bad_input_not_an_outage(write_eval, monkeypatch, address):
+    monkeypatch.setenv("ANTHROPIC_BASE_URL", address)
+    with pytest.raises(InputError, match="must start with http"):
+        attempts(write_eval())
+
+
 def test_an_unpriced_model_costs_unknown_until_the_eval_prices_it(server, write_eval):
     server.script = lambda request: Say("ok", usage={"input_tokens": 1000, "output_tokens": 100})
     app = {"model": "house-model"}

@@ -5,6 +5,7 @@ import pytest
 
 from evalclimb.errors import InputError, TransientError
 from evalclimb.graders.probes import known_probe_count
+from evalclimb.graders.validation_text import verdict
 from evalclimb.project import Project
 from evalclimb.review.answers import OVERALL
 from evalclimb.review.desk import Desk
@@ -99,6 +100,7 @@ def test_with_no_known_answer_it_says_unchecked(server, write_eval):
     result = validated(write_eval(rows, cases=[source], graders=[rubric()]))
 
     assert result.trusted and any("right answers: unchecked" in note for note in result.notes)
+    assert "Nothing shows yet that they pass right ones" in verdict(result)[0]
 
 
 def test_a_case_that_expects_a_refusal_may_pass_one(server, write_eval):
