@@ -53,7 +53,7 @@ class LabelProposer:
                 raise named
             edits.append(_edit(brief, label, ", ".join(named)))
         fixes = [failure.id for label in chosen for failure in missed[label]]
-        why = f"{counted(len(fixes), 'train case')} of {', '.join(chosen)} got another label."
+        why = f"Describes {', '.join(chosen)}, missed on {counted(len(fixes), 'train case')}."
         return Patch(why=why, edits=edits, fixes=fixes)
 
     async def _topics(self, brief: Brief, label: str, failures: list[Example]) -> list[str]:
