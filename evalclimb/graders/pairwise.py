@@ -31,7 +31,7 @@ Question: """
 NOT_WORSE = "not worse than its rival"
 
 
-class Preference(Frozen):
+class PairwiseVote(Frozen):
     evidence: Evidence
     winner: Literal["A", "B", "tie"]
 
@@ -78,8 +78,8 @@ class Pairwise:
         return rival.answer
 
     async def _hear(self, case: Case, answer: str, rival: str, hearing: Hearing) -> Verdict:
-        first = await hearing.ask(pairwise_prompt(self.spec, case, answer, rival), Preference)
-        second = await hearing.ask(pairwise_prompt(self.spec, case, rival, answer), Preference)
+        first = await hearing.ask(pairwise_prompt(self.spec, case, answer, rival), PairwiseVote)
+        second = await hearing.ask(pairwise_prompt(self.spec, case, rival, answer), PairwiseVote)
         orders = _preference(first, "A"), _preference(second, "B")
         preferred = settle(orders)
         passed = preferred == "answer" or (preferred == "tie" and self.spec.ties == "pass")
@@ -93,10 +93,10 @@ class Pairwise:
         )
 
 
-def _preference(comparison: Preference, answers_place: str) -> Preference:
-    if comparison.winner == "tie":
+def _preference(vote: PairwiseVote, answers_place: str) -> Preference:
+    if vote.winner == "tie":
         return "tie"
-    return "answer" if comparison.winner == answers_place else "rival"
+    return "answer" if vote.winner == answers_place else "rival"
 
 
 class PositionBias(Frozen):

@@ -7,7 +7,7 @@ from evalclimb.cases.case import Case
 from evalclimb.conversation import Message, Output
 from evalclimb.errors import InputError
 from evalclimb.frozen import Frozen, Result
-from evalclimb.graders.pairwise import Preference, pairwise_prompt
+from evalclimb.graders.pairwise import PairwiseVote, pairwise_prompt
 from evalclimb.graders.probes import shuffled
 from evalclimb.graders.roster import applies, eval_roster, judges
 from evalclimb.graders.rubric import rubric_prompts, vote_shape
@@ -46,7 +46,7 @@ def example_prompts(project: Project, cases: Sequence[Case]) -> JudgePrompts:
         if isinstance(spec, RubricSpec):
             asks = [(p, vote_shape(len(c))) for c, p in rubric_prompts(spec, case, _OUTPUT)]
         elif isinstance(spec, PairwiseSpec):
-            asks = [(pairwise_prompt(spec, case, _ANSWER, "(its rival)"), Preference)]
+            asks = [(pairwise_prompt(spec, case, _ANSWER, "(its rival)"), PairwiseVote)]
         else:
             continue
         shown += [
