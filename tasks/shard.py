@@ -1,4 +1,4 @@
-"""A shard: about a hundred trials in one task, since a task costs more CPU than a trial."""
+"""A shard: a hundred or more trials in one task, since a task costs more CPU than a trial."""
 
 import asyncio
 import logging
@@ -55,7 +55,7 @@ async def run_trials(shard: Shard) -> None:
 
 
 def shards_of(keys: Sequence[TrialKey], concurrency: int) -> list[list[TrialKey]]:
-    size = max(SHARD_SIZE, 2 * concurrency)
+    size = max(SHARD_SIZE, 4 * concurrency)
     return [list(keys[start : start + size]) for start in range(0, len(keys), size)]
 
 
