@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import JsonValue
+from pydantic import Field, JsonValue
 
 from evalclimb.frozen import Frozen
 
@@ -30,7 +30,7 @@ class Output(Frozen):
     """Everything after the case's input, scripted user turns and the answer included."""
     context: tuple[str, ...] = ()
     """Retrieved passages."""
-    end_state: dict[str, str | None] = {}
+    end_state: dict[str, str | None] = Field(default_factory=dict)
     """Files that the trial wrote (base64) or deleted (null) in its folder."""
     refused: bool = False
     """The provider stopped the reply as a refusal."""

@@ -1,16 +1,15 @@
 """The one door to an app, and all that an app is given."""
 
 from collections.abc import Awaitable, Callable
-from typing import Any, Protocol, Self
+from typing import Any, NamedTuple, Protocol
 
 from evalclimb.cases.case import Case
 from evalclimb.conversation import Message, Output
 from evalclimb.errors import CallError, CallTimeoutError
-from evalclimb.frozen import Frozen
 from evalclimb.variant import Variant
 
 
-class Assignment(Frozen):
+class Assignment(NamedTuple):
     """A case without its answer, tags, split or graders."""
 
     input: str
@@ -20,7 +19,7 @@ class Assignment(Frozen):
     variant: Variant
 
     @classmethod
-    def of(cls, case: Case, variant: Variant) -> Self:
+    def of(cls, case: Case, variant: Variant) -> "Assignment":
         return cls(
             input=case.input,
             history=case.history,

@@ -6,7 +6,7 @@ from evalclimb.apps.app import Assignment, Response, converse
 from evalclimb.apps.tools import Toolbox
 from evalclimb.apps.user_code import Session
 from evalclimb.conversation import Message
-from evalclimb.models.model import Prompt, Reply
+from evalclimb.models.model import USUAL_MAX_TOKENS, Model, Prompt, Reply
 from evalclimb.models.names import same_model
 from evalclimb.models.session import Models
 from evalclimb.spec.app import AppSpec
@@ -28,7 +28,7 @@ def model_of(app: AppSpec, variant: Variant) -> ModelSpec:
 def prompt_for(app: AppSpec, variant: Variant, history: tuple[Message, ...], said: str) -> Prompt:
     names = dict.fromkeys(name for name in (app.system, *app.files) if name)
     thinks_long = variant.effort in ("high", "xhigh", "max")
-    usual = THINKING_MAX_TOKENS if thinks_long else Prompt.model_fields["max_tokens"].default
+    usual = THINKING_MAX_TOKENS if thinks_long else USUAL_MAX_TOKENS
     return Prompt(
         system="\n\n".join(variant.files[name] for name in names),
         messages=(*history, Message(role="user", text=said)),
@@ -50,10 +50,13 @@ class ModelApp:
     def __init__(self, spec: AppSpec, models: Models) -> None:
         self._spec = spec
         self._models = models
+        self._opened: dict[tuple[str | None, str | None], Model] = {}
 
     async def run(self, assignment: Assignment) -> Response:
         variant = assignment.variant
-        model = self._models.get(model_of(self._spec, variant), "app")
+        if (settings := (variant.model, variant.effort)) not in self._opened:
+            self._opened[settings] = self._models.get(model_of(self._spec, variant), "app")
+        model = self._opened[settings]
 
         async def turn(history: tuple[Message, ...], said: str) -> Response:
             reply = await model.complete(prompt_for(self._spec, variant, history, said))

@@ -61,7 +61,10 @@ class Validation(Result):
     def saw_right_answers(self) -> bool:
         """If not, a grader that fails everything would have passed every check."""
         known = any(tally.should_pass for tally in self.known_answers)
-        return known or any(comparison.decides for comparison in self.against_people)
+        return known or any(
+            comparison.decides and comparison.agreement.true_positive_rate
+            for comparison in self.against_people
+        )
 
     @property
     def exit_code(self) -> int:

@@ -1,7 +1,6 @@
 """Claude, or any server that speaks the Messages API, through the Anthropic SDK."""
 
 import json
-from functools import cache
 from typing import Any
 
 import aiohttp
@@ -70,6 +69,9 @@ class Claude:
         self._role: Role = role
         self._prices = project.spec.prices
         self._ledger = ledger
+        # A cloud's client rewrites the path, so must get it bare.
+        origin = str(client.base_url).rstrip("/") if spec.provider == "anthropic" else ""
+        self._address = f"{origin}/v1/messages"
 
     async def complete(self, prompt: Prompt) -> Reply:
         _, reply = await self.send(request_body(self.spec, prompt))
@@ -78,8 +80,9 @@ class Claude:
     async def send(self, body: Json) -> tuple[list[Json], Reply]:
         """One metered call. A tool loop needs the content blocks, to pass them back."""
         model = self.spec.model
-        bound = cache(lambda: worst_usd(model, body, self._prices, self.spec.provider))
-        async with self._ledger.charge(self._role, model, bound) as charge:
+        capped = self._ledger.caps_money
+        worst = worst_usd(model, body, self._prices, self.spec.provider) if capped else 0
+        async with self._ledger.charge(self._role, model, lambda: worst) as charge:
             try:
                 message = await self._call(body, charge)
             except anthropic.APIStatusError as error:
@@ -115,9 +118,9 @@ class Claude:
     async def _call(self, body: Json, charge: Charge) -> WireMessage | None:
         message = None
         if body["max_tokens"] <= MAX_UNSTREAMED_TOKENS:
-            # `messages.create` spends over a quarter of its CPU on typed objects and tracing.
-            content = await self._client.post("/v1/messages", body=body, cast_to=bytes)
-            message = WireMessage.model_validate_json(content)
+            # `messages.create` spends over a third of its CPU on typed objects and on the address.
+            response = await self._client.post(self._address, body=body, cast_to=httpx2.Response)
+            message = WireMessage.model_validate_json(response.content)
             self._bill(message, charge)
             return message
         snapshot = None

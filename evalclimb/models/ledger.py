@@ -166,8 +166,8 @@ class Ledger:
         self._pending[role, model].add(charge)
         if tally := _tally.get():
             tally.add(charge)
-        self._settled.set()
-        self._settled = asyncio.Event()
+        self._settled.set()  # wakes all who wait now
+        self._settled.clear()
 
     def _exhausted(self, cap: _Cap) -> BudgetError:
         limit = getattr(self._ref.project.spec, cap.key)

@@ -5,6 +5,8 @@ from typing import Any, Protocol
 from evalclimb.conversation import Message
 from evalclimb.frozen import Frozen
 
+USUAL_MAX_TOKENS = 4096
+
 
 class Usage(Frozen):
     input_tokens: int = 0
@@ -14,7 +16,7 @@ class Usage(Frozen):
     cache_write_tokens: int = 0
 
     def __add__(self, other: "Usage") -> "Usage":
-        return Usage(**{name: count + getattr(other, name) for name, count in self})
+        return Usage(**{name: count + vars(other)[name] for name, count in vars(self).items()})
 
 
 class Prompt(Frozen):
@@ -25,7 +27,7 @@ class Prompt(Frozen):
     """If given, the reply's text is exactly one of these."""
     json_schema: dict[str, Any] | None = None
     """If given, the reply's text is JSON in this shape."""
-    max_tokens: int = 4096
+    max_tokens: int = USUAL_MAX_TOKENS
 
 
 class Reply(Frozen):

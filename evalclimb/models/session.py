@@ -44,7 +44,6 @@ class Models:
         self._project = project
         self._closing = closing
         self._clients: dict[tuple[str, str | None], Any] = {}
-        self._claudes: dict[tuple[ModelSpec, Role], Claude] = {}
 
     def get(self, spec: ModelSpec, role: Role) -> Model:
         if not spec.is_local:
@@ -55,10 +54,6 @@ class Models:
         return _MeteredLocal(model, spec.model, role, self._project, self.ledger)
 
     def claude(self, spec: ModelSpec, role: Role) -> "Claude":
-        known = self._claudes.get((spec, role))
-        return known or self._claudes.setdefault((spec, role), self._open_claude(spec, role))
-
-    def _open_claude(self, spec: ModelSpec, role: Role) -> "Claude":
         from evalclimb.models.claude import Claude, open_client
 
         address = (spec.provider, spec.base_url)

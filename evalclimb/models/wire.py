@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 import anthropic
-from pydantic import BaseModel
+from pydantic import BaseModel, field_validator
 
 from evalclimb.conversation import Message, ToolCall
 from evalclimb.models.model import Prompt
@@ -29,6 +29,14 @@ class WireMessage(BaseModel):
     content: list[Json] | None = None
     stop_reason: str | None = None
     usage: WireUsage | None = None
+
+    @field_validator("content")
+    @classmethod
+    def _check_tool_uses(cls, blocks: list[Json] | None) -> list[Json] | None:
+        for block in blocks or ():
+            if block.get("type") == "tool_use" and not block.keys() >= {"id", "name", "input"}:
+                raise ValueError("a tool use lacks its id, name or input")
+        return blocks
 
     @property
     def text(self) -> str:

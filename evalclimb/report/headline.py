@@ -89,9 +89,8 @@ def outlays(sides: Sequence[Side]) -> list[CaseOutlay]:
     stand_in = [tokens] if any(tokens.means) and not any(cost.means) else []
     spec = sides[-1].records.ref.project.spec
     # A local model's latency is mostly the wait for the trials ahead.
-    queues = spec.app.model_spec and spec.app.model_spec.is_local
-    is_timed = any(latency.means) and not spec.app.logged
-    is_timed = is_timed and (not queues or spec.climb.objective == "latency")
+    queues = spec.app.is_local and spec.climb.objective != "latency"
+    is_timed = any(latency.means) and not spec.app.logged and not queues
     return [cost, *stand_in, *([latency] if is_timed else [])]
 
 

@@ -62,6 +62,10 @@ class AppSpec(OptionalModel):
         return bool(self.python or self.command or self.url)
 
     @property
+    def is_local(self) -> bool:
+        return (self.model or "").startswith(LOCAL_PREFIX)
+
+    @property
     def editable(self) -> list[str]:
         """The variant's file names, the system prompt first."""
         names = [self.system, *self.files, *(tool.description for tool in self.tools)]
@@ -81,7 +85,7 @@ class AppSpec(OptionalModel):
             raise ValueError(f"it has both {kinds[0]} and {kinds[1]}; keep one")
         if not kinds and not self.model:
             raise ValueError("name the app with one of: model, python, command, url, logged")
-        if self.tools and (kinds or (self.model or "").startswith(LOCAL_PREFIX)):
+        if self.tools and (kinds or self.is_local):
             raise ValueError("tools need a Claude model as the app; remove them or name one")
         if self.isolation == "none" and self.command:
             raise ValueError("a command cannot run in-process; use isolation: process")

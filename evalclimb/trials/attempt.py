@@ -12,13 +12,15 @@ from evalclimb.models.names import same_model
 from evalclimb.trials.trial import Outcome, Trial
 from evalclimb.variant import Variant
 
+_NO_RESPONSE = Response()
+
 
 async def attempt(
     app: App | None, case: Case, variant: Variant, identity: dict[str, Any]
 ) -> tuple[Trial, CallError | None]:
     """With no app, the case's logged answer stands in. Errors that end the run are raised."""
     started_at, clock = now(), time.perf_counter()
-    response, failure = Response(), None
+    response, failure = _NO_RESPONSE, None
     with tallying() as tally:
         try:
             response = await app.run(Assignment.of(case, variant)) if app else _logged(case)
@@ -40,7 +42,7 @@ async def attempt(
         served_model=response.served_model,
         calls=tally.calls,
         cost_usd=tally.cost_usd,
-        **(dict(tally.usage) if tally.usage else {}),
+        **(vars(tally.usage) if tally.usage else {}),
     )
     return trial, failure
 

@@ -71,8 +71,7 @@ def estimate(project: Project, cases: Sequence[Case]) -> Plan:
     trial = (measured or _assumed(project, cases)).plus(judging)
 
     def outlay(trials: int, rounds: int = 0) -> Outlay:
-        is_local = bool(spec.app.model_spec and spec.app.model_spec.is_local)
-        at_once = 1 if is_local else min(spec.concurrency, max(trials, 1))
+        at_once = 1 if spec.app.is_local else min(spec.concurrency, max(trials, 1))
         total = _FREE.plus(trial._replace(seconds=trial.seconds / at_once), trials)
         if rounds:
             validating = judging._replace(seconds=judging.seconds / at_once)
@@ -102,9 +101,8 @@ def _measured(project: Project) -> _Rate | None:
         trials = trials[(trials.variant == baseline) & (trials.outcome == "answered")]
         if len(trials):
             usd = None if trials.cost_usd.isna().any() else float(trials.cost_usd.mean())
-            model = project.spec.app.model_spec
             # A local model's latency is mostly the wait for the trials ahead.
-            seconds = LOCAL_CALL_S if model and model.is_local else trials.latency_s.mean()
+            seconds = LOCAL_CALL_S if project.spec.app.is_local else trials.latency_s.mean()
             return _Rate(float(trials.calls.mean()), usd, float(seconds))
     return None
 

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 
@@ -43,7 +43,7 @@ class Work:
     ref: RunRef
     label: str
     keys: Sequence[TrialKey]
-    cases: dict[str, Case]
+    cases: Mapping[str, Case]
     scores: dict[TrialKey, Score]
     """Those stored so far. The runner adds to it."""
     partly_scored: bool
@@ -121,9 +121,10 @@ class Runner:
 
     async def _complete(self, key: TrialKey) -> TransientError | None:
         try:
-            trial = self._ungraded.pop(key, None) or await self._attempt(key)
+            case = self._work.cases[key.case_id]
+            trial = self._ungraded.pop(key, None) or await self._attempt(key, case)
             if trial.is_graded:
-                await self._grade(trial)
+                await self._grade(trial, case)
                 self.watch.succeeded()
                 self.pace.succeeded()
         except TransientError as error:
@@ -133,10 +134,10 @@ class Runner:
         self._advance(1)
         return None
 
-    async def _attempt(self, key: TrialKey) -> Trial:
+    async def _attempt(self, key: TrialKey, case: Case) -> Trial:
         trial, failure = await attempt(
             self._app,
-            self._work.cases[key.case_id],
+            case,
             self._variants[key.variant],
             {"run": self._work.ref.run, "step": self._work.label, **key._asdict()},
         )
@@ -151,12 +152,12 @@ class Runner:
             raise failure
         return trial
 
-    async def _grade(self, trial: Trial) -> None:
+    async def _grade(self, trial: Trial, case: Case) -> None:
         if self._panel is None:
             return
         key = trial.key
         try:
-            verdicts = await self._panel.grade(self._work.cases[key.case_id], trial.output)
+            verdicts = await self._panel.grade(case, trial.output)
         except TransientError:
             self._ungraded[key] = trial
             raise
@@ -164,7 +165,7 @@ class Runner:
             verdicts = [Verdict(grader="judge", passed=None, reason=str(error))]
         place = {"run": trial.run, "panel": self._panel_id, **key._asdict()}
         grades = [
-            Grade(**dict(verdict) | place | {"reason": hide(verdict.reason, self._secrets)})
+            Grade(**vars(verdict) | place | {"reason": hide(verdict.reason, self._secrets)})
             for verdict in verdicts
         ]
         self._recorder.add(GRADES, grades)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from datetime import datetime
 from typing import Literal, NamedTuple
 
-from pydantic import JsonValue
+from pydantic import Field, JsonValue
 
 from evalclimb.conversation import Message, Output
 from evalclimb.frozen import Frozen
@@ -42,7 +42,7 @@ class Trial(Frozen):
     answer: str = ""
     transcript: tuple[Message, ...] = ()
     context: tuple[str, ...] = ()
-    end_state: dict[str, str | None] = {}
+    end_state: dict[str, str | None] = Field(default_factory=dict)
     stop_reason: str | None = None
     served_model: str | None = None
     latency_s: float = 0
@@ -80,7 +80,7 @@ class Verdict(Frozen):
     passed: bool | None
     """Null is a grader error: neither a pass nor a fail."""
     reason: str = ""
-    criteria: dict[str, bool] = {}
+    criteria: dict[str, bool] = Field(default_factory=dict)
     flipped: tuple[str, ...] = ()
     """Criteria on which a judge's two verdicts differed."""
     details: JsonValue = None

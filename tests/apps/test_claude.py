@@ -55,6 +55,11 @@ def test_the_request_has_effort_labels_and_a_cached_system_prompt(server, write_
         (Fail(400), "api_error", False),
         (Fail(400, {"x-should-retry": "true"}), "api_error", True),
         (Fail(500, {"x-should-retry": "false"}), "api_error", False),
+        (
+            Say(blocks=[{"type": "tool_use", "input": {}}], stop_reason="tool_use"),
+            "api_error",
+            True,
+        ),
         (DROP, "api_error", True),
         (END_EARLY, "api_error", True),
         (OVERLOAD_MIDWAY, "api_error", True),
