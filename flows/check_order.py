@@ -2,6 +2,7 @@
 
 from prefect import flow
 
+from evalclimb.cases.case import UNSEALED
 from evalclimb.flows.build import build
 from evalclimb.project import Project
 from evalclimb.tasks.runs import finish_run, start_run
@@ -15,7 +16,7 @@ from evalclimb.trials.trial import TrialKey
 async def check_order(project: Project, sample: int) -> OrderCheck:
     await build(project)
     ref = await start_run(project.with_settings(concurrency=1), "check-order", sample=sample)
-    cases = sorted(case.id for case in run_cases(ref).values() if case.split != "sealed")
+    cases = sorted(run_cases(ref, UNSEALED))
     baseline = project.baseline().id
     scores = []
     for repeat, name in enumerate(PASSES):

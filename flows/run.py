@@ -4,6 +4,7 @@ import logging
 
 from prefect import flow
 
+from evalclimb.cases.case import SPLITS, UNSEALED
 from evalclimb.errors import InputError
 from evalclimb.flows.build import build
 from evalclimb.graders.roster import judge_warnings, require_graders
@@ -27,11 +28,7 @@ async def run(
     await build(project)
     ref = await start_run(project, "run", resume, sample, {"sealed": sealed})
     started = ref.store.read(RUNS, ref.run)[0]
-    cases = {
-        case.id: case
-        for case in run_cases(ref).values()
-        if case.split != "sealed" or started.options["sealed"]
-    }
+    cases = run_cases(ref, SPLITS if started.options["sealed"] else UNSEALED)
     if not cases:
         raise InputError(f"{project.path}: cases: all are sealed. Add some, or pass --sealed.")
     require_graders(project, cases.values())

@@ -21,7 +21,7 @@ async def prove_edits_reach(ref: RunRef) -> str | None:
         return None
     baseline = store.read(RUNS, ref.run)[0].baseline
     canary = save_variant(store, ref.run, canary_of(load_variants(store, ref.run)[baseline]))
-    train = sorted(case.id for case in run_cases(ref).values() if case.split == "train")
+    train = sorted(run_cases(ref, ["train"]))
     triples = [
         (TrialKey(baseline, case, 0), TrialKey(baseline, case, 1), TrialKey(canary, case, 0))
         for case in train[:CANARY_CASES]

@@ -16,7 +16,7 @@ from evalclimb.trials.stored import run_cases
 
 @step
 async def draft_graders(ref: RunRef, model: ModelSpec, sample: int, file: Path) -> DraftResult:
-    train = [case for case in run_cases(ref).values() if case.split == "train"]
+    train = list(run_cases(ref, ["train"]).values())
     logged_first = sorted(shuffled(train, ref.project.spec.seed), key=lambda case: not case.logged)
     cases = logged_first[:sample]
     outputs = await sample_outputs(ref, cases)

@@ -66,8 +66,7 @@ async def start_run(
         flow_run=flow_run.id,
     )
     cases = admit(project, load_cases(store, case_set))
-    cases = sample_cases(cases, sample, project.spec.seed) if sample else cases
-    save_run_cases(store, run.id, cases)
+    save_run_cases(store, run.id, sample_cases(cases, sample, project.spec.seed))
     save_variant(store, run.id, project.baseline())
     store.append(RUNS, [run], run.id)  # last, so that a run which exists is whole
     return RunRef(project=project, run=run.id)

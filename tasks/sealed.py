@@ -73,7 +73,7 @@ async def conclude(ref: RunRef, opening: Opening, sealed: Sealed) -> ClimbResult
     baseline, winner, cases = baseline_of(ref), variants[opening.winner], run_cases(ref)
     in_reach, unchecked = (
         answers_within_reach(project.spec.app),
-        unreviewed(project, cases.values()),
+        unreviewed(project, cases),
     )
     scores = [s for s in load_scores(store, ref.run).values() if s.key.case_id in cases]
     signs = diagnose_scores(scores, variants, baseline, judged_grades(project, ref.run))

@@ -11,4 +11,4 @@ def plan(eval_file: EvalPath, *, sample: int | None = None) -> Plan:
     project = open_project(eval_file)
     built, _ = build_case_set(project, {})
     cases = admit(project, load_cases(project.store, built.case_set))
-    return estimate(project, sample_cases(cases, sample, project.spec.seed) if sample else cases)
+    return estimate(project, list(sample_cases(cases, sample, project.spec.seed)))

@@ -21,4 +21,4 @@ def judge_prompts(eval_file: EvalPath) -> JudgePrompts:
     """What each judge is sent, for one of the eval's cases. No model is called."""
     project = open_project(eval_file)
     run_flow(build, project)
-    return example_prompts(project, load_cases(project.store))
+    return example_prompts(project, list(load_cases(project.store)))

@@ -13,6 +13,7 @@ Kind = Literal["transcript", "ticket", "handwritten", "synthetic"]
 Split = Literal["train", "heldout", "sealed"]
 KINDS: tuple[Kind, ...] = get_args(Kind)  # in order of priority
 SPLITS: tuple[Split, ...] = get_args(Split)
+UNSEALED: tuple[Split, ...] = ("train", "heldout")
 NEGATIVE_FEEDBACK = "feedback:negative"
 POSITIVE_FEEDBACK = "feedback:positive"
 

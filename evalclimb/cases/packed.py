@@ -1,11 +1,13 @@
 """Holds a value as compressed JSON: 100,000 conversations as objects would not fit in memory."""
 
 import zlib
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TypeVar
 
 from pydantic import BaseModel
 from pydantic_core import PydanticSerializationError
 
+from evalclimb.cases.case import Case
 from evalclimb.formats.record import BadRecordError
 
 Value = TypeVar("Value", bound=BaseModel)
@@ -27,3 +29,22 @@ def as_json(value: BaseModel) -> bytes:
 
 def unpack(packed: bytes, model: type[Value]) -> Value:
     return model.model_validate_json(zlib.decompress(packed))
+
+
+class PackedCases(Mapping[str, Case]):
+    """Cases by id, in the order given. Each lookup unpacks one afresh."""
+
+    def __init__(self, cases: Iterable[Case]) -> None:
+        self._packed = {case.id: pack(case) for case in cases}
+
+    def __getitem__(self, case_id: str) -> Case:
+        return unpack(self._packed[case_id], Case)
+
+    def __contains__(self, case_id: object) -> bool:
+        return case_id in self._packed
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._packed)
+
+    def __len__(self) -> int:
+        return len(self._packed)

@@ -1,5 +1,6 @@
 """The tables that a build writes. Each case set is a partition of `cases`, named by its version."""
 
+from collections.abc import Iterator
 from datetime import datetime
 
 from pydantic import JsonValue
@@ -81,11 +82,13 @@ def latest_case_set(store: Store) -> str:
     raise InputError(f"The store at {store.url} holds no cases yet. Run `evalclimb build` first.")
 
 
-def load_cases(store: Store, case_set: str | None = None) -> list[Case]:
+def load_cases(store: Store, case_set: str | None = None) -> Iterator[Case]:
     """The cases of one version, by default the latest, in order of id."""
+    rows = store.arrow(CASES, case_set or latest_case_set(store))
     # Two builds at once may both write the same rows.
-    cases = {case.id: case for case in store.read(CASES, case_set or latest_case_set(store))}
-    return [cases[case_id] for case_id in sorted(cases)]
+    places = {case_id: at for at, case_id in enumerate(rows["id"].to_pylist())}
+    order = [places[case_id] for case_id in sorted(places)]
+    return CASES.decode(rows if order == list(range(len(rows))) else rows.take(order))
 
 
 def case_ids(store: Store, case_set: str = "") -> set[str]:

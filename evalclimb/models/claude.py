@@ -29,6 +29,12 @@ _BROKEN_CONNECTION = (
 )
 
 
+class _Anthropic(anthropic.AsyncAnthropic):
+    def platform_headers(self) -> dict[str, str]:
+        """The API needs no description of this machine, and each header costs CPU at each call."""
+        return {}
+
+
 def open_client(spec: ModelSpec, project: Project) -> Any:
     """The SDK's retries are off, because Prefect owns them."""
     access, silence_s = project.access, project.spec.faults.silence_s
@@ -44,7 +50,7 @@ def open_client(spec: ModelSpec, project: Project) -> Any:
         if spec.provider == "vertex":
             return anthropic.AsyncAnthropicVertex(**settings)
         key = access.api_key.get_secret_value() if access.api_key else None
-        client = anthropic.AsyncAnthropic(api_key=key, **settings)
+        client = _Anthropic(api_key=key, **settings)
     except (ValueError, anthropic.AnthropicError, httpx2.InvalidURL) as error:
         raise InputError(f"{spec.model} on {spec.provider}: {error}") from None
     if client.base_url.scheme not in ("http", "https"):

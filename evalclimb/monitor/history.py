@@ -3,6 +3,7 @@
 import random
 from collections.abc import Iterator
 
+from evalclimb.cases.case import UNSEALED
 from evalclimb.errors import InconclusiveError
 from evalclimb.graders.roster import require_graders
 from evalclimb.monitor.baselines import pins
@@ -42,7 +43,7 @@ def load_watch(ref: RunRef) -> Watch:
 def night_keys(ref: RunRef) -> tuple[list[TrialKey], list[TrialKey]]:
     """The trials of a night's first run, and those of its rerun. Sealed cases stay sealed."""
     spec, variant = ref.project.spec, run_of(ref).baseline
-    cases = [case for case in run_cases(ref).values() if case.split != "sealed"]
+    cases = list(run_cases(ref, UNSEALED).values())
     require_graders(ref.project, cases)
     first = second = [case.id for case in cases]
     repeats = 1 if spec.app.logged else spec.repeats

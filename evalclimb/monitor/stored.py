@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection
 
+from evalclimb.cases.case import UNSEALED
 from evalclimb.errors import InputError
 from evalclimb.graders.regrade import RegradeResult
 from evalclimb.monitor.baselines import pins
@@ -74,6 +75,6 @@ def _regraded(regrade: RunRef, run: str, scores: list[Score]) -> Scorecard:
     grades: dict[TrialKey, list[Grade]] = defaultdict(list)
     for grade in regrade.store.read(GRADES, regrade.run):
         grades[TrialKey(grade.variant, grade.case_id, grade.repeat)].append(grade)
-    cases = {id_: case for id_, case in run_cases(regrade).items() if case.split != "sealed"}
+    cases = run_cases(regrade, UNSEALED)
     scores = [score._replace(passed=combined(grades[score.key])) for score in scores]
     return Scorecard.of(run, panel_of(regrade), cases, scores)

@@ -22,7 +22,7 @@ SPLIT_NAMES = {"train": "Train", "heldout": "Held-out", "sealed": "Sealed"}
 class Records:
     def __init__(self, ref: RunRef, show_sealed: bool = False) -> None:
         self.ref, self.store, self.show_sealed = ref, ref.store, show_sealed
-        self.run, self.cases = run_of(ref), run_cases(ref)
+        self.run, self.cases = run_of(ref), dict(run_cases(ref))
         self.variants = load_variants(self.store, ref.run)
         scores = load_scores(self.store, ref.run)
         self.scores = [scores[key] for key in sorted(scores) if key.case_id in self.cases]

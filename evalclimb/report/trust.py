@@ -72,7 +72,7 @@ def graders(records: Records) -> Assurance:
 def reviews(records: Records) -> Assurance:
     """As they stand when the report is written."""
     cases = records.cases
-    waiting = unreviewed(records.ref.project, cases.values())
+    waiting = unreviewed(records.ref.project, cases)
     lines = []
     for pair in reviewer_agreement(records.store.read(REVIEWS)):
         names = " and ".join(pair.reviewers)

@@ -1,6 +1,6 @@
 """Which cases the reviews let into the eval."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Literal
 
 from evalclimb.cases.case import Case
@@ -28,30 +28,31 @@ def case_reviews(reviews: Iterable[Review]) -> dict[str, list[Review]]:
     return {case_id: answers for (case_id, output, _), answers in questions if not output}
 
 
-def admit(project: Project, cases: Iterable[Case]) -> list[Case]:
+def admit(project: Project, cases: Iterable[Case]) -> Iterator[Case]:
     """The cases that run, each with the answer that its reviewers agreed on."""
-    cases, required = list(cases), project.spec.review.required
+    required = project.spec.review.required
     reviews = case_reviews(project.store.read(REVIEWS))
-    admitted = []
+    seen = admitted = 0
     for case in cases:
+        seen += 1
         answers = reviews.get(case.id, [])
         support = [review for review in majority(answers) if review.verdict]
         if standing(answers) in ("disputed", "rejected") or len(support) < required:
             continue
         settled = len(support) >= (required or TRUSTED_BY)
-        admitted.append(_with_answer(case, support[0].answer) if settled else case)
-    if cases and not admitted:
+        admitted += 1
+        yield _with_answer(case, support[0].answer) if settled else case
+    if seen and not admitted:
         raise InputError(
-            f"{project.path}: review: none of the {len(cases):,} cases is admitted, with "
+            f"{project.path}: review: none of the {seen:,} cases is admitted, with "
             f"`required: {required}`. Review or settle them with `evalclimb review`."
         )
-    return admitted
 
 
-def unreviewed(project: Project, cases: Iterable[Case]) -> int:
+def unreviewed(project: Project, case_ids: Iterable[str]) -> int:
     """How many of the cases are not trusted yet. Any at all make a result provisional."""
     reviews = case_reviews(project.store.read(REVIEWS))
-    return sum(standing(reviews.get(case.id, [])) != "trusted" for case in cases)
+    return sum(standing(reviews.get(case_id, [])) != "trusted" for case_id in case_ids)
 
 
 def _with_answer(case: Case, answer: str | None) -> Case:

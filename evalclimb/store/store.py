@@ -41,11 +41,11 @@ class Store:
         self.is_local = "file" in self.fs.protocol
 
     def append(
-        self, table: Table[Row], rows: Sequence[Row], partition: str = UNPARTITIONED
+        self, table: Table[Row], rows: Iterable[Row], partition: str = UNPARTITIONED
     ) -> None:
         """Adds one part. A run's rows go in the partition named by its id."""
-        if rows:
-            name, content = new_part(table.encode(rows))
+        if len(encoded := table.encode(rows)):
+            name, content = new_part(encoded)
             self.put(f"{table.name}/{partition}/{name}", content)
 
     def read(self, table: Table[Row], partition: str = "") -> list[Row]:

@@ -1,10 +1,11 @@
 """A table's Parquet schema, declared by its row type."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
+from itertools import islice
 from types import NoneType, UnionType
 from typing import Any, Generic, Literal, TypeVar, Union, get_args, get_origin
 
@@ -13,6 +14,9 @@ from pydantic import BaseModel
 from pydantic_core import to_json
 
 Row = TypeVar("Row", bound=BaseModel)
+
+BATCH_ROWS = 1000
+"""So many rows at a time exist as Python objects."""
 
 _NATIVE: dict[object, Any] = {
     str: pa.string(),
@@ -54,16 +58,21 @@ class Table(Generic[Row]):
             for name, field in self.row.model_fields.items()
         )
 
-    def encode(self, rows: Sequence[Row]) -> Any:
+    def encode(self, rows: Iterable[Row]) -> Any:
+        rows = iter(rows)
+        batches = iter(lambda: list(islice(rows, BATCH_ROWS)), [])
+        return pa.Table.from_batches(map(self._encode_batch, batches), self.schema)
+
+    def _encode_batch(self, rows: Sequence[Row]) -> Any:
         columns = {name: [getattr(row, name) for row in rows] for name in self.schema.names}
         for name in self.json_columns:
             columns[name] = [
                 None if value is None else to_json(value).decode() for value in columns[name]
             ]
-        return pa.table(columns, schema=self.schema)
+        return pa.record_batch(columns, schema=self.schema)
 
     def decode(self, part: Any) -> Iterator[Row]:
-        for batch in part.to_batches(max_chunksize=2000):
+        for batch in part.to_batches(max_chunksize=BATCH_ROWS):
             for record in batch.to_pylist():
                 for name in self.json_columns:
                     if record.get(name) is not None:

@@ -2,19 +2,20 @@
 
 import random
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from evalclimb.cases.case import SPLITS, Case
+from evalclimb.cases.case import SPLITS, Case, Split
+from evalclimb.cases.packed import PackedCases
 from evalclimb.cases.stored import load_cases
 from evalclimb.frozen import Frozen
 from evalclimb.project import RunRef
 from evalclimb.store.runs import RUNS
 from evalclimb.store.store import Store
-from evalclimb.store.table import Table
+from evalclimb.store.table import BATCH_ROWS, Table
 from evalclimb.trials.trial import (
     GRADED_OUTCOMES,
     GRADER_ERROR,
@@ -39,42 +40,48 @@ class RunCase(Frozen):
 RUN_CASES = Table("run_cases", RunCase)
 
 
-def save_run_cases(store: Store, run: str, cases: Sequence[Case]) -> None:
-    rows = [
+def save_run_cases(store: Store, run: str, cases: Iterable[Case]) -> None:
+    rows = (
         RunCase(run=run, case_id=case.id, expected=case.expected, also_accepted=case.also_accepted)
         for case in cases
-    ]
+    )
     store.append(RUN_CASES, rows, run)
 
 
-def run_cases(ref: RunRef) -> dict[str, Case]:
+def run_cases(ref: RunRef, splits: Collection[Split] = SPLITS) -> Mapping[str, Case]:
     store = ref.store
-    used = {row.case_id: row for row in store.read(RUN_CASES, ref.run)}
-    return {
-        case.id: _as_used(case, used[case.id])
+    used = store.arrow(RUN_CASES, ref.run, ["case_id", "expected", "also_accepted"])
+    answers = {case_id: (expected, tuple(others)) for case_id, expected, others in _rows(used)}
+    return PackedCases(
+        _as_used(case, *answers[case.id])
         for case in load_cases(store, store.read(RUNS, ref.run)[0].case_set)
-        if case.id in used
-    }
+        if case.id in answers and case.split in splits
+    )
 
 
-def _as_used(case: Case, row: RunCase) -> Case:
-    if (case.expected, case.also_accepted) == (row.expected, row.also_accepted):
+def _as_used(case: Case, expected: str | None, also_accepted: tuple[str, ...]) -> Case:
+    if (case.expected, case.also_accepted) == (expected, also_accepted):
         return case
-    return case.model_copy(update={"expected": row.expected, "also_accepted": row.also_accepted})
+    return case.model_copy(update={"expected": expected, "also_accepted": also_accepted})
 
 
-def sample_cases(cases: Sequence[Case], size: int, seed: int) -> list[Case]:
-    """Keeps the splits in proportion."""
-    ranked: list[tuple[float, Case]] = []
+def sample_cases(cases: Iterable[Case], size: int | None, seed: int) -> Iterable[Case]:
+    """Keeps the splits in proportion. With no size, keeps all."""
+    if not size:
+        return cases
+    packed = PackedCases(cases)
+    splits = {case.id: case.split for case in packed.values()}
+    ranked: list[tuple[float, str]] = []
     for split in SPLITS:
-        members = sorted((case for case in cases if case.split == split), key=lambda case: case.id)
+        members = sorted(case_id for case_id in splits if splits[case_id] == split)
         random.Random(seed).shuffle(members)
-        ranked += [(place / len(members), case) for place, case in enumerate(members)]
-    return [case for _, case in sorted(ranked, key=lambda pair: pair[0])[:size]]
+        ranked += [(place / len(members), case_id) for place, case_id in enumerate(members)]
+    return [packed[case_id] for _, case_id in sorted(ranked, key=lambda pair: pair[0])[:size]]
 
 
 def _rows(table: Any) -> Any:
-    return zip(*(column.to_pylist() for column in table.columns), strict=True)
+    for batch in table.to_batches(max_chunksize=BATCH_ROWS):
+        yield from zip(*(column.to_pylist() for column in batch.columns), strict=True)
 
 
 def load_scores(store: Store, run: str) -> dict[TrialKey, Score]:

@@ -74,15 +74,19 @@ def pass_rate(
 def summarise(ref: RunRef, cases: Mapping[str, Case], scores: Sequence[Score]) -> RunResult:
     store, spec = ref.store, ref.project.spec
     run, spend = store.read(RUNS, ref.run)[0], spent(store, ref.run)
-    groups = {case.id: case.group for case in cases.values()}
-    real = [score for score in scores if cases[score.key.case_id].kind != "synthetic"] or scores
+    groups, splits, kinds = {}, {}, {}
+    for case_id, case in cases.items():
+        groups[case_id], splits[case_id], kinds[case_id] = case.group, case.split, case.kind
+    real = [score for score in scores if kinds[score.key.case_id] != "synthetic"] or scores
     unscored = Counter(score.outcome for score in scores if score.passed is None)
     latencies = [score.latency_s for score in scores if score.passed is not None]
 
-    def by(field: str, order: Sequence[str], among: Sequence[Score]) -> dict[str, PassRate]:
+    def by(
+        names: Mapping[str, str], order: Sequence[str], among: Sequence[Score]
+    ) -> dict[str, PassRate]:
         parts: dict[str, list[Score]] = defaultdict(list)
         for score in among:
-            parts[getattr(cases[score.key.case_id], field)].append(score)
+            parts[names[score.key.case_id]].append(score)
         return {name: pass_rate(parts[name], groups) for name in order if name in parts}
 
     def metric(name: str) -> PassRate:
@@ -94,8 +98,8 @@ def summarise(ref: RunRef, cases: Mapping[str, Case], scores: Sequence[Score]) -
         run=run.id,
         case_set=run.case_set,
         variant=run.baseline,
-        splits=by("split", SPLITS, real),
-        kinds=by("kind", KINDS, scores),
+        splits=by(splits, SPLITS, real),
+        kinds=by(kinds, KINDS, scores),
         metrics={name: metric(name) for name in sorted({n for s in real for n in s.metrics})},
         refused=sum(score.outcome == "refused" for score in scores),
         unscored=dict(unscored.most_common()),
@@ -104,7 +108,7 @@ def summarise(ref: RunRef, cases: Mapping[str, Case], scores: Sequence[Score]) -
         cost_usd=spend.usd,
         cost_by_role=spend.by_role,
         median_latency_s=median(latencies) if latencies and not spec.app.logged else None,
-        unreviewed=unreviewed(ref.project, cases.values()),
+        unreviewed=unreviewed(ref.project, cases),
         diagnostics=diagnose_scores(
             scores, load_variants(store, run.id), run.baseline, judged_grades(ref.project, run.id)
         ),

@@ -8,7 +8,7 @@ def test_build_splits_a_table_in_strata_and_repeats_itself(prefect, cli, write_e
     path = write_eval()
     first = cli("build", path, "--json").json
     assert (first["cases"], first["splits"]) == (40, {"train": 20, "heldout": 10, "sealed": 10})
-    cases = load_cases(Project.load(path).store)
+    cases = list(load_cases(Project.load(path).store))
     assert Counter(case.split for case in cases if case.expected == "yes")["sealed"] == 5
 
     parts = set((path.parent / ".evalclimb").rglob("*"))

@@ -85,7 +85,7 @@ def test_correcting_an_answer_makes_a_new_version_and_moves_nothing(build):
     assert [(c.id, c.split) for c in build.cases.values()] == [
         (c.id, c.split) for c in before.values()
     ]
-    assert load_cases(build.project.store, first.case_set) == list(before.values())
+    assert list(load_cases(build.project.store, first.case_set)) == list(before.values())
     assert build(rows[::-1]).case_set == first.case_set
 
 

@@ -38,7 +38,7 @@ def test_the_flows_and_the_simulation_make_the_same_decisions(prefect, cli, serv
         climb=SETTINGS | {"proposer": {"python": "proposer.py:propose"}},
     )
     cli("build", path)
-    cases = load_cases(Project.load(path).store)
+    cases = list(load_cases(Project.load(path).store))
     cases.sort(key=lambda case: (("train", "heldout", "sealed").index(case.split), case.id))
     index, calls = {case.input: place for place, case in enumerate(cases)}, Counter()
 

@@ -116,7 +116,7 @@ def test_reviewers_agreement_is_shown(climbed):
     store = Project.load(climbed).store
     reviews = [
         Review(reviewer=name, case_id=case.id, verdict=True, answer=answer)
-        for place, case in enumerate(load_cases(store)[:4])
+        for place, case in enumerate(list(load_cases(store))[:4])
         for name, answer in (("first", "billing"), ("second", "billing" if place else "account"))
     ]
     store.append(REVIEWS, reviews)

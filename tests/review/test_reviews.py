@@ -47,11 +47,11 @@ def write(file, rows, **dialect):
 def test_a_case_is_trusted_only_once_two_different_people_agree(desk):
     for name in ("Reviewer A", " reviewer  a", "claude-opus-5-6", "GPT-4o", "judge"):
         say(desk, name)
-    assert unreviewed(desk.project, desk.cases.values()) == 6
+    assert unreviewed(desk.project, desk.cases) == 6
 
     say(desk, "Reviewer B", answer="YES")
 
-    assert unreviewed(desk.project, desk.cases.values()) == 5
+    assert unreviewed(desk.project, desk.cases) == 5
     assert admitted(desk, desk.project.with_settings("review", required=2)) == {"Is 1 odd?": "yes"}
 
 
