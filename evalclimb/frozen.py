@@ -14,6 +14,8 @@ from evalclimb.errors import InputError
 if TYPE_CHECKING:
     import pandas as pd
 
+_CANONICAL = json.JSONEncoder(sort_keys=True)
+
 
 class Frozen(BaseModel):
     """Immutable and validated; an unknown field is a mistake."""
@@ -50,7 +52,7 @@ def fingerprint(*values: object) -> str:
         else to_jsonable_python(value)
         for value in values
     ]
-    return hashlib.sha256(json.dumps(plain, sort_keys=True).encode()).hexdigest()[:16]
+    return hashlib.sha256(_CANONICAL.encode(plain).encode()).hexdigest()[:16]
 
 
 def now() -> datetime:

@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from evalclimb.cases.candidate import Candidate
-from evalclimb.cases.case import Case, Split, turn_ids
+from evalclimb.cases.case import Split, turn_ids
 from evalclimb.cases.duplicates import collapse
 from evalclimb.cases.groups import form_groups
 from evalclimb.cases.selection import select
 from evalclimb.cases.similar import Likeness, find_alike
 from evalclimb.cases.split import assign_splits
-from evalclimb.cases.stored import Placement
+from evalclimb.cases.stored import Placement, StoredCase
 from evalclimb.frozen import fingerprint
 from evalclimb.spec.cases import BuildSpec
 
@@ -48,9 +48,10 @@ class CaseSet:
     def version(self) -> str:
         return fingerprint([f"{case.digest} {group} {split}" for case, group, split in self.placed])
 
-    def cases(self) -> Iterator[Case]:
+    def cases(self) -> Iterator[StoredCase]:
+        version = self.version
         for candidate, group, split in self.placed:
-            yield candidate.case.model_copy(update={"group": group, "split": split})
+            yield candidate.unpacked(StoredCase, group=group, split=split, case_set=version)
 
     def placements(self) -> Iterator[Placement]:
         for case, group, split in self.placed:

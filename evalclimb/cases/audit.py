@@ -1,10 +1,10 @@
 """What a build reports: the make-up of the case set, and what would make its scores mislead."""
 
-import re
 from collections import Counter
 from collections.abc import Iterable
 
-from evalclimb.cases.case import KINDS, SPLITS, Case, Kind, Split
+from evalclimb.cases.assemble import Placed
+from evalclimb.cases.case import KINDS, SPLITS, Kind, Split
 from evalclimb.formats.record import Skipped
 from evalclimb.frozen import Frozen, Result
 
@@ -52,18 +52,18 @@ class BuildResult(Audit, Result):
     notes: list[str]
 
 
-def audit(cases: Iterable[Case]) -> Audit:
+def audit(placed: Iterable[Placed]) -> Audit:
     places: Counter[tuple[Kind, Split]] = Counter()
     tags: Counter[str] = Counter()
     answers: Counter[str] = Counter()
     echoes = []
-    for case in cases:
-        places[case.kind, case.split] += 1
+    for case, _, split in placed:
+        places[KINDS[case.priority], split] += 1
         tags.update(case.tags)
-        if case.expected is not None:
-            answers[case.expected.strip().casefold()] += 1
-            if _holds(case.input.casefold(), case.expected.strip().casefold()):
-                echoes.append(case.id)
+        if case.answer is not None:
+            answers[case.answer] += 1
+        if case.answer_in_input:
+            echoes.append(case.id)
     return Audit(
         cases=places.total(),
         splits={split: sum(places[kind, split] for kind in KINDS) for split in SPLITS},
@@ -74,7 +74,3 @@ def audit(cases: Iterable[Case]) -> Audit:
         no_answer=places.total() - answers.total(),
         answer_in_input=echoes,
     )
-
-
-def _holds(text: str, answer: str) -> bool:
-    return answer in text and bool(re.search(rf"(?<!\w){re.escape(answer)}(?!\w)", text))

@@ -9,8 +9,8 @@ from evalclimb.cases import stored
 from evalclimb.cases.assemble import CaseSet, Past, assemble
 from evalclimb.cases.audit import BuildResult, Synthesis, audit
 from evalclimb.cases.candidate import Candidate
-from evalclimb.cases.gather import Gathered, Gatherer
-from evalclimb.cases.stored import Accumulated, Manifest, StoredCase
+from evalclimb.cases.gather import Gatherer
+from evalclimb.cases.stored import Accumulated, Manifest
 from evalclimb.errors import InputError
 from evalclimb.figures import counted
 from evalclimb.formats.files import File, find_files
@@ -50,7 +50,7 @@ def build_case_set(
             arrivals[_shelf(source)] = _unseen(new, earlier)
             candidates += earlier + arrivals[_shelf(source)]
         else:
-            candidates += map(Candidate.of, gatherer.read(source, files[position]))
+            candidates += gatherer.read(source, files[position])
     if spec.build.synthetic:
         candidates += _accumulated(store, spec.build.synthetic.recipe)
 
@@ -109,7 +109,7 @@ def _read_pulled(
     gatherer: Gatherer, source: SourceSpec, paths: Sequence[str]
 ) -> Iterator[Candidate]:
     files = [File(path, f"block:{source.block}/{Path(path).name}") for path in paths]
-    return map(Candidate.of, gatherer.read(source, files))
+    return gatherer.read(source, files)
 
 
 def _unseen(new: Iterable[Candidate], earlier: list[Candidate]) -> list[Candidate]:
@@ -120,7 +120,7 @@ def _unseen(new: Iterable[Candidate], earlier: list[Candidate]) -> list[Candidat
 
 def _accumulated(store: Store, shelf: str) -> list[Candidate]:
     rows = stored.ACCUMULATED.decode(store.arrow(stored.ACCUMULATED, shelf))
-    return [Candidate.of(Gathered(row.case, row.family, row.pinned)) for row in rows]
+    return [Candidate.of(row.case, row.family, row.pinned) for row in rows]
 
 
 def _accumulate(store: Store, shelf: str, cases: Iterable[Candidate]) -> None:
@@ -132,7 +132,7 @@ def _accumulate(store: Store, shelf: str, cases: Iterable[Candidate]) -> None:
 def _save(store: Store, case_set: CaseSet, past: Past) -> None:
     name = case_set.version
     written = stored.case_ids(store, name)
-    rows = (StoredCase(**dict(c), case_set=name) for c in case_set.cases() if c.id not in written)
+    rows = (case for case in case_set.cases() if case.id not in written)
     while part := list(islice(rows, _ROWS_PER_PART)):
         store.append(stored.STORED_CASES, part, name)
     new = (row for row in case_set.placements() if row.case_id not in past.placements)
@@ -142,7 +142,7 @@ def _save(store: Store, case_set: CaseSet, past: Past) -> None:
 
 
 def _result(project: Project, case_set: CaseSet, gatherer: Gatherer) -> BuildResult:
-    found = audit(case_set.cases())
+    found = audit(case_set.placed)
     if case_set.pins_overruled:
         gatherer.note(
             f"The split column was overruled for {counted(case_set.pins_overruled, 'case')}: a "
@@ -155,10 +155,10 @@ def _result(project: Project, case_set: CaseSet, gatherer: Gatherer) -> BuildRes
         skipped=gatherer.skipped,
         duplicates=case_set.duplicates,
         ambiguous=case_set.ambiguous,
-        set_aside=[Skipped(place=new.case.source, reason=_BRIDGE) for new in case_set.bridges],
+        set_aside=[Skipped(place=new.source, reason=_BRIDGE) for new in case_set.bridges],
         over_size=case_set.over_size,
         purged=len(case_set.purged),
-        redacted=gatherer.redactor.counts,
+        redacted=gatherer.redacted,
         synthetic=_synthesis(project, found.kinds["synthetic"]),
         notes=list(gatherer.notes),
     )

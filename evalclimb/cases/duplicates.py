@@ -2,11 +2,9 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 from evalclimb.cases.candidate import Candidate
-from evalclimb.cases.gather import Gathered
 
 AMBIGUOUS = "ambiguous"
 
@@ -79,4 +77,4 @@ def _merge(ranked: list[Candidate], *more_tags: str) -> Candidate:
     for name in ("graders", "expects_refusal", "logged"):
         changes[name] = next((v for case in (winner, *others) if (v := getattr(case, name))), None)
     merged = winner.model_copy(update={name: value for name, value in changes.items() if value})
-    return replace(Candidate.of(Gathered(merged)), family=ranked[0].family)
+    return Candidate.of(merged, ranked[0].family)

@@ -5,7 +5,6 @@ A tie is a family, a cluster of related inputs, or else a case's own id.
 
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import NamedTuple
 
 from evalclimb.cases.candidate import Candidate
@@ -73,7 +72,7 @@ def _untie_stock_phrases(copies: Copies, related: Mapping[str, str]) -> Copies:
         for family in filter(None, (record.family for record in records)):
             families[related.get(case_id, case_id)].add(family)
     return {
-        case_id: [replace(record, family="") for record in records]
+        case_id: [record._replace(family="") for record in records]
         if len(families.get(related.get(case_id, case_id), ())) > TEMPLATE_SIZE
         else records
         for case_id, records in copies.items()

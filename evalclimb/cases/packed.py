@@ -1,9 +1,9 @@
 """Holds a value as compressed JSON: 100,000 conversations as objects would not fit in memory."""
 
-import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TypeVar
 
+import pyarrow as pa
 from pydantic import BaseModel
 from pydantic_core import PydanticSerializationError
 
@@ -11,24 +11,29 @@ from evalclimb.cases.case import Case
 from evalclimb.formats.record import BadRecordError
 
 Value = TypeVar("Value", bound=BaseModel)
+_SIZE_BYTES = 4
 _NOT_TEXT = "it holds bytes that are not UTF-8 text. Save the file as UTF-8, or set `encoding`"
 
 
 def pack(value: BaseModel) -> bytes:
-    # Setting up zlib's default tables takes twice as long as compressing a small value.
-    packer = zlib.compressobj(level=1, wbits=12, memLevel=4)
-    return packer.compress(as_json(value)) + packer.flush()
+    return compress(as_json(value))
 
 
-def as_json(value: BaseModel) -> bytes:
+def unpack(packed: bytes, model: type[Value]) -> Value:
+    size = int.from_bytes(packed[:_SIZE_BYTES])
+    content = pa.decompress(packed[_SIZE_BYTES:], size, "zstd", asbytes=True)
+    return model.model_validate_json(content)
+
+
+def as_json(value: BaseModel, exclude: set[str] | None = None) -> bytes:
     try:
-        return value.model_dump_json(exclude_defaults=True).encode()
+        return value.model_dump_json(exclude=exclude, exclude_defaults=True).encode()
     except PydanticSerializationError:
         raise BadRecordError(_NOT_TEXT) from None
 
 
-def unpack(packed: bytes, model: type[Value]) -> Value:
-    return model.model_validate_json(zlib.decompress(packed))
+def compress(content: bytes) -> bytes:
+    return len(content).to_bytes(_SIZE_BYTES) + bytes(pa.compress(content, "zstd", asbytes=True))
 
 
 class PackedCases(Mapping[str, Case]):

@@ -33,9 +33,9 @@ def preview_sources(
     name: str, gatherer: Gatherer, sources: Iterable[tuple[SourceSpec, Sequence[File]]]
 ) -> Preview:
     cases = [
-        PreviewedCase(**dict(case) | {"split": pinned, "group": family})
+        found.unpacked(PreviewedCase, split=found.pinned, group=found.family)
         for source, files in sources
-        for case, family, pinned in gatherer.read(source, files)
+        for found in gatherer.read(source, files)
     ]
     if not cases:
         raise gatherer.nothing_found(name)
@@ -45,6 +45,6 @@ def preview_sources(
         cases=cases,
         repeated=len(cases) - len(Counter(case.id for case in cases)),
         skipped=gatherer.skipped,
-        redacted=gatherer.redactor.counts,
+        redacted=gatherer.redacted,
         notes=list(gatherer.notes),
     )

@@ -10,11 +10,12 @@ from typing import Any
 import regex
 
 from evalclimb.cases.sensitive import Rule, rules_for
-from evalclimb.conversation import Message
+from evalclimb.conversation import Message, ToolCall
 from evalclimb.errors import InputError
 from evalclimb.formats.conversation import Conversation
 
 _PATTERN_TIMEOUT_S = 2
+_WORDY_KEY = re.compile(r"[A-Za-z_ -]+")
 _PLACEHOLDER = regex.compile(r"(\[\w+_[0-9a-f]{6}\])")
 
 
@@ -43,7 +44,7 @@ class Redactor:
             return type(value)(self.value(item, key) for item in value)
         if isinstance(value, bool) or not isinstance(value, str | int):
             return value
-        label = f'{key}": "' if re.fullmatch(r"[A-Za-z_ -]+", key) else ""
+        label = f'{key}": "' if _WORDY_KEY.fullmatch(key) else ""
         redacted = self.text(f"{label}{value}")
         if label:  # a user's pattern may have changed it
             redacted = redacted.partition('": "')[2] or self.text(str(value))
@@ -60,16 +61,16 @@ class Redactor:
         return conversation.model_copy(update=changes)
 
     def _message(self, message: Message) -> Message:
-        calls = tuple(
-            call.model_copy(
-                update={"arguments": self.value(call.arguments), "result": self.value(call.result)}
-            )
-            for call in message.tool_calls
-        )
-        text = self.text(message.text)
-        if not calls and text == message.text:
+        text, calls = self.text(message.text), tuple(map(self._call, message.tool_calls))
+        if (text, calls) == (message.text, message.tool_calls):
             return message
         return Message(role=message.role, text=text, tool_calls=calls)
+
+    def _call(self, call: ToolCall) -> ToolCall:
+        arguments, result = self.value(call.arguments), self.value(call.result)
+        if (arguments, result) == (call.arguments, call.result):
+            return call
+        return call.model_copy(update={"arguments": arguments, "result": result})
 
     def _replace(self, rule: Rule, match: re.Match[str]) -> str:
         if not (span := rule.span(match)):

@@ -48,8 +48,8 @@ class Rule(NamedTuple):
 
 def rules_for(text: str) -> list[Rule]:
     lowered = text.lower()
-    rules = _WORDS + _NUMBERS if _SIX_DIGITS.search(text) else _WORDS
-    return [rule for rule in rules if any(map(lowered.__contains__, rule.clues))]
+    clues = _ALL_CLUES if _SIX_DIGITS.search(text) else _WORD_CLUES
+    return [_RULES[at] for at in sorted({at for clue, at in clues if clue in lowered})]
 
 
 def _passes_luhn(number: str) -> bool:
@@ -179,3 +179,6 @@ _NUMBERS = (
         _is_phone,
     ),
 )
+_RULES = _WORDS + _NUMBERS
+_ALL_CLUES = [(clue, at) for at, rule in enumerate(_RULES) for clue in rule.clues]
+_WORD_CLUES = [(clue, at) for clue, at in _ALL_CLUES if at < len(_WORDS)]

@@ -1,7 +1,6 @@
 """Makes cases of a conversation's user turns."""
 
 from evalclimb.cases.case import Case, Kind, case_id
-from evalclimb.cases.packed import as_json
 from evalclimb.conversation import Output
 from evalclimb.formats.conversation import Conversation
 from evalclimb.formats.record import MAX_INPUT_CHARS, BadRecordError
@@ -9,7 +8,6 @@ from evalclimb.spec.cases import Turn
 
 
 def check_input(conversation: Conversation) -> None:
-    as_json(conversation)  # refuses what could not be stored
     sizes = [len(conversation.messages[at].text) for at in conversation.user_turns]
     if not sizes:
         raise BadRecordError("it holds no user message, so there is no input")

@@ -88,8 +88,10 @@ def field(data: Any, name: str, default: Any = None) -> Any:
 
 def first(data: Any, *names: str) -> Any:
     """The first of these fields that is not empty."""
-    values = (field(data, name) for name in names)
-    return next((value for value in values if not is_empty(value)), None)
+    for name in names:
+        if (value := field(data, name)) is not None and not is_empty(value):
+            return value
+    return None
 
 
 def has(data: Any, *names: str) -> bool:

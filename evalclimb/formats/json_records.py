@@ -27,7 +27,7 @@ _LINES = re.compile(r"\}[ \t]*\n\s*?^\ufeff?\{.*\}[ \t]*$|\A\s*\{\".*[^\[\n]\n\{
 
 
 def read_json(file: File, content: IO[bytes], encoding: str) -> Iterator[Record | Skipped]:
-    # An undecodable byte costs its own record, not the file: `check_input` refuses it.
+    # An undecodable byte costs its own record, not the file: `pack` refuses it.
     text = io.TextIOWrapper(content, encoding, errors="surrogateescape")
     head = text.read(_CHUNK)
     text.seek(0)

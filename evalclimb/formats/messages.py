@@ -52,16 +52,12 @@ class Chat:
         raw = _unwrapped(raw)
         if raw.get("type") in _CALLS or str(raw.get("type")).endswith(_RESULTS):
             raw = {"role": "assistant", "content": [raw]}  # an item of the Responses API
-        role = role_of(raw) or (None if raw.get("role") else default_role)
+        stated = role_of(raw)
+        role = stated or (None if raw.get("role") else default_role)
         content = _pick(raw, *_CONTENTS)
         if role is None:
             raise BadRecordError(f"a message has the unknown role {raw['role']!r:.30}")
-        if not role_of(raw) and not raw.keys() & {
-            *_CONTENTS,
-            "tool_calls",
-            "finish_reason",
-            "type",
-        }:
+        if not stated and not raw.keys() & {*_CONTENTS, "tool_calls", "finish_reason", "type"}:
             raise BadRecordError("a message has neither a role nor content")
         if role == "tool" and not any(map(_is_result, _blocks(content))):
             self._answer(raw, content)
@@ -198,4 +194,7 @@ def _block_text(block: dict[str, Any]) -> str:
 
 
 def _pick(raw: dict[str, Any], *names: str) -> Any:
-    return next((raw[name] for name in names if raw.get(name) is not None), None)
+    for name in names:
+        if (value := raw.get(name)) is not None:
+            return value
+    return None

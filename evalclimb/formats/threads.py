@@ -2,47 +2,58 @@
 
 from collections.abc import Iterable, Iterator
 from functools import reduce
+from typing import TypeGuard
 
 from evalclimb.cases.packed import pack, unpack
 from evalclimb.figures import counted
 from evalclimb.formats.conversation import Conversation, Found
-from evalclimb.formats.record import MISSHAPEN, Note, skip
+from evalclimb.formats.record import MISSHAPEN, Note, Skipped, skip
 
 
-def join_threads(found: Iterable[Found]) -> Iterator[Found]:
+def packed(item: Found) -> bytes | Skipped | Note:
+    """A conversation as bytes, unless it holds what cannot be stored."""
+    if not isinstance(item, Conversation):
+        return item
+    try:
+        return pack(item)
+    except MISSHAPEN as error:
+        return skip(item.place, error)
+
+
+def join_threads(found: Iterable[Found]) -> Iterator[bytes | Skipped | Note]:
     """Parts belong together if they name one thread, or if one repeats another as its history."""
     threads: dict[str, list[bytes]] = {}
     loose: dict[int, list[tuple[int, bytes]]] = {}
     continued: set[int] = set()
     parts = 0
     for item in found:
-        if not isinstance(item, Conversation) or item.is_case or not item.user_turns:
-            yield item
-            continue
-        try:
-            packed = pack(item)
-        except MISSHAPEN as error:
-            yield skip(item.place, error)
+        held = packed(item)
+        if not (isinstance(held, bytes) and _is_log(item)):
+            yield held
             continue
         parts += 1
         if item.thread:
-            threads.setdefault(item.thread, []).append(packed)
+            threads.setdefault(item.thread, []).append(held)
         else:
             stages = _stages(item)
             continued.update(stages[:-1])
             # Tags or an answer of its own show that it is more than an earlier stage.
             stage = 0 if item.tags or item.answers else stages[-1]
-            loose.setdefault(stages[0], []).append((stage, packed))
+            loose.setdefault(stages[0], []).append((stage, held))
     whole = len(threads)
     for opening in list(loose):
-        last = [packed for stage, packed in loose.pop(opening) if stage not in continued]
+        last = [held for stage, held in loose.pop(opening) if stage not in continued]
         whole += len(last)
-        yield from (unpack(packed, Conversation) for packed in last)
+        yield from last
     for name in list(threads):
-        logged = [unpack(packed, Conversation) for packed in threads.pop(name)]
-        yield reduce(_continue, sorted(logged, key=_order))
+        logged = [unpack(held, Conversation) for held in threads.pop(name)]
+        yield pack(reduce(_continue, sorted(logged, key=_order)))
     if parts > whole:
         yield Note(text=f"{parts:,} logged exchanges form {counted(whole, 'conversation')}.")
+
+
+def _is_log(item: Found) -> TypeGuard[Conversation]:
+    return isinstance(item, Conversation) and not item.is_case and bool(item.user_turns)
 
 
 def _stages(conversation: Conversation) -> list[int]:

@@ -6,7 +6,6 @@ import pytest
 from evalclimb.cases.assemble import Past, assemble
 from evalclimb.cases.candidate import Candidate
 from evalclimb.cases.case import Case, case_id
-from evalclimb.cases.gather import Gathered
 from evalclimb.cases.similar import find_alike
 from evalclimb.cases.split import assign_splits
 from evalclimb.cases.stored import latest_case_set, load_cases
@@ -26,7 +25,7 @@ def draw(rng, count):
         kind = rng.choice(["ticket", "transcript", "synthetic"])
         case = Case(id=case_id(text), input=text, expected=rng.choice("aaab"), kind=kind)
         family = rng.choice(["", "", f"family {rng.randrange(15)}"])
-        yield Candidate.of(Gathered(case, family, rng.choice([None] * 30 + ["train", "sealed"])))
+        yield Candidate.of(case, family, rng.choice([None] * 30 + ["train", "sealed"]))
 
 
 def after(case_set, past=None):

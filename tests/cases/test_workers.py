@@ -1,0 +1,56 @@
+import json
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+from evalclimb.cases import workers
+from evalclimb.errors import InputError
+
+
+def chat(number):
+    asked = {"role": "user", "content": f"Order {number % 35}? Mail user{number % 35}@example.com"}
+    return {"messages": [asked] if number % 9 else [{"role": "assistant", "content": "Hello"}]}
+
+
+@pytest.fixture
+def small_batches(monkeypatch):
+    def shrink():
+        monkeypatch.setattr(workers, "BATCH_SIZE", 3)
+        monkeypatch.setattr(workers, "LEAST_BATCHES", 2)
+
+    return shrink
+
+
+def test_workers_give_the_build_that_one_process_gives(build, small_batches):
+    chats = [chat(number) for number in range(50)]
+    alone, cases = build(chats), build.cases
+    (build.folder / ".evalclimb").rename(build.folder / ".earlier")
+    before = sum(psutil.Process().cpu_times()[2:4])
+
+    small_batches()
+    spread = build(chats)
+
+    assert sum(psutil.Process().cpu_times()[2:4]) > before  # the workers ran, and have ended
+    assert (len(alone.skipped), alone.redacted) == (6, {"email": 44})
+    assert (spread, build.cases) == (alone, cases)
+
+
+def test_a_workers_error_keeps_its_message_and_stores_nothing(build, small_batches):
+    small_batches()
+    chats = [*map(chat, range(9)), {"messages": [{"role": "user", "content": "a" * 60 + "!"}]}]
+
+    with pytest.raises(InputError, match=r"redact_patterns\.slow: took over"):
+        build(chats, redact_patterns={"slow": "(a|aa)+$"})
+
+    assert not build.files
+
+
+def test_a_script_with_no_main_guard_runs_once(tmp_path):
+    (tmp_path / "script.py").write_text(
+        "from evalclimb.cases.workers import in_batches\n"
+        "print(sum(in_batches(len, range(20_000))))\n"
+    )
+    done = subprocess.run([sys.executable, tmp_path / "script.py"], capture_output=True, text=True)
+    assert (json.loads(done.stdout), done.stderr) == (20_000, "")
