@@ -87,7 +87,8 @@ def _wait_for(server: subprocess.Popen[bytes], api: str) -> None:
 
 def _answers(api: str) -> bool:
     try:
-        return httpx.get(f"{api}/health", timeout=10, trust_env=False).is_success
+        # This is plain HTTP, and loading certificates takes longer than the request.
+        return httpx.get(f"{api}/health", timeout=10, trust_env=False, verify=False).is_success
     except httpx.HTTPError:
         return False
 

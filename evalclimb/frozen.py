@@ -20,9 +20,7 @@ _CANONICAL = json.JSONEncoder(sort_keys=True)
 class Frozen(BaseModel):
     """Immutable and validated; an unknown field is a mistake."""
 
-    model_config = ConfigDict(
-        frozen=True, extra="forbid", use_attribute_docstrings=True, defer_build=True
-    )
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
 
 class Result(Frozen):

@@ -1,9 +1,10 @@
 """A loaded eval file, and a reference to one of its runs."""
 
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
-from pydantic import SecretStr
+from pydantic import GetPydanticSchema, SecretStr
+from pydantic_core import core_schema
 
 from evalclimb.errors import InputError
 from evalclimb.frozen import Frozen
@@ -11,6 +12,9 @@ from evalclimb.spec.evalfile import EvalFile
 from evalclimb.spec.load import check_settings, load_settings
 from evalclimb.store.store import Store
 from evalclimb.variant import Variant
+
+# Else Prefect would describe the whole eval file for each flow that is imported, at 0.2 s each.
+_ALREADY_CHECKED = GetPydanticSchema(lambda *_: core_schema.any_schema())
 
 
 class Access(Frozen):
@@ -25,7 +29,7 @@ class Access(Frozen):
 
 class Project(Frozen):
     path: Path
-    spec: EvalFile
+    spec: Annotated[EvalFile, _ALREADY_CHECKED]
     access: Access = Access()
     app_folder: Path | None = None
     """Another checkout of the eval's folder, whose app runs on today's cases and graders."""

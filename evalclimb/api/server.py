@@ -40,17 +40,12 @@ def lasting_server() -> str | None:
 
 @contextmanager
 def prefect_server() -> Iterator[None]:
-    from prefect import get_client
     from prefect.settings import PREFECT_API_URL, temporary_settings
 
+    if url := PREFECT_API_URL.value():
+        _require_answer(url)
     if url := lasting_server():
         with temporary_settings({PREFECT_API_URL: url}):
-            with get_client(sync_client=True) as client:
-                if error := client.api_healthcheck():
-                    raise ServiceError(
-                        f"The Prefect server at {url} does not answer ({error}). Start it, or "
-                        "unset PREFECT_API_URL to use a temporary one."
-                    )
             yield
         return
     with temporary_settings({PREFECT_API_URL: _temporary_server()}):
@@ -58,6 +53,17 @@ def prefect_server() -> Iterator[None]:
             yield
         finally:
             _wait_for_task_records()
+
+
+def _require_answer(url: str) -> None:
+    from prefect import get_client
+
+    with get_client(sync_client=True) as client:
+        if error := client.api_healthcheck():
+            raise ServiceError(
+                f"The Prefect server at {url} does not answer ({error}). Start it, or "
+                "unset PREFECT_API_URL to use a temporary one."
+            )
 
 
 @cache

@@ -12,7 +12,6 @@ from typing import IO, Any, NamedTuple, cast
 
 import fsspec
 from botocore.exceptions import BotoCoreError
-from bs4.dammit import UnicodeDammit
 
 from evalclimb.errors import InputError, ServiceError
 from evalclimb.formats.record import MAX_PACKING_RATIO, MAX_UNPACKED_BYTES
@@ -63,6 +62,8 @@ class File:
                 "Split it, or save it as JSON Lines."
             )
         content.seek(0)
+        from bs4.dammit import UnicodeDammit  # slow to import, and most commands read no file
+
         read = UnicodeDammit(content.read(), [encoding] if encoding else [], user_encodings=_USUAL)
         # NULs are the padding of fixed-width exports.
         return Text(

@@ -29,7 +29,9 @@ FreeJson = Annotated[JsonValue, BeforeValidator(restore)]
 
 
 class Section(Frozen):
-    model_config = ConfigDict(allow_inf_nan=False, coerce_numbers_to_str=True)
+    model_config = ConfigDict(
+        allow_inf_nan=False, coerce_numbers_to_str=True, use_attribute_docstrings=True
+    )
 
 
 class ModelAccess(Section):
