@@ -5,14 +5,12 @@ import gc
 import json
 import os
 import sys
-import threading
 from importlib import import_module
 
 import typer
 
 from evalclimb.errors import InputError
 
-START_S = 8
 COMMANDS = {
     "Start": ["demo", "init"],
     "Build the eval": ["preview", "build", "draft", "review", "validate", "noise", "check_order"],
@@ -35,25 +33,11 @@ for panel, names in COMMANDS.items():
         app.command(name.replace("_", "-"), rich_help_panel=panel)(module.command)
 
 
-def _spare_the_collector() -> None:
-    """Imports build a million objects that last. Searching them takes a quarter of a short run."""
-
-    def collect_from_now_on() -> None:
-        gc.freeze()
-        gc.enable()
-
-    gc.disable()
-    gc.set_threshold(50_000)
-    timer = threading.Timer(START_S, collect_from_now_on)
-    timer.daemon = True
-    timer.start()
-    atexit.register(gc.freeze)
-
-
 def main(arguments: list[str] | None = None) -> None:
-    if arguments is None:
-        arguments = sys.argv[1:]
-        _spare_the_collector()
+    arguments = sys.argv[1:] if arguments is None else arguments
+    # Imports build a million objects that last. Searching them for garbage costs seconds.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     # Prefect's own log goes to its UI; the terminal gets ours.
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     if "--json" not in arguments:
