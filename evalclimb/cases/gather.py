@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 
 from evalclimb.cases.candidate import Candidate
 from evalclimb.cases.refine import Refined, Refinery
-from evalclimb.cases.workers import in_batches
+from evalclimb.cases.workers import Workers
 from evalclimb.errors import InputError
 from evalclimb.formats.files import File
 from evalclimb.formats.record import Skipped
-from evalclimb.formats.source import read_conversations, sort_by_format
+from evalclimb.formats.source import read_parts, sort_by_format
 from evalclimb.formats.table import TABLE
-from evalclimb.formats.threads import join_threads, packed
+from evalclimb.formats.threads import join_threads
 from evalclimb.spec.cases import BuildSpec, SourceSpec
 
 
@@ -28,14 +28,14 @@ class Gatherer:
     def read(self, source: SourceSpec, files: Sequence[File]) -> Iterator[Candidate]:
         by_format, passed_over = sort_by_format(files, source)
         self.skipped += passed_over
-        for form, members in by_format.items():
-            self.formats[form.name] += 0
-            read = read_conversations(form, members, source)
-            whole = map(packed, read) if form.kind == "ticket" else join_threads(read)
-            refinery = Refinery(self._build, source, form.kind, is_table=form.name == TABLE.name)
-            for refined in in_batches(refinery.refine, whole):
-                self._account(form.name, refined)
-                yield from refined.candidates
+        with Workers() as workers:
+            for form, members in by_format.items():
+                self.formats[form.name] += 0
+                whole = join_threads(read_parts(form, members, source, workers))
+                refinery = Refinery(self._build, source, form.kind, form.name == TABLE.name)
+                for refined in workers.in_batches(refinery.refine, whole):
+                    self._account(form.name, refined)
+                    yield from refined.candidates
 
     def note(self, text: str) -> None:
         self.notes[text] = None

@@ -1,9 +1,10 @@
 """Holds a value as compressed JSON: 100,000 conversations as objects would not fit in memory."""
 
+import threading
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TypeVar
 
-import pyarrow as pa
+import zstandard
 from pydantic import BaseModel
 from pydantic_core import PydanticSerializationError
 
@@ -11,8 +12,18 @@ from evalclimb.cases.case import Case
 from evalclimb.formats.record import BadRecordError
 
 Value = TypeVar("Value", bound=BaseModel)
-_SIZE_BYTES = 4
 _NOT_TEXT = "it holds bytes that are not UTF-8 text. Save the file as UTF-8, or set `encoding`"
+
+
+class _Codec(threading.local):
+    """Setting one up takes as long as compressing a small value."""
+
+    def __init__(self) -> None:
+        self.compress = zstandard.ZstdCompressor(level=1).compress
+        self.decompress = zstandard.ZstdDecompressor().decompress
+
+
+_codec = _Codec()
 
 
 def pack(value: BaseModel) -> bytes:
@@ -20,9 +31,7 @@ def pack(value: BaseModel) -> bytes:
 
 
 def unpack(packed: bytes, model: type[Value]) -> Value:
-    size = int.from_bytes(packed[:_SIZE_BYTES])
-    content = pa.decompress(packed[_SIZE_BYTES:], size, "zstd", asbytes=True)
-    return model.model_validate_json(content)
+    return model.model_validate_json(_codec.decompress(packed))
 
 
 def as_json(value: BaseModel, exclude: set[str] | None = None) -> bytes:
@@ -33,7 +42,7 @@ def as_json(value: BaseModel, exclude: set[str] | None = None) -> bytes:
 
 
 def compress(content: bytes) -> bytes:
-    return len(content).to_bytes(_SIZE_BYTES) + bytes(pa.compress(content, "zstd", asbytes=True))
+    return _codec.compress(content)
 
 
 class PackedCases(Mapping[str, Case]):

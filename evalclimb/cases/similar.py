@@ -93,18 +93,14 @@ def _pairs_worth_comparing(texts: Sequence[str]) -> Iterator[tuple[int, int]]:
         runs = zip(words, words[1:], words[2:], strict=False) if len(words) >= _MIN_WORDS else ()
         hashes.extend(sorted({zlib.crc32(b" ".join(run), start) for run in runs})[:_SKETCH])
         ends.append(len(hashes))
-    runs_of_all = np.asarray(hashes)
-    values, counts = np.unique(runs_of_all, return_counts=True)
-    rare = (counts > 1) & (counts <= TEMPLATE_SIZE)
-    values, counts = values[rare], counts[rare]
-    if not len(values):
-        return
+    _, which, counts = np.unique(np.asarray(hashes), return_inverse=True, return_counts=True)
+    rare = np.flatnonzero((counts[which] > 1) & (counts[which] <= TEMPLATE_SIZE))
+    owners, rare_runs = np.searchsorted(ends, rare, side="right"), which[rare]
+    rarest_first = np.lexsort((counts[rare_runs], owners))
+    probed = rarest_first[np.arange(len(rare)) - np.searchsorted(owners, owners) < _PROBES]
     holders = defaultdict(list)
-    for at, own in enumerate(np.split(runs_of_all, ends[:-1])):
-        places = np.minimum(np.searchsorted(values, own), len(values) - 1)
-        shared = places[values[places] == own]
-        for place in shared[np.argsort(counts[shared], kind="stable")[:_PROBES]].tolist():
-            holders[place].append(at)
+    for run, at in zip(rare_runs[probed].tolist(), owners[probed].tolist(), strict=True):
+        holders[run].append(at)
     for one, other in sorted({pair for ats in holders.values() for pair in combinations(ats, 2)}):
         if texts[one].partition(" ")[0] == texts[other].partition(" ")[0]:
             yield one, other

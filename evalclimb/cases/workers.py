@@ -1,40 +1,56 @@
-"""Spreads the batches of a large source over worker processes."""
+"""Spreads long work over worker processes."""
 
 import signal
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from itertools import chain, islice
-from typing import TypeVar
+from contextlib import ExitStack
+from itertools import islice
+from typing import Any, TypeVar
 
 Item = TypeVar("Item")
 Done = TypeVar("Done")
 
-BATCH_SIZE = 500
-LEAST_BATCHES = 16  # fewer are done before workers would have started
-WORKERS = 2  # each takes 100 MB, and reading, which cannot be shared, soon is the limit
+BATCH_SIZE = 100
+ALONE_S = 2  # about what it takes to start the workers
+WORKERS = 2  # each takes 80 MB, and the steps that cannot be shared soon are the limit
 IDLE_S = 20  # so that workers do not long outlive a build that is killed
 
 
-def in_batches(work: Callable[[list[Item]], Done], items: Iterable[Item]) -> Iterator[Done]:
-    """Gives `work` of each batch, in order."""
-    rest = iter(items)
-    batches = iter(lambda: list(islice(rest, BATCH_SIZE)), [])
-    first = list(islice(batches, LEAST_BATCHES))
-    if len(first) < LEAST_BATCHES:
-        yield from map(work, first)
-        return
-    # The standard library's pool would rerun a user's script that has no `__main__` guard.
-    from loky import ProcessPoolExecutor
+class Workers(ExitStack):
+    """They start only once the work proves long."""
 
-    with ProcessPoolExecutor(
-        WORKERS,
-        timeout=IDLE_S,
-        initializer=signal.signal,
-        initargs=(signal.SIGINT, signal.SIG_IGN),
-        env={"PYTHONSAFEPATH": "1"},
-    ) as pool:
-        submitted = (pool.submit(work, batch) for batch in chain(first, batches))
+    _pool: Any = None
+
+    def in_batches(
+        self, work: Callable[[list[Item]], Done], items: Iterable[Item]
+    ) -> Iterator[Done]:
+        """Gives `work` of each batch, in order."""
+        rest = iter(items)
+        batches = iter(lambda: list(islice(rest, BATCH_SIZE)), [])
+        worked_s = 0.0
+        while not self._pool and worked_s < ALONE_S and (batch := next(batches, None)):
+            started = time.perf_counter()
+            done = work(batch)
+            worked_s += time.perf_counter() - started
+            yield done
+        submitted = (self._started().submit(work, batch) for batch in batches)
         running = deque(islice(submitted, 2 * WORKERS))
         while running:
             yield running.popleft().result()
             running.extend(islice(submitted, 1))
+
+    def _started(self) -> Any:
+        # The standard library's pool would rerun a user's script that has no `__main__` guard.
+        from loky import ProcessPoolExecutor
+
+        self._pool = self._pool or self.enter_context(
+            ProcessPoolExecutor(
+                WORKERS,
+                timeout=IDLE_S,
+                initializer=signal.signal,
+                initargs=(signal.SIGINT, signal.SIG_IGN),
+                env={"PYTHONSAFEPATH": "1"},
+            )
+        )
+        return self._pool

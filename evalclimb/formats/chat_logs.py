@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from evalclimb.formats.conversation import Conversation, Format, as_object, one_by_one
+from evalclimb.formats.conversation import Conversation, Format, OneByOne, as_object
 from evalclimb.formats.exchange import read_exchange, request_of, response_of
 from evalclimb.formats.fields import as_text
 from evalclimb.formats.record import Record
@@ -24,5 +24,5 @@ def _is_openai(data: dict[str, Any]) -> bool:
     return bool(request_of(data)[1]) or data.get("object") == "chat.completion"
 
 
-ANTHROPIC_MESSAGES = Format("anthropic_messages", "transcript", _is_anthropic, one_by_one(_read))
-OPENAI_CHAT = Format("openai_chat", "transcript", _is_openai, one_by_one(_read))
+ANTHROPIC_MESSAGES = Format("anthropic_messages", "transcript", _is_anthropic, OneByOne(_read))
+OPENAI_CHAT = Format("openai_chat", "transcript", _is_openai, OneByOne(_read))

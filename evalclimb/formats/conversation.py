@@ -61,9 +61,14 @@ class Format:
     """Gets the records of all the source's files in this format, since some refer to others."""
 
 
-def one_by_one(read: Callable[[Record], Conversation]) -> Reader:
-    """The reader of a format in which each record stands alone."""
-    return lambda records, _: (attempt(record.place, read, record) for record in records)
+@dataclass(frozen=True)
+class OneByOne:
+    """The reader of a format in which each record stands alone, so that workers can share it."""
+
+    read: Callable[[Record], Conversation]
+
+    def __call__(self, records: Iterable[Record], _: SourceSpec) -> Iterator[Found]:
+        return (attempt(record.place, self.read, record) for record in records)
 
 
 def attempt(place: str, read: Callable[..., Conversation], *parts: Any) -> Conversation | Skipped:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from evalclimb.formats.conversation import Conversation, Format, as_object, one_by_one
+from evalclimb.formats.conversation import Conversation, Format, OneByOne, as_object
 from evalclimb.formats.fields import as_list, as_text, as_time, field, first
 from evalclimb.formats.record import BadRecordError, Record
 from evalclimb.formats.tickets import ticket_messages
@@ -36,4 +36,4 @@ def _author(item: dict[str, Any]) -> Any:
     return first(item, "user.login", "author.login")
 
 
-GITHUB = Format("github_issues", "ticket", _recognises, one_by_one(_read))
+GITHUB = Format("github_issues", "ticket", _recognises, OneByOne(_read))

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from evalclimb.formats.conversation import Conversation, Format, as_object, one_by_one
+from evalclimb.formats.conversation import Conversation, Format, OneByOne, as_object
 from evalclimb.formats.fields import as_text, as_time, field, first, has
 from evalclimb.formats.record import BadRecordError, Record
 from evalclimb.formats.tickets import ticket_messages
@@ -35,4 +35,4 @@ def _cells(row: dict[str, Any], name: str) -> list[str]:
     return [as_text(cell) for cell in (value if isinstance(value, list) else [value]) if cell]
 
 
-JIRA = Format("jira_csv", "ticket", lambda row: has(row, "Summary", "Issue key"), one_by_one(_read))
+JIRA = Format("jira_csv", "ticket", lambda row: has(row, "Summary", "Issue key"), OneByOne(_read))

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from evalclimb.formats.conversation import Conversation, Format, as_object, one_by_one
+from evalclimb.formats.conversation import Conversation, Format, OneByOne, as_object
 from evalclimb.formats.exchange import read_exchange
 from evalclimb.formats.fields import as_list, first, has
 from evalclimb.formats.record import Record
@@ -29,4 +29,4 @@ def _message(turn: dict[str, Any]) -> dict[str, Any]:
     return {"role": "assistant" if speaker in _OTHER_ASSISTANTS else speaker, "content": value}
 
 
-SHAREGPT = Format("sharegpt", "transcript", _recognises, one_by_one(_read))
+SHAREGPT = Format("sharegpt", "transcript", _recognises, OneByOne(_read))

@@ -2,20 +2,23 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
+from functools import partial
 from itertools import islice
 from typing import Any
 
+from evalclimb.cases.workers import Workers
 from evalclimb.errors import InputError
-from evalclimb.formats.columns import with_columns
-from evalclimb.formats.conversation import Conversation, Format, Found, attempt
+from evalclimb.formats.conversation import Format, OneByOne
 from evalclimb.formats.fields import fold, has
 from evalclimb.formats.files import File
 from evalclimb.formats.handwritten import HANDWRITTEN
 from evalclimb.formats.known import FORMATS
 from evalclimb.formats.promptfoo import PROMPTFOO
+from evalclimb.formats.reading import read_batch
 from evalclimb.formats.record import MISSHAPEN, Note, Record, Skipped
 from evalclimb.formats.records import read_records
 from evalclimb.formats.table import TABLE
+from evalclimb.formats.threads import Part
 from evalclimb.spec.cases import SourceSpec
 
 _TELLING_RECORDS = 200
@@ -39,9 +42,10 @@ def sort_by_format(
     return by_format, passed_over
 
 
-def read_conversations(form: Format, files: Sequence[File], source: SourceSpec) -> Iterator[Found]:
+def read_parts(
+    form: Format, files: Sequence[File], source: SourceSpec, workers: Workers
+) -> Iterator[Part | Skipped | Note]:
     remarks: list[Skipped | Note] = []
-    columns = {key: names for key, names in source.columns.items() if key != "input"}
 
     def records() -> Iterator[Record]:
         for file in files:
@@ -51,17 +55,17 @@ def read_conversations(form: Format, files: Sequence[File], source: SourceSpec) 
                 else:
                     remarks.append(item)
 
-    unseen = {name: key for key, names in columns.items() for name in names}
+    read = partial(read_batch, form, source)
+    apart = isinstance(form.read, OneByOne)
     seen: dict[str, None] = {}
-    for found in form.read(records(), source):
-        if isinstance(found, Conversation) and columns:
-            if unseen:
-                seen |= dict.fromkeys(map(str, found.fields or ()))
-                unseen = {name: key for name, key in unseen.items() if not has(found.fields, name)}
-            found = attempt(found.place, with_columns, found, columns)
-        yield found
-    if unseen and seen:
-        name, key = next(iter(unseen.items()))
+    missing: dict[str, str] | None = None
+    for reading in workers.in_batches(read, records()) if apart else map(read, [records()]):
+        yield from reading.found
+        seen |= reading.columns_seen
+        so_far = reading.columns_missing if missing is None else missing
+        missing = {name: key for name, key in so_far.items() if name in reading.columns_missing}
+    if missing and seen:
+        name, key = next(iter(missing.items()))
         raise _no_column(files[0], f"{key}: there is no column {name!r}", list(seen))
     yield from remarks
 

@@ -1,45 +1,56 @@
 """Joins the logged parts of a conversation, so that it counts once."""
 
+import hashlib
 from collections.abc import Iterable, Iterator
 from functools import reduce
-from typing import TypeGuard
+from typing import NamedTuple
 
+from evalclimb.cases.case import Kind
 from evalclimb.cases.packed import pack, unpack
 from evalclimb.figures import counted
-from evalclimb.formats.conversation import Conversation, Found
+from evalclimb.formats.conversation import Conversation
 from evalclimb.formats.record import MISSHAPEN, Note, Skipped, skip
 
 
-def packed(item: Found) -> bytes | Skipped | Note:
-    """A conversation as bytes, unless it holds what cannot be stored."""
-    if not isinstance(item, Conversation):
-        return item
+class Part(NamedTuple):
+    """A packed conversation, with what shows whether it belongs to a longer one."""
+
+    packed: bytes
+    thread: str = ""
+    stages: tuple[bytes, ...] = ()
+    """Empty if it is no log, and so stands alone."""
+    adds_something: bool = False
+    """Tags or an answer of its own show that it is more than an earlier stage."""
+
+
+def as_part(conversation: Conversation, kind: Kind) -> Part | Skipped:
     try:
-        return pack(item)
+        packed = pack(conversation)
     except MISSHAPEN as error:
-        return skip(item.place, error)
+        return skip(conversation.place, error)
+    if kind == "ticket" or conversation.is_case or not conversation.user_turns:
+        return Part(packed)
+    adds_something = bool(conversation.tags or conversation.answers)
+    return Part(packed, conversation.thread, _stages(conversation), adds_something)
 
 
-def join_threads(found: Iterable[Found]) -> Iterator[bytes | Skipped | Note]:
+def join_threads(found: Iterable[Part | Skipped | Note]) -> Iterator[bytes | Skipped | Note]:
     """Parts belong together if they name one thread, or if one repeats another as its history."""
     threads: dict[str, list[bytes]] = {}
-    loose: dict[int, list[tuple[int, bytes]]] = {}
-    continued: set[int] = set()
+    loose: dict[bytes, list[tuple[bytes, bytes]]] = {}
+    continued: set[bytes] = set()
     parts = 0
     for item in found:
-        held = packed(item)
-        if not (isinstance(held, bytes) and _is_log(item)):
-            yield held
+        if not (isinstance(item, Part) and item.stages):
+            yield item.packed if isinstance(item, Part) else item
             continue
         parts += 1
         if item.thread:
-            threads.setdefault(item.thread, []).append(held)
+            threads.setdefault(item.thread, []).append(item.packed)
         else:
-            stages = _stages(item)
-            continued.update(stages[:-1])
-            # Tags or an answer of its own show that it is more than an earlier stage.
-            stage = 0 if item.tags or item.answers else stages[-1]
-            loose.setdefault(stages[0], []).append((stage, held))
+            continued.update(item.stages[:-1])
+            stage = b"" if item.adds_something else item.stages[-1]
+            loose.setdefault(item.stages[0], []).append((stage, item.packed))
     whole = len(threads)
     for opening in list(loose):
         last = [held for stage, held in loose.pop(opening) if stage not in continued]
@@ -52,17 +63,14 @@ def join_threads(found: Iterable[Found]) -> Iterator[bytes | Skipped | Note]:
         yield Note(text=f"{parts:,} logged exchanges form {counted(whole, 'conversation')}.")
 
 
-def _is_log(item: Found) -> TypeGuard[Conversation]:
-    return isinstance(item, Conversation) and not item.is_case and bool(item.user_turns)
-
-
-def _stages(conversation: Conversation) -> list[int]:
+def _stages(conversation: Conversation) -> tuple[bytes, ...]:
     """A hash of the conversation up to each message. Results arrive later, so are left out."""
-    stages = [0]
+    so_far, stages = hashlib.blake2b(digest_size=8), []
     for message in conversation.messages:
-        calls = tuple(call.name for call in message.tool_calls)
-        stages.append(hash((stages[-1], message.role, message.text, calls)))
-    return stages[1:]
+        calls = [call.name for call in message.tool_calls]
+        so_far.update(f"{message.role}{calls}{len(message.text)} {message.text}".encode())
+        stages.append(so_far.digest())
+    return tuple(stages)
 
 
 def _order(part: Conversation) -> tuple[float, int, list[str]]:

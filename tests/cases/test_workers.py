@@ -18,13 +18,18 @@ def chat(number):
 def small_batches(monkeypatch):
     def shrink():
         monkeypatch.setattr(workers, "BATCH_SIZE", 3)
-        monkeypatch.setattr(workers, "LEAST_BATCHES", 2)
+        monkeypatch.setattr(workers, "ALONE_S", 1e-9)
 
     return shrink
 
 
 def test_workers_give_the_build_that_one_process_gives(build, small_batches):
-    chats = [chat(number) for number in range(50)]
+    logged = [chat(number) for number in range(50)]
+    # The first is read before the workers start, and only the last has the named column.
+    logged[0] = {"messages": [{"role": "user", "content": "Where is it?"}]}
+    reply = {"role": "assistant", "content": "On its way."}
+    logged.append({"messages": [*logged[0]["messages"], reply], "topic": "delivery"})
+    chats = logged, {"tags": "topic"}
     alone, cases = build(chats), build.cases
     (build.folder / ".evalclimb").rename(build.folder / ".earlier")
     before = sum(psutil.Process().cpu_times()[2:4])
@@ -33,7 +38,9 @@ def test_workers_give_the_build_that_one_process_gives(build, small_batches):
     spread = build(chats)
 
     assert sum(psutil.Process().cpu_times()[2:4]) > before  # the workers ran, and have ended
-    assert (len(alone.skipped), alone.redacted) == (6, {"email": 44})
+    assert (len(alone.skipped), alone.redacted) == (5, {"email": 44})
+    assert cases["Where is it?"].tags == ("delivery",)
+    assert alone.notes == ["46 logged exchanges form 45 conversations."]
     assert (spread, build.cases) == (alone, cases)
 
 
@@ -49,8 +56,10 @@ def test_a_workers_error_keeps_its_message_and_stores_nothing(build, small_batch
 
 def test_a_script_with_no_main_guard_runs_once(tmp_path):
     (tmp_path / "script.py").write_text(
-        "from evalclimb.cases.workers import in_batches\n"
-        "print(sum(in_batches(len, range(20_000))))\n"
+        "from evalclimb.cases import workers\n"
+        "workers.ALONE_S = 0\n"
+        "with workers.Workers() as pool:\n"
+        "    print(sum(pool.in_batches(len, range(2000))))\n"
     )
     done = subprocess.run([sys.executable, tmp_path / "script.py"], capture_output=True, text=True)
-    assert (json.loads(done.stdout), done.stderr) == (20_000, "")
+    assert (json.loads(done.stdout), done.stderr) == (2000, "")
