@@ -69,7 +69,7 @@ def run(*arguments: object) -> tuple[dict[str, Any], float, float, float]:
                 peak = max(peak, sum(member.memory_info().rss for member in family))
             except psutil.NoSuchProcess:
                 continue
-            time.sleep(0.05)
+            time.sleep(0.25)  # sampling takes CPU from the build
         seconds, after = time.perf_counter() - started, os.times()
         output.seek(0)
         return json.load(output), seconds, sum(after[2:4]) - sum(before[2:4]), peak / 1e6
