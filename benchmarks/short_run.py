@@ -43,6 +43,14 @@ def timed_run(folder: str, env: dict[str, str]) -> tuple[float, float]:
     return time.perf_counter() - started, sum(os.times()[2:4]) - cpu
 
 
+def bare_imports_s() -> float:
+    """Shows how quick this machine is just now."""
+    started = time.perf_counter()
+    code = "import os, anthropic; from prefect import flow; os._exit(0)"
+    subprocess.run([sys.executable, "-c", code], check=True)
+    return time.perf_counter() - started
+
+
 def main() -> None:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
@@ -62,7 +70,8 @@ def main() -> None:
                 serve.communicate()
     print(
         f"Median of {RUNS}: {statistics.median(walls):.1f} s (slowest {max(walls):.1f} s), "
-        f"{statistics.median(cpus):.1f} CPU s. The target is 8 s."
+        f"{statistics.median(cpus):.1f} CPU s. The target is 8 s. "
+        f"Importing Prefect and the SDK, and nothing more, takes {bare_imports_s():.1f} s."
     )
 
 

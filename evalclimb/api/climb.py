@@ -2,7 +2,7 @@
 
 from pydantic import JsonValue
 
-from evalclimb.api.runtime import EvalPath, open_project, run_flow
+from evalclimb.api.runtime import EvalPath, open_project, run_flow, warm_up
 from evalclimb.climb.result import ClimbResult
 from evalclimb.flows.climb import climb as climb_flow
 
@@ -33,4 +33,5 @@ def climb(
     }
     given = {key: value for key, value in flags.items() if value is not None}
     project = open_project(eval_file).with_settings("climb", **given)
+    warm_up(project)
     return run_flow(climb_flow, project, resume=resume, force=force, sample=sample, overrides=given)

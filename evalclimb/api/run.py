@@ -2,7 +2,7 @@ from pathlib import Path
 
 from evalclimb.api.against import GatedRun, reference
 from evalclimb.api.compare import compare_runs
-from evalclimb.api.runtime import EvalPath, open_project, run_flow
+from evalclimb.api.runtime import EvalPath, open_project, run_flow, warm_up
 from evalclimb.errors import InputError
 from evalclimb.monitor.comparison import check_margin
 from evalclimb.trials.summary import RunResult
@@ -32,6 +32,7 @@ def run(
     project = open_project(eval_file).with_settings(
         repeats=repeats, budget_usd=budget_usd, budget_calls=budget_calls
     )
+    warm_up(project)
     from evalclimb.flows.run import run as run_trials
 
     def score_today() -> RunResult:

@@ -4,7 +4,6 @@ from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager
 
 from evalclimb.apps.app import App
-from evalclimb.apps.endpoint import Endpoint
 from evalclimb.apps.model_app import AgentApp, ModelApp
 from evalclimb.apps.own_app import Caller, CodeApp, HttpApp
 from evalclimb.apps.tools import Toolbox
@@ -24,8 +23,10 @@ def app_code(project: Project) -> UserCode | None:
 async def open_app(project: Project, models: Models) -> AsyncIterator[App]:
     spec, code = project.spec.app, app_code(project)
     if spec.url:
+        from evalclimb.apps.endpoint import Endpoint  # aiohttp is slow to import
+
         async with aclosing(Endpoint(spec)) as endpoint:
-            yield HttpApp(Caller(project, models.ledger), endpoint)
+            yield HttpApp(Caller(project, models.ledger), endpoint.send)
     elif code is None:
         yield ModelApp(spec, models)
     elif spec.tools:

@@ -9,6 +9,7 @@ from evalclimb.conversation import Message
 from evalclimb.models.model import USUAL_MAX_TOKENS, Model, Prompt, Reply
 from evalclimb.models.names import same_model
 from evalclimb.models.session import Models
+from evalclimb.models.wire import label_of, request_body, tool_result
 from evalclimb.spec.app import AppSpec
 from evalclimb.spec.section import ModelSpec
 from evalclimb.variant import Variant
@@ -85,8 +86,6 @@ class AgentApp:
     async def _loop(
         self, variant: Variant, prompt: Prompt, tools: list[dict[str, Any]], session: Session
     ) -> Response:
-        from evalclimb.models.wire import label_of, request_body, tool_result
-
         claude = self._models.claude(model_of(self._spec, variant), "app")
         body = request_body(claude.spec, prompt, tools)
         steps: list[Message] = []

@@ -6,7 +6,6 @@ from typing import Any
 
 from evalclimb.apps.app import Assignment, CrashError, Response, converse
 from evalclimb.apps.contract import AppReply, read_reply, request_for
-from evalclimb.apps.endpoint import Endpoint
 from evalclimb.apps.user_code import UserCode
 from evalclimb.conversation import Message
 from evalclimb.errors import CallError, CallTimeoutError, InputError
@@ -81,9 +80,9 @@ class CodeApp:
 
 
 class HttpApp:
-    def __init__(self, caller: Caller, endpoint: Endpoint) -> None:
+    def __init__(self, caller: Caller, send: Send) -> None:
         self._caller = caller
-        self._endpoint = endpoint
+        self._send = send
 
     async def run(self, assignment: Assignment) -> Response:
-        return await self._caller.converse(assignment, self._endpoint.send)
+        return await self._caller.converse(assignment, self._send)

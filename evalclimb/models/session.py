@@ -3,19 +3,17 @@
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
 
 from evalclimb.errors import InputError
+from evalclimb.models.claude import Claude, open_client
 from evalclimb.models.ledger import Ledger
 from evalclimb.models.model import Model, Prompt, Reply, Usage
 from evalclimb.models.prices import cost_usd, worst_usd
+from evalclimb.models.sdk.client import SdkClient
 from evalclimb.models.spend import Role
 from evalclimb.project import Project, RunRef
 from evalclimb.spec.section import LOCAL_PREFIX, ModelSpec
 from evalclimb.store.recorder import flushing
-
-if TYPE_CHECKING:
-    from evalclimb.models.claude import Claude
 
 
 @asynccontextmanager
@@ -37,30 +35,26 @@ def require_price(project: Project, spec: ModelSpec) -> None:
 
 
 class Models:
-    """Backends are imported on first use, because each takes seconds to import."""
-
     def __init__(self, project: Project, ledger: Ledger, closing: AsyncExitStack) -> None:
         self.ledger = ledger
         self._project = project
         self._closing = closing
-        self._clients: dict[tuple[str, str | None], Any] = {}
+        self._clients: dict[tuple[str, str | None], SdkClient] = {}
 
     def get(self, spec: ModelSpec, role: Role) -> Model:
         if not spec.is_local:
             return self.claude(spec, role)
-        from evalclimb.models.local.model import open_local
+        from evalclimb.models.local.model import open_local  # slow to import, and an extra
 
         model = open_local(spec.model.removeprefix(LOCAL_PREFIX), self._project.root)
         return _MeteredLocal(model, spec.model, role, self._project, self.ledger)
 
-    def claude(self, spec: ModelSpec, role: Role) -> "Claude":
-        from evalclimb.models.claude import Claude, open_client
-
+    def claude(self, spec: ModelSpec, role: Role) -> Claude:
         address = (spec.provider, spec.base_url)
         require_price(self._project, spec)
         if address not in self._clients:
             self._clients[address] = open_client(spec, self._project)
-            self._closing.push_async_callback(self._clients[address].close)
+            self._closing.push_async_callback(self._clients[address].aclose)
         return Claude(self._clients[address], spec, role, self._project, self.ledger)
 
 

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-import anthropic
 from pydantic import BaseModel, field_validator
 
 from evalclimb.conversation import Message, ToolCall
@@ -56,10 +55,7 @@ def request_body(spec: ModelSpec, prompt: Prompt, tools: Sequence[Json] = ()) ->
     if tools:
         body["tools"] = list(tools)
     config: Json = {"effort": spec.effort} if spec.effort else {}
-    if prompt.labels:
-        config["format"] = {"type": "json_schema", "schema": _label_schema(prompt.labels)}
-    elif prompt.json_schema:
-        schema = anthropic.transform_schema(prompt.json_schema)
+    if schema := _label_schema(prompt.labels) if prompt.labels else prompt.json_schema:
         config["format"] = {"type": "json_schema", "schema": schema}
     return body | {"output_config": config} if config else body
 

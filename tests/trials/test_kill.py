@@ -56,7 +56,7 @@ def test_a_climb_killed_at_ten_moments_decides_alike_and_repeats_only_the_last_c
     server.script = script
     monkeypatch.setenv("PREFECT_API_URL", prefect)
     processes = multiprocessing.get_context("forkserver")
-    processes.set_forkserver_preload(["evalclimb.flows.climb", "evalclimb.models.claude"])
+    processes.set_forkserver_preload(["evalclimb.flows.climb"])
     while moments:
         climber = processes.Process(target=main, args=(["climb", str(path), "--resume"],))
         climber.start()
