@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 from evalclimb.cases.candidate import Candidate
@@ -44,7 +45,7 @@ class CaseSet:
     purged: set[str]
     pins_overruled: int
 
-    @property
+    @cached_property
     def version(self) -> str:
         return fingerprint([f"{case.digest} {group} {split}" for case, group, split in self.placed])
 

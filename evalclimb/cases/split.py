@@ -26,7 +26,8 @@ def assign_splits(
 
     for group in sorted(groups, key=order):
         members = groups[group]
-        counts, size = strata[Counter(members).most_common(1)[0][0]], len(members)
+        commonest = Counter(members).most_common(1)[0][0] if members[1:] else members[0]
+        counts, size = strata[commonest], len(members)
         short = [split for split in SPLITS if _shortfall(counts, split, size) > 0]
         split = settled.get(group) or max(short, key=lambda s: _shortfall(overall, s, size))
         splits[group] = split

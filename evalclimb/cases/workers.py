@@ -1,5 +1,6 @@
 """Spreads long work over worker processes."""
 
+import gc
 import signal
 import time
 from collections import deque
@@ -48,9 +49,13 @@ class Workers(ExitStack):
             ProcessPoolExecutor(
                 WORKERS,
                 timeout=IDLE_S,
-                initializer=signal.signal,
-                initargs=(signal.SIGINT, signal.SIG_IGN),
+                initializer=_prepare,
                 env={"PYTHONSAFEPATH": "1"},
             )
         )
         return self._pool
+
+
+def _prepare() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the command to handle
+    gc.set_threshold(50_000)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import Field, JsonValue
 
@@ -12,6 +12,8 @@ from evalclimb.conversation import Message
 from evalclimb.formats.record import MISSHAPEN, BadRecordError, Note, Record, Skipped, skip
 from evalclimb.frozen import Frozen
 from evalclimb.spec.cases import SourceSpec
+
+Made = TypeVar("Made")
 
 
 class Conversation(Frozen):
@@ -68,10 +70,10 @@ class OneByOne:
     read: Callable[[Record], Conversation]
 
     def __call__(self, records: Iterable[Record], _: SourceSpec) -> Iterator[Found]:
-        return (attempt(record.place, self.read, record) for record in records)
+        return iter([attempt(record.place, self.read, record) for record in records])
 
 
-def attempt(place: str, read: Callable[..., Conversation], *parts: Any) -> Conversation | Skipped:
+def attempt(place: str, read: Callable[..., Made], *parts: Any) -> Made | Skipped:
     try:
         return read(*parts)
     except MISSHAPEN as error:
