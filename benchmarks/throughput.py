@@ -13,6 +13,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 
 import pandas as pd
@@ -37,7 +38,7 @@ def tree_use(pid: int) -> tuple[float, float]:
     return cpu_s, resident / 1e6
 
 
-def measure(runner: Runner, trials: int, delay_s: float) -> dict[str, float]:
+def measure(runner: Runner, trials: int, delay_s: float) -> dict[str, object]:
     cases = [{"input": f"Is {n} odd?", "target": "yes" if n % 2 else "no"} for n in range(trials)]
     times: list[float] = []
     cpu_at_start: list[float] = []
@@ -66,9 +67,11 @@ def measure(runner: Runner, trials: int, delay_s: float) -> dict[str, float]:
             stored = pd.read_parquet(folder / ".evalclimb/trials", columns=["transcript"])
             if (stored.transcript.str.contains("yes")).sum() != trials:
                 sys.exit("Not every transcript was stored.")
+    marks = [*times[:: max(1, trials // 10)], times[-1]]
     return {
         "trials": trials,
         "first to last s": round(times[-1] + delay_s - times[0], 2),
+        "each tenth s": [round(end - start, 1) for start, end in pairwise(marks)],
         "whole command s": round(whole_s, 1),
         "CPU ms a trial": round((cpu_s - cpu_at_start[0]) / trials * 1000, 2),
         "peak MB": round(peak_mb),

@@ -26,7 +26,7 @@ class Tally:
     usage: Usage | None = None
     cost_usd: float | None = 0.0
     waited_s: float = 0
-    """For room under a cap, which is no part of a trial's latency."""
+    """For room under a cap, or for the SDK to start: no part of a trial's latency."""
 
     def add(self, other: "Tally") -> None:
         self.waited_s += other.waited_s
@@ -57,6 +57,14 @@ def tallying() -> Iterator[Tally]:
         yield tally
     finally:
         _tally.reset(token)
+
+
+@contextmanager
+def off_the_clock() -> Iterator[None]:
+    started = time.perf_counter()
+    yield
+    if tally := _tally.get():
+        tally.waited_s += time.perf_counter() - started
 
 
 @dataclass

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from evalclimb.errors import InputError
 from evalclimb.models.claude import Claude, open_client
-from evalclimb.models.ledger import Ledger
+from evalclimb.models.ledger import Ledger, off_the_clock
 from evalclimb.models.model import Model, Prompt, Reply, Usage
 from evalclimb.models.prices import cost_usd, worst_usd
 from evalclimb.models.sdk.client import SdkClient
@@ -53,7 +53,8 @@ class Models:
         address = (spec.provider, spec.base_url)
         require_price(self._project, spec)
         if address not in self._clients:
-            self._clients[address] = open_client(spec, self._project)
+            with off_the_clock():
+                self._clients[address] = open_client(spec, self._project)
             self._closing.push_async_callback(self._clients[address].aclose)
         return Claude(self._clients[address], spec, role, self._project, self.ledger)
 

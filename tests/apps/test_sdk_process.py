@@ -72,7 +72,10 @@ def test_its_death_stops_the_step_and_the_next_step_starts_another(server, write
         attempts(write_eval())
 
     server.script = lambda request: "ok"
-    assert attempts(write_eval())[0].answer == "ok"
+    started = time.perf_counter()
+    [trial] = attempts(write_eval())
+    assert trial.answer == "ok"
+    assert trial.latency_s < (time.perf_counter() - started) / 2  # its start is not the app's time
 
 
 def test_it_does_not_outlive_a_killed_command():
