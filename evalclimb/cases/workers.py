@@ -1,7 +1,9 @@
 """Spreads long work over worker processes."""
 
 import gc
+import os
 import signal
+import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -15,7 +17,6 @@ Done = TypeVar("Done")
 BATCH_SIZE = 100
 ALONE_S = 2  # about what it takes to start the workers
 WORKERS = 2  # each takes 80 MB, and the steps that cannot be shared soon are the limit
-IDLE_S = 20  # so that workers do not long outlive a build that is killed
 
 
 class Workers(ExitStack):
@@ -48,14 +49,22 @@ class Workers(ExitStack):
         self._pool = self._pool or self.enter_context(
             ProcessPoolExecutor(
                 WORKERS,
-                timeout=IDLE_S,
                 initializer=_prepare,
+                initargs=(os.getpid(),),
                 env={"PYTHONSAFEPATH": "1"},
             )
         )
         return self._pool
 
 
-def _prepare() -> None:
+def _prepare(parent: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the command to handle
     gc.set_threshold(50_000)
+    threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
+
+
+def _end_with(parent: int) -> None:
+    """A build that is killed would leave its workers waiting for ever."""
+    while os.getppid() == parent:
+        time.sleep(0.5)
+    os._exit(1)

@@ -63,3 +63,17 @@ def test_a_script_with_no_main_guard_runs_once(tmp_path):
     )
     done = subprocess.run([sys.executable, tmp_path / "script.py"], capture_output=True, text=True)
     assert (json.loads(done.stdout), done.stderr) == (2000, "")
+
+
+def test_workers_do_not_outlive_a_killed_build():
+    code = (
+        "from evalclimb.cases import workers; workers.ALONE_S = 0\n"
+        "batches = workers.Workers().in_batches(len, range(2000))\n"
+        "print(next(batches), flush=True); input()"
+    )
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with psutil.Popen([sys.executable, "-c", code], **pipes) as command:
+        assert command.stdout.readline() == b"100\n"
+        assert len(command.children()) >= workers.WORKERS
+        command.kill()
+        command.communicate(timeout=60)  # the workers hold its output open while they live
