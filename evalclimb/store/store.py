@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 FORMAT = 1
 UNPARTITIONED = "all"
 READ_TRIES = 10
+MOST_MERGED_BYTES = 20_000_000  # merging holds the rows in memory, at many times their packed size
 
 Scrub = Callable[[str, str], str]
 
@@ -64,13 +65,13 @@ class Store:
         return self.arrow(table, partition, columns).to_pandas()
 
     def compact(self, partition: str) -> None:
-        """Merges the parts of a finished run into one for each table."""
+        """Merges the parts of a finished run into one for each table that is not large."""
         # A part that vanishes means that another process is compacting.
         with self._reachable(), suppress(FileNotFoundError):
             for folder in self._table_folders():
                 paths = self._list(f"{folder}/{partition}")
                 live = live_parts(self.fs, paths)
-                if len(live) > 1:
+                if len(live) > 1 and sum(live.values()) <= MOST_MERGED_BYTES:
                     parts = self._parts(live)
                     if all(part.schema == parts[0].schema for part in parts):
                         self._replace(live, parts)

@@ -65,6 +65,19 @@ def test_a_crash_in_mid_compaction_doubles_no_row_and_erasing_leaves_no_copy(tmp
     assert list(pd.read_parquet(tmp_path / "store/notes").case_id) == ["a", "c"]
 
 
+def test_a_large_table_is_left_in_its_parts(tmp_path, monkeypatch):
+    store = Store(str(tmp_path))
+    for case_id in "abc":
+        store.append(NOTES, notes(case_id), "r")
+    parts = set(tmp_path.rglob("*.parquet"))
+    size = sum(part.stat().st_size for part in parts)
+    monkeypatch.setattr("evalclimb.store.store.MOST_MERGED_BYTES", size - 1)
+
+    store.compact("r")
+
+    assert set(tmp_path.rglob("*.parquet")) == parts
+
+
 def write_and_compact(url, writer):
     store = Store(url)
     for number in range(40):
