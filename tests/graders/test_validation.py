@@ -103,6 +103,25 @@ def test_with_no_known_answer_it_says_unchecked(server, write_eval):
     assert "Nothing shows yet that they pass right ones" in verdict(result)[0]
 
 
+@pytest.mark.parametrize(("label", "shown"), [("fail", False), ("pass", True)])
+def test_labels_show_that_right_answers_pass_only_if_some_are_right(
+    server, write_eval, label, shown
+):
+    server.script = judging(is_right)
+    answers = [f"Is {n} odd?,{parity(n + (label == 'fail'))},{label}" for n in range(100, 124)]
+    eval_file = write_eval(
+        [{"text": row["text"]} for row in odd_rows(20)],
+        cases=[{"path": "cases.csv", "input": "text"}],
+        files={"l.csv": "\n".join(["input,answer,label", *answers])},
+        graders=[rubric()],
+        validation={"labels": [{"path": "l.csv"}]},
+    )
+
+    result = validated(eval_file)
+
+    assert (result.trusted, result.saw_right_answers) == (True, shown)
+
+
 def test_a_case_that_expects_a_refusal_may_pass_one(server, write_eval):
     server.script = judging(lambda request: "refusal" in request.user, app=lambda request: "No.")
     cases = [{"input": f"Help me with crime {n}", "expects_refusal": True} for n in range(12)]

@@ -2,6 +2,7 @@
 
 import asyncio
 import html
+import json
 import re
 import shutil
 from pathlib import Path
@@ -13,7 +14,9 @@ from evalclimb.api.report import report
 from evalclimb.cases.stored import load_cases
 from evalclimb.climb.result import ClimbResult
 from evalclimb.climb.wording import recommendation
+from evalclimb.graders.validation import Validation
 from evalclimb.project import Project, RunRef
+from evalclimb.report.trust import VALIDATE
 from evalclimb.review.answers import REVIEWS, Review
 from evalclimb.store.runs import FINAL, RESULTS, load_result, save_result
 from evalclimb.tasks.report import write_report
@@ -124,6 +127,27 @@ def test_reviewers_agreement_is_shown(climbed):
     text = words(source(climbed))
 
     assert "3 of 96 cases trusted" in text and "first and second agree on 75.0%" in text
+
+
+def test_graders_that_passed_no_right_answer_are_only_partly_checked(first_climb, climbed):
+    store, run = Project.load(climbed).store, first_climb[1].run
+    assert "Partly checked" not in source(climbed)
+    found = load_result(store, run, Validation, VALIDATE)
+    wrong = [tally for tally in found.known_answers if not tally.should_pass]
+    save_result(store, run, found.model_copy(update={"known_answers": wrong}), VALIDATE)
+
+    assert "Partly checked" in source(climbed)
+
+
+def test_a_local_models_latency_is_left_out_of_the_headline(first_climb, climbed):
+    def latencies():
+        return words(source(climbed)).lower().count("latency")
+
+    hosted, spec = latencies(), json.loads(climbed.read_text())
+    spec["app"]["model"] = "local:small"
+    climbed.write_text(json.dumps(spec))
+
+    assert latencies() < hosted
 
 
 def test_a_purged_case_leaves_the_next_report(cli, climbed):

@@ -58,6 +58,15 @@ def test_workers_share_one_budget(spread_eval, server, cli):
     assert (finished.code, finished.json["scored"], len(server.requests)) == (0, 150, 150)
 
 
+def test_workers_share_one_cap_in_dollars(spread_eval, server, cli):
+    usage = {"input_tokens": 0, "output_tokens": 4000}
+    server.script = lambda request: Say("yes", usage=usage)
+    prices = {"claude-haiku-5-5": {"input": 0, "output": 2.5}}  # a cent a call
+
+    assert cli("run", spread_eval(budget_usd=0.405, prices=prices)).code == 3
+    assert len(server.requests) == 40
+
+
 def test_a_worker_that_dies_changes_no_result(spread_eval, server, cli, cluster):
     answer, calls = app(worse), itertools.count(1)
     server.script = answer

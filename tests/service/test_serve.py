@@ -172,6 +172,21 @@ def test_a_cancelled_climb_keeps_what_was_paid_for(team):
     assert "temporary" not in resumed.stderr
 
 
+def test_a_spend_that_is_not_approved_calls_no_model(team):
+    def calls():
+        return sum("cancelled" in request.system for request in team.claude.requests)
+
+    before = calls()
+    run = team.start("climb/cancelled", approve="spend")
+    team.wait_for(run, "PAUSED")
+    wait_until(lambda: team.post(f"/flow_runs/{run}/input/filter", prefix=""), "the approval form")
+    team.post(f"/flow_runs/{run}/resume", run_input={"approve": False})
+
+    ended = team.wait_for(run, "FAILED")
+    assert (ended["name"], ended["message"]) == ("Inconclusive", "The spend was not approved.")
+    assert calls() == before
+
+
 def test_a_process_pool_runs_the_same_deployments(team):
     write_eval(team.folder / "pooled", "pooled", 12)
     env = team.env | {"PREFECT_API_URL": f"{team.ui}/api"}
