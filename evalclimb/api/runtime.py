@@ -10,9 +10,9 @@ from typing import Any, TypeVar
 
 from evalclimb.api.server import prefect_server
 from evalclimb.errors import ServiceError
+from evalclimb.graders.roster import judges
 from evalclimb.models.sdk.client import start_process
 from evalclimb.project import Project
-from evalclimb.spec.graders import JudgeSpec
 from evalclimb.spec.service import BlockName
 
 Returned = TypeVar("Returned")
@@ -31,9 +31,9 @@ def open_project(eval_file: EvalPath) -> Project:
 
 def warm_up(project: Project) -> None:
     """Lets the SDK load beside Prefect, if trials will call Claude."""
-    app, graders = project.spec.app, project.spec.graders
+    app = project.spec.app
     calls_claude = app.model and not (app.is_local or app.is_users_own or app.logged)
-    if calls_claude or any(isinstance(spec, JudgeSpec) and not spec.is_local for spec in graders):
+    if calls_claude or any(not judge.is_local for judge in judges(project)):
         start_process()
 
 

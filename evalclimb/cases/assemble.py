@@ -50,9 +50,8 @@ class CaseSet:
         return fingerprint([f"{case.digest} {group} {split}" for case, group, split in self.placed])
 
     def cases(self) -> Iterator[StoredCase]:
-        version = self.version
         for candidate, group, split in self.placed:
-            yield candidate.unpacked(StoredCase, group=group, split=split, case_set=version)
+            yield candidate.unpacked(StoredCase, group=group, split=split, case_set=self.version)
 
     def placements(self) -> Iterator[Placement]:
         for case, group, split in self.placed:

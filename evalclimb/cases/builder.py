@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from importlib.metadata import version
-from itertools import islice
 from pathlib import Path
 
+from evalclimb.batches import batched
 from evalclimb.cases import stored
 from evalclimb.cases.assemble import CaseSet, Past, assemble
 from evalclimb.cases.audit import BuildResult, Synthesis, audit
@@ -125,7 +125,7 @@ def _accumulated(store: Store, shelf: str) -> list[Candidate]:
 
 def _accumulate(store: Store, shelf: str, cases: Iterable[Candidate]) -> None:
     rows = (Accumulated(case_id=c.id, case=c.case, family=c.family, pinned=c.pinned) for c in cases)
-    while part := list(islice(rows, _ROWS_PER_PART)):
+    for part in batched(rows, _ROWS_PER_PART):
         store.append(stored.ACCUMULATED, part, shelf)
 
 
@@ -133,10 +133,10 @@ def _save(store: Store, case_set: CaseSet, past: Past) -> None:
     name = case_set.version
     written = stored.case_ids(store, name)
     rows = (case for case in case_set.cases() if case.id not in written)
-    while part := list(islice(rows, _ROWS_PER_PART)):
+    for part in batched(rows, _ROWS_PER_PART):
         store.append(stored.STORED_CASES, part, name)
     new = (row for row in case_set.placements() if row.case_id not in past.placements)
-    while placements := list(islice(new, 10 * _ROWS_PER_PART)):
+    for placements in batched(new, 10 * _ROWS_PER_PART):
         store.append(stored.PLACEMENTS, placements)
     flag_cases(store, dict.fromkeys(case_set.ambiguous, "Its duplicates have other answers."))
 

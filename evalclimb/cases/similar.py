@@ -97,6 +97,7 @@ def _pairs_worth_comparing(texts: Sequence[str]) -> Iterator[tuple[int, int]]:
     rare = np.flatnonzero((counts[which] > 1) & (counts[which] <= TEMPLATE_SIZE))
     owners, rare_runs = np.searchsorted(ends, rare, side="right"), which[rare]
     rarest_first = np.lexsort((counts[rare_runs], owners))
+    # Owners are in order, so a place less its owner's first place is a rank within one text.
     probed = rarest_first[np.arange(len(rare)) - np.searchsorted(owners, owners) < _PROBES]
     holders = defaultdict(list)
     for run, at in zip(rare_runs[probed].tolist(), owners[probed].tolist(), strict=True):

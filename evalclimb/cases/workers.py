@@ -11,6 +11,8 @@ from contextlib import ExitStack
 from itertools import islice
 from typing import Any, TypeVar
 
+from evalclimb.batches import batched
+
 Item = TypeVar("Item")
 Done = TypeVar("Done")
 
@@ -28,8 +30,7 @@ class Workers(ExitStack):
         self, work: Callable[[list[Item]], Done], items: Iterable[Item]
     ) -> Iterator[Done]:
         """Gives `work` of each batch, in order."""
-        rest = iter(items)
-        batches = iter(lambda: list(islice(rest, BATCH_SIZE)), [])
+        batches = batched(items, BATCH_SIZE)
         worked_s = 0.0
         while not self._pool and worked_s < ALONE_S and (batch := next(batches, None)):
             started = time.perf_counter()

@@ -89,7 +89,7 @@ def field(data: Any, name: str, default: Any = None) -> Any:
 def first(data: Any, *names: str) -> Any:
     """The first of these fields that is not empty."""
     for name in names:
-        if (value := field(data, name)) is not None and not is_empty(value):
+        if not is_empty(value := field(data, name)):
             return value
     return None
 

@@ -1,6 +1,7 @@
 """Claude, or any server that speaks the Messages API."""
 
 import os
+from functools import cache
 
 from evalclimb.errors import TransientError
 from evalclimb.models.ledger import Charge, Ledger
@@ -43,9 +44,9 @@ class Claude:
 
     async def send(self, body: Json) -> tuple[list[Json], Reply]:
         """One metered call. A tool loop needs the content blocks, to pass them back."""
-        model, capped = self.spec.model, self._ledger.caps_money
-        worst = worst_usd(model, body, self._prices, self.spec.provider) if capped else 0
-        async with self._ledger.charge(self._role, model, lambda: worst) as charge:
+        model = self.spec.model
+        bound = cache(lambda: worst_usd(model, body, self._prices, self.spec.provider))
+        async with self._ledger.charge(self._role, model, bound) as charge:
             answer = await self._client.call(body)
             message, charge.lost = answer.message, answer.lost
             if message:

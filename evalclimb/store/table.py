@@ -5,13 +5,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
-from itertools import islice
 from types import NoneType, UnionType
 from typing import Any, Generic, Literal, TypeVar, Union, get_args, get_origin
 
 import pyarrow as pa
 from pydantic import BaseModel
 from pydantic_core import to_json
+
+from evalclimb.batches import batched
 
 Row = TypeVar("Row", bound=BaseModel)
 
@@ -59,8 +60,7 @@ class Table(Generic[Row]):
         )
 
     def encode(self, rows: Iterable[Row]) -> Any:
-        rows = iter(rows)
-        batches = iter(lambda: list(islice(rows, BATCH_ROWS)), [])
+        batches = batched(rows, BATCH_ROWS)
         return pa.Table.from_batches(map(self._encode_batch, batches), self.schema)
 
     def _encode_batch(self, rows: Sequence[Row]) -> Any:

@@ -30,7 +30,7 @@ class _Anthropic(anthropic.AsyncAnthropic):
         return {}
 
 
-class Caller:
+class SdkCaller:
     def __init__(self, settings: ClientSettings) -> None:
         self._provider = settings.provider
         self._client = _open_client(settings)

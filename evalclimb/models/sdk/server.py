@@ -6,7 +6,7 @@ import socket
 from contextlib import aclosing, closing
 
 from evalclimb.errors import EvalclimbError, ServiceError
-from evalclimb.models.sdk.calls import Caller
+from evalclimb.models.sdk.calls import SdkCaller
 from evalclimb.models.sdk.frames import ClientSettings, frame, read_frames
 from evalclimb.models.wire import Json
 
@@ -49,7 +49,7 @@ async def _serve_client(line: socket.socket) -> None:
                 unwanted.cancel()
 
 
-def _caller(settings: ClientSettings) -> Caller:
+def _caller(settings: ClientSettings) -> SdkCaller:
     os.environ.clear()
     os.environ.update(settings.environment)
-    return Caller(settings)
+    return SdkCaller(settings)
