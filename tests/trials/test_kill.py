@@ -1,4 +1,5 @@
 import json
+import math
 import multiprocessing
 import os
 import random
@@ -8,7 +9,7 @@ import sqlite3
 import subprocess
 import sys
 import time
-from collections import Counter
+from collections import Counter, namedtuple
 from contextlib import closing
 
 import pytest
@@ -23,11 +24,30 @@ from tests.scripted import Fail, Say
 pytestmark = pytest.mark.slow
 LINES = ["mend=all/1", "mend=train/3", "harm=all/0", "mend=all/5"]
 KILLS = 10
+ANSWER_S = 0.1
+MAY_LOSE_S = 2
+Call = namedtuple("Call", "key arrived asked")
+
+
+def resume_climb(path, key):
+    os.environ["ANTHROPIC_API_KEY"] = key
+    main(["climb", str(path), "--resume"])
 
 
 def decisions(path):
     rounds = table(path, "rounds").sort_values("number")
     return rounds[["number", "decision", "variant", "train", "heldout"]].to_dict("records")
+
+
+def needless(calls, needed, killed_at):
+    """The calls made although their answer had come in good time before a kill."""
+    owed, found = needed.copy(), []
+    for call in calls:
+        if not owed[call.asked]:
+            found.append(call)
+        elif call.arrived + ANSWER_S < killed_at.get(call.key, math.inf) - MAY_LOSE_S:
+            owed[call.asked] -= 1
+    return found
 
 
 def test_a_climb_killed_at_ten_moments_decides_alike_and_repeats_only_the_last_calls(
@@ -42,23 +62,25 @@ def test_a_climb_killed_at_ten_moments_decides_alike_and_repeats_only_the_last_c
     shutil.rmtree(path.parent / ".evalclimb")
 
     moments = sorted(random.Random(0).sample(range(1, needed.total()), KILLS))
-    calls, excused = [], Counter()
+    calls, climbers, killed_at = [], {}, {}
 
     def script(request):
-        calls.append((time.monotonic(), (request.system, request.user)))
+        # A request in flight can arrive after its climber has died, so the key says whose it is.
+        key = request.headers["authorization"].removeprefix("Bearer ")
+        calls.append(Call(key, time.monotonic(), (request.system, request.user)))
         # A repeated call is no progress, so the kills spread over the whole climb.
-        if moments and (Counter(call for _, call in calls) & needed).total() >= moments[0]:
-            os.kill(climber.pid, signal.SIGKILL)
-            moments.pop(0)
-            excused.update(call for at, call in calls if at > time.monotonic() - 2.1)
-        return Say(obey(request), delay_s=0.1)
+        progress = (Counter(call.asked for call in calls) & needed).total()
+        if key in climbers and key not in killed_at and progress >= moments[len(killed_at)]:
+            os.kill(climbers[key].pid, signal.SIGKILL)
+            killed_at[key] = time.monotonic()
+        return Say(obey(request), delay_s=ANSWER_S)
 
     server.script = script
     monkeypatch.setenv("PREFECT_API_URL", prefect)
     processes = multiprocessing.get_context("forkserver")
     processes.set_forkserver_preload(["evalclimb.flows.climb"])
-    while moments:
-        climber = processes.Process(target=main, args=(["climb", str(path), "--resume"],))
+    for key in (f"climber-{number}" for number in range(KILLS)):
+        climber = climbers[key] = processes.Process(target=resume_climb, args=(path, key))
         climber.start()
         climber.join()
         assert climber.exitcode == -signal.SIGKILL
@@ -67,7 +89,7 @@ def test_a_climb_killed_at_ten_moments_decides_alike_and_repeats_only_the_last_c
     assert decisions(path) == expected
     assert resumed["sealed"]["interval"] == clean["sealed"]["interval"]
     assert len(table(path, "runs")) == 1
-    assert not Counter(call for _, call in calls) - needed - excused
+    assert not needless(calls, needed, killed_at)
 
 
 def test_ctrl_c_on_a_temporary_server_keeps_every_finished_call(server, write_eval, tmp_path):
