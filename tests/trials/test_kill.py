@@ -24,7 +24,7 @@ from tests.scripted import Fail, Say
 pytestmark = pytest.mark.slow
 LINES = ["mend=all/1", "mend=train/3", "harm=all/0", "mend=all/5"]
 KILLS = 10
-ANSWER_S = 0.1
+ANSWER_S = 0.25  # so that a step lasts well beyond what a kill may lose
 MAY_LOSE_S = 2
 Call = namedtuple("Call", "key arrived asked")
 
