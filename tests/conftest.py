@@ -3,6 +3,7 @@ import gc
 import json
 import os
 import shutil
+import signal
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,6 +32,8 @@ os.environ.update(
 )
 set_server_defaults()
 gc.set_threshold(50_000)
+# A test run that was started in the background would pass on its deafness to Ctrl-C.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):

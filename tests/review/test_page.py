@@ -122,8 +122,6 @@ def test_the_command_prints_its_link_and_ends_with_the_status_on_ctrl_c(prefect,
     command = [sys.executable, "-m", "evalclimb", "review", write_eval(), "--json"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
 
-    # A test run that was started in the background would pass on its deafness to Ctrl-C.
-    signal.signal(signal.SIGINT, signal.default_int_handler)
     with subprocess.Popen(command, env=os.environ | {"PREFECT_API_URL": prefect}, **pipes) as child:
         try:
             link = next(line.split()[-1] for line in child.stderr if "Review page:" in line)
