@@ -1,5 +1,6 @@
 """Spreads long work over worker processes."""
 
+import asyncio
 import gc
 import os
 import signal
@@ -30,7 +31,7 @@ class Workers(ExitStack):
         self, work: Callable[[list[Item]], Done], items: Iterable[Item]
     ) -> Iterator[Done]:
         """Gives `work` of each batch, in order."""
-        batches = batched(items, BATCH_SIZE)
+        batches = batched(_until_cancelled(items), BATCH_SIZE)
         worked_s = 0.0
         while not self._pool and worked_s < ALONE_S and (batch := next(batches, None)):
             started = time.perf_counter()
@@ -56,6 +57,19 @@ class Workers(ExitStack):
             )
         )
         return self._pool
+
+
+def _until_cancelled(items: Iterable[Item]) -> Iterator[Item]:
+    """Ctrl-C only asks the running task to end, which work that never awaits would not notice."""
+    try:
+        task = asyncio.current_task()
+    except RuntimeError:  # with no event loop, Ctrl-C raises by itself
+        task = None
+    asked_before = task.cancelling() if task else 0
+    for item in items:
+        if task and task.cancelling() > asked_before:
+            raise asyncio.CancelledError
+        yield item
 
 
 def _prepare(parent: int) -> None:

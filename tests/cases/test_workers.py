@@ -1,4 +1,6 @@
+import asyncio
 import json
+import signal
 import subprocess
 import sys
 
@@ -77,3 +79,23 @@ def test_workers_do_not_outlive_a_killed_build():
         assert len(command.children()) >= workers.WORKERS
         command.kill()
         command.communicate(timeout=60)  # the workers hold its output open while they live
+
+
+def test_ctrl_c_ends_long_work_at_once():
+    read = []
+
+    def records():
+        for number in range(2000):
+            read.append(number)
+            if number == 250:
+                signal.raise_signal(signal.SIGINT)
+            yield number
+
+    async def step():
+        with workers.Workers() as pool:
+            return sum(pool.in_batches(len, records()))
+
+    with pytest.raises(KeyboardInterrupt):
+        asyncio.run(step())
+
+    assert read[-1] == 250
