@@ -24,9 +24,10 @@ lint: .venv/.dev
 
 schema: .venv/.dev
 	$(BIN)/python -m evalclimb.spec.schema > docs/eval.schema.json
+	$(BIN)/python -m evalclimb.deployments.database
 
 # One benchmark: make bench BENCH=throughput
-BENCH ?= throughput build_scale short_run nights search
+BENCH ?= throughput build_scale short_run nights confirm search
 bench: .venv/.dev
 	for name in $(BENCH); do $(BIN)/python -m benchmarks.$$name || exit; done
 
@@ -41,5 +42,5 @@ $(BIN)/python:
 
 .venv/.dev: pyproject.toml constraints.txt | $(BIN)/python
 	@echo "Installing into .venv; this takes a minute or two the first time."
-	$(PINNED) --editable '.[local,dask,sql,bedrock,dev]'
+	$(PINNED) --editable '.[local,dask,sql,bedrock,openai,names,dev]'
 	@touch $@ .venv/.local

@@ -62,7 +62,8 @@ def run(*arguments: object) -> tuple[dict[str, Any], float, float, float]:
     with tempfile.TemporaryFile() as output:
         command = [sys.executable, "-m", "evalclimb", *map(str, arguments), "--json"]
         started, peak, before = time.perf_counter(), 0, os.times()
-        process = psutil.Popen(command, stdout=output, stderr=subprocess.DEVNULL)
+        own_server = os.environ | {"EVALCLIMB_KEEP_SERVER_S": "0"}
+        process = psutil.Popen(command, env=own_server, stdout=output, stderr=subprocess.DEVNULL)
         while process.poll() is None:
             try:
                 family = [process, *process.children(recursive=True)]

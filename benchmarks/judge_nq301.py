@@ -9,9 +9,9 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.real.banking_task import public_data
-from evalclimb.api.validate import validate
-from evalclimb.graders.validation_text import describe
+from benchmarks.public import public_data
+from evalclimb import Eval
+from evalclimb.validation.wording import describe
 
 CRITERION = "The answer is a correct answer to the question."
 
@@ -36,7 +36,7 @@ def main() -> None:
     }
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "eval.yaml").write_text(json.dumps(spec))
-        result = validate(folder)
+        result = Eval(folder).validate()
     print(describe(result))
     print(f"{flags.model}: {time.process_time():.0f} CPU seconds")
 

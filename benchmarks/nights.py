@@ -6,6 +6,7 @@ python -m benchmarks.nights [--months 1000]
 import argparse
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import cache
 from itertools import count
 
 import numpy as np
@@ -13,9 +14,10 @@ from numpy.typing import NDArray
 from scipy.optimize import brentq
 from scipy.special import expit
 
-from evalclimb.cases.case import Case
+from evalclimb.base.case import Case
 from evalclimb.monitor.night import Watch
-from evalclimb.monitor.scorecard import Scorecard
+from evalclimb.monitor.run_scores import Pairing, RunScores
+from evalclimb.trials.score_table import CaseFacts, CaseIndex, VariantScores
 
 NIGHTS = 30
 SKILL, DIFFICULTY_SD, QUIRK_SD, QUIRK_KEPT = 0.9, 2.5, 0.6, 0.7
@@ -37,7 +39,7 @@ class Month:
         self.skill = SKILL
         self.runs = count()
         self.reruns = 0
-        self.watch = Watch(None, None, max_unscored=0.1, logged=logged)
+        self.watch = Watch(None, None, Pairing(logged=logged))
 
     def drop(self, points: float) -> None:
         """Changes the app so that its pass rate over all possible cases falls by `points`."""
@@ -46,12 +48,15 @@ class Month:
         fresh = self.random.normal(0, QUIRK_SD * (1 - QUIRK_KEPT**2) ** 0.5, len(self.cases))
         self.quirk = QUIRK_KEPT * self.quirk + fresh
 
-    def run(self, ids: list[str]) -> Scorecard:
+    def run(self, ids: list[str]) -> RunScores:
         n = len(ids)
         difficulty = self.random.normal(0, DIFFICULTY_SD, n) if self.logged else self.difficulty
         passed = self.random.random(n) < expit(self.skill - difficulty + self.quirk[:n])
-        rates = dict(zip(ids, passed.astype(float).tolist(), strict=True))
-        return Scorecard(str(next(self.runs)), "panel", self.cases, rates, n, n)
+        scores = VariantScores(_index(tuple(ids)))
+        scores.attempts += 1
+        sums = scores.sums()
+        sums.totals[:], sums.counts[:] = passed, 1
+        return RunScores(str(next(self.runs)), "panel", self.cases, scores)
 
     def night(self) -> bool:
         """Follows the nightly flow, and says whether the night alarmed."""
@@ -68,6 +73,11 @@ class Month:
             self.watch, **{"last_good" if self.watch.baseline else "baseline": card}
         )
         return False
+
+
+@cache
+def _index(ids: tuple[str, ...]) -> CaseIndex:
+    return CaseIndex(map(CaseFacts, ids))
 
 
 def months(total: int, size: int, logged: bool = False) -> Iterator[Month]:

@@ -38,7 +38,7 @@ def timed_run(folder: str, env: dict[str, str]) -> tuple[float, float]:
     done = subprocess.run(
         [*EVALCLIMB, "run", folder, "--json"], env=env, capture_output=True, check=True
     )
-    if json.loads(done.stdout)["scored"] != 10 or b"temporary" in done.stderr:
+    if json.loads(done.stdout)["scored"] != 10 or b"Starting a Prefect" in done.stderr:
         raise SystemExit(f"This was not the run to be timed:\n{done.stderr.decode()}")
     return time.perf_counter() - started, sum(os.times()[2:4]) - cpu
 

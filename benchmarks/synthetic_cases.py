@@ -5,9 +5,9 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from evalclimb.api.build import build
-from evalclimb.cases.stored import load_cases
-from evalclimb.project import Project
+from evalclimb import Eval
+from evalclimb.cases.case_sets import latest_cases
+from evalclimb.spec.project import Project
 
 EXAMPLE = Path(__file__).parents[1] / "data" / "agent"
 
@@ -23,8 +23,8 @@ def main() -> None:
             f"model: {options.model}, code: [prompt.md, shop.py, tools], count: {options.count}"
         )
         path.write_text(f"{path.read_text()}build:\n  synthetic: {{{section}}}\n")
-        print(build(path).synthetic)
-        for case in sorted(load_cases(Project.load(path).store), key=lambda case: case.source):
+        print(Eval(path).build().synthetic)
+        for case in sorted(latest_cases(Project.load(path)), key=lambda case: case.source):
             if case.kind == "synthetic":
                 print(f"{case.source}\n  {case.input!r} -> {case.expected or 'decline'!r}")
             elif case.split == "train":

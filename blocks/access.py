@@ -1,17 +1,42 @@
 """Blocks that hold keys, so that eval files and flow parameters never do."""
 
+from abc import ABC
+from typing import ClassVar
+
 from prefect.blocks.core import Block
 from pydantic import BaseModel, Field, SecretStr
 
+from evalclimb.spec.section import ProviderName
 
-class AnthropicKey(Block):
+
+class ProviderKey(Block, ABC):
+    """A key that goes to one provider, and no other."""
+
+    provider: ClassVar[ProviderName]
+
+    api_key: SecretStr = Field(title="API key")
+    base_url: str | None = None
+
+
+class AnthropicKey(ProviderKey):
     """An API key for Claude. An eval file names it as `credentials: {block: NAME}`."""
 
     _block_type_name = "Evalclimb Anthropic Credentials"
+    provider: ClassVar[ProviderName] = "anthropic"
 
-    api_key: SecretStr = Field(title="API key")
     base_url: str | None = Field(
         None, title="Base URL", description="Any server that speaks the Messages API."
+    )
+
+
+class OpenAIKey(ProviderKey):
+    """An API key for `provider: openai`. An eval file names it as `credentials: {block: NAME}`."""
+
+    _block_type_name = "Evalclimb OpenAI Credentials"
+    provider: ClassVar[ProviderName] = "openai"
+
+    base_url: str | None = Field(
+        None, title="Base URL", description="Any server that speaks Chat Completions."
     )
 
 

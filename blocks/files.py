@@ -8,10 +8,10 @@ from typing import Any
 import fsspec
 from pydantic import Field
 
+from evalclimb.base.errors import InputError
 from evalclimb.blocks.access import S3Keys
 from evalclimb.blocks.source import Source
-from evalclimb.errors import InputError
-from evalclimb.monitor.watermark import Record, Watermark
+from evalclimb.cases.watermark import Record, Watermark
 
 
 class FileSource(Source):

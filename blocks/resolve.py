@@ -8,9 +8,9 @@ from prefect.client.orchestration import get_client
 from prefect.client.schemas.objects import BlockDocument
 from pydantic import ValidationError
 
-from evalclimb.blocks.access import AnthropicKey, EvalStore
-from evalclimb.errors import InputError
-from evalclimb.project import Access, Project
+from evalclimb.base.errors import InputError
+from evalclimb.blocks.access import EvalStore, ProviderKey
+from evalclimb.spec.project import Access, Credentials, Project
 from evalclimb.spec.service import BlockName
 
 Wanted = TypeVar("Wanted", bound=Block)
@@ -18,10 +18,18 @@ Wanted = TypeVar("Wanted", bound=Block)
 
 async def resolve_blocks(project: Project) -> Project:
     """Loads the credentials and store blocks. With none named, no server is asked."""
-    spec, access = project.spec, Access()
-    if spec.credentials:
-        key = await load_block(AnthropicKey, spec.credentials.block, f"{project.path}: credentials")
-        access = Access(api_key=key.api_key, base_url=key.base_url or None)
+    spec, credentials = project.spec, []
+    for name in (
+        [spec.credentials] if isinstance(spec.credentials, BlockName) else spec.credentials or ()
+    ):
+        key = await load_block(ProviderKey, name.block, f"{project.path}: credentials")
+        address = key.base_url or None
+        credentials.append(
+            Credentials(
+                provider=key.provider, api_key=key.api_key, base_url=address, block=name.block
+            )
+        )
+    access = Access(credentials=tuple(credentials))
     if isinstance(spec.store, BlockName):
         store = await load_block(EvalStore, spec.store.block, f"{project.path}: store")
         options = store.s3_options() if store.url.startswith("s3://") else {}

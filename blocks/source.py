@@ -6,8 +6,8 @@ from importlib.metadata import entry_points
 
 from prefect.blocks.core import Block
 
-from evalclimb.errors import InputError
-from evalclimb.monitor.watermark import Record, Watermark
+from evalclimb.base.errors import InputError
+from evalclimb.cases.watermark import Record, Watermark
 
 ENTRY_POINTS = "evalclimb.sources"
 

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import Field, SecretStr
 
+from evalclimb.base.errors import InputError, TransientError
 from evalclimb.blocks.source import Source
-from evalclimb.errors import InputError, TransientError
-from evalclimb.monitor.watermark import Record, Watermark
+from evalclimb.cases.watermark import Record, Watermark
 
 if TYPE_CHECKING:
     from sqlalchemy import ColumnClause, Connection, Engine
@@ -55,12 +55,16 @@ class SqlSource(Source):
 
     def _new_rows(self, connection: "Connection", watermark: Watermark) -> Iterator[Record]:
         """Finds the oldest new row from two narrow columns, then reads whole rows from there."""
-        from sqlalchemy import column, literal_column, select, text
+        from sqlalchemy import column, false, literal_column, select, text
 
         query = text(self.query.strip().removesuffix(";") + "\n").bindparams(**self.parameters)
         rows = query.columns().subquery("source")
-        row_id: ColumnClause[Any] = column(self.id_column)
-        time: ColumnClause[Any] = column(self.time_column)
+        no_rows: Any = select(literal_column("*")).select_from(rows).where(false())
+        with connection.execute(no_rows) as result:
+            names = list(result.keys())
+        id_name, time_name = _spelt(self.id_column, names), _spelt(self.time_column, names)
+        row_id: ColumnClause[Any] = column(id_name)
+        time: ColumnClause[Any] = column(time_name)
 
         def since(start: object, *columns: Any) -> Any:
             statement = select(*columns).select_from(rows)
@@ -76,8 +80,8 @@ class SqlSource(Source):
             return
         oldest = min((at for at in new if at is not None), default=None)
         for row in since(oldest, literal_column("*")).mappings():
-            at = row[self.time_column]
-            yield Record(_key(row[self.id_column], at), dict(row), _as_time(at))
+            at = row[time_name]
+            yield Record(_key(row[id_name], at), dict(row), _as_time(at))
 
     def _engine(self) -> "Engine":
         try:
@@ -103,6 +107,13 @@ class SqlSource(Source):
             return engine.connect()
         except DBAPIError as error:
             raise TransientError(f"cannot connect: {_cause(error)}") from None
+
+
+def _spelt(name: str, returned: list[str]) -> str:
+    """Returns a column's name as the driver spells it, which on Snowflake is not as it shows."""
+    if name in returned:
+        return name
+    return next((other for other in returned if other.casefold() == name.casefold()), name)
 
 
 def _key(row_id: object, at: object) -> str:

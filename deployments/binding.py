@@ -11,9 +11,9 @@ from typing import Any
 from prefect import get_client
 from prefect.runtime import deployment
 
+from evalclimb.base.errors import InputError
 from evalclimb.blocks.resolve import resolve_blocks
-from evalclimb.errors import InputError
-from evalclimb.project import Project
+from evalclimb.spec.project import Project
 
 STEP = "evalclimb.deployments.binding.bind"
 
@@ -48,11 +48,13 @@ class Binding:
 
 async def bound_project() -> Project:
     """The eval of the running deployment, read afresh."""
-    steps: list[dict[str, Any]] = []
-    if deployment.id:
-        async with get_client() as client:
-            steps = (await client.read_deployment(deployment.id)).pull_steps or []
-    for step in steps:
+    async with get_client() as client:
+        running = await client.read_deployment(deployment.id) if deployment.id else None
+    return await project_of(running.pull_steps if running else None)
+
+
+async def project_of(pull_steps: list[dict[str, Any]] | None) -> Project:
+    for step in pull_steps or []:
         if STEP in step:
             return await resolve_blocks(Project.load(step[STEP]["eval_file"]))
     raise InputError(f"No eval file is bound. Use `evalclimb serve`, or add the pull step {STEP}.")

@@ -9,18 +9,19 @@ from prefect.deployments.runner import RunnerDeployment
 from prefect.schedules import Cron
 from prefect.types.entrypoint import EntrypointType
 
-from evalclimb.blocks.access import AnthropicKey, EvalStore
+from evalclimb.base.errors import InputError
+from evalclimb.base.figures import dollars
+from evalclimb.blocks.access import AnthropicKey, EvalStore, OpenAIKey
 from evalclimb.blocks.source import installed_sources
 from evalclimb.deployments import entrypoints
 from evalclimb.deployments.binding import Binding
-from evalclimb.errors import InputError
-from evalclimb.project import Project
+from evalclimb.spec.project import Project
 
 _BANNED_IN_NAMES = "/%&><"
 
 
 async def register_blocks() -> None:
-    blocks: list[type[Block]] = [AnthropicKey, EvalStore, *installed_sources()]
+    blocks: list[type[Block]] = [AnthropicKey, EvalStore, OpenAIKey, *installed_sources()]
     for block in blocks:
         await block.aregister_type_and_schema()
 
@@ -42,22 +43,39 @@ def check_names(projects: Sequence[Project]) -> None:
 
 
 def deployments_of(project: Project) -> list[RunnerDeployment]:
-    climb, nightly = project.spec.climb, project.spec.nightly
-    form = {
-        "objective": climb.objective,
-        "smallest_gain": climb.min_gain,
-        "rounds": climb.max_rounds,
-        "budget_usd": climb.budget_usd or project.spec.budget_usd,
-    }
+    nightly = project.spec.nightly
     schedules = [Cron(nightly.cron, timezone=nightly.timezone)] if nightly and nightly.cron else []
     return [
         _deployment(entrypoints.build, project),
         _deployment(entrypoints.validate, project),
         _deployment(entrypoints.noise, project),
         _deployment(entrypoints.run, project),
-        _deployment(entrypoints.climb, project, parameters=form),
+        _with_plain_fields(_deployment(entrypoints.climb, project), project),
         _deployment(entrypoints.nightly, project, schedules=schedules),
     ]
+
+
+def _with_plain_fields(deployment: RunnerDeployment, project: Project) -> RunnerDeployment:
+    """Shows each field that may stay empty as one input, where the UI would offer Python's types.
+
+    None is filled in, or a resume could not tell what a person changed from what the form held.
+    """
+    climb = project.spec.climb
+    budget = climb.budget_usd or project.spec.budget_usd
+    unless = "" if climb.states("max_rounds") else ", or as many as a budget buys"
+    usual = {
+        "objective": climb.objective,
+        "smallest_gain": climb.min_gain,
+        "rounds": f"{climb.max_rounds}{unless}",
+        "budget_usd": dollars(budget) if budget else "no cap",
+        "approve": "never",
+    }
+    for name, value in usual.items():
+        field = deployment._parameter_openapi_schema.properties[name]
+        del field["default"]
+        field |= field.pop("anyOf")[0]
+        field["description"] += f" If empty: {value}. A resume keeps what the climb had."
+    return deployment
 
 
 def _deployment(flow: Flow[..., Any], project: Project, **settings: Any) -> RunnerDeployment:

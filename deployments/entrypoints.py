@@ -9,30 +9,43 @@ from collections.abc import Awaitable, Callable
 from typing import Annotated, Any
 
 from prefect import State, flow
+from prefect.context import FlowRunContext
 from prefect.logging.handlers import APILogHandler
 from prefect.runtime import deployment, flow_run
 from prefect.states import Completed, Failed
-from pydantic import Field, JsonValue, PositiveFloat
+from pydantic import Field, JsonValue
 
+from evalclimb.base.errors import EvalclimbError, KeyRefusedError
+from evalclimb.base.frozen import Result
+from evalclimb.climb.noise import NoiseResult
+from evalclimb.climb.preflight import Approve
+from evalclimb.climb.result import ClimbResult
+from evalclimb.deployments.automations import report_unloadable, watch_nights
 from evalclimb.deployments.binding import bound_project
-from evalclimb.errors import EvalclimbError
 from evalclimb.flows.build import build as build_flow
-from evalclimb.flows.climb import Approve
 from evalclimb.flows.climb import climb as climb_flow
+from evalclimb.flows.graders import validate as validate_flow
 from evalclimb.flows.nightly import nightly as nightly_flow
 from evalclimb.flows.noise import noise as noise_flow
 from evalclimb.flows.run import run as run_flow
-from evalclimb.flows.validate import validate as validate_flow
-from evalclimb.frozen import Result
-from evalclimb.project import Project
+from evalclimb.models.ledger import one_budget
+from evalclimb.monitor.night import NightResult
+from evalclimb.monitor.summary import RunResult
 from evalclimb.spec.climb import Objective
+from evalclimb.spec.project import Project
+from evalclimb.tasks.artifacts import climb_verdict, in_form_words, night_verdict, run_verdict
+from evalclimb.validation.findings import Validation
 
 Resume = Annotated[bool, Field(description="Continue the latest unfinished one.")]
 STATE_NAMES = {1: "CheckFailed", 2: "BadInput", 3: "Inconclusive", 4: "ServiceDown"}
 
 
 def _run_name() -> str:
-    return f"{flow_run.flow_name} {deployment.name}"
+    """Returns the name that a person gave the run, or a telling one if the schedule made it."""
+    context = FlowRunContext.get()
+    assert context and context.flow_run
+    started = context.flow_run
+    return f"{flow_run.flow_name} {deployment.name}" if started.auto_scheduled else started.name
 
 
 @flow(flow_run_name=_run_name)
@@ -42,15 +55,15 @@ async def build() -> State[Any]:
 
 
 @flow(flow_run_name=_run_name)
-async def validate() -> State[Any]:
+async def validate(resume: Resume = False) -> State[Any]:
     """Checks that the graders deserve trust."""
-    return await _conclude(validate_flow.fn)
+    return await _conclude(lambda project: validate_flow.fn(project, resume=resume))
 
 
 @flow(flow_run_name=_run_name)
-async def noise() -> State[Any]:
+async def noise(resume: Resume = False) -> State[Any]:
     """Estimates the smallest gain that this eval can show."""
-    return await _conclude(noise_flow.fn)
+    return await _conclude(lambda project: noise_flow.fn(project, resume=resume))
 
 
 @flow(flow_run_name=_run_name)
@@ -62,25 +75,36 @@ async def run(resume: Resume = False) -> State[Any]:
 @flow(flow_run_name=_run_name)
 async def nightly(resume: Resume = False) -> State[Any]:
     """Pulls new cases, checks the judge, runs afresh, and compares with the baseline."""
-    return await _conclude(lambda project: nightly_flow.fn(project, resume=resume))
+
+    async def night(project: Project) -> Result:
+        await watch_nights(project)  # its blocks may have been added since it was deployed
+        return await nightly_flow.fn(project, resume=resume)
+
+    return await _conclude(night, load=_project_of_night)
+
+
+async def _project_of_night() -> Project:
+    try:
+        return await bound_project()
+    except Exception:
+        report_unloadable()
+        raise
 
 
 @flow(flow_run_name=_run_name)
 async def climb(
     objective: Annotated[
-        Objective, Field(description="What to improve. Cost and latency must hold quality.")
-    ],
-    smallest_gain: Annotated[
-        float, Field(description="The least gain worth having: 0.1 is ten points.", gt=0, lt=1)
-    ],
-    rounds: Annotated[int, Field(description="The most patches to try.", ge=1)],
-    budget_usd: Annotated[
-        PositiveFloat | None,
-        Field(description="A hard cap in dollars; else the eval file's."),
+        Objective | None, Field(description="What to improve. Cost and latency must hold quality.")
     ] = None,
+    smallest_gain: Annotated[
+        float | None,
+        Field(description="The least gain worth having: 0.1 is ten points.", gt=0, lt=1),
+    ] = None,
+    rounds: Annotated[int | None, Field(description="The most patches to try.", ge=1)] = None,
+    budget_usd: Annotated[float | None, Field(description="A hard cap in dollars.", gt=0)] = None,
     approve: Annotated[
-        Approve, Field(description="Pause to approve the spend, or each patch.")
-    ] = "never",
+        Approve | None, Field(description="Pause to approve the spend, each patch, or both.")
+    ] = None,
     resume: Resume = False,
 ) -> State[Any]:
     """Improves the app one patch per round, and reports the gain on sealed cases."""
@@ -88,21 +112,50 @@ async def climb(
         "objective": objective,
         "min_gain": smallest_gain,
         "max_rounds": rounds,
-        **({"budget_usd": budget_usd} if budget_usd else {}),
+        "budget_usd": budget_usd,
     }
+    given: dict[str, JsonValue] = {key: value for key, value in form.items() if value is not None}
     return await _conclude(
-        lambda project: climb_flow.fn(project, resume=resume, approve=approve, overrides=form)
+        lambda project: climb_flow.fn(project, resume=resume, approve=approve, overrides=given)
     )
 
 
-async def _conclude(work: Callable[[Project], Awaitable[Result]]) -> State[Any]:
-    """The flow run's state says what the command's exit code would."""
-    log = logging.getLogger("evalclimb")
+async def _conclude(
+    work: Callable[[Project], Awaitable[Result]],
+    load: Callable[[], Awaitable[Project]] = bound_project,
+) -> State[Any]:
+    """The flow run's state says what the command's exit code would, and its message says why."""
+    log, to_prefect = logging.getLogger("evalclimb"), APILogHandler()
     log.setLevel(logging.INFO)
-    log.addHandler(APILogHandler())
+    log.addHandler(to_prefect)
     try:
-        code, message = (await work(await bound_project())).exit_code, "See the artifacts."
+        with one_budget():
+            project = await load()
+            result = await work(project)
+        code, message = result.exit_code, _verdict(project, result)
+        log.info(message)
     except EvalclimbError as error:
-        code, message = error.exit_code, str(error)
+        code, message = error.exit_code, in_form_words(str(error))
         log.error(message)
-    return Failed(name=STATE_NAMES[code], message=message) if code else Completed()
+        if isinstance(error, KeyRefusedError):
+            return Failed(name="KeyRefused", message=message)
+    finally:
+        log.removeHandler(to_prefect)
+    return Failed(name=STATE_NAMES[code], message=message) if code else Completed(message=message)
+
+
+def _verdict(project: Project, result: Result) -> str:
+    match result:
+        case ClimbResult():
+            lines = climb_verdict(project, result)
+        case NightResult():
+            lines = night_verdict(project, result)
+        case RunResult():
+            lines = [run_verdict(result)]
+        case NoiseResult():
+            lines = result.advice
+        case Validation():
+            lines = result.problems or ["The graders are trusted."]
+        case _:
+            lines = ["The cases are built."]
+    return in_form_words(" ".join(lines))

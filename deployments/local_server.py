@@ -12,9 +12,9 @@ from pathlib import Path
 
 import httpx
 import psutil
-from prefect.settings import get_current_settings
 
-from evalclimb.errors import InputError, ServiceError
+from evalclimb.base.errors import InputError, ServiceError
+from evalclimb.deployments.database import create_database, prefect_home
 
 HOST = "127.0.0.1"
 START_TIMEOUT_S = 180
@@ -27,15 +27,14 @@ def running_server() -> str | None:
         note = json.loads(_file("json").read_text(encoding="utf-8"))
     except (OSError, ValueError):
         return None
-    return note["api"] if psutil.pid_exists(note["pid"]) and _answers(note["api"]) else None
+    return note["api"] if psutil.pid_exists(note["pid"]) and answers(note["api"]) else None
 
 
 @contextmanager
 def local_server(port: int) -> Iterator[str]:
-    """Gives the API address. The database is Prefect's usual one, as for a temporary server."""
+    """Gives the API address. The database is Prefect's usual one, as for the background one."""
     _require_free(port)
     api = f"http://{HOST}:{port}/api"
-    command = [sys.executable, "-P", "-m", "prefect", "server", "start", "--analytics-off"]
     settings = {
         "PREFECT_SERVER_UI_API_URL": "/api",  # else the UI asks port 4200, whatever its own
         "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
@@ -43,10 +42,11 @@ def local_server(port: int) -> Iterator[str]:
         "PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS": f"http://{HOST}:{port}",
     }
     _file("log").parent.mkdir(parents=True, exist_ok=True)
+    create_database()
     with _file("log").open("wb") as log:
         # In a session of its own, it outlives Ctrl-C and records how the last runs ended.
         server = subprocess.Popen(
-            [*command, "--host", HOST, "--port", str(port)],
+            [sys.executable, "-P", "-m", __name__, str(port)],
             env=settings | dict(os.environ),
             stdin=subprocess.DEVNULL,
             stdout=log,
@@ -79,19 +79,28 @@ def _require_free(port: int) -> None:
 
 def _wait_for(server: subprocess.Popen[bytes], api: str) -> None:
     deadline = time.monotonic() + START_TIMEOUT_S
-    while not _answers(api):
+    while not answers(api):
         if server.poll() is not None or time.monotonic() > deadline:
             raise ServiceError(f"The Prefect server did not start. See {_file('log')}.")
         time.sleep(0.2)
 
 
-def _answers(api: str) -> bool:
+def answers(api: str, timeout_s: float = 10) -> bool:
     try:
         # This is plain HTTP, and loading certificates takes longer than the request.
-        return httpx.get(f"{api}/health", timeout=10, trust_env=False, verify=False).is_success
+        health = httpx.get(f"{api}/health", timeout=timeout_s, trust_env=False, verify=False)
     except httpx.HTTPError:
         return False
+    return health.is_success
 
 
 def _file(suffix: str) -> Path:
-    return get_current_settings().home / f"evalclimb-server.{suffix}"
+    return prefect_home() / f"evalclimb-server.{suffix}"
+
+
+if __name__ == "__main__":
+    import uvicorn
+
+    from evalclimb.deployments.server_app import create_app
+
+    uvicorn.run(create_app(ephemeral=False), host=HOST, port=int(sys.argv[1]), log_level="warning")

@@ -8,9 +8,10 @@ from prefect import get_client
 from prefect.exceptions import ObjectNotFound
 from prefect.runner import Runner
 
+from evalclimb.base.errors import InputError
+from evalclimb.deployments.automations import watch_nights
 from evalclimb.deployments.catalog import deployments_of, register_blocks
-from evalclimb.errors import InputError
-from evalclimb.project import Project
+from evalclimb.spec.project import Project
 
 POLL_S = 2
 
@@ -24,6 +25,7 @@ async def serve_deployments(projects: Sequence[Project], on_ready: Callable[[], 
             # Without a work pool, Prefect stores pull steps on an update but not on creation.
             await deployment.aapply()
             await runner.aadd_deployment(deployment)
+        await watch_nights(project)
     signal.signal(signal.SIGINT, runner.handle_sigterm)
     asyncio.get_running_loop().call_soon(on_ready)
     await runner.start()
@@ -44,4 +46,6 @@ async def deploy_to_pool(projects: Sequence[Project], pool: str) -> list[str]:
     for deployment in deployments:
         deployment.paused = False  # a `serve` that has stopped leaves them paused
         await deployment.aapply(work_pool_name=pool)
+    for project in projects:
+        await watch_nights(project)
     return [deployment.full_name for deployment in deployments]

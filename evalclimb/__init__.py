@@ -8,19 +8,19 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from evalclimb.api.eval import Eval
-    from evalclimb.errors import EvalclimbError
+    from evalclimb.base.errors import EvalclimbError
+    from evalclimb.base.variant import Edit, Patch
     from evalclimb.proposers.brief import Brief
-    from evalclimb.variant import Edit, Patch
 
 __all__ = ["Brief", "Edit", "Eval", "EvalclimbError", "Patch"]
 
 # Loaded on first use, so that the command line starts quickly.
 _MODULES = {
     "Brief": "proposers.brief",
-    "Edit": "variant",
+    "Edit": "base.variant",
     "Eval": "api.eval",
-    "EvalclimbError": "errors",
-    "Patch": "variant",
+    "EvalclimbError": "base.errors",
+    "Patch": "base.variant",
 }
 
 if not TYPE_CHECKING:

@@ -4,11 +4,10 @@ from prefect import flow
 
 from evalclimb.cases.audit import BuildResult
 from evalclimb.cases.synthetic import cases_owed
-from evalclimb.project import Project, RunRef
+from evalclimb.spec.project import Project, RunRef
 from evalclimb.store.runs import new_run_id
-from evalclimb.tasks.build import gather_cases
-from evalclimb.tasks.pull import pull
-from evalclimb.tasks.synthesise import fill_gaps, find_gaps
+from evalclimb.tasks.build import gather_cases, pull
+from evalclimb.tasks.synthesise import draft_scenarios, fill_gaps, find_gaps, suggest_labels
 
 
 @flow(name="build", flow_run_name="build {project.spec.name}", persist_result=False)
@@ -20,10 +19,14 @@ async def build(project: Project) -> BuildResult:
     for pulled in pulls.values():
         await pulled.commit()
 
-    # Synthetic cases come last: they are anchored on the real ones that have landed in train.
-    synthetic = project.spec.build.synthetic
-    if synthetic and (owed := cases_owed(project, synthetic)):
-        ref = RunRef(project=project, run=new_run_id("build"))
-        await fill_gaps(ref, synthetic, await find_gaps(ref, synthetic, owed))
+    # A model's work comes last: it is shown only real cases that have landed outside sealed.
+    spec, ref = project.spec.build, RunRef(project=project, run=new_run_id("build"))
+    if spec.synthetic and (owed := cases_owed(project, spec.synthetic)):
+        await fill_gaps(ref, spec.synthetic, await find_gaps(ref, spec.synthetic, owed))
+    if spec.suggest_labels:
+        await suggest_labels(ref, spec.suggest_labels)
+    if spec.draft_scenarios:
+        await draft_scenarios(ref, spec.draft_scenarios)
+    if spec.synthetic or spec.suggest_labels or spec.draft_scenarios:
         result = await gather_cases(project, {})
     return result

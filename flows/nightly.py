@@ -1,24 +1,30 @@
 """A night: take in new cases, check the judge, run afresh, and say what changed."""
 
-from prefect import flow
+from contextlib import suppress
 
-from evalclimb.errors import EvalclimbError, InputError
+from prefect import flow
+from prefect.runtime import deployment
+
+from evalclimb.base.errors import EvalclimbError, InputError, ServiceError
 from evalclimb.flows.build import build
-from evalclimb.flows.validate import validate
-from evalclimb.graders.drift import kept_set
-from evalclimb.graders.roster import judges
-from evalclimb.models.spend import spent
-from evalclimb.monitor.baselines import pin_run
-from evalclimb.monitor.claim import claim
-from evalclimb.monitor.history import load_watch, night_keys, nightly_spec
-from evalclimb.monitor.night import NightResult, failed_night
-from evalclimb.monitor.stored import NIGHTLY, scorecard
-from evalclimb.project import Project, RunRef
-from evalclimb.tasks.drift import check_drift
+from evalclimb.graders.specs import judges
+from evalclimb.monitor.history import load_watch, night_keys, stored_night
+from evalclimb.monitor.night import FAILURE, NightResult, failed_night, failure_reason
+from evalclimb.monitor.pins import pin_run
+from evalclimb.monitor.run_scores import RunScores
+from evalclimb.monitor.verdict import app_errors
+from evalclimb.spec.project import Project
+from evalclimb.store.runs import NIGHTLY, save_result
+from evalclimb.tasks.artifacts import write_report
+from evalclimb.tasks.graders import check_drift, grader_gate
 from evalclimb.tasks.notify import announce
-from evalclimb.tasks.report import write_report
-from evalclimb.tasks.runs import finish_run, start_run
+from evalclimb.tasks.roles import try_roles
+from evalclimb.tasks.runs import one_at_a_time, open_run
 from evalclimb.tasks.score import score
+from evalclimb.trials.run import LoadedRun
+from evalclimb.trials.score import Score
+from evalclimb.trials.trial import TrialKey
+from evalclimb.validation.drift import kept_set
 
 UNTRUSTED = "The judge fails `evalclimb validate`, so it cannot be checked for drift."
 
@@ -26,41 +32,57 @@ UNTRUSTED = "The judge fails `evalclimb validate`, so it cannot be checked for d
 @flow(flow_run_name="night of {project.spec.name}")
 async def nightly(project: Project, resume: bool = False) -> NightResult:
     """A night that fails is announced as inconclusive, so that silence always means steady."""
+    run = None
     try:
-        with claim(project.store, "night"):
-            night = await _night(project, resume)
-    except EvalclimbError as error:
-        night = failed_night(error)
-        if isinstance(error, InputError):
+        with one_at_a_time(project, "night"):
+            if not resume:
+                await _announce_if_killed(project)
+                await build(project)
+            with open_run(project, NIGHTLY, resume) as run:
+                night = await _night(run)
+    except Exception as error:
+        night = failed_night(run.id if run else None, failure_reason(error))
+        if run:
+            with suppress(ServiceError):  # the store may be what failed
+                run.save(failed_night(run.id, failure_reason(error, may_quote=False)), FAILURE)
+        if isinstance(error, InputError) or not isinstance(error, EvalclimbError):
             await announce(project, night)
             raise
     await announce(project, night)
     return night
 
 
-async def _night(project: Project, resume: bool) -> NightResult:
-    if not resume:
-        await build(project)
-    ref = await start_run(project, NIGHTLY, resume)
-    watch, (first_keys, rerun_keys) = load_watch(ref), night_keys(ref)
-    drift, notes = await _check_judge(ref)
+async def _announce_if_killed(project: Project) -> None:
+    """No automation watches a night that a command started, so the next one tells of its death."""
+    for last in [] if deployment.id else project.runs(NIGHTLY)[-1:]:
+        if not stored_night(project.store, last.id):
+            night = failed_night(last.id, f"{last.id} was stopped before it had a result.")
+            save_result(project.store, last.id, night, FAILURE)
+            await announce(project, night)
 
-    first, rerun = scorecard(ref, await score(ref, "night: run", first_keys, mend=resume)), None
+
+async def _night(run: LoadedRun) -> NightResult:
+    async def scored(label: str, keys: list[TrialKey]) -> RunScores:
+        scores = await score(run, label, keys, again=Score.is_mendable)
+        return RunScores.of(run.id, run.panel, run.cases, scores)
+
+    await try_roles(run.ref)
+    watch, (first_keys, rerun_keys) = load_watch(run), night_keys(run)
+    drift, notes = await _check_judge(run)
+    first, rerun = await scored("night: run", first_keys), None
     if not drift and watch.wants_rerun(first):
-        rerun = scorecard(ref, await score(ref, "night: rerun", rerun_keys, mend=resume))
-
-    extras = {"cost_usd": spent(ref.store, ref.run).usd, "notes": notes}
-    night = watch.result(first, rerun, drift).model_copy(update=extras)
+        rerun = await scored("night: rerun", rerun_keys)
+    night = watch.result(first, rerun, drift)
     if night.pinned:
-        pin_run(ref.store, nightly_spec(project).baseline, ref.run)
-    await finish_run(ref, night)
-    return night.model_copy(update={"report": await write_report(ref)})
+        pin_run(run)
+    errors = app_errors(run, night.app_failures)
+    night = night.model_copy(update={"cost_usd": run.spend.usd, "notes": notes, "errors": errors})
+    return run.finish(night).model_copy(update={"report": await write_report(run)})
 
 
-async def _check_judge(ref: RunRef) -> tuple[str | None, list[str]]:
-    """How the judge has drifted, if so, and notes. Validation keeps the set that shows drift."""
-    if judges(ref.project) and not kept_set(ref.project):
-        trusted = (await validate(ref.project, run=ref.run)).trusted
-        return None, [] if trusted else [UNTRUSTED]
-    drift = await check_drift(ref)
+async def _check_judge(run: LoadedRun) -> tuple[str | None, list[str]]:
+    """Returns how the judge has drifted, if so, and notes. Validation keeps a set to show it."""
+    if judges(run.project) and not kept_set(run.project):
+        return None, [] if (await grader_gate(run)).trusted else [UNTRUSTED]
+    drift = await check_drift(run)
     return f"{drift}. See `evalclimb validate`." if drift and drift.drifted else None, []

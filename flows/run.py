@@ -1,20 +1,35 @@
-"""Scores the app as it is."""
+"""The flows that only score: a run, the CI gate, variants side by side, and the order check."""
 
 import logging
+from collections.abc import Iterable
+from contextlib import nullcontext
 
+import numpy as np
 from prefect import flow
+from pydantic import JsonValue
 
-from evalclimb.cases.case import SPLITS, UNSEALED
-from evalclimb.errors import InputError
+from evalclimb.base.case import SPLITS, UNSEALED, Case
+from evalclimb.base.errors import InputError
+from evalclimb.base.figures import counted
+from evalclimb.base.frozen import Result
+from evalclimb.base.variant import Variant
 from evalclimb.flows.build import build
-from evalclimb.graders.roster import judge_warnings, require_graders
-from evalclimb.project import Project
-from evalclimb.store.runs import RUNS
-from evalclimb.tasks.runs import start_run
+from evalclimb.graders.specs import judge_warnings, require_graders
+from evalclimb.monitor.case_filter import CaseFilter
+from evalclimb.monitor.reference import Checkout, open_reference
+from evalclimb.monitor.side_by_side import SIDE_BY_SIDE, SideBySide, summarise_sides, variant_names
+from evalclimb.monitor.summary import GatedRun, RunResult, summarise
+from evalclimb.monitor.verdict import compare_runs
+from evalclimb.spec.project import Project
+from evalclimb.store.runs import is_finished
+from evalclimb.tasks.artifacts import publish_run, write_report
+from evalclimb.tasks.roles import try_roles
+from evalclimb.tasks.runs import open_run
 from evalclimb.tasks.score import score
-from evalclimb.tasks.summary import conclude
-from evalclimb.trials.stored import run_cases
-from evalclimb.trials.summary import RunResult
+from evalclimb.trials.order import PASSES, OrderCheck, judge_order
+from evalclimb.trials.run import LoadedRun
+from evalclimb.trials.score import Score, lost_by_class
+from evalclimb.trials.score_table import CaseIndex, ScoreTable
 from evalclimb.trials.trial import TrialKey
 
 log = logging.getLogger("evalclimb")
@@ -22,18 +37,109 @@ log = logging.getLogger("evalclimb")
 
 @flow(flow_run_name="run {project.spec.name}")
 async def run(
-    project: Project, resume: bool = False, sample: int | None = None, sealed: bool = False
+    project: Project,
+    resume: bool = False,
+    sample: int | None = None,
+    sealed: bool = False,
+    against: str | None = None,
+    margin: float | None = None,
+    only: CaseFilter | None = None,
 ) -> RunResult:
-    """Train and held-out; the sealed split too only on request, because opening it wears it."""
-    await build(project)
-    ref = await start_run(project, "run", resume, sample, {"sealed": sealed})
-    started = ref.store.read(RUNS, ref.run)[0]
-    cases = run_cases(ref, SPLITS if started.options["sealed"] else UNSEALED)
+    """Scores train and held-out, and the sealed split only on request, since that wears it."""
+    options: dict[str, JsonValue] = {
+        "sealed": sealed,
+        "filter": only.model_dump(mode="json") if only else None,
+    }
+
+    def choose(cases: Iterable[Case]) -> Iterable[Case]:
+        if only:
+            return only.apply(project, cases, sealed)
+        return _unsealed(cases) if sample and not sealed else cases
+
+    with open_reference(project, against) if against else nullcontext() as reference:
+        await build(project)
+        with open_run(project, "run", resume, sample, options, choose) as today:
+            result = await _score_app(today, resume)
+            if reference:
+                if isinstance(reference, Checkout):
+                    reference = await _score_checkout(reference, today)
+                result = GatedRun(**dict(result), comparison=compare_runs(reference, today, margin))
+            today.finish(result)
+    await publish_run(today, result)
+    return result
+
+
+async def _score_app(run: LoadedRun, resume: bool) -> RunResult:
+    project = run.project
+    cases = run.in_splits(*(SPLITS if run.record.options["sealed"] else UNSEALED))
     if not cases:
         raise InputError(f"{project.path}: cases: all are sealed. Add some, or pass --sealed.")
-    require_graders(project, cases.values())
+    require_graders(project, (run.cases[case.id] for case in cases))
     for warning in judge_warnings(project):
         log.warning(warning)
+    await try_roles(run.ref)
     repeats = 1 if project.spec.app.logged else project.spec.repeats
-    keys = [TrialKey(started.baseline, case, n) for n in range(repeats) for case in cases]
-    return await conclude(ref, cases, await score(ref, "trials", keys, mend=resume))
+    keys = [TrialKey(run.baseline, case.id, n) for n in range(repeats) for case in cases]
+    again = Score.is_worth_resuming if resume else None
+    lost = lost_by_class(await score(run, "trials", keys, again=again))
+    for name, error in run.errors(lost).items():
+        log.warning("%s, %s: %s", counted(len(lost[name]), "unscored trial"), name, error)
+    return summarise(run)
+
+
+async def _score_checkout(checkout: Checkout, today: LoadedRun) -> LoadedRun:
+    """Runs an earlier app on exactly the cases and repeats of today's run."""
+    earlier = checkout.project
+    options = {"commit": checkout.commit, "beside": today.id}
+    resume = any(
+        options.items() <= begun.options.items() and not is_finished(today.store, begun.id)
+        for begun in earlier.runs("against")[-1:]
+    )
+
+    def as_today(cases: Iterable[Case]) -> Iterable[Case]:
+        return (case for case in cases if case.id in today.facts)
+
+    with open_run(earlier, "against", resume, None, {**options}, as_today) as run:
+        keys = [key._replace(variant=run.baseline) for key in today.scores]
+        await score(run, f"app at {checkout.commit[:12]}", keys)
+        run.finish(Result())
+    return run
+
+
+@flow(name=SIDE_BY_SIDE, flow_run_name="{project.spec.name} side by side")
+async def side_by_side(
+    project: Project, variants: dict[str, Variant], resume: bool = False, sample: int | None = None
+) -> SideBySide:
+    """Scores each variant on train and held-out, interleaved so that drift hits all alike."""
+    await build(project)
+    names = {variant.id: name for name, variant in variants.items()}
+    options: dict[str, JsonValue] = {"variants": [[*pair] for pair in names.items()]}
+    with open_run(project, SIDE_BY_SIDE, resume, sample, options, _unsealed) as run:
+        if variant_names(run) != names:
+            raise InputError(f"Cannot resume {run.id}, which has other prompts or models.")
+        require_graders(project, run.cases.values())
+        await try_roles(run.ref)
+        for variant in variants.values():
+            run.save_variant(variant)
+        table = ScoreTable(CaseIndex(run.facts.values()))
+        keys = table.next_keys(dict.fromkeys(names, np.full(len(table), project.spec.repeats)))
+        await score(run, "trials", keys, again=Score.is_mendable)
+        result = run.finish(summarise_sides(run))
+    return result.model_copy(update={"report": await write_report(run)})
+
+
+@flow(flow_run_name="check order {project.spec.name}")
+async def check_order(project: Project, sample: int) -> OrderCheck:
+    """Runs the same cases one at a time, forward and backward, twice."""
+    await build(project)
+    in_turn = project.with_settings(concurrency=1)
+    with open_run(in_turn, "check-order", sample=sample, choose=_unsealed) as run:
+        cases, scores = sorted(case.id for case in run.in_splits(*UNSEALED)), []
+        for repeat, name in enumerate(PASSES):
+            order = cases[::-1] if repeat % 2 else cases
+            scores += await score(run, name, [TrialKey(run.baseline, id_, repeat) for id_ in order])
+        return run.finish(judge_order(run.id, scores, run.trials()))
+
+
+def _unsealed(cases: Iterable[Case]) -> Iterable[Case]:
+    return (case for case in cases if case.split != "sealed")

@@ -1,5 +1,6 @@
 """Pauses a flow run until a person answers in the Prefect UI."""
 
+import asyncio
 import logging
 
 from prefect.exceptions import FlowPauseTimeout
@@ -7,7 +8,7 @@ from prefect.flow_runs import apause_flow_run
 from prefect.input import RunInput
 from pydantic import Field
 
-from evalclimb.errors import InconclusiveError
+from evalclimb.base.errors import InconclusiveError
 
 WAIT_HOURS = 24
 
@@ -15,20 +16,25 @@ log = logging.getLogger("evalclimb")
 
 
 class Approval(RunInput):
-    approve: bool = Field(True, description="Switch this off to say no.")
+    approve: bool = Field(True, description="To say no, switch this off, then choose Resume.")
 
 
 async def approve(question: str) -> bool:
     """Shows `question`, which is Markdown, on the calling flow run's Resume form."""
-    log.info("Paused for approval: choose Resume in this flow run's menu.")
+    log.info(
+        "Paused for approval. In the Prefect UI, which `evalclimb serve` starts, choose Resume in "
+        "this flow run's menu."
+    )
     try:
-        answer = await apause_flow_run(
-            Approval.with_initial_data(description=question),
-            timeout=WAIT_HOURS * 3600,
-            poll_interval=2,
-        )
-    except FlowPauseTimeout:
+        # Prefect's own limit is the later one, since it would replace the message below.
+        async with asyncio.timeout(WAIT_HOURS * 3600):
+            answer = await apause_flow_run(
+                Approval.with_initial_data(description=question),
+                timeout=(WAIT_HOURS + 1) * 3600,
+                poll_interval=2,
+            )
+    except (TimeoutError, FlowPauseTimeout):
         raise InconclusiveError(
-            f"Nobody answered in {WAIT_HOURS} hours. What was paid for is kept: resume the climb."
+            f"Nobody answered in {WAIT_HOURS} hours. Paid work is kept: add --resume to go on."
         ) from None
     return answer.approve

@@ -1,12 +1,13 @@
-"""Proves, before a climb, that edits reach a user's own app."""
+"""Proves, before a climb, that edits can pass the eval's check and reach a user's own app."""
 
 import logging
 
-from evalclimb.apps.canary import canary_of, weigh
-from evalclimb.project import RunRef
-from evalclimb.store.runs import RUNS, load_variants, save_variant
+from evalclimb.base.errors import InputError
+from evalclimb.climb.canary import Reach, canary_of, weigh
+from evalclimb.proposers.brief import RefusalError
+from evalclimb.proposers.checks import run_check
 from evalclimb.tasks.score import score
-from evalclimb.trials.stored import counted_trials, run_cases
+from evalclimb.trials.run import LoadedRun
 from evalclimb.trials.trial import TrialKey
 
 log = logging.getLogger("evalclimb")
@@ -14,28 +15,49 @@ log = logging.getLogger("evalclimb")
 CANARY_CASES = 3
 
 
-async def prove_edits_reach(ref: RunRef) -> str | None:
-    """Why a climb would be pointless, or None."""
-    app, store = ref.project.spec.app, ref.store
+async def prove_check_passes(run: LoadedRun) -> None:
+    """A `climb.check` that fails on the app as it is would refuse every patch."""
+    try:
+        await run_check(run.project, run.variants[run.baseline])
+    except RefusalError as error:
+        raise InputError(f"{run.project.path}: climb.check: before any patch, {error}") from None
+
+
+async def prove_edits_reach(run: LoadedRun) -> str | None:
+    """Returns why a climb would be pointless, if no file's edit reaches the app."""
+    app = run.project.spec.app
     if not (app.is_users_own and app.editable):
         return None
-    baseline = store.read(RUNS, ref.run)[0].baseline
-    canary = save_variant(store, ref.run, canary_of(load_variants(store, ref.run)[baseline]))
-    train = sorted(run_cases(ref, ["train"]))
+    reach = {name: await _try_canary(run, name) for name in app.editable}
+    unchanged = ", ".join(name for name in reach if reach[name] == "unchanged")
+    unproven = ", ".join(name for name in reach if reach[name] == "unproven")
+    problem = (
+        f"Edits to {unchanged} do not seem to reach the app: with a canary there, it did the same "
+        "as before. Have it read the request's `files`, or read them by a relative path."
+    )
+    if set(reach.values()) == {"unchanged"}:
+        return problem
+    if unchanged:
+        log.warning(problem)
+    if unproven:
+        log.warning(
+            "A harmless test edit cannot show whether the app reads %s. The climb goes on; if "
+            "patches there change nothing, check that the app reads it from the trial's folder.",
+            unproven,
+        )
+    return None
+
+
+async def _try_canary(run: LoadedRun, name: str) -> Reach:
+    if (variant := canary_of(run.variants[run.baseline], name)) is None:
+        return "unproven"
+    baseline, canary = run.baseline, run.save_variant(variant)
     triples = [
         (TrialKey(baseline, case, 0), TrialKey(baseline, case, 1), TrialKey(canary, case, 0))
-        for case in train[:CANARY_CASES]
+        for case in sorted(case.id for case in run.in_splits("train"))[:CANARY_CASES]
     ]
     keys = [key for triple in triples for key in triple]
-    await score(ref, "canary: baseline", [key for key in keys if key.variant == baseline])
-    await score(ref, "canary", keys, grade=False)
-    trials = counted_trials(store, ref.run, keys)
-    evidence = weigh([(trials[a], trials[b], trials[c]) for a, b, c in triples])
-    if evidence == "unproven":
-        log.warning("The canary edit proved nothing: the app neither obeyed it nor is steady.")
-    if evidence != "unchanged":
-        return None
-    return (
-        f"Edits do not seem to reach the app: with {', '.join(app.editable)} replaced, its replies "
-        "stayed the same. Have it read the request's `files`, or read them by a relative path."
-    )
+    await score(run, "canary: baseline", [key for key in keys if key.variant == baseline])
+    await score(run, f"canary: {name}", keys, grade=False)
+    trials = run.trials(keys)
+    return weigh(name, [(trials[a], trials[b], trials[c]) for a, b, c in triples])

@@ -1,26 +1,28 @@
-"""What a climb checks and fixes before its first round."""
+"""What a climb checks before its first round."""
 
 import logging
-from statistics import fmean
 
-from evalclimb.climb.budget import Budget, Rates, affordable_trials
-from evalclimb.climb.gate import NoiseResult
-from evalclimb.climb.plan import workload
-from evalclimb.climb.preflight import check_splits, needs_cost
-from evalclimb.climb.stored import START, Start, baseline_of, empty_boards, rungs_of
-from evalclimb.errors import EvalclimbError, InconclusiveError, InputError
-from evalclimb.figures import dollars
-from evalclimb.graders.roster import judge_calls_per_trial
-from evalclimb.models.spend import SPEND, spent
-from evalclimb.project import Amount, RunRef
-from evalclimb.store.runs import save_result, save_variant
+from evalclimb.base.errors import EvalclimbError, InconclusiveError
+from evalclimb.base.figures import dollars
+from evalclimb.climb.budget import Rates, affordable_trials, workload
+from evalclimb.climb.estimate import estimate
+from evalclimb.climb.noise import NoiseResult, advise, assess, baseline_trials, with_traffic
+from evalclimb.climb.preflight import check_splits
+from evalclimb.climb.rounds import ROUNDS
+from evalclimb.climb.sealed import earlier_openings, level_after
+from evalclimb.climb.state import Splits
+from evalclimb.confirm.design import traffic_for
+from evalclimb.graders.specs import judge_calls_per_trial, require_graders
+from evalclimb.models.ledger import spent_beside
+from evalclimb.store.runs import NOISE
 from evalclimb.tasks.approval import approve
-from evalclimb.tasks.step import step
-from evalclimb.trials.plan import estimate
-from evalclimb.trials.stored import counted_trials, run_cases
+from evalclimb.tasks.artifacts import in_form_words, publish
+from evalclimb.tasks.build import gather_traffic
+from evalclimb.tasks.score import score
+from evalclimb.trials.run import LoadedRun
+from evalclimb.trials.score import Score, lost_by_class
 
 log = logging.getLogger("evalclimb")
-
 # An unmeasured cost may be this many times too high, and a guess should not refuse a budget.
 _GUESS_ERROR = 5
 
@@ -28,8 +30,8 @@ _GUESS_ERROR = 5
 class Gates:
     """Stops at the first gate that fails, or with `force` notes it and goes on."""
 
-    def __init__(self, ref: RunRef, force: bool) -> None:
-        self._run, self._force = ref.run, force
+    def __init__(self, run: LoadedRun, force: bool) -> None:
+        self._run, self._force = run.id, force
         self.forced: dict[str, str] = {}
 
     def check(
@@ -41,25 +43,25 @@ class Gates:
             raise error("\n".join([*problems, advice]), details | stopped)
         if problems:
             self.forced[gate] = problems[0]
+            log.warning("The %s gate is forced. %s", gate, problems[0])
 
 
-@step
-async def check_budget(ref: RunRef) -> None:
+def check_budget(run: LoadedRun) -> None:
     """Refuses, before any call, a budget that cannot be enough."""
-    project, boards = ref.project, empty_boards(ref)
-    check_splits(project, boards)
+    project, splits = run.project, Splits.of(run.facts.values())
+    check_splits(project, splits)
     usd = None
     if project.spec.budget_usd:
-        plan = estimate(project, list(run_cases(ref).values()))
+        plan = estimate(project, list(run.cases.values()))
         doubt = 1 if plan.measured else _GUESS_ERROR
         usd = plan.run.cost_usd and plan.run.cost_usd / plan.run.trials / doubt
     rates = Rates(1 + sum(judge_calls_per_trial(project).values()), usd)
-    work = workload(boards, project.spec.climb, project.spec.repeats)
-    affordable_trials(project, work, rates, Amount())
+    work = workload(splits, project.spec.climb, project.spec.repeats)
+    affordable_trials(project, work, rates, spent_beside(run.ref))
 
 
-async def approve_spend(ref: RunRef) -> None:
-    plan = estimate(ref.project, list(run_cases(ref).values()))
+async def approve_spend(run: LoadedRun) -> None:
+    plan = estimate(run.project, list(run.cases.values()))
     least, most = plan.shortest_climb, plan.longest_climb
     caps = [
         *([dollars(plan.budget_usd)] if plan.budget_usd else []),
@@ -71,48 +73,51 @@ async def approve_spend(ref: RunRef) -> None:
         f"- Hard cap: {' and '.join(caps) or 'none'}"
     )
     if not await approve(question):
-        raise InconclusiveError("The spend was not approved.", {"run": ref.run, "stop": "declined"})
+        raise InconclusiveError("The spend was not approved.", {"run": run.id, "stop": "declined"})
 
 
-@step
-async def fix_start(ref: RunRef, noise: NoiseResult, forced: dict[str, str]) -> None:
-    """Stores the budget as the baseline has measured it, and the ladder's variants."""
-    rungs = [save_variant(ref.store, ref.run, rung) for rung in rungs_of(ref.project)]
-    start = Start(noise=noise, budget=_measured_budget(ref), rungs=tuple(rungs), forced=forced)
-    save_result(ref.store, ref.run, start, START)
-    log.info(noise.advice[0])
+async def noise_gate(run: LoadedRun) -> NoiseResult:
+    noise = run.save(await measure_noise(run), NOISE)
+    if noise.ready:
+        log.info(noise.advice[0])
+    return noise
 
 
-def _measured_budget(ref: RunRef) -> Budget:
-    project, store, spec = ref.project, ref.store, ref.project.spec
-    baseline = baseline_of(ref)
-    counted = counted_trials(store, ref.run).values()
-    trials = [trial for trial in counted if trial.variant == baseline and trial.is_graded]
-    costs = [trial.cost_usd for trial in trials if trial.cost_usd is not None]
-    if needs_cost(project) and not any(costs):
-        raise InputError(
-            f"{project.path}: climb: costs are compared, but the app's cost is zero or unknown. "
-            "Give its model a price under `prices`, and have your own app return its `usage`."
+async def measure_noise(run: LoadedRun) -> NoiseResult:
+    """Scores the baseline, and weighs its noise against the gain that is sought."""
+    project, spec, splits = run.project, run.project.spec, Splits.of(run.facts.values())
+    proof, inputs = spec.climb.proof, spec.confirm.inputs
+    if proof == "confirm":
+        inputs = len(await gather_traffic(project))
+    await _score_baseline(run, splits)
+    level = level_after(len(earlier_openings(run.store, run.id, splits.sealed.cases.ids)))
+    climbs = {climb.id for climb in project.runs("climb")}
+    earlier = [played for played in run.store.read(ROUNDS) if played.run in climbs]
+    found = assess(splits, run.baseline, spec.climb, spec.repeats, earlier, level)
+    if proof == "confirm" or not found.ready:
+        found = with_traffic(found, await traffic_for(run, inputs), proof)
+    usd = run.spend.usd
+    advice = advise(found, usd and usd / found.attempted)
+    await publish(project, "Noise floor", *map(in_form_words, advice))
+    return found.model_copy(update={"run": run.id, "advice": advice})
+
+
+async def _score_baseline(run: LoadedRun, splits: Splits) -> None:
+    """A split that lacks too many scores here would make every round inconclusive."""
+    spec = run.project.spec
+    check_splits(run.project, splits)
+    require_graders(run.project, run.cases.values())
+    wanted = baseline_trials(splits, spec.repeats, spec.seed)
+    keys = [key for table, counts in wanted for key in table.next_keys({run.baseline: counts})]
+    lost = lost_by_class(await score(run, "baseline", keys, again=Score.is_worth_resuming))
+    for table, _ in wanted:
+        table.record(run.scores.values())
+    baselines = [table[run.baseline] for table, _ in wanted]
+    if any(not it.scored or it.lacks_scores(spec.faults.max_unscored) for it in baselines):
+        unscored, errors = {name: len(its) for name, its in lost.items()}, run.errors(lost)
+        classes = [f"{count:,} {name}: {errors[name]}" for name, count in unscored.items()]
+        raise InconclusiveError(
+            f"{sum(unscored.values()):,} of the baseline's {len(keys):,} trials are unscored. "
+            "Mend the cause, then add --resume.\n" + "\n".join(classes),
+            {"run": run.id, "stop": "unscored", "unscored": unscored},
         )
-    judging = [row for row in store.read(SPEND, ref.run) if row.role == "judge"]
-    judged = sum(row.calls for row in judging)
-    per_judge_call = sum(row.cost_usd or 0 for row in judging) / max(judged, 1)
-    judge_calls = sum(judge_calls_per_trial(project).values())
-    rates = Rates(
-        calls=fmean(max(trial.calls, 1) for trial in trials) + judge_calls,
-        usd=fmean(costs) + judge_calls * per_judge_call if costs else None,
-    )
-    work = workload(empty_boards(ref), spec.climb, spec.repeats)
-    validating = max(judged - judge_calls * len(trials), 0)
-    paid = Amount(calls=validating, usd=validating * per_judge_call)
-    allowance = work.allowance(affordable_trials(project, work, rates, paid))
-    by_model = not (spec.climb.proposer and spec.climb.proposer.python)
-    return Budget(
-        allowance=allowance if allowance < float("inf") else None,
-        draft_trials=by_model / rates.calls,
-        reserved_trials=work.reserved,
-        calls_per_trial=rates.calls,
-        usd_per_trial=rates.usd,
-        judge_usd_per_trial=judge_calls * per_judge_call,
-        spent_usd=spent(store, ref.run).usd,
-    )

@@ -5,13 +5,13 @@ import logging
 from prefect.blocks.abstract import NotificationBlock
 from prefect.events import emit_event
 
+from evalclimb.base.errors import InputError, TransientError
 from evalclimb.blocks.resolve import load_block
-from evalclimb.errors import InputError, TransientError
-from evalclimb.monitor.history import nightly_spec
 from evalclimb.monitor.night import NightResult
+from evalclimb.monitor.pins import nightly_spec
 from evalclimb.monitor.wording import night_text, title
-from evalclimb.project import Project
-from evalclimb.tasks.artifacts import fenced, publish
+from evalclimb.spec.project import Project
+from evalclimb.tasks.artifacts import publish_night
 from evalclimb.tasks.step import step
 
 log = logging.getLogger("evalclimb")
@@ -20,8 +20,9 @@ SENDING_TRIES = 3
 
 
 async def announce(project: Project, night: NightResult) -> None:
-    name, spec, text = project.spec.name, nightly_spec(project), night_text(night)
-    await publish(f"{name} night", f"## {title(night.verdict)}\n\n{fenced(text)}")
+    name, spec = project.spec.name, nightly_spec(project)
+    text = night_text(night, str(project.path))
+    await publish_night(project, night)
     for finding in night.findings:
         emit_event(
             f"evalclimb.night.{finding}",

@@ -1,79 +1,53 @@
-"""The steps that open a round: propose, and check the patch."""
+"""The step that opens a round: ask for drafts, and check them."""
 
-import asyncio
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
+from evalclimb.base.batches import batched
 from evalclimb.models.session import open_models
-from evalclimb.project import RunRef
-from evalclimb.proposers.brief import Goal, Proposer, Refused, Tried
-from evalclimb.proposers.choose import choose_proposer, proposer_spec
-from evalclimb.proposers.draft import DRAFTS, Draft
-from evalclimb.proposers.drafting import Drafting, Offer, offer
+from evalclimb.proposers.brief import Brief, Proposer
+from evalclimb.proposers.choose import choose_proposer
+from evalclimb.proposers.drafting import Checked, Draft, Drafting, offers, worth_repairing
 from evalclimb.tasks.step import step
-from evalclimb.variant import Patch
 
 
-async def draft(
-    ref: RunRef,
-    round: int,
-    incumbent: str,
-    tried: Sequence[Tried],
-    count: int,
-    goal: Goal,
-    rejected: Collection[str],
-) -> list[Draft]:
-    """Up to `count` different drafts; none if there is nothing to propose.
+async def draft(drafting: Drafting, count: int) -> list[Draft]:
+    """Returns up to `count` different drafts, and none if there is nothing to propose.
 
-    Each is stored as soon as it is checked, so a resumed round asks only for those it lacks.
+    Each is stored as soon as it is checked, so a resumed round repeats no request.
     """
-    stored = {found.number for found in _stored(ref, round)}
-    missing = [number for number in range(count) if number not in stored]
-    if missing and ref.project.spec.app.editable:
-        await _draft_all(Drafting.load(ref, round, incumbent, tried, goal, rejected), missing)
+    run, stored = drafting.run, {found.number for found in drafting.stored()}
+    if not stored.issuperset(range(count)):
+        async with open_models(run.ref) as models:
+            proposer = choose_proposer(run.project, models, drafting.brief)
+            for numbers in batched(range(count), proposer.batch_size):
+                if stored.isdisjoint(numbers):
+                    await _draft_batch(drafting, proposer, numbers)
     distinct: dict[str | None, Draft] = {}
-    for found in _stored(ref, round):
+    for found in drafting.stored():
         distinct.setdefault(found.variant or found.refusal, found)
     return list(distinct.values())
 
 
-def _stored(ref: RunRef, round_: int) -> list[Draft]:
-    drafts = (found for found in ref.store.read(DRAFTS, ref.run) if found.round == round_)
-    return sorted(drafts, key=lambda found: found.number)
+async def _draft_batch(drafting: Drafting, proposer: Proposer, numbers: Sequence[int]) -> None:
+    briefs = [drafting.brief.model_copy(update={"number": number}) for number in numbers]
+    batch = await _ask(drafting, proposer, briefs, "propose")
+    refused = worth_repairing(batch) if proposer.repairs else []
+    drafting.store([checked.draft for checked in batch if checked not in refused])
+    if refused:
+        briefs = [
+            drafting.brief.model_copy(update={"number": first.number, "repair": repair})
+            for first, repair in refused
+        ]
+        repaired = await _ask(drafting, proposer, briefs, "repair")
+        drafting.store([checked.draft for checked in (*repaired, *refused[len(repaired) :])])
 
 
-async def _draft_all(drafting: Drafting, numbers: list[int]) -> None:
-    project = drafting.ref.project
-    async with open_models(drafting.ref) as models:
-        proposer = choose_proposer(project, models, drafting.brief)
-        if proposer_spec(project).python:  # in turn, since a user's function may keep state
-            for number in numbers:
-                await _draft_one(drafting, proposer, number, may_repair=False)
-            return
-        work = (_draft_one(drafting, proposer, number, may_repair=True) for number in numbers)
-        errors = await asyncio.gather(*work, return_exceptions=True)
-    for error in filter(None, errors):
-        raise error
+async def _ask(
+    drafting: Drafting, proposer: Proposer, briefs: list[Brief], verb: str
+) -> list[Checked]:
+    # The task closes over its inputs, which Prefect would otherwise walk case by case.
+    async def propose() -> list[Checked]:
+        offered = zip(briefs, await offers(proposer, briefs), strict=False)
+        return [await drafting.check(brief.number, offer) for brief, offer in offered]
 
-
-async def _draft_one(drafting: Drafting, proposer: Proposer, number: int, may_repair: bool) -> None:
-    brief = drafting.brief.model_copy(update={"number": number})
-    name = f"round {brief.round}"
-
-    # The tasks close over their inputs, which Prefect would otherwise walk case by case.
-    async def propose() -> Offer | None:
-        return await offer(proposer, brief)
-
-    async def check_the_patch(offered: Offer) -> Draft:
-        return drafting.check(number, offered)
-
-    check = step(check_the_patch).with_options(task_run_name=f"{name}: check the patch")
-    offered = await step(propose).with_options(task_run_name=f"{name}: propose")()
-    if offered is None:
-        return
-    checked = await check(offered)
-    if may_repair and checked.refusal and not checked.withheld:
-        patch = offered if isinstance(offered, Patch) else None
-        brief = brief.model_copy(update={"repair": Refused(patch=patch, reason=checked.refusal)})
-        offered = await step(propose).with_options(task_run_name=f"{name}: repair")()
-        checked = await check(offered) if offered else checked
-    drafting.ref.store.append(DRAFTS, [checked], drafting.ref.run)
+    return await step(propose).with_options(task_run_name=f"round {drafting.round}: {verb}")()

@@ -1,49 +1,154 @@
-"""Scores trials: whatever the store lacks is run and graded, and nothing else."""
+"""Scores trials: whatever the store lacks is run and graded, and nothing else.
 
-from collections.abc import Sequence
+A task is a shard of a hundred trials or more, since a task costs more CPU than a trial.
+"""
 
-from evalclimb.project import RunRef
-from evalclimb.tasks.freeze import freeze_baseline
-from evalclimb.tasks.shard import run_shards
-from evalclimb.trials.runner import Work
-from evalclimb.trials.stored import load_scores, run_cases
-from evalclimb.trials.trial import GRADER_ERROR, Score, TrialKey
+import asyncio
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
 
-# A resumed run tries these again, since the user may have mended their cause.
-MENDABLE = ("api_error", "timed_out", "app_crash", "wrong_model")
+from prefect.client.schemas import State, TaskRun
+
+from evalclimb.base import progress
+from evalclimb.base.errors import EvalclimbError, TransientError
+from evalclimb.base.figures import counted
+from evalclimb.models.batches import BATCH, BatchQueue
+from evalclimb.tasks.step import step
+from evalclimb.trials.pace import backoff_s
+from evalclimb.trials.run import LoadedRun
+from evalclimb.trials.runner import Runner, Work, batched_roles, open_runner
+from evalclimb.trials.score import Score
+from evalclimb.trials.trial import TrialKey
+from evalclimb.validation.samples import against_baseline, freeze_outputs
+
+log = logging.getLogger("evalclimb")
+
+SHARD_SIZE = 100
+MOST_RETRIES = 100  # a backstop: `faults.retries` and the outage watch end retries sooner
 
 
 async def score(
-    ref: RunRef, label: str, keys: Sequence[TrialKey], *, grade: bool = True, mend: bool = False
+    run: LoadedRun,
+    label: str,
+    keys: Sequence[TrialKey],
+    *,
+    round: int = 0,
+    grade: bool = True,
+    again: Callable[[Score], bool] | None = None,
 ) -> list[Score]:
-    """One score for each key, in order. The keys' variants must be stored."""
-    work = _missing(ref, label, keys, grade, mend)
-    if work.keys and grade:
-        await freeze_baseline(ref, {key.case_id for key in work.keys})
-    if work.keys and grade and ref.project.spec.dask:
-        from evalclimb.tasks.spread import spread
+    """Returns one score for each key, in order. The keys' variants must be stored.
 
-        await spread(ref, label, work.keys, mend)
-        work.scores.update(load_scores(ref.store, ref.run))
-    elif work.keys:
-        await run_shards(work)
-    return [work.scores[key] for key in keys]
-
-
-async def run_shard(ref: RunRef, label: str, keys: Sequence[TrialKey], mend: bool) -> None:
-    """One shard, on its own in any process that can reach the store."""
-    await run_shards(_missing(ref, label, keys, grade=True, mend=mend))
-
-
-def _missing(ref: RunRef, label: str, keys: Sequence[TrialKey], grade: bool, mend: bool) -> Work:
-    scores = load_scores(ref.store, ref.run)
+    `again` picks stored trials to try again. Those that the app has answered are only regraded.
+    """
 
     def is_missing(known: Score | None) -> bool:
-        if known is None or (mend and known.outcome in MENDABLE):
+        if known is None or (again and again(known)):
             return True
-        return known.pending and (grade or known.outcome != GRADER_ERROR)
+        return known.pending and (grade or not known.is_answered)
 
     unique = dict.fromkeys(keys)
-    missing = [key for key in unique if is_missing(scores.get(key))]
-    cases = run_cases(ref) if missing else {}
-    return Work(ref, label, missing, cases, scores, len(missing) < len(unique), grade)
+    missing = [key for key in unique if is_missing(run.scores.get(key))]
+    work = Work(label, missing, round, grade, partly_scored=len(missing) < len(unique))
+    if missing and grade and against_baseline(run.project):
+        await _freeze_the_baseline(run, sorted({key.case_id for key in missing}))
+    if missing and run.record.options.get(BATCH):
+        await _run_in_batches(run, work)
+    elif missing and grade and run.project.spec.dask:
+        from evalclimb.tasks.spread import spread
+
+        await spread(run, work)
+    elif missing:
+        await run_shards(run, work)
+    return [run.scores[key] for key in keys]
+
+
+@step
+async def _freeze_the_baseline(run: LoadedRun, case_ids: list[str]) -> None:
+    """Gives pairwise judges the baseline outputs that they compare with."""
+    await freeze_outputs(run.ref, [run.cases[case_id] for case_id in case_ids])
+
+
+async def _run_in_batches(run: LoadedRun, work: Work) -> None:
+    """Each pass takes every trial as far as the batches' answers so far allow."""
+    batches = BatchQueue(run.ref, batched_roles(run.project))
+    try:
+        await batches.pick_up()
+        while True:
+            await run_shards(run, replace(work, batches=batches))
+            if not batches.waiting:
+                return
+            work = replace(work, keys=[key for key in work.keys if key in batches.waiting])
+            await batches.run()
+    finally:
+        batches.warn_of_uncollected()
+
+
+class Shard:
+    """A plain class, because Prefect would walk through a dataclass or a list at every call."""
+
+    def __init__(self, runner: Runner, keys: Sequence[TrialKey]) -> None:
+        self.runner = runner
+        self.missing = list(keys)
+        self.fruitless_tries = 0
+        self.queued = asyncio.Event()
+
+
+async def _wait(_: Any, __: TaskRun, state: State[Any]) -> bool:
+    if isinstance(state.data, TransientError):
+        await asyncio.sleep(state.data.retry_after_s or 0)
+    return isinstance(state.data, TransientError)
+
+
+@step
+async def run_trials(shard: Shard) -> None:
+    """Runs what is missing, and fails, for Prefect to retry, while a retry may complete more."""
+    asyncio.get_running_loop().call_soon(shard.queued.set)
+    failed = await shard.runner.run(shard.missing)
+    shard.fruitless_tries = shard.fruitless_tries + 1 if len(failed) == len(shard.missing) else 1
+    shard.missing = list(failed)
+    faults = shard.runner.faults
+    if failed and shard.fruitless_tries <= faults.retries:
+        asked_s = max(error.retry_after_s or 0 for error in failed.values())
+        wait_s = max(asked_s, backoff_s(faults.backoff_s, shard.fruitless_tries - 1))
+        message = f"{counted(len(failed), 'trial')} to retry: {failed[shard.missing[0]]}"
+        if shard.fruitless_tries == 3:
+            log.warning(message)
+        raise TransientError(message, retry_after_s=wait_s)
+
+
+def shards_of(keys: Sequence[TrialKey], concurrency: int) -> list[list[TrialKey]]:
+    size = max(SHARD_SIZE, 4 * concurrency)
+    return [list(keys[start : start + size]) for start in range(0, len(keys), size)]
+
+
+async def run_shards(run: LoadedRun, work: Work) -> None:
+    """Shards overlap: the next starts as the queue runs low, so a slow trial idles no slot."""
+    shards = shards_of(work.keys, run.project.spec.concurrency)
+    task = run_trials.with_options(retries=MOST_RETRIES, retry_condition_fn=_wait)
+    with progress.track(work.label, len(work.keys)) as advance:
+        async with open_runner(run, work, advance) as runner, asyncio.TaskGroup() as group:
+
+            async def start(shard: Shard, name: str) -> None:
+                try:
+                    await task.with_options(task_run_name=name)(shard)
+                except Exception as error:
+                    runner.stop(error)
+                shard.queued.set()
+
+            for number, keys in enumerate(shards, 1):
+                await runner.pace.wants_more()
+                if runner.stopped_by:
+                    break
+                shard = Shard(runner, keys)
+                part = f" ({number} of {len(shards)})" if len(shards) > 1 else ""
+                group.create_task(start(shard, work.label + part))
+                await shard.queued.wait()
+    if isinstance(runner.stopped_by, EvalclimbError):
+        spend = run.spend
+        runner.stopped_by.details |= {"calls": spend.calls, "cost_usd": spend.usd}
+    if runner.stopped_by:
+        raise runner.stopped_by
+    if runner.watch.is_total:
+        raise runner.watch.error()

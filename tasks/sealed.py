@@ -2,123 +2,80 @@
 
 import numpy as np
 
-from evalclimb.apps.sandbox import answers_within_reach
-from evalclimb.climb import flags, wording
-from evalclimb.climb.history import lineage
-from evalclimb.climb.opening import OPENINGS, SEALED, Opening, earlier_openings
-from evalclimb.climb.record import ROUNDS, Stop
 from evalclimb.climb.result import ClimbResult
-from evalclimb.climb.sealed import Sealed, sealed_result
-from evalclimb.climb.stored import (
-    baseline_of,
-    empty_boards,
-    load_climb,
-    load_start,
-    stall_step,
+from evalclimb.climb.rounds import Stop
+from evalclimb.climb.sealed import (
+    OPENINGS,
+    SEALED,
+    Opening,
+    Sealed,
+    earlier_openings,
+    is_gap,
+    sealed_result,
 )
-from evalclimb.figures import counted
-from evalclimb.graders.diagnostics import diagnose_scores, judged_grades
-from evalclimb.graders.roster import judge_warnings
-from evalclimb.models.spend import spent
-from evalclimb.project import RunRef
-from evalclimb.proposers.diff import diff
-from evalclimb.proposers.stall import StallAnalysis
-from evalclimb.review.admit import unreviewed
-from evalclimb.store.runs import load_result, load_variants, save_result
-from evalclimb.tasks.climb_artifacts import publish_result
-from evalclimb.tasks.report import write_report
-from evalclimb.tasks.runs import finish_run
+from evalclimb.climb.start import load_climb
+from evalclimb.climb.state import Splits
+from evalclimb.graders.specs import guardrails
+from evalclimb.tasks.artifacts import publish_climb, write_report
+from evalclimb.tasks.graders import ask_second_judge, look_for_gaming
 from evalclimb.tasks.score import score
-from evalclimb.tasks.step import step
-from evalclimb.trials.stored import load_scores, run_cases
+from evalclimb.trials.comparison import Comparison
+from evalclimb.trials.run import LoadedRun
+from evalclimb.trials.score import Score
+from evalclimb.trials.score_table import ScoreTable
 
 
-def stored_opening(ref: RunRef) -> Opening | None:
-    return next(iter(ref.store.read(OPENINGS, ref.run)), None)
+def stored_opening(run: LoadedRun) -> Opening | None:
+    return next(iter(run.store.read(OPENINGS, run.id)), None)
 
 
-@step
-async def name_winner(ref: RunRef, stop: Stop) -> Opening:
-    climb = load_climb(ref)
-    cases = () if climb.incumbent == climb.baseline else empty_boards(ref).sealed.ids
+def name_winner(run: LoadedRun, stop: Stop) -> Opening:
+    climb, sealed = load_climb(run), Splits.of(run.facts.values()).sealed
+    cases = () if climb.incumbent == climb.baseline else tuple(sealed.cases.ids)
     opening = Opening(
-        run=ref.run, stop=stop, winner=climb.incumbent, repeats=climb.repeats, cases=tuple(cases)
+        run=run.id, stop=stop, winner=climb.incumbent, repeats=climb.repeats, cases=cases
     )
-    ref.store.append(OPENINGS, [opening], ref.run)
+    run.store.append(OPENINGS, [opening], run.id)
     return opening
 
 
-async def score_sealed(ref: RunRef, opening: Opening) -> Sealed:
-    if not opening.cases:
+async def score_sealed(run: LoadedRun, opening: Opening) -> Sealed:
+    if opening.winner == run.baseline:
         return Sealed()
-    saved = load_result(ref.store, ref.run, Sealed, SEALED)
+    if not opening.cases:
+        return Sealed(finding="unconfirmed", gain=None, interval=None)
+    saved = run.result(Sealed, SEALED)
     if saved and saved.is_settled:
         return saved
-    spec, board, baseline = ref.project.spec, empty_boards(ref).sealed, baseline_of(ref)
-    every = np.full(len(board), opening.repeats)
-    keys = board.keys({baseline: every, opening.winner: every})
-    board.record(await score(ref, SEALED, keys, mend=saved is not None))
-    earlier = earlier_openings(ref.store, ref.run, board.ids)
-    found = sealed_result(
-        board, baseline, opening.winner, spec.climb, earlier, spec.faults.max_unscored
-    )
-    save_result(ref.store, ref.run, found, SEALED)
-    return found
+    spec, table = run.project.spec, Splits.of(run.facts.values()).sealed
+    every = np.full(len(table), opening.repeats)
+    keys = table.next_keys({run.baseline: every, opening.winner: every})
+    regrade_all = run.has_other_graders
+    answered = {key.case_id for key, known in run.scores.items() if known.is_answered}
+
+    def again(known: Score) -> bool:
+        return (known.is_answered and regrade_all) or is_gap(known, answered)
+
+    table.record(await score(run, SEALED, keys, again=again if saved else None))
+    earlier = earlier_openings(run.store, run.id, table.cases.ids)
+
+    def result(scores: ScoreTable) -> Sealed:
+        comparison = Comparison(
+            scores[run.baseline], scores[opening.winner], max_unscored=spec.faults.max_unscored
+        )
+        return sealed_result(comparison, spec.climb, earlier, tuple(guardrails(run.project)))
+
+    found = result(table)
+    if found.recommend:
+        found = found.with_gaming(await look_for_gaming(run, opening.winner))
+    if found.recommend and (judge := spec.climb.second_judge):
+        found = found.with_second_judge(result(await ask_second_judge(run, judge, table.cases)))
+    return run.save(found, SEALED)
 
 
-@step
-async def conclude(ref: RunRef, opening: Opening, sealed: Sealed) -> ClimbResult:
-    project, store, start = ref.project, ref.store, load_start(ref)
-    rounds, variants = store.read(ROUNDS, ref.run), load_variants(store, ref.run)
-    baseline, winner, cases = baseline_of(ref), variants[opening.winner], run_cases(ref)
-    in_reach, unchecked = (
-        answers_within_reach(project.spec.app),
-        unreviewed(project, cases),
-    )
-    scores = [s for s in load_scores(store, ref.run).values() if s.key.case_id in cases]
-    signs = diagnose_scores(scores, variants, baseline, judged_grades(project, ref.run))
-    warnings = [
-        *(f"The {gate} gate was forced. {problem}" for gate, problem in start.forced.items()),
-        in_reach,
-        wording.wear(sealed),
-        *(f"Round {r.number}: {flags.WARNINGS[flag]}." for r in rounds for flag in r.flags),
-        *judge_warnings(project),
-        *(sign.message for sign in signs if not (sign.cases or sign.kind == "ceiling")),
-    ]
-    if opening.cases and all(cases[name].kind == "synthetic" for name in opening.cases):
-        warnings.append("Every sealed case is synthetic, so real traffic may gain less.")
-    if unchecked:
-        warnings.append(f"The result is provisional: {counted(unchecked, 'case')} unreviewed.")
-    spend = spent(store, ref.run)
-    return ClimbResult(
-        run=ref.run,
-        objective=project.spec.climb.objective,
-        rounds=rounds,
-        stop=opening.stop,
-        sealed=sealed,
-        recommend=sealed.recommend,
-        recommendation=wording.recommendation(sealed, project.spec.climb),
-        baseline=baseline,
-        winner=opening.winner,
-        earned_by=[played.number for played in lineage(rounds, opening.winner)],
-        model=winner.model,
-        effort=winner.effort,
-        diff=diff(variants[baseline], winner),
-        noise=start.noise,
-        stall=load_result(store, ref.run, StallAnalysis, stall_step(len(rounds))),
-        forced=list(start.forced),
-        answers_in_reach=in_reach is not None,
-        unreviewed=unchecked,
-        warnings=[warning for warning in warnings if warning],
-        calls=spend.calls,
-        cost_usd=spend.usd,
-    )
-
-
-async def hand_over(ref: RunRef, result: ClimbResult) -> ClimbResult:
+async def hand_over(run: LoadedRun, result: ClimbResult, give_up: bool) -> ClimbResult:
     """Finishes the run and reports it, unless a resume could still settle the sealed result."""
-    await publish_result(ref, result)
-    if not result.sealed.is_settled:
-        return result
-    await finish_run(ref, result)
-    return result.model_copy(update={"report": await write_report(ref)})
+    if result.sealed.is_settled or give_up:
+        result = run.finish(result).model_copy(update={"report": await write_report(run)})
+    await publish_climb(run, result)
+    return result

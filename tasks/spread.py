@@ -8,15 +8,17 @@ import asyncio
 import logging
 import math
 import uuid
-from collections.abc import Sequence
+from dataclasses import replace
 
-from evalclimb import progress
-from evalclimb.errors import BudgetError, InputError, ServiceError
+from evalclimb.base import progress
+from evalclimb.base.errors import BudgetError, InputError, ServiceError
 from evalclimb.models.ledger import budget_left
-from evalclimb.project import Amount, RunRef
+from evalclimb.spec.project import Amount, RunRef
 from evalclimb.store.runs import RUNS
-from evalclimb.tasks.score import run_shard
+from evalclimb.tasks.score import run_shards
 from evalclimb.tasks.step import step
+from evalclimb.trials.run import LoadedRun
+from evalclimb.trials.runner import Work
 from evalclimb.trials.trial import TrialKey
 
 try:
@@ -39,22 +41,29 @@ class LaneLostError(Exception):
 class Lane:
     """A plain class, because Prefect would walk through a dataclass's keys at every call."""
 
-    def __init__(self, ref: RunRef, label: str, keys: list[TrialKey], mend: bool) -> None:
-        self.ref, self.label, self.keys, self.mend = ref, label, keys, mend
+    def __init__(self, ref: RunRef, work: Work) -> None:
+        self.ref, self.work = ref, work
         self.id = f"evalclimb-{uuid.uuid4().hex}"
 
 
-async def spread(ref: RunRef, label: str, keys: Sequence[TrialKey], mend: bool) -> None:
+async def spread(run: LoadedRun, work: Work) -> None:
+    ref, before = run.ref, dict(run.scores)
     assert ref.project.spec.dask
     address, most_lanes = ref.project.spec.dask.address, ref.project.spec.concurrency
+
+    def is_missing(key: TrialKey) -> bool:
+        return run.scores.get(key) == before.get(key) or run.scores[key].pending
+
     async with await _connect(address) as client:
-        with progress.track(label, len(keys)) as advance:
+        with progress.track(work.label, len(work.keys)) as advance:
             for _ in range(MOST_DEALS):
                 workers = (await _workers(client, ref))[:most_lanes]
-                lanes = deal(ref, label, keys, mend, len(workers))
+                lanes = deal(ref, work, len(workers))
                 undone = await _run_lanes(client, dict(zip(workers, lanes, strict=False)))
-                dealt, keys = len(keys), [key for lane in undone for key in lane.keys]
-                advance(dealt - len(keys))
+                run.reread_scores()
+                keys = [key for lane in undone for key in lane.work.keys if is_missing(key)]
+                advance(len(work.keys) - len(keys))
+                work = replace(work, keys=keys, partly_scored=True)
                 if not keys:
                     return
                 if spent_up := [end for end in undone.values() if isinstance(end, BudgetError)]:
@@ -64,9 +73,9 @@ async def spread(ref: RunRef, label: str, keys: Sequence[TrialKey], mend: bool) 
     raise ServiceError(f"The workers of {address} keep dying. See their logs, then add --resume.")
 
 
-def deal(ref: RunRef, label: str, keys: Sequence[TrialKey], mend: bool, most: int) -> list[Lane]:
+def deal(ref: RunRef, work: Work, most: int) -> list[Lane]:
     """A case's trials share a lane, so that its variants' latencies come from one machine."""
-    places = {id_: n for n, id_ in enumerate(dict.fromkeys(key.case_id for key in keys))}
+    places = {id_: n for n, id_ in enumerate(dict.fromkeys(key.case_id for key in work.keys))}
     count = min(most, len(places))
     usd, calls = (max(left, 0) / count if math.isfinite(left) else 0 for left in budget_left(ref))
     lanes = []
@@ -76,8 +85,8 @@ def deal(ref: RunRef, label: str, keys: Sequence[TrialKey], mend: bool, most: in
             "project": ref.project.with_settings(concurrency=slots),
             "allowance": Amount(usd=usd, calls=int(calls)),
         }
-        own = [key for key in keys if places[key.case_id] % count == number]
-        lanes.append(Lane(ref.model_copy(update=share), label, own, mend))
+        own = [key for key in work.keys if places[key.case_id] % count == number]
+        lanes.append(Lane(ref.model_copy(update=share), replace(work, keys=own)))
     return lanes
 
 
@@ -110,7 +119,9 @@ async def _run_lanes(client: PrefectDaskClient, lanes: dict[str, Lane]) -> dict[
     undone: dict[Lane, Exception] = {}
 
     async def follow(number: int, worker: str, lane: Lane) -> None:
-        task = _run_lane.with_options(task_run_name=f"{lane.label} (worker {number})", retries=0)
+        task = _run_lane.with_options(
+            task_run_name=f"{lane.work.label} (worker {number})", retries=0
+        )
         try:
             await client.submit(task, lane, key=lane.id, workers=[worker], allow_other_workers=True)
         except BudgetError as error:
@@ -133,7 +144,9 @@ async def _run_lane(lane: Lane) -> None:
     started.set()
     if not lane.ref.store.read(RUNS, lane.ref.run):
         raise InputError(f"A Dask worker cannot see the store at {lane.ref.store.url}. Use s3://.")
-    work = asyncio.create_task(run_shard(lane.ref, lane.label, lane.keys, lane.mend))
+    run = LoadedRun(lane.ref.project, lane.ref.run)
+    run.ref = lane.ref
+    work = asyncio.create_task(run_shards(run, lane.work))
     # Dask cannot stop a running task. It only marks it, once nobody waits for it any more.
     state = get_worker().state.tasks[lane.id]
     while not work.done():

@@ -1,19 +1,15 @@
 """The retry policy that every task shares."""
 
 import asyncio
-from collections import deque
 from collections.abc import Callable, Coroutine
-from functools import wraps
 from typing import Any, ParamSpec, TypeVar
-from uuid import UUID
 
 from prefect import Task, task
 from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas import State, TaskRun
-from prefect.context import TaskRunContext
 
-from evalclimb.errors import CallTimeoutError, TransientError
-from evalclimb.frozen import now
+from evalclimb.base.errors import CallTimeoutError, TransientError
+from evalclimb.base.frozen import now
 from evalclimb.trials.pace import backoff_s
 
 Params = ParamSpec("Params")
@@ -22,9 +18,6 @@ Returned = TypeVar("Returned")
 RETRIES = 10  # about 90 s of waiting in all
 FIRST_WAIT_S = 0.5
 LONGEST_WAIT_S = 90
-
-# The tasks that ended last. Once a temporary server has recorded these, it has all.
-recent_task_runs: deque[UUID] = deque(maxlen=100)
 
 
 async def _wait_if_transient(_: Any, run: TaskRun, state: State[Any]) -> bool:
@@ -46,16 +39,6 @@ def step(
 
     Nothing is cached: a repeat is a new call, and the store is what a retry resumes from.
     """
-
-    @wraps(function)
-    async def noted(*args: Params.args, **kwargs: Params.kwargs) -> Returned:
-        try:
-            return await function(*args, **kwargs)
-        finally:
-            context = TaskRunContext.get()
-            if context and context.task_run.id not in recent_task_runs:
-                recent_task_runs.append(context.task_run.id)
-
     as_task = task(
         name=function.__name__.strip("_").replace("_", " "),
         cache_policy=NO_CACHE,
@@ -63,4 +46,4 @@ def step(
         retries=RETRIES,
         retry_condition_fn=_wait_if_transient,
     )
-    return as_task(noted)
+    return as_task(function)

@@ -1,16 +1,21 @@
-"""Has a model write cases for what the real ones leave uncovered."""
+"""Has a model write what the real cases lack: more cases, labels or scenarios.
 
-import asyncio
+Each answer is stored as it comes, so a retry or a later build asks only for the others.
+"""
+
 import logging
+from functools import partial
 
-from evalclimb.cases.author import Gap
-from evalclimb.cases.case import Case
-from evalclimb.cases.stored import COMMISSIONS
-from evalclimb.cases.synthetic import brief_author, keep_written
+from evalclimb.base.case import Case
+from evalclimb.cases.builder import commissions
+from evalclimb.cases.case_sets import latest_cases
+from evalclimb.cases.drafts import Labeller, draft_scenario, labelling, without_scenario
+from evalclimb.cases.synthetic import Gap, brief_author, keep_written
+from evalclimb.graders.batch import work_through
 from evalclimb.models.session import open_models
 from evalclimb.models.structured import MalformedReplyError
-from evalclimb.project import RunRef
-from evalclimb.spec.cases import SyntheticSpec
+from evalclimb.spec.cases import LabelsSpec, ScenariosSpec, SyntheticSpec
+from evalclimb.spec.project import RunRef
 from evalclimb.tasks.step import step
 
 log = logging.getLogger("evalclimb")
@@ -19,29 +24,52 @@ log = logging.getLogger("evalclimb")
 @step
 async def find_gaps(ref: RunRef, spec: SyntheticSpec, count: int) -> list[tuple[Gap, int]]:
     log.info("Asking %s for %d synthetic cases.", spec.model, count)
-    filled = [row.gap for row in ref.store.read(COMMISSIONS, spec.recipe)]
+    filled = [row.gap for row in commissions(ref.project, spec)]
     async with open_models(ref) as models:
         return await brief_author(ref.project, spec, models.get(spec, "author")).plan(count, filled)
 
 
 @step
 async def fill_gaps(ref: RunRef, spec: SyntheticSpec, gaps: list[tuple[Gap, int]]) -> None:
-    """Each gap's cases are stored as they come, so a retry asks only for the others."""
-    done = {row.gap for row in ref.store.read(COMMISSIONS, spec.recipe) if row.run == ref.run}
-    slots = asyncio.Semaphore(ref.project.spec.concurrency)
+    done = {row.gap for row in commissions(ref.project, spec) if row.run == ref.run}
 
-    async def fill(gap: Gap, count: int) -> None:
+    async def fill(share: tuple[Gap, int]) -> None:
         written: list[Case] = []
         try:
-            async with slots:
-                written = await author.write(gap, count)
+            written = await author.write(*share)
         except MalformedReplyError as error:
             log.warning("No synthetic cases came of one request. %s", error)
-        keep_written(ref, spec, gap, count, written)
+        keep_written(ref, spec, *share, written)
 
     async with open_models(ref) as models:
         author = brief_author(ref.project, spec, models.get(spec, "author"))
-        requests = (fill(gap, count) for gap, count in gaps if gap.situation not in done)
-        failures = await asyncio.gather(*requests, return_exceptions=True)
-    for failure in filter(None, failures):
-        raise failure
+        waiting = [share for share in gaps if share[0].situation not in done]
+        await work_through("Writing cases", waiting, fill, ref.project.spec.concurrency)
+
+
+@step
+async def suggest_labels(ref: RunRef, spec: LabelsSpec) -> None:
+    """Labels nothing unless the model first agrees with enough of the known labels."""
+    labeller = Labeller.of(ref.project, spec, latest_cases(ref.project))
+    if not labeller.unlabelled:
+        return
+    unchecked, at_once = labeller.unchecked(), ref.project.spec.concurrency
+    async with open_models(ref) as models:
+        model = models.get(spec, "author")
+        check, suggest = partial(labeller.check, model), partial(labeller.suggest, model)
+        await work_through("Checking the labeller", unchecked, check, at_once)
+        if labelling(ref.project, spec).trusted:
+            log.info("Asking %s for %d labels.", spec.model, len(labeller.unlabelled))
+            await work_through("Labelling", labeller.unlabelled, suggest, at_once)
+    for recipe in (spec.check_recipe, spec.recipe):
+        ref.store.compact(recipe)
+
+
+@step
+async def draft_scenarios(ref: RunRef, spec: ScenariosSpec) -> None:
+    if cases := without_scenario(ref.project, spec, latest_cases(ref.project)):
+        log.info("Asking %s for %d scenarios.", spec.model, len(cases))
+        async with open_models(ref) as models:
+            draft = partial(draft_scenario, ref.project, spec, models.get(spec, "author"))
+            await work_through("Drafting scenarios", cases, draft, ref.project.spec.concurrency)
+        ref.store.compact(spec.recipe)

@@ -1,3 +1,4 @@
+import atexit
 import csv
 import gc
 import json
@@ -6,31 +7,36 @@ import shutil
 import signal
 import tempfile
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 
 import pytest
 
-from evalclimb.api.server import set_server_defaults
+from tests.chromium import launched
 from tests.evals import odd_rows
 from tests.scripted import ScriptedServer
 
 DUMMY_KEY = "sk-ant-dummy-key-for-tests"
 NOWHERE = "http://127.0.0.1:9"
+CLEARED = ("ANTHROPIC_", "OPENAI_", "AWS_", "PREFECT_")
 
 # Set before Prefect, boto or the SDK is imported: no test may reach a real account or host.
-for name in [name for name in os.environ if name.startswith(("ANTHROPIC_", "AWS_", "PREFECT_"))]:
+for name in [name for name in os.environ if name.startswith(CLEARED)]:
     del os.environ[name]
 os.environ.update(
     ANTHROPIC_API_KEY=DUMMY_KEY,
     ANTHROPIC_BASE_URL=NOWHERE,
+    OPENAI_BASE_URL=NOWHERE,
     AWS_ACCESS_KEY_ID="dummy-access-key",
     AWS_SECRET_ACCESS_KEY="dummy-secret-key",
     AWS_EC2_METADATA_DISABLED="true",
     AWS_ENDPOINT_URL=NOWHERE,
+    EVALCLIMB_KEEP_SERVER_S="0",
     PREFECT_HOME=tempfile.mkdtemp(prefix="prefect-home-"),
     PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL="CRITICAL",
 )
-set_server_defaults()
+import_module("evalclimb.api")  # sets Prefect's defaults
+atexit.register(shutil.rmtree, os.environ["PREFECT_HOME"], ignore_errors=True)
 gc.set_threshold(50_000)
 # A test run that was started in the background would pass on its deafness to Ctrl-C.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -38,6 +44,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="also run the tests marked slow")
+    parser.addoption("--live", action="store_true", help="also call the hosted API, at a cost")
 
 
 def pytest_collection_modifyitems(config, items):
@@ -46,18 +53,14 @@ def pytest_collection_modifyitems(config, items):
             item.add_marker(pytest.mark.skip(reason="slow: `make test-slow` runs it"))
 
 
-def pytest_unconfigure():
-    shutil.rmtree(os.environ["PREFECT_HOME"], ignore_errors=True)
-
-
 @pytest.fixture(scope="session")
 def prefect():
     """One real Prefect server for the session. Gives its address, for child processes."""
-    from prefect.settings import PREFECT_API_URL
-    from prefect.testing.utilities import prefect_test_harness
+    from evalclimb.api.server import prefect_server
 
-    with prefect_test_harness(server_startup_timeout=300):
-        yield PREFECT_API_URL.value()
+    with prefect_server() as settings:
+        os.environ["PREFECT_API_AUTH_STRING"] = settings.api.auth_string.get_secret_value()
+        yield settings.api.url
 
 
 @pytest.fixture
@@ -65,6 +68,7 @@ def server(monkeypatch):
     with ScriptedServer() as scripted:
         monkeypatch.setenv("ANTHROPIC_BASE_URL", scripted.url)
         yield scripted
+    assert not scripted.rejected, "the real API would have refused these requests"
 
 
 @dataclass
@@ -133,16 +137,8 @@ def public_data():
 @pytest.fixture
 def browser():
     """Headless Chromium. Playwright holds this thread's event loop, so it lasts for one test."""
-    from playwright.sync_api import sync_playwright
-
-    program = shutil.which("chromium") or shutil.which("chromium-browser")
-    if not program:
-        pytest.skip("chromium is not on PATH")
-    with sync_playwright() as playwright:
-        quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
-        chromium = playwright.chromium.launch(executable_path=program, args=quiet)
+    with launched() as chromium:
         yield chromium
-        chromium.close()
 
 
 @pytest.fixture

@@ -12,11 +12,10 @@ from pathlib import Path
 import ctranslate2
 import numpy as np
 
-from evalclimb.conversation import Message
-from evalclimb.models.local.cache import converted
+from evalclimb.base.conversation import Message
 from evalclimb.models.local.chat import ChatTemplate
-from evalclimb.models.local.convert import convert
-from evalclimb.models.local.hub import download
+from evalclimb.models.local.checkpoint import download
+from evalclimb.models.local.convert import convert, converted
 
 
 def compare(folder: Path, tokens: list[int], reference: np.ndarray) -> str:

@@ -1,8 +1,8 @@
 """Prints the tables of docs/benchmarks/search.md.
 
-python -m benchmarks.search [gain] [worlds] [honesty] [floor] [--climbs N] [--laws JSON]
+python -m benchmarks.search [gain] [few] [worlds] [honesty] [floor] [--climbs N] [--laws JSON]
 
-`gain` and `worlds` need `pip install gepa==0.1.4`.
+`gain`, `few` and `worlds` need `pip install gepa==0.1.4`.
 """
 
 import argparse
@@ -12,20 +12,23 @@ from dataclasses import replace
 
 import numpy as np
 
-from benchmarks.search.climbs import Outcome, default_stall, evalclimb, plain_loop
+from benchmarks.search.climbs import Outcome, evalclimb, plain_loop, rotating
 from benchmarks.search.floor import check_floor
 from benchmarks.search.world import Laws, World
 
 Search = Callable[[World, int, int], Outcome]
 Row = list[str]
 
-NULL = {"effects": (0, 0, 0, 0)}
+HONESTY_WORLDS = {
+    "Usual": {},
+    "Null": {"effects": (0, 0, 0, 0)},
+    "Patches also crash": {"crash_chance": 0.5, "crash_share": 0.05},
+}
 OTHER_WORLDS = {
     "Deterministic app": {"deterministic": True},
     "A patch moves one topic of 8": {"topics": 8},
-    "Both, and few quirks": {"deterministic": True, "topics": 8, "quirk_kept": 0.98},
-    "Cases alike (difficulty sd 1)": {"difficulty_sd": 1},
-    "Small effects (0.2, 0.1, 0, -0.2)": {"effects": (0.2, 0.1, 0, -0.2)},
+    "Larger quirks (sd 1.2)": {"quirk_sd": 1.2},
+    "Drafts never merge": {"clash_chance": 1},
     "Good patches rare (1 in 20)": {"chances": (0.05, 0.15, 0.4, 0.4)},
 }
 
@@ -45,55 +48,57 @@ def points(values: list[float], digits: int = 1) -> str:
     return f"{100 * np.mean(values):.{digits}f} ± {100 * error:.{digits}f}"
 
 
-def gain(laws: Laws, climbs: int = 400) -> Iterator[Row]:
+def _beside_gepa(
+    searches: dict[str, Search], laws: Laws, cases: int, budgets: list[int], climbs: int
+) -> Iterator[Row]:
     from benchmarks.search.peer import gepa_defaults
 
-    searches = {
-        "evalclimb": evalclimb,
-        "evalclimb, default stall": default_stall,
-        "GEPA": gepa_defaults,
-        "Plain loop": plain_loop,
-    }
-    yield ["Cases", "Budget", "Search", "True gain", "Reported gain", "Calls spent"]
-    for cases, calls in ((300, 3000), (300, 6000), (44, 1500)):
-        for name, search in searches.items():
-            truth, reported, spent, *_ = zip(
-                *simulate(search, laws, cases, calls, climbs), strict=True
-            )
-            figures = [points(list(truth)), points(list(reported)), f"{np.mean(spent):,.0f}"]
-            yield [str(cases), f"{calls:,}", name, *figures]
+    yield ["Budget", "Search", "True gain", "Reported gain", "Calls", "Drafts", "Recommended"]
+    for calls in budgets:
+        for name, search in (searches | {"GEPA": gepa_defaults}).items():
+            run = simulate(search, laws, cases, calls, climbs)
+            truth, reported, *spent, _, chosen = map(list, zip(*run, strict=True))
+            figures = [points(truth), points(reported), *(f"{np.mean(n):,.0f}" for n in spent)]
+            yield [f"{calls:,}", name, *figures, "" if None in chosen else f"{np.mean(chosen):.0%}"]
+
+
+def gain(laws: Laws, climbs: int = 150) -> Iterator[Row]:
+    searches = {"evalclimb": evalclimb, "Plain loop": plain_loop}
+    return _beside_gepa(searches, laws, 300, [3000, 6000], climbs)
+
+
+def few(laws: Laws, climbs: int = 300) -> Iterator[Row]:
+    searches = {"`proof: confirm`": rotating, "`proof: sealed`, forced": evalclimb}
+    return _beside_gepa(searches, laws, 44, [1500], climbs)
 
 
 def worlds(laws: Laws, climbs: int = 100) -> Iterator[Row]:
     from benchmarks.search.peer import gepa_defaults
 
-    yield ["World", "evalclimb, 3,000", "GEPA, 3,000", "evalclimb, 6,000", "GEPA, 6,000"]
-    for name, changes in OTHER_WORLDS.items():
-        runs = [
-            simulate(search, changed(laws, changes), 300, calls, climbs)
-            for calls in (3000, 6000)
-            for search in (evalclimb, gepa_defaults)
+    yield ["World", "Budget", "evalclimb", "GEPA", "Ratio"]
+    for calls in (3000, 6000):
+        for name, changes in OTHER_WORLDS.items():
+            ours, theirs = (
+                [o.true_gain for o in simulate(search, changed(laws, changes), 300, calls, climbs)]
+                for search in (evalclimb, gepa_defaults)
+            )
+            ratio = f"{np.mean(ours) / np.mean(theirs):.2f}"
+            yield [name, f"{calls:,}", points(ours), points(theirs), ratio]
+
+
+def honesty(laws: Laws, climbs: int = 2000) -> Iterator[Row]:
+    yield ["World", "True gain", "Bias", "Covered", "Recommended", "Bias if recommended"]
+    for name, changes in HONESTY_WORLDS.items():
+        run = simulate(evalclimb, changed(laws, changes), 300, 3000, climbs)
+        chosen = [o.reported_gain - o.true_gain for o in run if o.recommended]
+        yield [
+            name,
+            points([o.true_gain for o in run]),
+            points([o.reported_gain - o.true_gain for o in run], 2),
+            f"{np.mean([bool(o.covered) for o in run]):.1%}",
+            f"{np.mean([bool(o.recommended) for o in run]):.1%}",
+            points(chosen) if len(chosen) > 1 else "",
         ]
-        yield [name, *(points([outcome.true_gain for outcome in run]) for run in runs)]
-
-
-def honesty(laws: Laws, climbs: int = 4000) -> Iterator[Row]:
-    figures = ["True gain", "Bias", "Covered", "Recommended", "Bias if recommended"]
-    yield ["World", "Cases", "Budget", *figures]
-    for cases, calls in ((44, 1500), (300, 6000), (1000, 20_000)):
-        for name, world in (("Usual", laws), ("Null", changed(laws, NULL))):
-            run = simulate(evalclimb, world, cases, calls, climbs)
-            chosen = [o.reported_gain - o.true_gain for o in run if o.recommended]
-            yield [
-                name,
-                f"{cases:,}",
-                f"{calls:,}",
-                points([o.true_gain for o in run]),
-                points([o.reported_gain - o.true_gain for o in run], 2),
-                f"{np.mean([bool(o.covered) for o in run]):.1%}",
-                f"{np.mean([bool(o.recommended) for o in run]):.1%}",
-                points(chosen) if len(chosen) > 1 else "",
-            ]
 
 
 def floor(laws: Laws, climbs: int = 1000) -> Iterator[Row]:
@@ -115,7 +120,7 @@ def floor(laws: Laws, climbs: int = 1000) -> Iterator[Row]:
 
 
 def main() -> None:
-    tables = {table.__name__: table for table in (gain, worlds, honesty, floor)}
+    tables = {table.__name__: table for table in (gain, few, worlds, honesty, floor)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", nargs="*", default=list(tables))
     parser.add_argument("--climbs", type=int, help="for each figure")

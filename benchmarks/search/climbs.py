@@ -1,125 +1,157 @@
 """Carries out the product's own steps in a simulated world."""
 
+from collections import defaultdict
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
+from benchmarks import confirm
 from benchmarks.search.world import BASELINE, World
-from evalclimb.climb.board import Board, Boards, Counts
-from evalclimb.climb.compare import CLOSE_CALL_FACTOR
-from evalclimb.climb.gate import assess, baseline_trials
-from evalclimb.climb.plan import workload
-from evalclimb.climb.record import Round
+from evalclimb.base.case import SPLITS
+from evalclimb.climb.budget import workload
+from evalclimb.climb.noise import assess, baseline_trials
+from evalclimb.climb.rounds import Round
 from evalclimb.climb.sealed import Sealed, sealed_result
-from evalclimb.climb.search import decide, is_stalled, limit_reached, play_round
-from evalclimb.climb.state import Climb, Contender, Propose
+from evalclimb.climb.search import MOST_TRIALS, OpenRound, next_step
+from evalclimb.climb.state import Climb, Contender, Merge, Propose, Splits, in_fold
 from evalclimb.spec.climb import ClimbSpec
+from evalclimb.trials.score_table import CaseFacts, CaseIndex, Counts, ScoreTable
 
-REPEATS = 3
-# Fifteen rounds of four use the world's sixty drafts.
-TO_THE_END = ClimbSpec(max_rounds=15, stall_rounds=99)
-DEFAULT_STALL = ClimbSpec(max_rounds=15)
-PLAIN = ClimbSpec(drafts=1, max_rounds=60, stall_rounds=99)
+DEFAULTS = ClimbSpec()
+PLAIN = ClimbSpec(drafts=1)
 
 
 class Outcome(NamedTuple):
     true_gain: float
     reported_gain: float
     calls: int
+    drafts: int
     covered: bool | None = None
     recommended: bool | None = None
 
 
 class Simulation:
-    def __init__(self, world: World, sizes: Sequence[int], repeats: int = REPEATS) -> None:
+    def __init__(self, world: World, sizes: Sequence[int], repeats: int = 1) -> None:
         self.world, self.repeats = world, repeats
-        parts = np.split(np.arange(world.cases), np.cumsum(sizes)[:2])
-        self.boards = Boards(*(Board([str(index) for index in part]) for part in parts))
-        self._cases = dict(zip(self.boards, parts, strict=True))
+        splits = np.repeat(SPLITS, sizes).tolist()
+        self._cases = [CaseFacts(f"{n:05}", split) for n, split in enumerate(splits)]
+        self.splits = Splits.of(self._cases)
         self._passes: dict[str, Counts] = {}
 
     def passes(self, variant: str) -> Counts:
         """Row r holds each case's passes in its first r trials."""
         if variant not in self._passes:
-            outcomes = self.world.outcomes(variant, CLOSE_CALL_FACTOR * self.repeats)
+            outcomes = self.world.outcomes(variant, MOST_TRIALS * self.repeats)
             self._passes[variant] = np.zeros((len(outcomes) + 1, self.world.cases), np.int64)
             outcomes.cumsum(0, out=self._passes[variant][1:])
         return self._passes[variant]
 
     def search(self, spec: ClimbSpec, budget: float, seed: int) -> Climb:
-        """The gate is forced."""
-        boards = self.boards
-        for board, counts in baseline_trials(boards, self.repeats, seed):
-            self._run(board, {BASELINE: counts})
+        """The gate is forced. With no sealed cases, the folds rotate."""
+        splits = self.splits
+        for table, counts in baseline_trials(splits, self.repeats, seed):
+            self._run(table, {BASELINE: counts})
         climb = Climb(
             spec,
             BASELINE,
-            boards.train,
-            boards.heldout,
+            splits.train,
+            splits.heldout,
             self.repeats,
-            within=assess(boards, BASELINE, spec, self.repeats).within,
+            within=assess(splits, BASELINE, spec, self.repeats).within,
             seed=seed,
-            allowance=workload(boards, spec, self.repeats).allowance(budget),
+            allowance=workload(splits, spec, self.repeats).allowance(budget),
         )
-        while not (is_stalled(climb) or limit_reached(climb)) and (played := self._play(climb)):
-            climb.rounds.append(played)
-        return climb
+        while True:
+            if not len(splits.sealed):
+                self._rotate(climb)
+            step = next_step(climb)
+            if step == "stall_analysis":
+                # As the product finds with no model to ask: a steady failure may be fixable.
+                fixable = (climb.train[climb.incumbent].means() == 0).any()
+                climb.fixable_stalls[len(climb.rounds)] = bool(fixable)
+            elif step == "round" and (played := self._play(climb)):
+                climb.rounds.append(played)
+            else:
+                return climb
 
     def open_sealed(self, climb: Climb) -> Sealed:
         if climb.incumbent == BASELINE:
             return Sealed()
-        every = np.full(len(self.boards.sealed), self.repeats)
-        self._run(self.boards.sealed, {BASELINE: every, climb.incumbent: every})
-        return sealed_result(self.boards.sealed, BASELINE, climb.incumbent, climb.spec)
+        every = np.full(len(self.splits.sealed), self.repeats)
+        self._run(self.splits.sealed, {BASELINE: every, climb.incumbent: every})
+        comparison = climb.compare(self.splits.sealed, BASELINE, climb.incumbent)
+        return sealed_result(comparison, climb.spec)
 
     @property
     def calls(self) -> int:
-        return sum(board.attempted for board in self.boards)
+        return sum(table.attempted for table in self.splits)
+
+    def _rotate(self, climb: Climb) -> None:
+        earlier, self.splits = (
+            self.splits,
+            Splits.of(in_fold(self._cases, climb.seed, len(climb.rounds) + 1)),
+        )
+        climb.train, climb.heldout = self.splits[:2]
+        attempts: dict[str, Counts] = defaultdict(lambda: np.zeros(self.world.cases, np.int64))
+        for table in earlier:
+            for variant, scores in table.variants.items():
+                attempts[variant][_numbers(table.cases)] = scores.attempts
+        for table in self.splits[:2]:
+            self._run(table, {name: had[_numbers(table.cases)] for name, had in attempts.items()})
 
     def _play(self, climb: Climb) -> Round | None:
-        steps = play_round(climb)
-        try:
-            step = next(steps)
-            while True:
-                drafts = []
-                if isinstance(step, Propose):
-                    count = min(climb.spec.drafts, self.world.drafts_left)
-                    drafts = [Contender(self.world.patch(step.parent)) for _ in range(count)]
-                else:
-                    self._run(step.board, step.wanted)
-                step = steps.send(drafts)
-        except StopIteration as end:
-            return decide(climb, end.value) if end.value else None
+        playing = OpenRound(climb)
+        for step in playing.steps():
+            if isinstance(step, Propose):
+                count = min(climb.spec.drafts, self.world.drafts_left)
+                step.drafts.extend(Contender(self.world.patch(step.parent)) for _ in range(count))
+            elif isinstance(step, Merge):
+                step.merged.extend(self.world.merge(step.parts))
+            else:
+                self._run(step.table, step.wanted)
+        return playing.decide()
 
-    def _run(self, board: Board, wanted: dict[str, Counts]) -> None:
+    def _run(self, table: ScoreTable, wanted: dict[str, Counts]) -> None:
+        """Fills the score table's arrays directly: a `Score` for each trial would be too slow."""
+        cases = _numbers(table.cases)
         for variant, more in wanted.items():
-            entry = board[variant]
-            entry.attempts += more
-            board.attempted += int(more.sum())
-            passes, scored = entry.measured()
-            passes[:] = self.passes(variant)[entry.attempts, self._cases[board]]
-            scored[:] = entry.attempts
+            scores = table[variant]
+            scores.attempts += more
+            scores.app_failures = scores.attempts * self.world.unfinished(variant)[cases]
+            sums = scores.sums()
+            sums.totals[:] = sums.squares[:] = self.passes(variant)[scores.attempts, cases]
+            sums.counts[:] = scores.attempts - scores.app_failures
 
 
-def evalclimb(world: World, budget: int, seed: int, spec: ClimbSpec = TO_THE_END) -> Outcome:
+@lru_cache(maxsize=8)
+def _numbers(cases: CaseIndex) -> Counts:
+    return np.array(cases.ids).astype(np.int64)
+
+
+def evalclimb(world: World, budget: int, seed: int, spec: ClimbSpec = DEFAULTS) -> Outcome:
+    """Climbs with no setting but the budget."""
     quarter = world.cases // 4
     simulation = Simulation(world, [world.cases - 2 * quarter, quarter, quarter])
     climb = simulation.search(spec, budget, seed)
     sealed, truth = simulation.open_sealed(climb), world.true_gain(climb.incumbent)
     assert sealed.gain is not None and sealed.interval and simulation.calls <= budget
     covered = sealed.interval[0] <= truth <= sealed.interval[1]
-    return Outcome(truth, sealed.gain, simulation.calls, covered, sealed.recommend)
-
-
-def default_stall(world: World, budget: int, seed: int) -> Outcome:
-    return evalclimb(world, budget, seed, DEFAULT_STALL)
+    return Outcome(truth, sealed.gain, simulation.calls, world.drafted, covered, sealed.recommend)
 
 
 def plain_loop(world: World, budget: int, seed: int) -> Outcome:
-    """One draft a round on a 30:14 split. With no sealed cases, it reports its held-out gain."""
-    heldout = round(world.cases * 14 / 44)
-    simulation = Simulation(world, [world.cases - heldout, heldout, 0])
-    climb = simulation.search(PLAIN, budget, seed)
-    reported = (climb.heldout[climb.incumbent].means() - climb.heldout[BASELINE].means()).mean()
-    return Outcome(world.true_gain(climb.incumbent), float(reported), simulation.calls)
+    return evalclimb(world, budget, seed, PLAIN)
+
+
+def rotating(world: World, budget: int, seed: int) -> Outcome:
+    """Climbs with `proof: confirm`, then confirms on 1,000 fresh inputs with 40 labels."""
+    half = world.cases // 2
+    simulation = Simulation(world, [world.cases - half, half, 0])
+    winner = simulation.search(DEFAULTS, budget, seed).incumbent
+    truth, broken = world.true_gain(winner), world.broken_share(winner)
+    traffic = confirm.World(broken + truth, broken, wrong_in_two_ways=0.04)
+    found = Sealed() if winner == BASELINE else confirm.confirm(traffic, world.luck)
+    assert found.gain is not None and simulation.calls <= budget
+    return Outcome(truth, found.gain, simulation.calls, world.drafted, None, found.recommend)

@@ -58,4 +58,4 @@ def gepa_defaults(world: World, budget: int, seed: int) -> Outcome:
     )
     scores = result.val_aggregate_scores
     truth = world.true_gain(result.best_candidate["prompt"])
-    return Outcome(truth, scores[result.best_idx] - scores[0], adapter.calls)
+    return Outcome(truth, scores[result.best_idx] - scores[0], adapter.calls, world.drafted)

@@ -1,4 +1,5 @@
-# A support agent with tools, graded by what it did to the order book.
+# A support agent with tools talks to a simulated customer, and is graded by what it did to the
+# order book. A climb may edit its policy and the descriptions of its tools.
 name: returns-agent
 app:
   model: claude-haiku-5-5
@@ -10,6 +11,9 @@ app:
       description: tools/cancel_order.md
     - python: shop.py:refund_order
       description: tools/refund_order.md
+  user:
+    model: claude-sonnet-5-6
+    max_turns: 6
 cases:
   - path: cases.yaml
     kind: handwritten

@@ -17,5 +17,5 @@ repeats: 1
 concurrency: 64     # a local model batches calls that arrive together
 climb:
   min_gain: 0.15
-  max_rounds: 4
+  max_rounds: 2
   drafts: 1

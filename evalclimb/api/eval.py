@@ -1,67 +1,356 @@
-"""The Python API: one object for an eval file, with a method for each command."""
+"""The Python API: one object for an eval file, with a method for each step.
 
-from collections.abc import Callable
-from functools import partial, wraps
+Flows and the report are imported late: Prefect and matplotlib take seconds, and not all need them.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Concatenate, ParamSpec, TypeVar
+from typing import Any, Self, TypeVar
 
 import pandas as pd
 
-from evalclimb.api import apply, build, climb, compare, noise, plan, regrade, report, run, validate
-from evalclimb.api.runtime import EvalPath, open_project
-from evalclimb.cases.stored import load_cases
-from evalclimb.frozen import Result
-from evalclimb.project import Project, RunRef
-from evalclimb.store.runs import find_run
-from evalclimb.trials.frame import trials_frame
+from evalclimb.api.runtime import EvalPath, open_project, run_flow
+from evalclimb.api.values import Function, ValuesFolder, values_folder
+from evalclimb.base.errors import InputError
+from evalclimb.base.frozen import Result
+from evalclimb.cases.audit import BuildResult
+from evalclimb.cases.case_sets import latest_cases
+from evalclimb.climb.apply import Applied, apply_winner
+from evalclimb.climb.estimate import Plan, plan_ahead
+from evalclimb.climb.noise import NoiseResult
+from evalclimb.climb.result import ClimbResult, finished_climb
+from evalclimb.climb.turns import Turn
+from evalclimb.confirm.confirmation import refuse_while_blind
+from evalclimb.confirm.result import ConfirmResult, as_confirmed
+from evalclimb.monitor.case_filter import case_filter
+from evalclimb.monitor.lookup import RunList, ShownCase, list_runs, show_case
+from evalclimb.monitor.pins import runs_to_compare
+from evalclimb.monitor.side_by_side import SideBySide, named_variants
+from evalclimb.monitor.summary import GatedRun, RunResult
+from evalclimb.monitor.verdict import RunComparison, check_margin, compare_runs
+from evalclimb.monitor.wording import write_comparison
+from evalclimb.spec.project import Project
+from evalclimb.trials.run import LoadedRun
+from evalclimb.validation.findings import Validation
+from evalclimb.validation.regrade import RegradeResult
 
-Options = ParamSpec("Options")
 Returned = TypeVar("Returned", bound=Result)
 
 
-def _method(
-    command: Callable[Concatenate[EvalPath, Options], Returned],
-) -> Callable[Concatenate["Eval", Options], Returned]:
-    @wraps(command)
-    def method(self: "Eval", /, *args: Options.args, **kwargs: Options.kwargs) -> Returned:
-        result = command(self.path, *args, **kwargs)
-        if run_id := getattr(result, "run", None):
-            result._frame = partial(self.trials, run_id)
-        return result
-
-    return method
+class ReportResult(Result):
+    run: str
+    report: str
+    """The file's path, or its address in a remote store."""
 
 
 class Eval:
-    """Methods take their command's flags as keywords, and return what its `--json` prints.
+    """An eval file. Each call reads it afresh.
 
-    Bad input, a gate that refuses and an unusable service raise `EvalclimbError`.
+    Methods take their command's flags as keywords, and return what its `--json` prints. Bad input,
+    a gate that refuses and an unusable service raise `EvalclimbError`.
     """
 
     def __init__(self, path: EvalPath = "eval.yaml") -> None:
         self.path: Path = Project.load(path).path
+        self._values: ValuesFolder | None = None
 
-    build = _method(build.build)
-    validate = _method(validate.validate)
-    noise = _method(noise.noise)
-    plan = _method(plan.plan)
-    run = _method(run.run)
-    climb = _method(climb.climb)
-    compare = _method(compare.compare)
-    regrade = _method(regrade.regrade)
-    report = _method(report.report)
-    apply = _method(apply.apply)
+    @classmethod
+    def from_values(
+        cls,
+        name: str,
+        *,
+        app: Function | str | Mapping[str, Any],
+        cases: Iterable[Mapping[str, Any]] | pd.DataFrame,
+        graders: Iterable[Function | str | Mapping[str, Any]],
+        prompt: str | None = None,
+        folder: str | Path | None = None,
+        **settings: Any,
+    ) -> Self:
+        """Makes an eval with no eval file. `settings` are that file's other top-level keys.
+
+        `app` is a function, a model's name or an `app` section, and a grader is a function, a
+        type or a section. Functions run in this process. Runs are stored under `folder`, by
+        default `evalclimb-evals/<name>`.
+        """
+        values = values_folder(name, app, cases, graders, prompt, folder, settings)
+        made = cls(values.write())
+        made._values = values
+        return made
+
+    def build(self) -> BuildResult:
+        """Reads the sources, then redacts, collapses, splits, audits and stores their cases."""
+        from evalclimb.flows.build import build
+
+        return run_flow(build, self._project())
+
+    def validate(self, *, resume: bool = False, accept_drift: bool = False) -> Validation:
+        """Checks the graders on known answers, on repeats, against people, and for drift.
+
+        `accept_drift` replaces the kept set of graded outputs with today's, if all else passes.
+        """
+        from evalclimb.flows.graders import validate
+
+        project = self._project()
+        result = run_flow(validate, project, resume=resume, accept_drift=accept_drift)
+        return self._with_frame(result)
+
+    def noise(
+        self,
+        *,
+        resume: bool = False,
+        sample: int | None = None,
+        repeats: int | None = None,
+        min_gain: float | None = None,
+    ) -> NoiseResult:
+        """Runs the baseline on train and held-out, and says what gain the cases can show."""
+        from evalclimb.flows.noise import noise
+
+        project = self._project().with_settings(repeats=repeats)
+        project = project.with_settings("climb", min_gain=min_gain)
+        return self._with_frame(run_flow(noise, project, resume=resume, sample=sample))
+
+    def plan(self, *, sample: int | None = None) -> Plan:
+        """Estimates the calls, cost and time of a run and of a climb, with no model call."""
+        return plan_ahead(self._project(), sample)
+
+    def run(
+        self,
+        *,
+        resume: bool = False,
+        sample: int | None = None,
+        sealed: bool = False,
+        case: str | Sequence[str] = (),
+        tag: str | Sequence[str] = (),
+        failed: bool = False,
+        repeats: int | None = None,
+        budget_usd: float | None = None,
+        budget_calls: int | None = None,
+        batch: bool = False,
+        against: str | None = None,
+        margin: float | None = None,
+        junit: str | Path | None = None,
+        markdown: str | Path | None = None,
+    ) -> RunResult:
+        """Scores the app on train and held-out, or on those cases that match a filter.
+
+        With `against` (a run, a pinned name or a git ref) the result also has a `comparison`.
+        """
+        from evalclimb.flows.run import run
+
+        check_margin(margin)
+        if against is None and (margin or junit or markdown):
+            raise InputError(
+                "--margin, --junit and --markdown are for a comparison. Add --against."
+            )
+        project = self._project().with_settings(
+            repeats=repeats, budget_usd=budget_usd, budget_calls=budget_calls, batch=batch or None
+        )
+        result = run_flow(
+            run,
+            project,
+            resume=resume,
+            sample=sample,
+            sealed=sealed,
+            against=against,
+            margin=margin,
+            only=case_filter(project, case, tag, failed),
+        )
+        if isinstance(result, GatedRun):
+            write_comparison(result.comparison, project.spec.name, junit, markdown)
+        return self._with_frame(result)
+
+    def side_by_side(
+        self,
+        *,
+        model: Sequence[str] = (),
+        prompt: Sequence[str | Path] = (),
+        resume: bool = False,
+        sample: int | None = None,
+        repeats: int | None = None,
+        budget_usd: float | None = None,
+        budget_calls: int | None = None,
+    ) -> SideBySide:
+        """Scores each prompt file on each model, on the same cases, paired with the first."""
+        from evalclimb.flows.run import side_by_side
+
+        project = self._project().with_settings(
+            repeats=repeats, budget_usd=budget_usd, budget_calls=budget_calls
+        )
+        variants = named_variants(project, model, prompt)
+        return self._with_frame(
+            run_flow(side_by_side, project, variants=variants, resume=resume, sample=sample)
+        )
+
+    def climb(
+        self,
+        *,
+        resume: bool = False,
+        force: bool = False,
+        sample: int | None = None,
+        objective: str | None = None,
+        min_gain: float | None = None,
+        max_rounds: int | None = None,
+        budget_usd: float | None = None,
+        budget_calls: int | None = None,
+    ) -> ClimbResult:
+        """Tries one change a round, and reports the winner's gain on the sealed cases.
+
+        The last five arguments replace keys of the eval file's `climb` section, and a resumed
+        climb remembers them. Your files change only on `apply`.
+        """
+        from evalclimb.flows.climb import climb
+
+        given = _given(
+            objective=objective,
+            min_gain=min_gain,
+            max_rounds=max_rounds,
+            budget_usd=budget_usd,
+            budget_calls=budget_calls,
+        )
+        project = self._project().with_settings("climb", **given)
+        return self._with_frame(
+            run_flow(climb, project, resume=resume, force=force, sample=sample, overrides=given)
+        )
+
+    def workspace(
+        self,
+        folder: str | Path,
+        *,
+        why: str | None = None,
+        finish: bool = False,
+        resume: bool = False,
+        force: bool = False,
+        sample: int | None = None,
+        **settings: object,
+    ) -> Turn | ClimbResult:
+        """Takes one turn of a climb that you play yourself, by editing the files in a folder.
+
+        The first call writes the folder. With `why`, the edits in its `files` are played as the
+        next round, and `finish` ends with the sealed result. Other keywords are those of `climb`.
+        """
+        from evalclimb.flows.workspace import climb_in_workspace
+
+        given = _given(**settings)
+        project = self._project().with_settings("climb", **given)
+        turn = {"folder": Path(folder), "why": why, "finish": finish}
+        start = {"resume": resume, "force": force, "sample": sample, "overrides": given}
+        return self._with_frame(run_flow(climb_in_workspace, project, **turn, **start))
+
+    def confirm(
+        self,
+        run: str | None = None,
+        *,
+        export_to: str | Path | None = None,
+        import_from: str | Path | None = None,
+        reviewer: str | None = None,
+        status: bool = False,
+        more: bool = False,
+        afresh: bool = False,
+        add_cases: bool = False,
+        budget_usd: float | None = None,
+        budget_calls: int | None = None,
+    ) -> ConfirmResult:
+        """Compares a climb's baseline and winner on fresh traffic; by default the latest climb's.
+
+        It opens no page. `export_to` writes the pairs for people to label, and `import_from` reads
+        their sheet. The result has a gain once every pair has a label.
+        """
+        from evalclimb.api.confirm import open_confirmation, report_confirmation
+
+        project = self._project().with_settings(budget_usd=budget_usd, budget_calls=budget_calls)
+        runs_trials = not (import_from or status or add_cases)
+        confirmation = open_confirmation(project, run, runs_trials, more=more, afresh=afresh)
+        return self._with_frame(
+            report_confirmation(confirmation, export_to, import_from, reviewer, add_cases)
+        )
+
+    def apply(self, run: str | None = None, *, patch: bool = False, force: bool = False) -> Applied:
+        """Writes the files, model and effort of a climb's winner; by default the latest finished.
+
+        With `patch`, nothing is written. `force` accepts a winner that is not recommended. Nothing
+        overwrites files that have changed since the climb began.
+        """
+        project = self._project()
+        result = as_confirmed(project, finished_climb(project, run))
+        return self._with_frame(apply_winner(project, result, patch=patch, force=force))
+
+    def compare(
+        self,
+        before: str | None = None,
+        after: str | None = None,
+        *,
+        margin: float | None = None,
+        junit: str | Path | None = None,
+        markdown: str | Path | None = None,
+    ) -> RunComparison:
+        """Says whether two runs differ beyond noise, paired on the cases that they share.
+
+        Each is a run's id, a part of one, or a pinned name. They default to the last two runs.
+        """
+        check_margin(margin)
+        project = self._project()
+        comparison = compare_runs(*runs_to_compare(project, before, after), margin)
+        write_comparison(comparison, project.spec.name, junit, markdown)
+        return comparison
+
+    def regrade(self, *, runs: Sequence[str] = (), resume: bool = False) -> RegradeResult:
+        """Applies today's graders to stored trials, with no call to the app.
+
+        Without `runs` it takes the latest, and earlier ones that tried other variants.
+        """
+        from evalclimb.flows.graders import regrade
+
+        project = self._project()
+        return self._with_frame(run_flow(regrade, project, runs=list(runs), resume=resume))
+
+    def report(
+        self, run: str | None = None, *, output: str | Path | None = None, sealed: bool = False
+    ) -> ReportResult:
+        """Writes one HTML page to `output`, or else into the store. It calls no model.
+
+        `run` is an id, a part of one, a pinned name, or `run`, `climb` or `nightly` for the latest
+        of that kind; by default the latest of any. `sealed` adds the sealed cases' transcripts.
+        """
+        from evalclimb.report.write import export_report, reported_run, store_report
+
+        found = reported_run(self._project(), run)
+        page = export_report(found, output, sealed) if output else store_report(found, sealed)
+        return self._with_frame(ReportResult(run=found.id, report=page))
+
+    def runs(self, *, limit: int | None = None) -> RunList:
+        """Lists the stored runs, the latest first."""
+        return list_runs(self._project(), limit)
+
+    def show(self, case: str, run: str | None = None, *, sealed: bool = False) -> ShownCase:
+        """Returns one case with its trials, in the named run or the latest that tried it."""
+        return show_case(self._project(), case, run, sealed)
 
     def cases(self) -> pd.DataFrame:
-        """The latest case set, one row a case."""
-        cases = load_cases(open_project(self.path).store)
+        """Returns the latest case set, one row a case."""
+        cases = latest_cases(self._project())
         return pd.DataFrame([case.model_dump() for case in cases])
 
     def trials(self, run: str | None = None) -> pd.DataFrame:
-        """The trials of a run or climb, by default the latest, with their cases and scores."""
-        project = open_project(self.path)
-        found = find_run(project.store, run, *(() if run else ("run", "climb")))
-        return trials_frame(RunRef(project=project, run=found.id))
+        """Returns the trials of a run or climb, by default the latest, with cases and scores."""
+        project = self._project()
+        found = project.find_run(run, *(() if run else ("run", "climb")))
+        loaded = LoadedRun(project, found.id)
+        refuse_while_blind(loaded)
+        return loaded.frame()
+
+    def _project(self) -> Project:
+        return open_project(self._values.write() if self._values else self.path)
+
+    def _with_frame(self, result: Returned) -> Returned:
+        """Lets `result.frame()` find the trials of the run that the result names."""
+        if run := getattr(result, "run", None):
+            result._frame = partial(self.trials, run)
+        return result
 
     def __repr__(self) -> str:
         return f"Eval({str(self.path)!r})"
+
+
+def _given(**settings: object) -> dict[str, object]:
+    return {key: value for key, value in settings.items() if value is not None}

@@ -2,18 +2,26 @@
 
 import asyncio
 import contextvars
+import logging
 from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
+from copy import copy
+from functools import wraps
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from evalclimb.api.server import prefect_server
-from evalclimb.errors import ServiceError
-from evalclimb.graders.roster import judges
-from evalclimb.models.sdk.client import start_process
-from evalclimb.project import Project
+from evalclimb.base.errors import EvalclimbError, ServiceError
+from evalclimb.models.ledger import one_budget
+from evalclimb.spec.project import Project
 from evalclimb.spec.service import BlockName
+
+if TYPE_CHECKING:
+    from prefect import Flow
+
+    from evalclimb.review.server import PageApi
+
+log = logging.getLogger("evalclimb")
 
 Returned = TypeVar("Returned")
 EvalPath = str | Path
@@ -24,35 +32,66 @@ def open_project(eval_file: EvalPath) -> Project:
     project = Project.load(eval_file)
     if not (project.spec.credentials or isinstance(project.spec.store, BlockName)):
         return project
+    from evalclimb.api.server import prefect_server
     from evalclimb.blocks.resolve import resolve_blocks
 
-    return run_flow(resolve_blocks, project)
-
-
-def warm_up(project: Project) -> None:
-    """Lets the SDK load beside Prefect, if trials will call Claude."""
-    app = project.spec.app
-    calls_claude = app.model and not (app.is_local or app.is_users_own or app.logged)
-    if calls_claude or any(not judge.is_local for judge in judges(project)):
-        start_process()
+    with prefect_server():
+        return run_async(resolve_blocks(project))
 
 
 def run_flow(
-    flow: Callable[..., Coroutine[Any, Any, Returned]], project: Project, **arguments: Any
+    flow: "Flow[..., Coroutine[Any, Any, Returned]]", project: Project, **arguments: Any
 ) -> Returned:
+    """Returns the flow's result, even if the Prefect server has died before it could record it."""
     import httpx
-    from prefect.exceptions import TerminationSignal
+    from prefect.exceptions import PrefectHTTPStatusError, TerminationSignal
 
-    with prefect_server():
+    from evalclimb.api.server import Watchdog, prefect_server
+
+    outcomes: list[Returned | EvalclimbError] = []  # plain, because Dask pickles the flow
+
+    @wraps(flow.fn)
+    async def keep_outcome(*args: Any, **kwargs: Any) -> Returned:
+        outcomes.clear()  # Prefect may retry the flow
         try:
-            return run_async(flow(project, **arguments))
+            result = await flow.fn(*args, **kwargs)
+        except EvalclimbError as error:
+            outcomes.append(error)
+            raise
+        outcomes.append(result)
+        return result
+
+    watched = copy(flow)
+    watched.fn = keep_outcome
+    with prefect_server() as settings, Watchdog(settings), one_budget():
+        try:
+            run_async(watched(project, **arguments))
         except TerminationSignal:  # SIGTERM, as a CI runner sends, ends a command as Ctrl-C does
             raise KeyboardInterrupt from None
-        except httpx.TransportError as error:  # only Prefect's client raises these
-            raise ServiceError(
-                f"The Prefect server stopped answering ({error!r}). "
-                "Finished calls are stored; add --resume once it is back."
-            ) from None
+        except (httpx.TransportError, PrefectHTTPStatusError) as error:  # only Prefect uses httpx
+            problem = f"The Prefect server failed ({error!r})."
+            if not outcomes:
+                raise ServiceError(
+                    f"{problem} Finished calls are stored; add --resume to go on."
+                ) from None
+            log.warning("%s The store is whole, but Prefect's record of this run is not.", problem)
+    [outcome] = outcomes
+    if isinstance(outcome, EvalclimbError):
+        raise outcome
+    return outcome
+
+
+def serve_page(api: "PageApi", host: str, port: int, on_ready: Callable[[str], None]) -> None:
+    """Serves the review page until Ctrl-C. `on_ready` is given its link."""
+    from evalclimb.review.server import serving
+
+    async def serve() -> None:
+        async with serving(api, host, port) as link:
+            on_ready(link)
+            await asyncio.Event().wait()
+
+    with suppress(KeyboardInterrupt):
+        run_async(serve())
 
 
 def run_async(work: Coroutine[Any, Any, Returned]) -> Returned:

@@ -1,16 +1,20 @@
 """Calls a user's Python functions: one JSON line in, one out.
 
-This runs as a script in the user's interpreter, so it imports the standard library only.
+This runs as a script in the user's interpreter, once for each trial. So it needs only the
+standard library, and imports what is slow only when it is used.
 """
 
+import datetime
+import enum
 import importlib.util
 import json
 import os
 import sys
 import types
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
 
 _JSON_TYPES = {
     str: "string",
@@ -21,26 +25,29 @@ _JSON_TYPES = {
     dict: "object",
     type(None): "null",
 }
+_FORMATS = {datetime.date: "date", datetime.datetime: "date-time", datetime.time: "time"}
+_MODEL_SDK_ERRORS = {"APIStatusError", "APIConnectionError"}
 _modules: dict[tuple[Path, int], types.ModuleType] = {}
 _loops: list[Any] = []
 
 
 class NotFoundError(Exception):
-    pass
+    """A function, or a module that it imports, does not exist."""
 
 
-def load(target: str, folder: Path) -> Callable[..., Any]:
+def load(target: str, folder: Path, version_of: Path | None = None) -> Callable[..., Any]:
+    """Returns a function. Its file is imported again once it, or `version_of`, has changed."""
     file, _, name = target.rpartition(":")
     path = folder / file
-    if not path.is_file():
+    if not (version_of or path).is_file():
         raise NotFoundError(f"there is no file {file}")
-    version = (path, path.stat().st_mtime_ns)
+    version = (path, (version_of or path).stat().st_mtime_ns)
     if version not in _modules:
         _modules[version] = _import(path, folder)
     function = getattr(_modules[version], name, None)
-    if not callable(function):
+    if not callable(function) and not callable(_inner(function)):
         raise NotFoundError(f"{file} has no function {name}")
-    return function  # type: ignore[no-any-return]
+    return function  # type: ignore[return-value]
 
 
 def _import(path: Path, folder: Path) -> types.ModuleType:
@@ -64,34 +71,127 @@ def _import(path: Path, folder: Path) -> types.ModuleType:
     return module
 
 
-def describe(function: Callable[..., Any]) -> dict[str, Any]:
+def prepared(function: Any, order: dict[str, Any]) -> Callable[[], Any]:
+    """Returns the call that an order asks for: of an app or a grader, or of or about a tool."""
+    if "request" in order:
+        return partial(function, order["request"])
+    declared = _declared(function, order["target"].rpartition(":")[2])
+    if order.get("describe"):
+        return partial(_describe, function, declared)
+    hints = _hints(declared)
+    arguments = {name: _typed(it, hints.get(name)) for name, it in order["arguments"].items()}
+    return partial(_inner(function) or function, **arguments)
+
+
+def _inner(tool: Any) -> Any:
+    """Returns the function that a framework's tool object holds, as `@beta_tool` makes one."""
+    if isinstance(tool, (types.FunctionType, partial)):
+        return None
+    held = (getattr(tool, name, None) for name in ("func", "coroutine", "fn"))
+    return next(filter(callable, held), None)
+
+
+def _declared(tool: Any, name: str) -> Any:
+    """Returns the function as it was written, even under a decorator that does not use `wraps`."""
+    outermost = _inner(tool) or tool
+    layers = [outermost]
+    for layer in layers:
+        if getattr(layer, "__name__", None) == name:
+            return layer
+        held = [cell.cell_contents for cell in getattr(layer, "__closure__", None) or ()]
+        layers += [it for it in held if isinstance(it, types.FunctionType) and it not in layers]
+    return outermost
+
+
+def _hints(function: Any) -> dict[str, Any]:
+    try:
+        return get_type_hints(getattr(function, "func", function), include_extras=True)
+    except NameError as missing:
+        raise NotFoundError(f"in its type hints, {missing}") from None
+
+
+def _describe(tool: Any, declared: Any) -> dict[str, Any]:
+    """A tool may carry its own `description` and `input_schema`; else its signature gives them."""
     import inspect
 
-    hints = get_type_hints(function)
+    description = getattr(tool, "description", None) or inspect.getdoc(declared) or ""
+    if isinstance(own := getattr(tool, "input_schema", None), dict):
+        return {"description": description, "input_schema": own}
+    hints, shared = _hints(declared), dict[str, Any]()
     named = [
         parameter
-        for parameter in inspect.signature(function).parameters.values()
+        for parameter in inspect.signature(declared).parameters.values()
         if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
     ]
     schema = {
         "type": "object",
-        "properties": {parameter.name: _schema(hints.get(parameter.name)) for parameter in named},
-        "required": [parameter.name for parameter in named if parameter.default is parameter.empty],
+        "properties": {it.name: _schema(hints.get(it.name), shared) for it in named},
+        "required": [it.name for it in named if it.default is it.empty],
     }
-    description = inspect.getdoc(function) or ""
-    return {"name": function.__name__, "description": description, "input_schema": schema}
+    return {
+        "description": description,
+        "input_schema": schema | ({"$defs": shared} if shared else {}),
+    }
 
 
-def _schema(hint: Any) -> dict[str, Any]:
+def _schema(hint: Any, shared: dict[str, Any]) -> dict[str, Any]:
+    """Returns a hint's JSON Schema, and adds the definitions that it refers to to `shared`."""
+    origin, members = get_origin(hint), get_args(hint)
+    if origin is Annotated and isinstance(members[1], str):
+        return _schema(members[0], shared) | {"description": members[1]}
+    if origin is Literal:
+        return {"enum": [getattr(member, "value", member) for member in members]}
+    if origin in (Union, types.UnionType):
+        return {"anyOf": [_schema(member, shared) for member in members]}
+    if origin is list and members:
+        return {"type": "array", "items": _schema(members[0], shared)}
+    if isinstance(hint, enum.EnumMeta):
+        return {"enum": [member.value for member in list[Any](hint)]}
+    if isinstance(hint, type) and hint in _FORMATS:
+        return {"type": "string", "format": _FORMATS[hint]}
+    if adapter := _adapter(hint):
+        schema: dict[str, Any] = adapter.json_schema()
+        shared.update(schema.pop("$defs", {}))
+        return schema
+    return {"type": _JSON_TYPES[origin or hint]} if (origin or hint) in _JSON_TYPES else {}
+
+
+def _typed(value: Any, hint: Any) -> Any:
+    """Returns an argument as the type that its hint names. JSON's own types pass as they are."""
+    origin, members = get_origin(hint), get_args(hint)
+    if value is None:
+        return None
+    if origin in (Union, types.UnionType) and members[1:] == (type(None),):
+        return _typed(value, members[0])
+    if origin is list and members and isinstance(value, list):
+        return [_typed(item, members[0]) for item in value]
+    if isinstance(hint, enum.EnumMeta):
+        return hint(value)
+    if isinstance(hint, type) and hint in _FORMATS:
+        return hint.fromisoformat(value)  # type: ignore[attr-defined]
+    adapter = _adapter(hint)
+    return adapter.validate_python(value) if adapter else value
+
+
+def _adapter(hint: Any) -> Any:
+    """Returns pydantic's reader for a hint that is more than JSON, if the app has pydantic."""
+    if _is_json(hint):
+        return None
+    try:
+        from pydantic import TypeAdapter
+
+        return TypeAdapter(hint)
+    except (ImportError, TypeError, RuntimeError):  # pydantic's errors for a type that it lacks
+        return None
+
+
+def _is_json(hint: Any) -> bool:
     origin, members = get_origin(hint), get_args(hint)
     if origin is Literal:
-        return {"enum": list(members)}
-    if origin in (Union, types.UnionType):
-        return {"anyOf": [_schema(member) for member in members]}
-    if origin is list and members:
-        return {"type": "array", "items": _schema(members[0])}
-    kind = _JSON_TYPES.get(origin or hint)
-    return {"type": kind} if kind else {}
+        return not any(isinstance(member, enum.Enum) for member in members)
+    if origin in (Union, types.UnionType, list, dict):
+        return all(map(_is_json, members))
+    return hint in (None, Any, *_JSON_TYPES)
 
 
 def plain(value: Any) -> Any:
@@ -100,6 +200,7 @@ def plain(value: Any) -> Any:
 
 
 def failure(error: BaseException) -> dict[str, Any]:
+    """Describes an exception as JSON, for the process that decides whose fault it is."""
     import traceback
 
     if isinstance(error, NotFoundError):
@@ -109,22 +210,18 @@ def failure(error: BaseException) -> dict[str, Any]:
         "raised": f"{type(error).__name__}: {error}",
         "traceback": "".join(line for line in lines if __file__ not in line)[-2000:],
     }
-    # The errors of model SDKs share these names.
-    status = getattr(error, "status_code", None)
-    if any(kind.__name__ == "APIConnectionError" for kind in type(error).__mro__):
-        status = 503
+    kinds = {kind.__name__ for kind in type(error).__mro__}
+    status = 503 if "APIConnectionError" in kinds else getattr(error, "status_code", None)
     if isinstance(status, int):
         headers = getattr(getattr(error, "response", None), "headers", {})
         retry = {name: value for name, value in headers.items() if "retry" in name}
-        report["api"] = {"status": status, "message": str(error), "headers": retry}
+        report["http"] = {"status": status, "body": str(error), "headers": retry}
+        report["from_model_sdk"] = bool(kinds & _MODEL_SDK_ERRORS)
     return report
 
 
 def _answer(order: dict[str, Any]) -> Any:
-    function = load(order["target"], Path.cwd())
-    if order.get("describe"):
-        return describe(function)
-    value = function(*order["args"], **order["kwargs"])
+    value = prepared(load(order["target"], Path.cwd()), order)()
     if not isinstance(value, types.CoroutineType):
         return value
     import asyncio

@@ -1,18 +1,45 @@
-"""Opens the kind of app that an eval file names."""
+"""Opens the kind of app that an eval file names, with its simulated user."""
 
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager
 
-from evalclimb.apps.app import App
-from evalclimb.apps.model_app import AgentApp, ModelApp
-from evalclimb.apps.own_app import Caller, CodeApp, HttpApp
-from evalclimb.apps.tools import Toolbox
+from evalclimb.apps.app import App, Assignment, Response, warn_once
+from evalclimb.apps.model_app import AgentApp, ModelApp, Toolbox
+from evalclimb.apps.own_app import Caller, CodeApp
+from evalclimb.apps.simulated_user import playing, simulated_user
 from evalclimb.apps.user_code import UserCode
+from evalclimb.base.case import Case
+from evalclimb.base.errors import InputError
+from evalclimb.base.variant import Variant
 from evalclimb.models.session import Models
-from evalclimb.project import Project
+from evalclimb.spec.project import Project
+
+
+class AppUnderTest:
+    """The one door between cases and an app. What the app must not see stays on this side."""
+
+    def __init__(self, project: Project, app: App, models: Models) -> None:
+        self._project = project
+        self._app = app
+        self._spec = project.spec.app.user
+        self._user = simulated_user(project, self._spec, models) if self._spec else None
+
+    async def answer(self, case: Case, variant: Variant) -> Response:
+        """Makes one attempt at a case, and fails as `App.run` does."""
+        if case.scenario and self._user and self._spec:
+            async with playing(self._user, self._spec, case) as user:
+                return await self._app.run(Assignment.of(case, variant, user))
+        if case.scenario:
+            remedy = "Add one under `app`, such as `user: {model: claude-sonnet-5-6}`."
+            if not case.input:
+                problem = f"case {case.id} is a scenario, which needs a simulated user."
+                raise InputError(f"{self._project.path}: app.user: {problem} {remedy}")
+            warn_once(self._project, f"Scenarios are not played without a simulated user. {remedy}")
+        return await self._app.run(Assignment.of(case, variant))
 
 
 def app_code(project: Project) -> UserCode | None:
+    """Returns the app's function, command or tools, if it has any."""
     app = project.spec.app
     programs = [app.python, app.command, *(tool.python for tool in app.tools)]
     named = [program for program in programs if program]
@@ -20,16 +47,16 @@ def app_code(project: Project) -> UserCode | None:
 
 
 @asynccontextmanager
-async def open_app(project: Project, models: Models) -> AsyncIterator[App]:
+async def open_app(project: Project, models: Models) -> AsyncIterator[AppUnderTest]:
     spec, code = project.spec.app, app_code(project)
     if spec.url:
-        from evalclimb.apps.endpoint import Endpoint  # aiohttp is slow to import
+        from evalclimb.apps.http_app import HttpApp  # aiohttp is slow to import
 
-        async with aclosing(Endpoint(spec)) as endpoint:
-            yield HttpApp(Caller(project, models.ledger), endpoint.send)
+        async with aclosing(HttpApp(spec, Caller(project, models.ledger))) as app:
+            yield AppUnderTest(project, app, models)
     elif code is None:
-        yield ModelApp(spec, models)
+        yield AppUnderTest(project, ModelApp(spec, models), models)
     elif spec.tools:
-        yield AgentApp(spec, models, Toolbox(spec.tools, code))
+        yield AppUnderTest(project, AgentApp(spec, models, Toolbox(spec.tools, code)), models)
     else:
-        yield CodeApp(project, Caller(project, models.ledger), code)
+        yield AppUnderTest(project, CodeApp(spec, Caller(project, models.ledger), code), models)

@@ -3,10 +3,18 @@
 import os
 import re
 
-from evalclimb.errors import InputError
-from evalclimb.project import Project
+from evalclimb.base.errors import InputError
+from evalclimb.models.providers import sdk_variables
+from evalclimb.spec.project import Project
 
-_ALWAYS = re.compile(r"PATH|LANG|LANGUAGE|LC_\w+|ANTHROPIC_\w+|SYSTEMROOT")
+CERTIFICATES = (
+    *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "AWS_CA_BUNDLE"),
+    *("NODE_EXTRA_CA_CERTS", "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH"),
+)
+_ALWAYS = re.compile(
+    r"PATH|LANG|LANGUAGE|LC_\w+|ANTHROPIC_\w+|SYSTEMROOT"
+    r"|(?i:(https?|all|no)_proxy)|NODE_USE_(ENV_PROXY|SYSTEM_CA)"
+)
 _REFERENCE = re.compile(r"\$\{(\w+)\}")
 
 
@@ -20,12 +28,11 @@ def references(text: str) -> list[str]:
 
 
 def child_environment(project: Project) -> dict[str, str]:
-    app, access = project.spec.app, project.access
+    app = project.spec.app
     passed = {name: value for name, value in os.environ.items() if _ALWAYS.fullmatch(name)}
-    if access.api_key:
-        passed["ANTHROPIC_API_KEY"] = access.api_key.get_secret_value()
-    if base_url := app.base_url or access.base_url:
-        passed["ANTHROPIC_BASE_URL"] = base_url
+    # The code starts in another folder, where a relative path would lead nowhere.
+    passed |= {it: os.path.realpath(os.environ[it]) for it in CERTIFICATES if os.environ.get(it)}
+    passed |= sdk_variables(project)
     if isinstance(app.env, dict):
         return passed | {
             name: expand(value.get_secret_value(), f"app.env.{name}")

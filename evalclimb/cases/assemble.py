@@ -1,21 +1,35 @@
-"""From all that the sources hold to one case set: a pure function of them and of the store."""
+"""Collapses duplicates, meets the size and splits: a pure function of sources and store."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from evalclimb.cases.candidate import Candidate
-from evalclimb.cases.case import Split, turn_ids
-from evalclimb.cases.duplicates import collapse
-from evalclimb.cases.groups import form_groups
-from evalclimb.cases.selection import select
-from evalclimb.cases.similar import Likeness, find_alike
-from evalclimb.cases.split import assign_splits
-from evalclimb.cases.stored import Placement, StoredCase
-from evalclimb.frozen import fingerprint
+from evalclimb.base.case import KINDS, NEGATIVE_FEEDBACK, SPLITS, Split, turn_ids
+from evalclimb.base.frozen import fingerprint
+from evalclimb.cases.case_sets import Placement, StoredCase
+from evalclimb.cases.similarity import Likeness, find_alike, question
+from evalclimb.cases.sources import Candidate
+from evalclimb.cases.splits import (
+    SHARES,
+    UNSEALED_SHARES,
+    Copies,
+    Groups,
+    assign_splits,
+    form_groups,
+    is_rare,
+    join_wordings,
+)
+from evalclimb.cases.wordings import SharedWordings, core, find_originals, find_templates
 from evalclimb.spec.cases import BuildSpec
+from evalclimb.spec.graders import BaseGraderSpec, gradable_without_answer
+
+AMBIGUOUS = "ambiguous"
+PER_TAG = 4
+"""Enough for one case in each of the smaller splits."""
+MOST_SHARED = 0.1
+"""If a larger part of the cases share wordings across groups, every result says so."""
 
 
 @dataclass(frozen=True)
@@ -26,6 +40,11 @@ class Past:
     current: Collection[str] = frozenset()
     """The ids in the latest case set."""
     purged: Collection[str] = frozenset()
+    purged_cores: Collection[str] = frozenset()
+    elsewhere: Mapping[str, Placement] = field(default_factory=dict)
+    """The placements of other evals in the store. They hold unless a source names a split."""
+    heirs: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """The new ids of the stored cases whose text has been read anew."""
 
 
 class Placed(NamedTuple):
@@ -44,6 +63,7 @@ class CaseSet:
     over_size: int
     purged: set[str]
     pins_overruled: int
+    shared_wordings: SharedWordings | None
 
     @cached_property
     def version(self) -> str:
@@ -54,37 +74,59 @@ class CaseSet:
             yield candidate.unpacked(StoredCase, group=group, split=split, case_set=self.version)
 
     def placements(self) -> Iterator[Placement]:
-        for case, group, split in self.placed:
-            yield Placement(
-                case_id=case.id, split=split, group=group, family=case.family, wording=case.wording
-            )
+        return (_placement(*placed) for placed in self.placed)
 
 
-def assemble(candidates: Iterable[Candidate], past: Past, spec: BuildSpec, seed: int) -> CaseSet:
-    copies: dict[str, list[Candidate]] = defaultdict(list)
-    for candidate in candidates:
-        copies[candidate.id].append(candidate)
-    wordings = {row.case_id: row.wording for row in past.placements.values()}
-    wordings |= {case_id: records[0].wording for case_id, records in copies.items()}
-    alike = find_alike(wordings) if spec.near_duplicates else Likeness({}, {})
+def _placement(case: Candidate, group: str, split: Split) -> Placement:
+    return Placement(
+        case_id=case.id,
+        split=split,
+        group=group,
+        family=case.family,
+        wording=case.wording,
+        context=case.context,
+    )
 
-    gone = _barred(copies, alike, past.purged)
+
+def assemble(
+    candidates: Iterable[Candidate],
+    past: Past,
+    spec: BuildSpec,
+    seed: int,
+    graders: Sequence[BaseGraderSpec] = (),
+) -> CaseSet:
+    """Gives the case set. `graders` tell which cases cannot be graded for want of an answer."""
+    copies, alike = _compare(candidates, past, spec)
+    gone = _barred(copies, alike, past)
     for case_id in gone:
         del copies[case_id]
 
-    groups = form_groups(copies, alike.related, past.placements)
-    collapsed = collapse(groups.copies, alike.duplicates, past.current)
-    chosen = sorted(select(collapsed.kept, spec.size, past.current, seed), key=lambda c: c.id)
+    stored = {**past.placements, **_inherited(copies, past)}
+    groups = form_groups(copies, alike.related, stored, _originals(copies, stored, past.elsewhere))
+    current = {*past.current, *(new for ids in past.heirs.values() for new in ids)}
+    collapsed = _collapse(groups.copies, alike.copies, current)
+    unlabelled = {
+        case.id
+        for case in collapsed.kept
+        if case.answer is None
+        if spec.suggest_labels or not gradable_without_answer(graders, case.tags)
+    }
+    chosen = _select(
+        [c for c in collapsed.kept if c.id not in unlabelled], spec.size, current, seed
+    )
+    room = spec.size and spec.size - len(chosen)
+    chosen += _select([c for c in collapsed.kept if c.id in unlabelled], room, current, seed)
+    by_id = {case.id: case for case in sorted(chosen, key=lambda case: case.id)}
 
-    members = defaultdict(list)
-    for candidate, stratum in zip(chosen, _strata(chosen), strict=True):
-        members[groups.of_case[candidate.id]].append(stratum)
-    splits = assign_splits(members, groups.splits, seed)
-    placed = [Placed(c, groups.of_case[c.id], splits[groups.of_case[c.id]]) for c in chosen]
+    templates = find_templates({**stored, **by_id})
+    if spec.near_duplicates:
+        groups = join_wordings(groups, by_id, templates, stored)
+    shares = UNSEALED_SHARES if spec.suggest_labels else SHARES
+    placed = _split(by_id, groups, unlabelled, seed, shares)
     return CaseSet(
         placed=placed,
         duplicates=collapsed.dropped,
-        ambiguous=sorted(set(collapsed.ambiguous) & {candidate.id for candidate in chosen}),
+        ambiguous=sorted(by_id.keys() & collapsed.ambiguous),
         bridges=groups.bridges,
         over_size=len(collapsed.kept) - len(chosen),
         purged=gone,
@@ -93,22 +135,111 @@ def assemble(candidates: Iterable[Candidate], past: Past, spec: BuildSpec, seed:
             and all(record.pinned != split for record in copies[case.id])
             for case, _, split in placed
         ),
+        shared_wordings=_shared_wordings(placed, templates),
     )
 
 
-def _barred(
-    copies: Mapping[str, list[Candidate]], alike: Likeness, purged: Collection[str]
-) -> set[str]:
-    """A purged case's duplicates, and the other turns around it, would bring its text back."""
-    if not purged:
+def resembling(candidates: Iterable[Candidate], past: Past) -> set[str]:
+    """Gives the ids of the candidates that the store has held, or that resemble one it has."""
+    held = {**past.elsewhere, **past.placements}
+    copies, alike = _compare(candidates, Past(held), BuildSpec())
+    new = {case_id: records[0] for case_id, records in copies.items() if case_id not in held}
+    clusters = {alike.related.get(case_id) for case_id in held} - {None}
+    templates = find_templates({**held, **new})
+    sizes = Counter(templates[case_id] for case_id in held)
+    return (
+        (copies.keys() - new.keys())
+        | _barred(copies, alike, past)
+        | find_originals(new, held, ()).keys()
+        | {case_id for case_id in new if alike.related.get(case_id) in clusters}
+        | {case_id for case_id in new if is_rare(sizes[templates[case_id]], len(held))}
+    )
+
+
+def _compare(
+    candidates: Iterable[Candidate], past: Past, spec: BuildSpec
+) -> tuple[Copies, Likeness]:
+    copies: Copies = defaultdict(list)
+    for candidate in candidates:
+        copies[candidate.id].append(candidate)
+    wordings = {row.case_id: row.wording for row in past.placements.values()}
+    wordings |= {case_id: min(r.wording for r in records) for case_id, records in copies.items()}
+    return copies, find_alike(wordings) if spec.near_duplicates else Likeness({}, {})
+
+
+def _barred(copies: Copies, alike: Likeness, past: Past) -> set[str]:
+    """A purged case's copies, and the other turns around it, would bring its text back."""
+    if not past.purged:
         return set()
-    clusters = {alike.duplicates.get(case_id, case_id) for case_id in purged}
+    clusters = {alike.copies.get(case_id, case_id) for case_id in past.purged}
     return {
         case_id
         for case_id, records in copies.items()
-        if alike.duplicates.get(case_id, case_id) in clusters
-        or any(not turn_ids(record.case).isdisjoint(purged) for record in records)
+        if alike.copies.get(case_id, case_id) in clusters
+        or fingerprint(core(records[0].wording)) in past.purged_cores
+        or any(not turn_ids(record.case).isdisjoint(past.purged) for record in records)
     }
+
+
+def _inherited(copies: Copies, past: Past) -> dict[str, Placement]:
+    """Gives each case that was read anew the place that its record had."""
+    held = {**past.elsewhere, **past.placements}
+    earlier: dict[str, list[Placement]] = defaultdict(list)
+    for old in past.heirs.keys() & held.keys():
+        for heir in copies.keys() & past.heirs[old]:
+            # Records that were cases in two splits may now be one, which then leaves sealed.
+            earlier[heir] += [held[name] for name in (old, *past.placements.keys() & {heir})]
+    homes = {heir: _least_sealed(rows) for heir, rows in earlier.items()}
+    return {heir: _placement(copies[heir][0], row.group, row.split) for heir, row in homes.items()}
+
+
+def _originals(
+    copies: Copies, stored: Mapping[str, Placement], elsewhere: Mapping[str, Placement]
+) -> dict[str, Placement]:
+    """Gives the stored case that each new one repeats, if there is one."""
+    held = {**elsewhere, **stored}
+    new = {case_id: records[0] for case_id, records in copies.items() if case_id not in stored}
+    repeated = find_originals(new, held, held.keys() - copies.keys())
+    repeated |= {case_id: [case_id] for case_id in new.keys() & held.keys()}
+    originals = {}
+    for case_id, olds in repeated.items():
+        is_pinned = any(record.pinned for record in copies[case_id])
+        if rows := [held[old] for old in olds if old in stored or not is_pinned]:
+            originals[case_id] = _least_sealed(rows)
+    return originals
+
+
+def _least_sealed(rows: Iterable[Placement]) -> Placement:
+    return min(rows, key=lambda row: (SPLITS.index(row.split), row.group))
+
+
+def _split(
+    cases: Mapping[str, Candidate],
+    groups: Groups,
+    unlabelled: Collection[str],
+    seed: int,
+    unlabelled_shares: Mapping[Split, float],
+) -> list[Placed]:
+    """Splits the cases that can be graded apart, so that the others take none of their places."""
+    labelled = {groups.of_case[case_id] for case_id in cases if case_id not in unlabelled}
+    members: dict[bool, dict[str, list[Hashable]]] = {True: {}, False: {}}
+    for case_id, stratum in zip(cases, _strata(list(cases.values())), strict=True):
+        group = groups.of_case[case_id]
+        if case_id not in unlabelled or group not in labelled:
+            members[group in labelled].setdefault(group, []).append(stratum)
+    splits = assign_splits(members[True], groups.splits, seed)
+    splits |= assign_splits(members[False], groups.splits, seed, unlabelled_shares)
+    return [Placed(c, groups.of_case[c.id], splits[groups.of_case[c.id]]) for c in cases.values()]
+
+
+def _shared_wordings(placed: list[Placed], templates: Mapping[str, int]) -> SharedWordings | None:
+    groups = defaultdict(list)
+    for case, group, _ in placed:
+        groups[templates[case.id]].append(group)
+    shared = [len(members) for members in groups.values() if len(set(members)) > 1]
+    if sum(shared) <= MOST_SHARED * len(placed):
+        return None
+    return SharedWordings(cases=sum(shared), wordings=len(shared))
 
 
 def _strata(candidates: list[Candidate]) -> list[Hashable]:
@@ -123,3 +254,102 @@ def _strata(candidates: list[Candidate]) -> list[Hashable]:
         return case.priority, min(shared, default=None)
 
     return list(map(stratum, candidates))
+
+
+class Collapsed(NamedTuple):
+    kept: list[Candidate]
+    dropped: int
+    ambiguous: list[str]
+
+
+def _collapse(copies: Copies, clusters: Mapping[str, str], current: Collection[str]) -> Collapsed:
+    """`current` are the ids in the latest case set, which only a higher priority displaces."""
+    duplicates: dict[Hashable, list[Candidate]] = defaultdict(list)
+    for case_id, records in copies.items():
+        is_alone = case_id not in clusters
+        key = case_id if is_alone else (clusters[case_id], min(question(r.case) for r in records))
+        duplicates[key] += records
+    kept: list[Candidate] = []
+    ambiguous: list[str] = []
+    for records in duplicates.values():
+        conflict = len({record.answer for record in records} - {None}) > 1
+        winners = _winners(records, conflict, current) if records[1:] else records
+        kept += winners
+        ambiguous += [winner.id for winner in winners if conflict]
+    return Collapsed(kept, sum(map(len, copies.values())) - len(kept), sorted(ambiguous))
+
+
+def _winners(records: list[Candidate], conflict: bool, current: Collection[str]) -> list[Candidate]:
+    votes = Counter(record.answer for record in records if record.answer is not None)
+    ranked = sorted(
+        records,
+        key=lambda r: (
+            r.priority,
+            r.id not in current,
+            -votes[r.answer or ""],
+            r.id,
+            r.digest,
+            r.family,
+        ),
+    )
+    by_id = defaultdict(list)
+    for record in ranked:
+        by_id[record.id].append(record)
+    if conflict:
+        # With two answers, even a comma or a capital may be what matters: keep each.
+        return [_merge(same, AMBIGUOUS) for same in by_id.values()]
+    best = ranked[0]
+    staying = [
+        same[0]
+        for case_id, same in by_id.items()
+        if case_id in current and case_id != best.id and same[0].priority == best.priority
+    ]
+    return [_merge(ranked), *staying]
+
+
+def _merge(ranked: list[Candidate], *more_tags: str) -> Candidate:
+    """The winner takes what only its duplicates know, such as a handwritten answer."""
+    winner = ranked[0].case
+    changes: dict[str, object] = {
+        "tags": tuple(sorted({*more_tags, *(tag for record in ranked for tag in record.tags)})),
+        "must_pass": any(record.must_pass for record in ranked),
+    }
+    others = [record.case for record in {r.digest: r for r in ranked[1:]}.values()]
+    if winner.expected is None and (
+        known := [case for case in others if case.expected is not None]
+    ):
+        changes |= {"expected": known[0].expected, "also_accepted": known[0].also_accepted}
+    for name in ("graders", "expects_refusal", "logged"):
+        changes[name] = next((v for case in (winner, *others) if (v := getattr(case, name))), None)
+    merged = winner.model_copy(update={name: value for name, value in changes.items() if value})
+    return Candidate.of(merged, ranked[0].family)
+
+
+def _select(
+    candidates: Sequence[Candidate], size: int | None, current: Collection[str], seed: int
+) -> list[Candidate]:
+    """Takes must-pass cases, then a few of each tag in up to half the places, then by priority.
+
+    How any model does on a case plays no part.
+    """
+    if size is None or len(candidates) <= size:
+        return list(candidates)
+    ranked = sorted(
+        candidates, key=lambda c: (c.priority, c.id not in current, fingerprint("size", seed, c.id))
+    )
+    tagged = defaultdict(list)
+    for candidate in ranked:
+        for tag in candidate.tags if KINDS[candidate.priority] != "synthetic" else ():
+            tagged[tag].append(candidate)
+    negative = tagged.get(NEGATIVE_FEEDBACK, [])
+    rarest_first = sorted(tagged, key=lambda tag: (tag != NEGATIVE_FEEDBACK, len(tagged[tag]), tag))
+    reserved = [
+        case for at in range(PER_TAG) for tag in rarest_first for case in tagged[tag][at : at + 1]
+    ]
+    reserved += negative[: round(size * len(negative) / len(ranked))]
+    reserved = _distinct(reserved)[: (size + 1) // 2]
+    return _distinct([*(c for c in ranked if c.must_pass), *reserved, *ranked])[:size]
+
+
+def _distinct(candidates: list[Candidate]) -> list[Candidate]:
+    return list({candidate.id: candidate for candidate in candidates}.values())

@@ -1,4 +1,4 @@
-"""The app's code, prompts and tool schemas, as a model may see them."""
+"""The app's code, prompts, tool schemas and data, as a model may see them."""
 
 from collections.abc import Collection, Sequence
 from fnmatch import fnmatch
@@ -7,11 +7,11 @@ from pathlib import Path
 
 from pathspec import GitIgnoreSpec
 
+from evalclimb.base.errors import InputError
 from evalclimb.cases.redact import Redactor
-from evalclimb.errors import InputError
 from evalclimb.formats.files import find_files
 
-MAX_CODE_CHARS = 300_000
+_MOST_CHARS = {"code": 300_000, "data": 20_000_000}
 _IGNORE_FILES = (".gitignore", ".ignore", ".evalclimbignore")
 _SECRET_NAMES = (
     ".*",
@@ -33,9 +33,13 @@ _NOT_OWN_FOLDERS = {"node_modules", "__pycache__", "site-packages", "secrets"}
 
 
 def read_code(
-    root: Path, paths: Sequence[str], withheld: Collection[Path], redactor: Redactor
+    root: Path,
+    paths: Sequence[str],
+    withheld: Collection[Path],
+    redactor: Redactor,
+    key: str = "code",
 ) -> dict[str, str]:
-    """Redacted text by file name. `withheld` are files and folders that hold the eval's cases."""
+    """Gives redacted text by file name. `withheld` are the paths that hold the eval's cases."""
     ignore_rules = cache(_ignore_rules)
     code: dict[str, str] = {}
     for file in (file for path in paths for file in find_files(path, root)):
@@ -53,17 +57,17 @@ def read_code(
         ):
             continue
         with file.open() as content:
-            head = content.read(4 * MAX_CODE_CHARS)
+            head = content.read(4 * _MOST_CHARS[key])
         if b"\0" not in head:
             code[file.name] = redactor.text(head.decode("utf-8-sig", "replace"))
-        if sum(map(len, code.values())) > MAX_CODE_CHARS:
+        if sum(map(len, code.values())) > _MOST_CHARS[key]:
             raise InputError(
-                f"build.synthetic.code: with {file.name}, the files pass {MAX_CODE_CHARS:,} "
-                "characters. Name only the prompts, tools and code that users' requests reach."
+                f"build.synthetic.{key}: with {file.name}, the files pass {_MOST_CHARS[key]:,} "
+                "characters. Name only the files that users' requests reach."
             )
     if not code:
         raise InputError(
-            f"build.synthetic.code: {', '.join(paths)} gives no text file that is not ignored, "
+            f"build.synthetic.{key}: {', '.join(paths)} gives no text file that is not ignored, "
             "a secret or a source of cases."
         )
     return code

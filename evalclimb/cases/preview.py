@@ -1,50 +1,53 @@
-"""What sources would give, with nothing stored and no server started."""
+"""Shows what a file, or an eval's sources, would give."""
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
 
-from evalclimb.cases.case import Case, Split
-from evalclimb.cases.gather import Gatherer
-from evalclimb.formats.files import File
-from evalclimb.formats.record import Skipped
-from evalclimb.frozen import Result
+from evalclimb.base.errors import InputError
+from evalclimb.cases.sources import Gatherer, Preview, preview_sources
+from evalclimb.formats.files import File, find_files
+from evalclimb.formats.record import Record
+from evalclimb.formats.records import read_records
 from evalclimb.spec.cases import SourceSpec
+from evalclimb.spec.load import MAX_BYTES, check_settings
 
 
-class PreviewedCase(Case):
-    split: Split | None = None  # type: ignore[assignment]
-    """Only if its source sets one: a build decides the rest."""
+def preview(path: str | Path, **source: Any) -> Preview:
+    """Reads a file, folder or glob as a source with these keys; or reads an eval file's sources.
+
+    Nothing is stored, and no model is called.
+    """
+    given = {key: value for key, value in source.items() if value not in (None, [])}
+    if not _is_eval(Path(path)):
+        spec = check_settings({"path": str(path), **given}, SourceSpec, "option")
+        files = find_files(str(path), Path.cwd())
+        return preview_sources(str(path), Gatherer(), [(spec, files)])
+    if given:
+        raise InputError(f"{path} is an eval file: set `{min(given)}` on a source inside it.")
+    return _preview_eval(Path(path))
 
 
-class Preview(Result):
-    format: str
-    """Several are joined by commas."""
-    conversations: int
-    cases: list[PreviewedCase]
-    """Redacted, and with duplicates still apart."""
-    repeated: int
-    """Cases whose input an earlier one has too."""
-    skipped: list[Skipped]
-    redacted: dict[str, int]
-    notes: list[str]
+def _preview_eval(path: Path) -> Preview:
+    # The store's libraries are slow to import, and a lone file needs none of them.
+    from evalclimb.cases.builder import source_files
+    from evalclimb.spec.project import Project
+
+    project = Project.load(path)
+    gatherer = Gatherer.of(project.spec)
+    for block in filter(None, (source.block for source in project.spec.cases)):
+        gatherer.note(f"The block {block!r} is not shown: only a build pulls from it.")
+    sources = [(source, source_files(project, source)) for source in project.spec.cases]
+    return preview_sources(str(path), gatherer, sources)
 
 
-def preview_sources(
-    name: str, gatherer: Gatherer, sources: Iterable[tuple[SourceSpec, Sequence[File]]]
-) -> Preview:
-    cases = [
-        found.unpacked(PreviewedCase, split=found.pinned, group=found.family)
-        for source, files in sources
-        for found in gatherer.read(source, files)
-    ]
-    if not cases:
-        raise gatherer.nothing_found(name)
-    return Preview(
-        format=", ".join(gatherer.formats),
-        conversations=gatherer.formats.total(),
-        cases=cases,
-        repeated=len(cases) - len(Counter(case.id for case in cases)),
-        skipped=gatherer.skipped,
-        redacted=gatherer.redacted,
-        notes=list(gatherer.notes),
-    )
+def _is_eval(path: Path) -> bool:
+    if path.is_dir():
+        return (path / "eval.yaml").is_file()
+    if not path.is_file() or path.stat().st_size > MAX_BYTES:
+        return False
+    data = None
+    with suppress(InputError):  # reading it as a source says why
+        items = read_records(File(str(path), str(path)), wanted=["app"])
+        data = next((item.data for item in items if isinstance(item, Record)), None)
+    return isinstance(data, dict) and isinstance(data.get("app"), dict) and "cases" in data

@@ -2,15 +2,17 @@
 
 import json
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from evalclimb.cases import stored
-from evalclimb.cases.case import Case, turn_ids
-from evalclimb.cases.similar import find_alike, wording
-from evalclimb.errors import InputError
-from evalclimb.frozen import Result, now
+from evalclimb.base.case import Case, turn_ids
+from evalclimb.base.errors import InputError
+from evalclimb.base.frozen import Result, fingerprint, now
+from evalclimb.cases import case_sets
+from evalclimb.cases.case_sets import Purged
+from evalclimb.cases.similarity import Partition, find_alike, wording
+from evalclimb.cases.wordings import core
 from evalclimb.store.store import Store
 
 SHORTEST_PREFIX = 6
@@ -31,27 +33,51 @@ class PurgeResult(Result):
 def purge_cases(store: Store, names: Sequence[str]) -> PurgeResult:
     """Safe to run again after a crash: the ids are barred first, and their rows erased last."""
     wordings = {case.id: wording(case) for case in _every_case(store)}
-    barred = stored.purged_ids(store)
+    barred = case_sets.purged_ids(store)
     named = {_resolve(name, wordings.keys() | barred) for name in names}
-    clusters = find_alike(wordings).duplicates
-    hit = {clusters.get(case_id, case_id) for case_id in named}
-    copies = named | {case_id for case_id, cluster in clusters.items() if cluster in hit}
+    copies = _copies(store, named, wordings)
     cases = [case for case in _every_case(store) if copies & turn_ids(case)]
     doomed = copies | {case.id for case in cases}
 
-    store.append(stored.PURGED, [stored.Purged(id=new, purged_at=now()) for new in doomed - barred])
+    # Words that another case shares, or too few to tell, would bar cases that nobody named.
+    cores = {case_id: core(wordings[case_id]) for case_id in copies & wordings.keys()}
+    others = {core(text) for case_id, text in wordings.items() if case_id not in doomed}
+    prints = {
+        case_id: fingerprint(text)
+        for case_id, text in cores.items()
+        if text not in others and len(text) >= _SHORTEST_QUOTE_CHARS
+    }
+    rows = (Purged(id=new, purged_at=now(), core=prints.get(new, "")) for new in doomed - barred)
+    store.append(case_sets.PURGED, rows)
     reports = [path for path in store.fs.find(store.root) if path.endswith(".html")]
     for path in reports:
         store.fs.rm_file(path)
     staying = (case for case in _every_case(store) if case.id not in doomed)
     quotes = _Quotes([case for case in cases if case.id in copies], staying)
-    rows = store.erase(doomed, lambda _table, cell: quotes.scrub(cell))
-    return PurgeResult(purged=sorted(doomed), rows=rows, reports=len(reports))
+    erased = store.erase(doomed, lambda _table, cell: quotes.scrub(cell))
+    return PurgeResult(purged=sorted(doomed), rows=erased, reports=len(reports))
+
+
+def _copies(store: Store, named: set[str], wordings: Mapping[str, str]) -> set[str]:
+    """Adds the near copies of these cases, and all that other readings made of their records."""
+    same: Partition[str] = Partition()
+    for case_id, cluster in find_alike(wordings).copies.items():
+        same.join(case_id, cluster)
+    for row in store.read(case_sets.LINEAGE):
+        same.join(row.case_id, row.was)
+    groups, reissued = case_sets.case_groups(store), dict[tuple[str, str], str]()
+    for case_id in groups.keys() & wordings.keys():
+        if words := core(wordings[case_id]):
+            same.join(case_id, reissued.setdefault((groups[case_id], words), case_id))
+    hit = set(map(same.find, named))
+    return named | {case_id for case_id, cluster in same.names().items() if cluster in hit}
 
 
 def _every_case(store: Store) -> Iterator[Case]:
-    yield from stored.CASES.decode(store.arrow(stored.CASES))
-    yield from (row.case for row in stored.ACCUMULATED.decode(store.arrow(stored.ACCUMULATED)))
+    yield from case_sets.CASES.decode(store.arrow(case_sets.CASES))
+    yield from (
+        row.case for row in case_sets.ACCUMULATED.decode(store.arrow(case_sets.ACCUMULATED))
+    )
 
 
 def _resolve(name: str, ids: Collection[str]) -> str:
@@ -102,8 +128,17 @@ class _Quotes:
 
 def _texts(case: Case) -> Iterator[str]:
     """A short expected answer is a label that other cases share, and not this case's text."""
-    yield from (case.input, *case.follow_ups, *(message.text for message in case.history))
-    answers = (case.expected or "", case.logged.answer if case.logged else "")
+    yield from (
+        case.input,
+        case.scenario,
+        *case.follow_ups,
+        *(message.text for message in case.history),
+    )
+    answers = (
+        *map(str, case.metadata.values()),
+        case.expected or "",
+        case.logged.answer if case.logged else "",
+    )
     yield from (answer for answer in answers if len(answer.split()) >= _QUOTE_WORDS)
 
 

@@ -1,33 +1,67 @@
-"""`evalclimb climb`."""
+"""Commands that improve the app: `noise`, `climb` and `apply`."""
 
-from typing import TYPE_CHECKING, Annotated
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from rich import box
 from rich.table import Table
 from rich.text import Text
 
-from evalclimb.cli.noise import MinGainOption
+import evalclimb
+from evalclimb.base.errors import InputError
+from evalclimb.base.figures import counted, dollars
 from evalclimb.cli.options import (
     BudgetCallsOption,
     BudgetUsdOption,
+    ClimbArgument,
     EvalArgument,
     ForceOption,
     JsonOption,
+    RepeatsOption,
     ResumeOption,
     SampleOption,
 )
 from evalclimb.cli.output import finish, stdout, warn
-from evalclimb.figures import counted, dollars
 
 if TYPE_CHECKING:
-    from evalclimb.climb.record import Round
+    from evalclimb.climb.apply import Applied
+    from evalclimb.climb.noise import NoiseResult
     from evalclimb.climb.result import ClimbResult
+    from evalclimb.climb.rounds import Round
+    from evalclimb.climb.turns import Turn
 
+MinGainOption = Annotated[
+    float | None, typer.Option(help="The smallest gain worth having: 0.1 is 10 points.")
+]
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 
 
-def command(
+def noise(
+    eval_file: EvalArgument,
+    min_gain: MinGainOption = None,
+    repeats: RepeatsOption = None,
+    sample: SampleOption = None,
+    resume: ResumeOption = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Estimate the noise floor, and say whether the eval is ready to climb."""
+    finish(
+        lambda: evalclimb.Eval(eval_file).noise(
+            resume=resume, sample=sample, repeats=repeats, min_gain=min_gain
+        ),
+        _show_noise,
+        as_json,
+    )
+
+
+def _show_noise(result: "NoiseResult") -> None:
+    verdict, *details = result.advice
+    stdout.print(verdict, style="bold green" if result.ready else "bold red")
+    stdout.print("\n".join(details))
+
+
+def climb(
     eval_file: EvalArgument,
     objective: Annotated[str | None, typer.Option(help="quality, cost or latency.")] = None,
     min_gain: MinGainOption = None,
@@ -37,29 +71,66 @@ def command(
     sample: SampleOption = None,
     resume: ResumeOption = False,
     force: ForceOption = False,
+    workspace: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Play the rounds yourself, by editing files in DIR."),
+    ] = None,
+    why: Annotated[
+        str | None, typer.Option(help="Play the workspace's edits as a round, for this reason.")
+    ] = None,
+    ends: Annotated[
+        bool, typer.Option("--finish", help="End the workspace's climb with the sealed result.")
+    ] = False,
     as_json: JsonOption = False,
 ) -> None:
     """Improve the app one patch a round, and report the gain on the sealed cases."""
-    from evalclimb.api.climb import climb
+    options: dict[str, Any] = {
+        "resume": resume,
+        "force": force,
+        "sample": sample,
+        "objective": objective,
+        "min_gain": min_gain,
+        "max_rounds": max_rounds,
+        "budget_usd": budget_usd,
+        "budget_calls": budget_calls,
+    }
 
-    finish(
-        lambda: climb(
-            eval_file,
-            resume=resume,
-            force=force,
-            sample=sample,
-            objective=objective,
-            min_gain=min_gain,
-            max_rounds=max_rounds,
-            budget_usd=budget_usd,
-            budget_calls=budget_calls,
-        ),
-        show,
-        as_json,
-    )
+    def play() -> "Turn | ClimbResult":
+        if workspace:
+            return evalclimb.Eval(eval_file).workspace(workspace, why=why, finish=ends, **options)
+        if why is not None or ends:
+            raise InputError("--why and --finish need --workspace DIR.")
+        return evalclimb.Eval(eval_file).climb(**options)
+
+    finish(play, _show_progress, as_json)
 
 
-def show(result: "ClimbResult") -> None:
+def _show_progress(turn: "Turn | ClimbResult") -> None:
+    from evalclimb.climb import wording
+    from evalclimb.climb.turns import Turn
+
+    if not isinstance(turn, Turn):
+        show_climb(turn)
+        return
+    if turn.rounds:
+        stdout.print(_round_table(turn.rounds), soft_wrap=False)
+        for flag in turn.rounds[-1].flags:
+            stdout.print(f"Warning: {wording.FLAGS[flag]}.")
+    if turn.stall:
+        stdout.print("\n".join(turn.stall.describe()) + "\n")
+    if turn.stop:
+        advice = f"No further round can be played, because {wording.STOPS[turn.stop]}."
+    elif turn.failing:
+        advice = (
+            f"{counted(turn.failing, 'train case')} to mend. Read {turn.index}, edit the files "
+            'that it names, then run this command with --why "what you changed".'
+        )
+    else:
+        advice = f"No train case falls short: see {turn.index}."
+    stdout.print(f"{advice}\nWith --finish, this command ends {turn.run} and gives its result.")
+
+
+def show_climb(result: "ClimbResult") -> None:
     from evalclimb.climb import wording
 
     if result.rounds:
@@ -96,3 +167,35 @@ def _round_table(rounds: "list[Round]") -> Table:
         moves = map(wording.brief, (played.train, played.heldout))
         table.add_row(str(played.number), decision, *moves, story)
     return table
+
+
+def apply(
+    eval_file: EvalArgument,
+    run: ClimbArgument = None,
+    patch: Annotated[
+        bool, typer.Option("--patch", help="Write nothing; print a patch for `git apply`.")
+    ] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Apply a winner that is not recommended.")
+    ] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Write a climb's winner to your files."""
+    finish(
+        lambda: evalclimb.Eval(eval_file).apply(run, patch=patch, force=force),
+        _print_patch if patch else _show_apply,
+        as_json,
+    )
+
+
+def _print_patch(applied: "Applied") -> None:
+    typer.echo(applied.patch.encode(), nl=False)  # as bytes, so that line ends stay as they are
+
+
+def _show_apply(applied: "Applied") -> None:
+    if not applied.files:
+        stdout.print(f"Your files already hold the winner of {applied.run}.")
+        return
+    stdout.print(f"Wrote the winner of {applied.run} to:\n  " + "\n  ".join(applied.files))
+    if applied.forced:
+        warn("This change was not recommended.")

@@ -1,36 +1,39 @@
-"""The `evalclimb` command. Commands import their heavy parts late, so that `--help` is quick."""
+"""The `evalclimb` command."""
 
 import atexit
 import gc
-import json
 import os
 import sys
-from importlib import import_module
+from collections.abc import Callable
 
 import typer
 
-from evalclimb.errors import InputError
+import evalclimb.api  # noqa: F401  (sets Prefect's defaults before any command imports it)
+from evalclimb.base.errors import InputError
+from evalclimb.cli import cases, climb, confirm, graders, lookup, runs, service, start
+from evalclimb.cli.output import fail, fail_on_bug
 
-COMMANDS = {
-    "Start": ["demo", "init"],
-    "Build the eval": ["preview", "build", "draft", "review", "validate", "noise", "check_order"],
-    "Score and improve": ["plan", "run", "climb", "apply"],
-    "Stored runs": ["report", "compare", "regrade", "purge"],
-    "As a service": ["serve", "deploy", "nightly", "pin"],
+COMMANDS: dict[str, list[Callable[..., None]]] = {
+    "Start": [start.demo, start.init, start.doctor, start.skill],
+    "Cases": [cases.preview, cases.build, cases.review, cases.purge],
+    "Graders": [graders.draft, graders.validate, graders.regrade],
+    "Runs": [runs.plan, runs.run, runs.side_by_side, runs.check_order],
+    "Stored runs": [lookup.runs, lookup.show, runs.compare, runs.report, runs.pin],
+    "Climbs": [climb.noise, climb.climb, confirm.confirm, climb.apply],
+    "As a service": [service.serve, service.deploy, service.nightly, service.stop],
 }
 
 app = typer.Typer(
     help="Build an eval you can trust, then improve an LLM app against it.",
     epilog="Exit codes: 0 done, 1 a check failed, 2 bad input, 3 inconclusive, "
-    "4 a service is unusable.",
+    "4 a service is unusable, 5 a fault in evalclimb.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for panel, names in COMMANDS.items():
-    for name in names:
-        module = import_module(f"evalclimb.cli.{name}")
-        app.command(name.replace("_", "-"), rich_help_panel=panel)(module.command)
+for panel, commands in COMMANDS.items():
+    for command in commands:
+        app.command(rich_help_panel=panel)(command)
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -40,11 +43,10 @@ def main(arguments: list[str] | None = None) -> None:
     atexit.register(gc.freeze)
     # Prefect's own log goes to its UI; the terminal gets ours.
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
-    if "--json" not in arguments:
-        app(arguments, prog_name="evalclimb")
+    as_json = "--json" in arguments
     try:
-        sys.exit(app(arguments, prog_name="evalclimb", standalone_mode=False))
+        sys.exit(app(arguments, prog_name="evalclimb", standalone_mode=not as_json))
     except typer.TyperException as misuse:
-        print(json.dumps({"error": misuse.format_message(), "exit_code": InputError.exit_code}))
-        print(misuse.format_message(), file=sys.stderr)
-        sys.exit(InputError.exit_code)
+        fail(misuse.format_message(), InputError.exit_code, as_json)
+    except Exception as bug:
+        fail_on_bug(bug, as_json)

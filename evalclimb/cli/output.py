@@ -1,23 +1,27 @@
 """How every command ends: a result or an error, as text or as one JSON object."""
 
+import io
 import json
 import logging
+import os
 import sys
+import traceback
+import webbrowser
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
-import typer
 from rich.console import Console
 
-from evalclimb import progress
-from evalclimb.errors import EvalclimbError
+from evalclimb.base import progress
+from evalclimb.base.errors import EvalclimbError
+from evalclimb.base.figures import printable
 
 if TYPE_CHECKING:
-    from evalclimb.frozen import Result
+    from evalclimb.base.frozen import Result
 
 Shown = TypeVar("Shown", bound="Result")
-INTERRUPTED = 130
+BUG, INTERRUPTED = 5, 130
 
 # Markup is off, so that users' text stays text. Style with `style=` or `rich.text.Text`.
 stdout = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -29,36 +33,67 @@ def finish(work: Callable[[], Shown], show: Callable[[Shown], None], as_json: bo
         with redirect_stdout(sys.stderr), _logging_to_stderr(), progress.showing():
             result = work()
     except EvalclimbError as error:
-        _fail(str(error), error.exit_code, error.details, as_json)
+        fail(str(error), error.exit_code, as_json, error.details)
     except KeyboardInterrupt:
         message = "Interrupted. Finished calls are stored; --resume continues a run or a climb."
-        _fail(message, INTERRUPTED, {}, as_json)
-    except Exception as bug:
+        fail(message, INTERRUPTED, as_json)
+    except BaseException as bug:  # even a stray `sys.exit`
+        fail_on_bug(bug, as_json)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # its encoding may lack a case's letters
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
         if as_json:
-            print(json.dumps({"error": repr(bug), "exit_code": 1}))
-        raise
-    if as_json:
-        print(result.model_dump_json(indent=2))
-    else:
-        show(result)
-    raise typer.Exit(result.exit_code)
+            escaped = not stdout.encoding.startswith("utf")
+            print(result.model_dump_json(indent=2, ensure_ascii=escaped), flush=True)
+        else:
+            show(result)
+    except (BrokenPipeError, SystemExit):  # the reader, such as `head`, has left; rich then exits
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    sys.exit(result.exit_code)
+
+
+def link_announcer(as_json: bool) -> Callable[[str], None]:
+    """Returns a function that prints the review page's link, and opens it at a desktop."""
+    terminal = sys.stderr if as_json else sys.stdout
+
+    def announce(link: str) -> None:
+        print(f"Review page: {link}\nEach answer is saved at once. Ctrl-C stops.", file=terminal)
+        terminal.flush()
+        # With no display, Python would start a text browser in this terminal.
+        has_display = sys.platform != "linux" or {"DISPLAY", "WAYLAND_DISPLAY"} & set(os.environ)
+        if terminal.isatty() and has_display:
+            webbrowser.open(link)
+
+    return announce
+
+
+def printable_lines(message: str) -> str:
+    """A message may quote an app or a server, which must not get to drive the terminal."""
+    return "\n".join(map(printable, message.split("\n")))
 
 
 def warn(message: str) -> None:
-    stdout.print(f"Note: {message}", style="yellow")
+    stdout.print(printable_lines(f"Note: {message}"), style="yellow")
 
 
-def _fail(message: str, code: int, details: dict[str, Any], as_json: bool) -> NoReturn:
-    progress.stderr.print(message, style="red", soft_wrap=True)
+def fail(message: str, code: int, as_json: bool, details: dict[str, Any] | None = None) -> NoReturn:
+    progress.stderr.print(printable_lines(message), style="red", soft_wrap=True)
     if as_json:
-        print(json.dumps({**details, "error": message, "exit_code": code}, indent=2, default=str))
-    raise typer.Exit(code)
+        failure = (details or {}) | {"error": message, "exit_code": code}
+        print(json.dumps(failure, indent=2, default=str))
+    sys.exit(code)
+
+
+def fail_on_bug(bug: BaseException, as_json: bool) -> NoReturn:
+    """Left alone, an exception would exit 1, which CI reads as a regression."""
+    traceback.print_exception(bug)
+    fail(f"evalclimb did not expect this error: {bug!r}", BUG, as_json)
 
 
 class _StderrHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         style = "yellow" if record.levelno >= logging.WARNING else None
-        progress.stderr.print(record.getMessage(), style=style, soft_wrap=True)
+        progress.stderr.print(printable_lines(record.getMessage()), style=style, soft_wrap=True)
 
 
 @contextmanager

@@ -1,27 +1,25 @@
-"""What earlier rounds add up to: a variant's ancestry, and what its proposer is told."""
+"""What a proposer is told of earlier rounds."""
 
-from evalclimb.climb.record import Round
-from evalclimb.project import RunRef
-from evalclimb.proposers.brief import Tried
-from evalclimb.proposers.draft import DRAFTS
-
-
-def lineage(rounds: list[Round], variant: str) -> list[Round]:
-    """The rounds whose changes are in a variant, in order."""
-    line = []
-    for played in reversed(rounds):
-        if played.variant == variant:
-            line.append(played)
-            variant = played.parent
-    return line[::-1]
+from evalclimb.climb.rounds import Round, lineage
+from evalclimb.climb.state import Climb
+from evalclimb.proposers.brief import Goal, Tried
+from evalclimb.proposers.drafting import DRAFTS, Drafting
+from evalclimb.trials.run import LoadedRun
 
 
-def history(ref: RunRef, rounds: list[Round], parent: str) -> list[Tried]:
+def open_drafting(run: LoadedRun, climb: Climb, parent: str, goal: Goal) -> Drafting:
+    """Returns the drafting of the next round."""
+    seen = {climb.baseline, *(name for played in climb.rounds for name in played.variants)}
+    tried = _history(run, climb.rounds, parent)
+    return Drafting(run, len(climb.rounds) + 1, parent, tried, goal, seen, climb.train.cases.ids)
+
+
+def _history(run: LoadedRun, rounds: list[Round], parent: str) -> list[Tried]:
     """What a proposer may know of earlier rounds: each patch, its train result, and its fate.
 
     A draft that merely lost to a rival is forgotten once the parent changes, so it may return.
     """
-    patches = {draft.variant: draft.patch for draft in ref.store.read(DRAFTS, ref.run)}
+    patches = {draft.variant: draft.patch for draft in run.store.read(DRAFTS, run.id)}
     inherited = {played.number for played in lineage(rounds, parent)}
     tried = []
     for played in rounds:

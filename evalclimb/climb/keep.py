@@ -1,11 +1,13 @@
 """The keep rule. It selects a winner and proves nothing; the sealed result does that."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from evalclimb.climb.record import Change, Decision
-from evalclimb.figures import points
+from evalclimb.base.figures import points
+from evalclimb.climb.rounds import Change, Decision
 from evalclimb.spec.climb import ClimbSpec
 from evalclimb.stats.interval import ROUNDING
+from evalclimb.trials.comparison import Objection
 
 
 class Ruling(NamedTuple):
@@ -15,11 +17,11 @@ class Ruling(NamedTuple):
 
 
 def shortfall(change: Change, spec: ClimbSpec) -> str | None:
-    """Why a split's change does not count as up, or None if it does."""
+    """Returns why a split's change does not count as up, or None if it does."""
     counting = "" if change.strict is None else " with its unscored trials as failures"
     moved = f"{points(change.counted)} points{counting}"
-    if change.n == 0:
-        return "has no scored pair of trials"
+    if change.inconclusive:
+        return "has too many unscored trials"
     if spec.objective == "quality":
         return None if change.counted > 0 else f"did not improve ({moved})"
     if change.counted < -spec.margin - ROUNDING:
@@ -30,26 +32,22 @@ def shortfall(change: Change, spec: ClimbSpec) -> str | None:
 
 
 def keep_rule(
-    train: Change,
-    heldout: Change | None,
-    regression: str | None,
-    spec: ClimbSpec,
-    max_unscored: float,
+    train: Change, heldout: Change | None, objections: Sequence[Objection], spec: ClimbSpec
 ) -> Ruling:
-    """Keeps a change that is up on both splits and breaks no guardrail."""
+    """Keeps a change that is up on both splits, and to which nothing objects."""
     for name, change in (("Train", train), ("Held-out", heldout)):
         if change is None:
             return Ruling("inconclusive", f"{name} was not run.")
         if (problem := shortfall(change, spec)) is None:
             continue
-        unscored = change.attempted - change.scored
-        if unscored > max_unscored * change.attempted:
-            return Ruling("inconclusive", f"{name} {problem}; {unscored} trials are unscored.")
+        if change.inconclusive:
+            return Ruling("inconclusive", f"{name} {problem}.")
         if change is train:
             return Ruling("reverted", f"Train {problem}.")
         return Ruling("reverted", f"Train was up, but held-out {problem}.", overfit=True)
-    if regression:
-        return Ruling("reverted", f"A guardrail regressed: {regression}.")
+    if objections:
+        decision: Decision = "inconclusive" if objections[0].is_unknown else "reverted"
+        return Ruling(decision, f"Train and held-out were up, but {objections[0]}.")
     if spec.objective == "quality":
         return Ruling("kept", "Train and held-out both improved.")
     return Ruling("kept", f"Lower {spec.objective} within the margin, on train and held-out.")

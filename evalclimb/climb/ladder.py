@@ -6,18 +6,17 @@ Repairs wait until then, so that a short climb still ends with a saving.
 
 import numpy as np
 
-from evalclimb.climb.compare import change, saving
-from evalclimb.climb.record import Move
-from evalclimb.climb.state import Climb, Measure
+from evalclimb.climb.rounds import Change, Move
+from evalclimb.climb.state import Climb, RunTrials
 
 PROBE_CASES = 8
 
 
-def probe(climb: Climb) -> Measure:
+def probe(climb: Climb) -> RunTrials:
     """A few train cases on each rung, to learn what it costs."""
     sample = np.zeros(len(climb.train), np.int64)
     sample[climb.shuffled(len(sample))[:PROBE_CASES]] = 1
-    return Measure("probe the ladder", climb.train, dict.fromkeys(climb.rungs, sample))
+    return RunTrials("probe the ladder", climb.train, dict.fromkeys(climb.rungs, sample))
 
 
 def first_move(climb: Climb) -> Move:
@@ -54,12 +53,12 @@ def _may_win(climb: Climb, variant: str) -> bool:
 
 def _saving(climb: Climb, variant: str) -> tuple[float, float]:
     """The estimate and its upper bound. An unknown one is tried last, and not pruned."""
-    found = saving(climb.train, climb.incumbent, variant, climb.spec.objective)
+    found = climb.saving(variant)
     return (found.mean, found.high) if found else (0, 1)
 
 
 def _quality(climb: Climb, variant: str) -> float:
-    return change(climb.train, climb.baseline, variant).counted
+    return Change.of(climb.compare(climb.train, climb.baseline, variant)).counted
 
 
 def _best_repair(climb: Climb, rung: str) -> str | None:

@@ -1,13 +1,20 @@
-"""Mistakes that make a climb impossible, found before any call is paid for."""
+"""The settings that a climb runs with, and the mistakes in them that would make it impossible."""
 
-from evalclimb.climb.board import Boards
-from evalclimb.climb.guardrails import RESOURCES
-from evalclimb.errors import InputError
-from evalclimb.graders.roster import eval_roster
+from typing import Literal, Self
+
+from pydantic import JsonValue
+
+from evalclimb.base.errors import InputError
+from evalclimb.base.frozen import Frozen
+from evalclimb.climb.state import Splits
+from evalclimb.graders.specs import eval_graders, judges
 from evalclimb.models.model import Usage
 from evalclimb.models.prices import cost_usd
-from evalclimb.project import Project
-from evalclimb.proposers.choose import proposer_model, proposer_spec, require_proposer
+from evalclimb.proposers.choose import has_proposer, require_proposer
+from evalclimb.spec.project import Project
+from evalclimb.store.runs import Run, is_finished, load_result
+from evalclimb.store.store import Store
+from evalclimb.trials.comparison import RESOURCES
 
 
 def refuse_logged(project: Project) -> None:
@@ -29,7 +36,14 @@ def check_settings(project: Project) -> None:
         )
     if app.editable and (climb.objective == "quality" or climb.proposer or not climb.ladder):
         require_proposer(project)
-    known = [*RESOURCES, *eval_roster(project)]
+    if climb.second_judge and not judges(project):
+        raise InputError(
+            f"{project.path}: climb.second_judge: no grader is a judge, so it has nothing to "
+            "regrade. Remove it."
+        )
+    if climb.proof == "confirm":
+        require_traffic(project)
+    known = [*RESOURCES, *eval_graders(project)]
     for name in climb.guardrails.keys() - known:
         raise InputError(
             f"{project.path}: climb.guardrails: {name!r} is no metric. Use: {', '.join(known)}."
@@ -45,21 +59,62 @@ def check_settings(project: Project) -> None:
                 )
 
 
+def require_traffic(project: Project) -> None:
+    if not project.spec.confirm.traffic:
+        raise InputError(
+            f"{project.path}: confirm.traffic: a confirmation needs inputs that are not among the "
+            "cases. They need no answers: add `confirm: {traffic: [{path: inbox.csv}]}`."
+        )
+
+
 def can_patch(project: Project) -> bool:
     """Without files or a proposer, a climb can still walk its ladder."""
-    has_proposer = proposer_spec(project).python or proposer_model(project)
-    return bool(project.spec.app.editable and has_proposer)
+    return bool(project.spec.app.editable) and has_proposer(project)
 
 
 def needs_cost(project: Project) -> bool:
     return project.spec.climb.objective == "cost" or "cost" in project.spec.climb.guardrails
 
 
-def check_splits(project: Project, boards: Boards) -> None:
-    sizes = {split: len(board) for split, board in boards._asdict().items()}
+def check_splits(project: Project, splits: Splits) -> None:
+    sizes = {split: len(table) for split, table in splits._asdict().items()}
+    if project.spec.climb.proof == "confirm":
+        del sizes["sealed"]
     if not all(sizes.values()):
         found = ", ".join(f"{size} {split}" for split, size in sizes.items())
         raise InputError(
             f"{project.path}: cases: every split needs cases, and there are {found}. "
             "Add cases, or correct the split column or --sample."
+            + ("" if sizes.get("sealed", 1) else " `climb.proof: confirm` needs no sealed ones.")
         )
+
+
+Approve = Literal["never", "spend", "patches", "both"]
+CHOICES = "choices"
+
+
+class Choices(Frozen):
+    """What flags or a form chose for a climb. A resume keeps each one that it does not replace."""
+
+    overrides: dict[str, JsonValue] = {}
+    approve: Approve = "never"
+
+    @classmethod
+    def of(cls, store: Store, run: Run) -> Self:
+        first = cls.model_validate({"overrides": run.options.get("overrides") or {}})
+        return load_result(store, run.id, cls, CHOICES) or first
+
+    def applied(self, project: Project) -> Project:
+        """Returns the eval with these settings, and with the climb's budget as the run's."""
+        project = project.with_settings("climb", **self.overrides)
+        climb = project.spec.climb
+        return project.with_settings(budget_usd=climb.budget_usd, budget_calls=climb.budget_calls)
+
+
+def choose(
+    project: Project, overrides: dict[str, JsonValue], approve: Approve | None, resume: bool
+) -> Choices:
+    earlier = reversed(project.runs("climb") if resume else [])
+    resumed = next((run for run in earlier if not is_finished(project.store, run.id)), None)
+    before = Choices.of(project.store, resumed) if resumed else Choices()
+    return Choices(overrides=before.overrides | overrides, approve=approve or before.approve)

@@ -1,16 +1,23 @@
 """Rounds and the sealed result in words, the same in the terminal and in Prefect."""
 
-from evalclimb.climb.advice import size
-from evalclimb.climb.record import Change, Round, Stop
-from evalclimb.climb.sealed import Sealed
-from evalclimb.figures import counted, percent, points, points_range
-from evalclimb.spec.climb import ClimbSpec, Objective
+from evalclimb.base.figures import counted, percent, points, points_range, size
+from evalclimb.climb.rounds import Change, Flag, Round, Stop
+from evalclimb.climb.sealed import Finding, Sealed
+from evalclimb.spec.climb import Objective
+from evalclimb.validation.gaming import describe_gaming
 
 STOPS: dict[Stop, str] = {
     "stalled": "the last rounds kept nothing",
-    "max_rounds": "it reached max_rounds",
+    "max_rounds": "it reached its limit of rounds",
     "budget": "the budget had no room for another round",
     "nothing_to_try": "there was nothing more to try",
+    "finished": "it was told to finish",
+}
+
+
+FLAGS: dict[Flag, str] = {
+    "widening_gap": "train keeps gaining more than held-out, so the patches may fit train alone",
+    "implausible_jump": "one patch gained very much; read some new passes, as it may game a grader",
 }
 
 
@@ -29,7 +36,12 @@ def moved(change: Change | None) -> str:
     if change.n == 0:
         return "unscored"
     saved = f", saves {percent(change.saving.mean)}" if change.saving else ""
-    return f"{points(change.mean)} ({points_range(change.interval)}){saved}"
+    failed = f", {_unfinished(change.app_failures)}" if change.app_failures else ""
+    return f"{points(change.mean)} ({points_range(change.interval)}){saved}{failed}"
+
+
+def _unfinished(trials: int) -> str:
+    return f"the app crashed, was cut off or timed out in {counted(trials, 'trial')}"
 
 
 def brief(change: Change | None) -> str:
@@ -41,45 +53,89 @@ def brief(change: Change | None) -> str:
 
 
 def outcome(played: Round) -> str:
+    if played.declined:
+        return "declined by a person"
     return f"{played.decision} (overfit?)" if played.overfit else played.decision
 
 
+def confidence(level: float) -> str:
+    """Returns an interval's level, with the digits that keep it from reading as 100%."""
+    return f"{100 * level:.{3 if level < 0.999 else 6}g}%"
+
+
 def headline(sealed: Sealed) -> str:
+    if sealed.finding == "unconfirmed":
+        return "No gain is claimed: every case served the search."
     if sealed.finding == "unchanged":
         return "The sealed cases were not used."
+    failed = sealed.app_failures
     return (
         f"Sealed: {percent(sealed.baseline)} -> {percent(sealed.best)}, a change of "
-        f"{points(sealed.gain)} points ({round(100 * sealed.level, 1):g}% interval "
+        f"{points(sealed.gain)} points ({confidence(sealed.level)} interval "
         f"{points_range(sealed.interval)}; {counted(sealed.cases, 'case')}, "
         f"{sealed.scored:,} of {sealed.attempted:,} trials scored)."
-    )
+    ) + (f" With the change {_unfinished(failed)}, counted as failures." if failed else "")
 
 
-def recommendation(sealed: Sealed, spec: ClimbSpec) -> str:
+def recommendation(sealed: Sealed, objective: Objective, margin: float) -> str:
+    advice = _ADVICE.get(sealed.finding, "Recommended" if sealed.recommend else "Not recommended")
+    return f"{advice}: {grounds(sealed, objective, margin)}."
+
+
+_ADVICE: dict[Finding, str] = {
+    "unchanged": "No change to recommend",
+    "unconfirmed": "Not recommended yet",
+    "too_many_unscored": "Inconclusive",
+    "gaming_unchecked": "Inconclusive",
+    "loss_not_ruled_out": "Not recommended yet",
+}
+_PLAIN_GROUNDS: dict[Finding, str] = {
+    "unchanged": "no round was kept",
+    "unconfirmed": "the winner has yet to prove itself on fresh traffic. Run `evalclimb confirm`",
+    "gain": "the gain is beyond noise on cases that chose nothing",
+}
+
+
+def grounds(sealed: Sealed, objective: Objective, margin: float) -> str:
+    """Returns why the winner is or is not recommended, as a clause."""
     tell = f"; about {sealed.cases_needed:,} sealed cases would tell" if sealed.cases_needed else ""
-    saved = _saved(sealed, spec.objective)
+    saved = _saved(sealed, objective)
     match sealed.finding:
-        case "unchanged":
-            return "No change to recommend: no round was kept."
-        case "gain":
-            return "Recommended: the gain is beyond noise on cases that chose nothing."
+        case "unchanged" | "unconfirmed" | "gain":
+            return _PLAIN_GROUNDS[sealed.finding]
         case "held":
-            return f"Recommended: {saved}, and quality held within {size(spec.margin)}."
+            return f"{saved}, and quality held within {size(margin)}"
+        case "vetoed":
+            return f"on the sealed cases, {sealed.objection}"
         case "too_many_unscored":
+            cause = sealed.objection or "too many sealed trials are unscored"
             return (
-                "Inconclusive: too many sealed trials are unscored. Mend the cause, and --resume."
+                f"{cause}. Mend the cause and add --resume, or end the climb with --resume --force"
             )
+        case "gamed" | "gaming_unchecked" | "second_judge_disagrees":
+            return _doubted_graders(sealed, objective, margin)
         case "worse":
-            return f"Not recommended: {saved + ', but ' if saved else ''}quality is worse."
+            return f"{saved + ', but ' if saved else ''}quality is worse"
         case "loss_not_ruled_out":
-            loss = size(-(sealed.worst_low or 0))
-            return f"Not recommended yet: {saved}; a loss of up to {loss} is not ruled out{tell}."
+            return (
+                f"{saved}; a loss of up to {size(-(sealed.worst_low or 0))} is not ruled out{tell}"
+            )
         case "unproven" if saved:
-            return f"Not recommended: quality held, but the saving is within noise ({saved})."
+            return f"quality held, but no saving is shown ({saved})"
         case "unproven" if sealed.interval and sealed.interval[0] > 0:
-            return "Not recommended: the unscored sealed trials could explain the gain."
+            return "the unscored sealed trials could explain the gain"
         case "unproven":
-            return f"Not recommended: the change is within noise{tell}."
+            return f"the change is within noise{tell}"
+
+
+def _doubted_graders(sealed: Sealed, objective: Objective, margin: float) -> str:
+    confirm = "have people compare the two on fresh traffic with `evalclimb confirm`"
+    if sealed.second_judge:
+        second = grounds(sealed.second_judge, objective, margin)
+        return f"under the second judge, {second}. To settle it, {confirm}"
+    assert sealed.gaming
+    remedy = "Tighten the graders" if sealed.is_settled else "Mend that and add --resume"
+    return f"{describe_gaming(sealed.gaming)}. {remedy}, or {confirm}"
 
 
 def wear(sealed: Sealed) -> str | None:

@@ -7,10 +7,10 @@ from typing import Any, TypeVar
 
 from pydantic import Field, JsonValue
 
-from evalclimb.cases.case import Kind, Split
-from evalclimb.conversation import Message
+from evalclimb.base.case import Kind, Split
+from evalclimb.base.conversation import Message
+from evalclimb.base.frozen import Frozen
 from evalclimb.formats.record import MISSHAPEN, BadRecordError, Note, Record, Skipped, skip
-from evalclimb.frozen import Frozen
 from evalclimb.spec.cases import SourceSpec
 
 Made = TypeVar("Made")
@@ -19,6 +19,8 @@ Made = TypeVar("Made")
 class Conversation(Frozen):
     place: str
     messages: tuple[Message, ...]
+    start: int = 0
+    """The messages before this one are only history: a trace named a later one as its input."""
     context: dict[int, tuple[str, ...]] = Field(default_factory=dict)
     """Retrieved passages, by user turn from 0."""
     thread: str = ""
@@ -33,6 +35,8 @@ class Conversation(Frozen):
     """The expected answer, then others that are accepted."""
     follow_ups: tuple[str, ...] = ()
     fixtures: dict[str, str] = Field(default_factory=dict)
+    scenario: str = ""
+    metadata: dict[str, JsonValue] = Field(default_factory=dict)
     graders: tuple[dict[str, JsonValue], ...] = ()
     unchecked: tuple[str, ...] = ()
     expects_refusal: bool = False
@@ -46,7 +50,8 @@ class Conversation(Frozen):
 
     @property
     def user_turns(self) -> list[int]:
-        return [at for at, message in enumerate(self.messages) if message.role == "user"]
+        turns = range(self.start, len(self.messages))
+        return [at for at in turns if self.messages[at].role == "user"]
 
 
 Found = Conversation | Skipped | Note
@@ -61,6 +66,8 @@ class Format:
     """Whether a record shows that its file has this format."""
     read: Reader
     """Gets the records of all the source's files in this format, since some refer to others."""
+    sign_of_a_log: str = ""
+    """The key for which cases or a table were taken for a log."""
 
 
 @dataclass(frozen=True)

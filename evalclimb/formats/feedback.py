@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from evalclimb.cases.case import NEGATIVE_FEEDBACK, POSITIVE_FEEDBACK
+from evalclimb.base.case import NEGATIVE_FEEDBACK, POSITIVE_FEEDBACK
 from evalclimb.formats.fields import (
     as_list,
     as_tags,

@@ -1,16 +1,19 @@
 """Looks up a record's fields, and reads their values as they were typed."""
 
+import ast
 import json
 import re
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any, Self
 
 from dateutil import parser as dates
 
-from evalclimb.formats.record import TOO_DEEP, BadRecordError, too_deep
+from evalclimb.formats.record import MAX_INPUT_CHARS, TOO_DEEP, BadRecordError, too_deep
 
 MISSING: Any = object()
+_SAID = ("response", "reply", "output", "message", "answer")
 # The usual names of columns, the likeliest first.
 INPUTS = (
     "input",
@@ -26,6 +29,9 @@ INPUTS = (
     "problem",
     "content",
     "ticket",
+    "usermessage",
+    "userquery",
+    "userprompt",
 )
 TITLES = ("instruction", "subject", "title", "summary")
 ANSWERS = (
@@ -42,6 +48,21 @@ ANSWERS = (
     "intent",
     "queue",
 )
+REPLIES = (
+    "response",
+    "responsebody",
+    "completion",
+    "output",
+    "outputs",
+    "reply",
+    "outputtext",
+    "responsetext",
+    "finaloutput",
+    "finalresponse",
+    *(who + what for who in ("assistant", "ai", "bot", "agent", "model", "llm") for what in _SAID),
+)
+THREADS = ("conversation_id", "thread_id", "session_id", "chat_id")
+_PYTHON_LITERAL = re.compile(r"\s*\[*\s*[{(]\s*'")
 
 
 class TypedNumber(float):
@@ -83,13 +104,18 @@ def field(data: Any, name: str, default: Any = None) -> Any:
         if fold(key) == folded:
             return value
     outer, dot, inner = name.partition(".")
-    return field(unpacked(field(data, outer)), inner, default) if dot else default
+    return field(decoded(field(data, outer)), inner, default) if dot else default
+
+
+def by_name(data: dict[str, Any]) -> dict[str, Any]:
+    """Returns the fields under their folded names, for a caller that looks up many."""
+    return {fold(key): value for key, value in data.items()}
 
 
 def first(data: Any, *names: str) -> Any:
     """The first of these fields that is not empty."""
     for name in names:
-        if not is_empty(value := field(data, name)):
+        if (value := field(data, name)) is not None and not is_empty(value):
             return value
     return None
 
@@ -115,6 +141,25 @@ def unpacked(value: Any) -> Any:
     if too_deep(inner):
         raise BadRecordError(TOO_DEEP)
     return unpacked(inner)
+
+
+def decoded(value: Any) -> Any:
+    """Like `unpacked`, and also reads the Python literal that pandas writes in a cell."""
+    value = unpacked(value)
+    if isinstance(value, str) and len(value) <= MAX_INPUT_CHARS and _PYTHON_LITERAL.match(value):
+        with suppress(ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
+            return json.loads(json.dumps(ast.literal_eval(value)))  # it runs nothing
+    return value
+
+
+def unquoted(value: Any) -> Any:
+    """Returns the text of a JSON string, for exports that serialise every value."""
+    while isinstance(value, str) and value.startswith('"'):
+        try:
+            value = json.loads(value)
+        except ValueError:
+            break
+    return value
 
 
 def as_text(value: Any) -> str:

@@ -13,7 +13,7 @@ from typing import IO, Any, NamedTuple, cast
 import fsspec
 from botocore.exceptions import BotoCoreError
 
-from evalclimb.errors import InputError, ServiceError
+from evalclimb.base.errors import InputError, ServiceError
 from evalclimb.formats.record import MAX_PACKING_RATIO, MAX_UNPACKED_BYTES
 
 _ALWAYS_UNPACKED_BYTES = 20_000_000

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import IO, Any
 
-from evalclimb.errors import InputError
+from evalclimb.base.errors import InputError
 from evalclimb.formats.fields import TypedNumber
 from evalclimb.formats.files import File
 from evalclimb.formats.record import (

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
-from evalclimb.frozen import Frozen
+from evalclimb.base.frozen import Frozen
 
 MAX_RECORD_CHARS = 50_000_000
 MAX_INPUT_CHARS = 1_000_000
@@ -33,6 +33,8 @@ class Record:
 class Skipped(Frozen):
     place: str
     reason: str
+    is_heading: bool = Field(False, exclude=True)
+    """The row is a title or a repeated header, so no data was lost with it."""
 
 
 class Note(Frozen):

@@ -6,22 +6,34 @@ from collections.abc import Collection, Iterator
 from itertools import chain
 from typing import IO, Any
 
-from evalclimb.errors import InputError
+from ruamel.yaml.error import YAMLError
+
+from evalclimb.base.errors import InputError
 from evalclimb.formats.fields import INPUTS, field, fold
 from evalclimb.formats.files import File
 from evalclimb.formats.json_records import read_json
 from evalclimb.formats.messages import role_of
-from evalclimb.formats.record import MAX_SHEET_BYTES, MAX_YAML_BYTES, Note, Record, Skipped
-from evalclimb.formats.sheets import read_delimited
-from evalclimb.formats.yaml_records import read_yaml
+from evalclimb.formats.record import (
+    MAX_SHEET_BYTES,
+    MAX_YAML_BYTES,
+    TOO_DEEP,
+    Note,
+    Record,
+    Skipped,
+    too_deep,
+)
+from evalclimb.formats.sheets import read_delimited, read_workbook
+from evalclimb.spec.load import parse_yaml
 
 _HEAD_BYTES = 8192
 _JSON = re.compile(r'\s*(\{\s*["}]|\[\s*([\[{"\]]|$))|.*\n\{".*\}\s*\n\{"')
 _YAML = re.compile(r"(\s*#.*\n)*\s*(---|%YAML|- +[\w\"'{&]|-\s*\n|\w+:\s*\n\s*(- |\w+:))")
 _BINARY = re.compile(r"[\x01-\x08]|\x1a\n\0")
+# As in `input: Order #12 is late`. A comment that is meant has a space after its #.
+_CUT_BY_HASH = re.compile(r"""[ -]*(?:- |\w+: +)(?![ "'|>\[{]|\w+: )[^#]* #\w""")
 _PAGES = {"cases", "tickets", "issues", "requests", "samples", "examples", "runs", "traces"}
-_PAGES |= {"data", "items", "results", "rows", "records", "tests"}
-_RECORD_KEYS = {*INPUTS, "messages", "conversations"} - {"description"}
+_PAGES |= {"data", "items", "results", "rows", "records", "tests", "conversations", "evalcases"}
+_RECORD_KEYS = {*INPUTS, "messages"} - {"description"}
 _RECORD_KEYS |= {"prompts", "providers", "defaultTest", "assertionTemplates", "scenarios"}
 
 
@@ -50,8 +62,6 @@ def _read(
     if head.startswith(b"PAR1"):
         return _read_parquet(file, content)
     if head.startswith(b"PK\x03\x04"):
-        from evalclimb.formats.workbook import read_workbook  # openpyxl is slow to import
-
         return read_workbook(file, content, wanted, sheet)
     json_encoding = encoding or json.detect_encoding(head)
     start = head.decode(json_encoding, "replace").lstrip("\ufeff")
@@ -66,7 +76,7 @@ def _read(
     if is_json and not is_yaml:
         return read_json(file, content, json_encoding)
     text, used = file.read_text(content, MAX_YAML_BYTES if is_yaml else MAX_SHEET_BYTES, encoding)
-    records = read_yaml(file, text) if is_yaml else read_delimited(file, text, wanted)
+    records = _read_yaml(file, text) if is_yaml else read_delimited(file, text, wanted)
     if used.startswith("utf") or used == (encoding or "").lower():
         return records
     warning = f"{file.name}: read as {used}. If letters look wrong, set the source's `encoding`."
@@ -100,5 +110,30 @@ def _page(data: Any, own_keys: set[str]) -> str | None:
     for key, value in data.items():
         if isinstance(value, list) and fold(key) in _PAGES:
             is_record = any(field(data, name) is not None for name in own_keys)
+            is_record |= fold(key) == "conversations" and _is_chat(value)
             return None if is_record or not all(isinstance(v, dict | str) for v in value) else key
     return None
+
+
+def _read_yaml(file: File, text: str) -> Iterator[Record | Note]:
+    """Every scalar stays the text that was typed."""
+    try:
+        documents = [document for document in parse_yaml(text, file.name) if document is not None]
+        if too_deep(documents):
+            raise RecursionError
+    except RecursionError:
+        raise InputError(f"{file.name}: {TOO_DEEP}.") from None
+    except (YAMLError, ValueError, TypeError) as error:
+        mark = getattr(error, "problem_mark", None)
+        place = f"{file.name}, line {mark.line + 1}" if mark else file.name
+        raise InputError(
+            f"{place}: not valid YAML: {getattr(error, 'problem', error)}. Indent with spaces, "
+            "and quote text that holds a colon or starts with a symbol."
+        ) from None
+    for number, line in enumerate(text.split("\n"), 1):
+        if _CUT_BY_HASH.match(line):
+            problem = "YAML takes the text after ` #` for a comment. Quote the value to keep it"
+            yield Note(text=f"{file.name}, line {number}: {problem}.")
+    items = [item for doc in documents for item in (doc if isinstance(doc, list) else [doc])]
+    for number, item in enumerate(items, 1):
+        yield Record(f"{file.name}, item {number}", item, file.url)

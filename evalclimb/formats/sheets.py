@@ -2,15 +2,20 @@
 
 import csv
 import re
+import warnings
+import zipfile
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from datetime import datetime, time
 from itertools import chain, islice
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
+from xml.etree.ElementTree import ParseError
 
-from evalclimb.figures import counted
+from evalclimb.base.errors import InputError
+from evalclimb.base.figures import counted
 from evalclimb.formats.fields import ANSWERS, INPUTS, TITLES, Repeated, fold
 from evalclimb.formats.files import File
-from evalclimb.formats.record import MAX_RECORD_CHARS, Record, Skipped
+from evalclimb.formats.record import MAX_RECORD_CHARS, Note, Record, Skipped
 
 HEADER_ROWS = 30
 _USUAL = {*INPUTS, *TITLES, *ANSWERS, "id", "issuekey", "recordattributes", "traceid"}
@@ -125,13 +130,13 @@ def below_header(
         yield from (row for row in chain(top, rows) if isinstance(row, Skipped))
         return
     for row in top[:at]:
-        yield Skipped(place=row.place, reason="it is above the header")
+        yield Skipped(place=row.place, reason="it is above the header", is_heading=True)
     width = max(column for column, name in enumerate(header.cells, 1) if name)
     for row in chain(top[at + 1 :], rows):
         if isinstance(row, Skipped):
             yield row
         elif row.cells[:width] == header.cells[:width]:
-            yield Skipped(place=row.place, reason="it repeats the header")
+            yield Skipped(place=row.place, reason="it repeats the header", is_heading=True)
         elif _TOTALS.fullmatch("".join(row.cells)):
             yield Skipped(place=row.place, reason="it is a row of totals")
         elif not padded and (len(row.cells) < width or any(row.cells[len(header.cells) :])):
@@ -149,3 +154,75 @@ def _by_name(names: list[str], cells: list[str]) -> dict[str, Any]:
         elif name:
             data[name] = Repeated([data[name], cell]) if name in data else cell
     return data
+
+
+def read_workbook(
+    file: File, content: IO[bytes], wanted: Collection[str], name: str | None
+) -> Iterator[Record | Skipped | Note]:
+    import openpyxl  # slow to import, and most files are no workbook
+
+    try:
+        with zipfile.ZipFile(content) as archive:
+            unpacked = sum(member.file_size for member in archive.infolist())
+        file.check_unpacked(unpacked, content.seek(0, 2))
+        with warnings.catch_warnings(action="ignore"):  # about styles, which do not matter here
+            book = openpyxl.load_workbook(content, read_only=True, data_only=True)
+        sheet = _choose(file, book.worksheets, wanted, name)
+        if name is None and len(book.worksheets) > 1:
+            yield Note(text=f"{file.name}: read the sheet {sheet.title!r}. `sheet` names another.")
+        yield from below_header(_rows(file, sheet), wanted, padded=True)
+    except (zipfile.BadZipFile, KeyError, ValueError, TypeError, ParseError) as error:
+        raise InputError(
+            f"{file.name}: not a readable xlsx workbook ({error}). Save it as xlsx or CSV, "
+            "or unpack it if it is a zip archive. Convert an Inspect log with "
+            "`inspect log convert --to json`."
+        ) from None
+
+
+def _choose(file: File, sheets: list[Any], wanted: Collection[str], name: str | None) -> Any:
+    def fit(sheet: Any) -> tuple[int, ...]:
+        header = find_header(list(islice(_rows(file, sheet), HEADER_ROWS)), wanted)
+        visible = sheet.sheet_state == "visible"
+        return header.wanted, visible, header.usual > 0, header.has_columns, header.width > 0
+
+    if name is None:
+        return max(sheets, key=fit)
+    for sheet in sheets:
+        if sheet.title.strip().casefold() == name.strip().casefold():
+            return sheet
+    titles = ", ".join(sheet.title for sheet in sheets)
+    raise InputError(f"{file.name}: has no sheet {name!r}. Its sheets: {titles}.")
+
+
+def _rows(file: File, sheet: Any) -> Iterator[Row]:
+    from openpyxl.utils.escape import unescape
+
+    sheet.reset_dimensions()  # some programs declare a smaller sheet than they write
+    for number, row in enumerate(sheet.iter_rows(), 1):
+        cells = [unescape(_shown(cell.value, cell.number_format or "")) for cell in row]
+        cells = [cell.replace("\r\n", "\n").strip() for cell in cells]
+        if any(cells):
+            yield Row(f"{file.name}, row {number}", cells)
+
+
+def _shown(value: Any, pattern: str) -> str:
+    if isinstance(value, bool):
+        return str(value).upper()
+    if isinstance(value, datetime):
+        return value.date().isoformat() if value.time() == time() else value.isoformat(" ")
+    if isinstance(value, int | float):
+        return _number(value, pattern)
+    return "" if value is None else str(value)
+
+
+def _number(value: float, pattern: str) -> str:
+    """Keeps the zeros of 007 and 1.10, and the sign of 15%. No digit is rounded away."""
+    sign = "%" if pattern.endswith("%") else ""
+    exact = str(value * 100 if sign else value) if isinstance(value, int) else ""
+    exact = exact or f"{value * 100 if sign else value:.15g}"
+    padding = re.fullmatch(r"(0+)(?:\.(0+))?%?", pattern)
+    if not padding or "e" in exact:
+        return exact + sign
+    whole, _, fraction = exact.partition(".")
+    fraction = fraction.ljust(len(padding[2] or ""), "0")
+    return f"{whole.zfill(len(padding[1]))}.{fraction}".rstrip(".") + sign

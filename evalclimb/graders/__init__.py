@@ -1,1 +1,1 @@
-"""Graders, and the checks that they must pass."""
+"""Graders, which only grade. `validation` proves them."""

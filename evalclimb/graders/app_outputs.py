@@ -1,8 +1,8 @@
 """Outputs of the app that serve the graders, and so are no trials: they count in no score."""
 
-from evalclimb.conversation import Output
-from evalclimb.frozen import Frozen
-from evalclimb.store.store import Store
+from evalclimb.base.conversation import Output
+from evalclimb.base.frozen import Frozen
+from evalclimb.spec.project import Project
 from evalclimb.store.table import Table
 
 
@@ -18,15 +18,21 @@ class AppOutput(Frozen):
 APP_OUTPUTS = Table("app_outputs", AppOutput)
 
 
-def samples(store: Store, run: str = "") -> dict[str, Output]:
-    """The latest for each case."""
-    return {row.case_id: row.output for row in store.read(APP_OUTPUTS, run) if not row.frozen_for}
+def samples(project: Project) -> dict[str, Output]:
+    """Returns the eval's latest sampled output for each case."""
+    return {row.case_id: row.output for row in _own(project) if not row.frozen_for}
 
 
-def frozen(store: Store, grader: str) -> dict[str, AppOutput]:
-    """By case id, oldest first. The first output stored is the one that stays."""
+def frozen(project: Project, grader: str) -> dict[str, AppOutput]:
+    """Returns a pairwise judge's baseline by case id, oldest first. The first one stored stays."""
     first: dict[str, AppOutput] = {}
-    for row in store.read(APP_OUTPUTS):
+    for row in _own(project):
         if row.frozen_for == grader:
             first.setdefault(row.case_id, row)
     return first
+
+
+def _own(project: Project) -> list[AppOutput]:
+    """Returns this eval's rows, since another may share its store and its graders' names."""
+    runs = {run.id for run in project.runs()}
+    return [row for row in project.store.read(APP_OUTPUTS) if row.run in runs]

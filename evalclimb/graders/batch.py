@@ -1,21 +1,21 @@
-"""Grades many stored outputs at once, outside a run's trials."""
+"""Makes many calls at once outside a run's trials, to grade stored outputs or to write cases."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar
 
-from evalclimb import progress
-from evalclimb.errors import EvalclimbError, TransientError
+from evalclimb.base import progress
+from evalclimb.base.errors import EvalclimbError, TransientError
 
 Item = TypeVar("Item")
 _OUTAGE = 5
-"""Transient errors in a row."""
+"""This many transient errors in a row end the batch."""
 
 
 async def work_through(
     label: str, items: Sequence[Item], work: Callable[[Item], Awaitable[None]], at_once: int
 ) -> None:
-    """Lets calls in flight finish before it raises, so that a retry has only the rest to do."""
+    """Does the work for each item. Calls in flight finish before it raises, so none is lost."""
     waiting = iter(items)
     errors: list[EvalclimbError] = []
     in_a_row = 0

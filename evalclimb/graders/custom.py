@@ -1,36 +1,47 @@
 """A user's own grader, run in a rebuilt copy of the folder that the trial left."""
 
 import base64
-from collections.abc import Sequence
+from os.path import normpath
+from pathlib import PurePath
 
-from pydantic import StrictBool, ValidationError
+from pydantic import Field, StrictBool, ValidationError
 
+from evalclimb.apps.answer_files import CODE_SUFFIXES
 from evalclimb.apps.app import CodeTimeoutError, CrashError
 from evalclimb.apps.user_code import UserCode
-from evalclimb.cases.case import Case
-from evalclimb.conversation import Output
-from evalclimb.frozen import Frozen
-from evalclimb.project import Project
-from evalclimb.trials.trial import Verdict
-from evalclimb.variant import Variant
+from evalclimb.base.case import Case
+from evalclimb.base.conversation import Output
+from evalclimb.base.frozen import Frozen
+from evalclimb.base.variant import Variant
+from evalclimb.graders.grader import Verdict
+from evalclimb.spec.graders import CommandSpec, PythonSpec
+from evalclimb.spec.project import Project
 
-_CASE_FIELDS = {"input", "history", "follow_ups", "fixtures", "expected", "also_accepted", "tags"}
+_CASE_FIELDS = {
+    "input", "history", "follow_ups", "scenario", "metadata", "fixtures", "expected",
+    "also_accepted", "tags",
+}  # fmt: skip
 
 
 class _Reply(Frozen):
-    passed: StrictBool
+    passed: StrictBool | None = None
+    score: float | None = Field(None, ge=0, le=1, strict=True, allow_inf_nan=False)
     reason: str = ""
 
 
 class CustomGrader:
-    def __init__(
-        self, project: Project, python: str | None = None, command: Sequence[str] | None = None
-    ) -> None:
-        self._program = python or command or ()
+    def __init__(self, project: Project, spec: PythonSpec | CommandSpec) -> None:
+        self._program = spec.python if isinstance(spec, PythonSpec) else spec.command
         self._code = UserCode(project, project.root, [self._program])
 
     async def grade(self, case: Case, output: Output) -> Verdict:
-        left = {name: data and base64.b64decode(data) for name, data in output.end_state.items()}
+        # A patched app could otherwise write a grader of its own over this one.
+        own = {normpath(it) for it in self._code.named if PurePath(it).suffix in CODE_SUFFIXES}
+        left = {
+            name: data and base64.b64decode(data)
+            for name, data in output.end_state.items()
+            if name not in own
+        }
         trial = {
             **case.model_dump(mode="json", include=_CASE_FIELDS),
             **output.model_dump(mode="json", exclude={"end_state"}),
@@ -42,10 +53,22 @@ class CustomGrader:
                 value = await session.send(self._program, trial)
         except (CrashError, CodeTimeoutError) as error:
             return Verdict(passed=None, reason=str(error))
-        try:
-            fields = {"passed": value} if isinstance(value, bool) else value
-            reply = _Reply.model_validate(fields, extra="ignore")
-        except ValidationError:
-            shape = 'true, false or {"passed": ..., "reason": ...}'
-            return Verdict(passed=None, reason=f"A grader returns {shape}, not {value!r:.200}.")
-        return Verdict(passed=reply.passed, reason=reply.reason)
+        return _verdict(value)
+
+
+def _verdict(value: object) -> Verdict:
+    """Returns the verdict that a grader's return value states, or else a grader error."""
+    key = "passed" if isinstance(value, bool) else "score"
+    fields = value if isinstance(value, dict) else {key: value}
+    try:
+        reply = _Reply.model_validate(fields, extra="ignore")
+    except ValidationError:
+        reply = _Reply()
+    if reply.passed is None and (reply.score is None or "passed" in fields):
+        return Verdict(
+            passed=None,
+            reason="A grader returns true, false, a number from 0 to 1, or an object with "
+            f"`passed` or such a `score` and an optional `reason`. It returned {value!r:.200}.",
+        )
+    passed = reply.score == 1 if reply.passed is None else reply.passed
+    return Verdict(passed=passed, score=reply.score, reason=reply.reason)

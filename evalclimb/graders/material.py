@@ -4,9 +4,9 @@ import json
 import re
 from collections.abc import Iterable
 
-from evalclimb.cases.case import Case
-from evalclimb.conversation import Message, Output
-from evalclimb.frozen import fingerprint
+from evalclimb.base.case import Case
+from evalclimb.base.conversation import Message, Output
+from evalclimb.base.frozen import fingerprint
 from evalclimb.graders.grader import UngradableError, accepted_answers
 from evalclimb.spec.graders import Seen
 
@@ -14,13 +14,13 @@ Part = tuple[str, str]
 """A tag's name, and the text inside it."""
 
 _OUR_TAGS = re.compile(
-    r"<\s*/?\s*(?:earlier_turns|input|reference|context|transcript|answer|note|example)",
+    r"<\s*/?\s*(?:earlier_turns|input|reference|context|transcript|answer|note|example|document)",
     re.IGNORECASE,
 )
 
 
 def tagged(parts: Iterable[Part]) -> str:
-    """The text stays as it is. If it imitates a tag, the real tags get a suffix that it lacks."""
+    """Returns each text unchanged in its tag. If one imitates a tag, real tags get a suffix."""
     parts = list(parts)
     imitated = any(_OUR_TAGS.search(text) for _, text in parts)
     suffix = f"-{fingerprint(parts)[:8]}" if imitated else ""
@@ -34,7 +34,7 @@ def asked(case: Case) -> list[Part]:
 
 
 def shown(case: Case, output: Output, sees: Iterable[Seen]) -> list[Part]:
-    """What a judge sees, the answer last."""
+    """Returns what a judge sees, with the answer last."""
     parts = asked(case)
     if "reference" in sees:
         parts += [("reference", answer) for answer in accepted_answers(case)]
@@ -53,7 +53,7 @@ def shown(case: Case, output: Output, sees: Iterable[Seen]) -> list[Part]:
 
 
 def conversation(messages: Iterable[Message]) -> str:
-    """Further lines of a message are indented, so that none can pass for another speaker's."""
+    """Returns the messages as text. Further lines are indented, so none can pass for a speaker."""
     entries = []
     for message in messages:
         if message.text or not message.tool_calls:

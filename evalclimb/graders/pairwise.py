@@ -5,16 +5,23 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Literal
 
-from evalclimb.cases.case import Case
-from evalclimb.conversation import Message, Output
-from evalclimb.frozen import Frozen
+from evalclimb.base.case import Case
+from evalclimb.base.conversation import Output
+from evalclimb.base.frozen import Frozen
 from evalclimb.graders.app_outputs import AppOutput
-from evalclimb.graders.grader import UngradableError, accepted_answers
-from evalclimb.graders.judge import Evidence, Hearing, Judge
-from evalclimb.graders.material import asked, tagged
+from evalclimb.graders.grader import UngradableError, Verdict, accepted_answers
+from evalclimb.graders.judge import (
+    Evidence,
+    Explained,
+    Judge,
+    JudgeCalls,
+    Reason,
+    grounds,
+    judge_prompt,
+)
+from evalclimb.graders.material import asked
 from evalclimb.models.model import Prompt
 from evalclimb.spec.graders import PairwiseSpec
-from evalclimb.trials.trial import Verdict
 
 Preference = Literal["answer", "rival", "tie"]
 Orders = tuple[Preference, Preference]
@@ -31,23 +38,26 @@ Question: """
 NOT_WORSE = "not worse than its rival"
 
 
-class PairwiseVote(Frozen):
+class PairwiseVote(Explained):
     evidence: Evidence
     winner: Literal["A", "B", "tie"]
+    reason: Reason = ""
 
 
-def pairwise_prompt(spec: PairwiseSpec, case: Case, first: str, second: str) -> Prompt:
-    data = tagged([*asked(case), ("answer_A", first), ("answer_B", second)])
-    return Prompt(system=INSTRUCTIONS + spec.question, messages=(Message(role="user", text=data),))
+def pairwise_prompt(
+    spec: PairwiseSpec, documents: Mapping[str, str], case: Case, first: str, second: str
+) -> Prompt:
+    data = [*asked(case), ("answer_A", first), ("answer_B", second)]
+    return judge_prompt(INSTRUCTIONS + spec.question, documents, data)
 
 
 def settle(orders: Orders) -> Preference:
-    """A preference counts only if it survives the swap."""
+    """Returns the preference that survives the swap, or else a tie."""
     return orders[0] if orders[0] == orders[1] else "tie"
 
 
 def orders_of(verdict: Verdict) -> Orders | None:
-    """None unless this is a pairwise judge's verdict."""
+    """Returns a pairwise judge's preference in each order, and None for any other grader."""
     match verdict.details:
         case {"orders": [first, second]}:
             return first, second  # type: ignore[return-value]
@@ -66,7 +76,7 @@ class Pairwise:
         if rival == output.answer:
             passed = self.spec.ties == "pass"
             return Verdict(passed=passed, reason="the same answer", criteria={NOT_WORSE: True})
-        return await self.judge.decide(partial(self._hear, case, output.answer, rival))
+        return await self.judge.decide(partial(self._ask, case, output.answer, rival))
 
     def _rival(self, case: Case) -> str:
         if self.spec.against == "expected":
@@ -77,19 +87,24 @@ class Pairwise:
             raise UngradableError(f"the case has no {self.spec.against} answer to compare with")
         return rival.answer
 
-    async def _hear(self, case: Case, answer: str, rival: str, hearing: Hearing) -> Verdict:
-        first = await hearing.ask(pairwise_prompt(self.spec, case, answer, rival), PairwiseVote)
-        second = await hearing.ask(pairwise_prompt(self.spec, case, rival, answer), PairwiseVote)
+    async def _ask(self, case: Case, answer: str, rival: str, calls: JudgeCalls) -> Verdict:
+        prompt = partial(pairwise_prompt, self.spec, self.judge.documents, case)
+        first = await calls.ask(prompt(answer, rival), PairwiseVote)
+        second = await calls.ask(prompt(rival, answer), PairwiseVote)
         orders = _preference(first, "A"), _preference(second, "B")
         preferred = settle(orders)
         passed = preferred == "answer" or (preferred == "tie" and self.spec.ties == "pass")
         outcome = "The baseline's answer is better" if preferred == "rival" else "A tie"
         return Verdict(
             passed=passed,
-            reason="" if passed else f"{outcome} (evidence: {first.evidence!r})",
+            reason="" if passed else outcome + grounds(first.reason, first.evidence),
             criteria={NOT_WORSE: preferred != "rival"},
             flipped=(NOT_WORSE,) if orders[0] != orders[1] else (),
-            details={"orders": list(orders), "evidence": [first.evidence, second.evidence]},
+            details={
+                "orders": list(orders),
+                "evidence": [first.evidence, second.evidence],
+                "reasons": [first.reason, second.reason],
+            },
         )
 
 
@@ -100,6 +115,8 @@ def _preference(vote: PairwiseVote, answers_place: str) -> Preference:
 
 
 class PositionBias(Frozen):
+    """How much the order of two replies sways a judge."""
+
     pairs: int
     flips: int
     """Pairs whose verdict changed with the order."""

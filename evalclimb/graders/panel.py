@@ -1,69 +1,108 @@
-"""All of an eval's graders, at work on one output."""
+"""The panel, which puts one output to all of an eval's graders."""
 
 import json
+from collections.abc import Callable
+from typing import Any
 
-from evalclimb.cases.case import Case
-from evalclimb.conversation import Output
-from evalclimb.errors import InputError
+from evalclimb.base.case import Case
+from evalclimb.base.conversation import Output
+from evalclimb.base.errors import InputError
 from evalclimb.graders.app_outputs import frozen
-from evalclimb.graders.check import build_check
+from evalclimb.graders.choice import check_choice
 from evalclimb.graders.custom import CustomGrader
-from evalclimb.graders.grader import Grader, UngradableError
-from evalclimb.graders.judge import Judge
+from evalclimb.graders.grader import Grader, UngradableError, Verdict
+from evalclimb.graders.json_checks import SchemaCheck, check_fields, check_tool_calls, score_fields
+from evalclimb.graders.judge import Judge, documents, keeping_replies, unused_replies
+from evalclimb.graders.number import check_number
 from evalclimb.graders.pairwise import Pairwise
-from evalclimb.graders.roster import (
-    Roster,
+from evalclimb.graders.rubric import Rubric
+from evalclimb.graders.specs import (
+    GraderSpecs,
     applies,
-    case_roster,
-    eval_roster,
+    case_graders,
+    eval_graders,
     judges,
     require_graders,
     votes,
 )
-from evalclimb.graders.rubric import Rubric
-from evalclimb.graders.spare import Spare, SpareFirst, keeping_replies
+from evalclimb.graders.text import check_contains, check_exact, check_regex, score_words
 from evalclimb.models.session import Models
-from evalclimb.project import Project
 from evalclimb.spec.graders import (
     BaseGraderSpec,
     CaseRubricSpec,
-    CheckSpec,
     CommandSpec,
     JsonSchemaSpec,
     JudgeSpec,
     PairwiseSpec,
+    ProgrammaticSpec,
     PythonSpec,
 )
-from evalclimb.trials.trial import Verdict
+from evalclimb.spec.project import Project
+
+_CHECKS: dict[str, Callable[[Any, Case, Output], tuple[bool, str]]] = {
+    "exact": check_exact,
+    "contains": check_contains,
+    "regex": check_regex,
+    "choice": check_choice,
+    "number": check_number,
+    "json_fields": check_fields,
+    "tool_calls": check_tool_calls,
+}
+"""Each returns whether the output passed, and what it found."""
+_SCORERS: dict[str, Callable[[Any, Case, Output], Verdict]] = {
+    "word_f1": score_words,
+    "json_f1": score_fields,
+}
+
+
+class ProgrammaticGrader:
+    """A built-in grader that calls no model. `place` names it if its settings are wrong."""
+
+    def __init__(self, spec: ProgrammaticSpec, place: str) -> None:
+        self._spec = spec
+        self._check = (
+            SchemaCheck(spec.shape, place)
+            if isinstance(spec, JsonSchemaSpec)
+            else _CHECKS.get(spec.type)
+        )
+
+    async def grade(self, case: Case, output: Output) -> Verdict:
+        spec: Any = self._spec
+        if self._check is None:
+            return _SCORERS[spec.type](spec, case, output)
+        passed, found = self._check(spec, case, output)
+        if passed != spec.negate:
+            return Verdict(passed=True)
+        return Verdict(passed=False, reason=f"{found}, and must not" if passed else found)
 
 
 class Panel:
-    """`spare` holds the finished votes of an interrupted grade: hand it to the retry's panel."""
+    """A panel of the same `run` takes over the finished votes of an interrupted grade."""
 
-    def __init__(self, project: Project, models: Models, spare: Spare | None = None) -> None:
+    def __init__(self, project: Project, models: Models, run: str | None = None) -> None:
         self._project = project
         self._models = models
-        self._spare = {} if spare is None else spare
-        self._roster = eval_roster(project)
-        self._graders = {name: self._build(name, spec) for name, spec in self._roster.items()}
+        self._unused = unused_replies(run) if run else {}
+        self._specs = eval_graders(project)
+        self._graders = {name: self._build(name, spec) for name, spec in self._specs.items()}
 
-    def roster(self, case: Case) -> Roster:
-        graders = self._roster | case_roster(case) if case.graders else self._roster
+    def specs(self, case: Case) -> GraderSpecs:
+        graders = self._specs | case_graders(case) if case.graders else self._specs
         return {name: spec for name, spec in graders.items() if applies(spec, case)}
 
     async def grade(
-        self, case: Case, output: Output, roster: Roster | None = None
+        self, case: Case, output: Output, specs: GraderSpecs | None = None
     ) -> list[Verdict]:
-        """One verdict for each grader that applies, or for each of `roster`.
+        """Returns one verdict for each grader that applies, or for each of `specs`.
 
         Errors that a retry may cure, or that must stop the run, are raised.
         """
-        if roster is None:
-            roster = self.roster(case)
-            if not roster:
+        if specs is None:
+            specs = self.specs(case)
+            if not specs:
                 require_graders(self._project, [case])
-        with keeping_replies(self._spare):
-            return [await self._verdict(name, spec, case, output) for name, spec in roster.items()]
+        with keeping_replies(self._unused):
+            return [await self._verdict(name, spec, case, output) for name, spec in specs.items()]
 
     async def _verdict(
         self, name: str, spec: BaseGraderSpec, case: Case, output: Output
@@ -71,7 +110,7 @@ class Panel:
         try:
             if case.expects_refusal and output.refused:
                 verdict = Verdict(passed=True, reason="refused, as the case expects")
-            elif spec is self._roster.get(name):
+            elif spec is self._specs.get(name):
                 verdict = await self._graders[name].grade(case, output)
             else:
                 verdict = await self._build(name, spec, case).grade(case, output)
@@ -83,16 +122,16 @@ class Panel:
         project = self._project
         place = f"Case {case.id}: {name}" if case else f"{project.path}: graders: {name}"
         match spec:
-            case JsonSchemaSpec(shape=str(file)) if name in self._roster:
-                return build_check(spec.model_copy(update={"shape": self._schema(file)}), place)
-            case CheckSpec():
-                return build_check(spec, place)
-            case PythonSpec():
-                return CustomGrader(project, python=spec.python)
-            case CommandSpec():
-                return CustomGrader(project, command=spec.command)
+            case JsonSchemaSpec(shape=str(file)) if name in self._specs:
+                return ProgrammaticGrader(
+                    spec.model_copy(update={"shape": self._schema(file)}), place
+                )
+            case ProgrammaticSpec():
+                return ProgrammaticGrader(spec, place)
+            case PythonSpec() | CommandSpec():
+                return CustomGrader(project, spec)
             case PairwiseSpec():
-                rivals = frozen(project.store, name) if spec.against == "baseline" else {}
+                rivals = frozen(project, name) if spec.against == "baseline" else {}
                 return Pairwise(spec, self._judge(spec), rivals)
         assert isinstance(spec, CaseRubricSpec)
         if case and not judges(project):
@@ -102,7 +141,9 @@ class Panel:
 
     def _judge(self, spec: JudgeSpec) -> Judge:
         model = spec.model_spec
-        return Judge(model, SpareFirst(model, self._models.get(model, "judge"), self._spare))
+        return Judge(
+            model, self._models.get(model, "judge"), documents(self._project, spec), self._unused
+        )
 
     def _schema(self, file: str) -> object:
         try:

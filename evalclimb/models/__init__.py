@@ -1,1 +1,1 @@
-"""Claude and local models behind one protocol."""
+"""Hosted and local models behind one protocol."""

@@ -8,16 +8,19 @@ import asyncio
 import math
 import time
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 
-from evalclimb.errors import BudgetError
-from evalclimb.frozen import now
+from evalclimb.base.errors import BudgetError, ServiceError
+from evalclimb.base.frozen import now
 from evalclimb.models.model import Usage
 from evalclimb.models.spend import SPEND, Role, SpendRow, spent, total_usd
-from evalclimb.project import RunRef
+from evalclimb.spec.project import Amount, RunRef
+from evalclimb.store.store import Store
+
+DEAREST_CALL_MARGIN = 3
 
 
 @dataclass
@@ -25,6 +28,9 @@ class Tally:
     calls: int = 0
     usage: Usage | None = None
     cost_usd: float | None = 0.0
+    steady_usd: float | None = 0.0
+    """The cost at steady state: at the list price, and with the prompt cache warm."""
+    batched: bool = False
     waited_s: float = 0
     """For room under a cap, or for the SDK to start: no part of a trial's latency."""
 
@@ -32,6 +38,8 @@ class Tally:
         self.waited_s += other.waited_s
         self.calls += other.calls
         self.cost_usd = total_usd(self.cost_usd, other.cost_usd)
+        self.steady_usd = total_usd(self.steady_usd, other.steady_usd or other.cost_usd)
+        self.batched |= other.batched
         if other.usage:
             self.usage = self.usage + other.usage if self.usage else other.usage
 
@@ -57,6 +65,12 @@ def tallying() -> Iterator[Tally]:
         yield tally
     finally:
         _tally.reset(token)
+
+
+def count(charge: Charge) -> None:
+    """Adds a call to the tally of the block in which it was made."""
+    if tally := _tally.get():
+        tally.add(charge)
 
 
 @contextmanager
@@ -94,19 +108,25 @@ class Ledger:
     def __init__(self, ref: RunRef) -> None:
         self._ref = ref
         self._store = ref.store
+        share_budget(ref.run)
         usd, calls = budget_left(ref)
         self._usd, self._calls = _Cap("budget_usd", usd), _Cap("budget_calls", calls)
         self._pending: dict[tuple[Role, str], Tally] = defaultdict(Tally)
         self._settled = asyncio.Event()
+        self.probing = False
 
     @property
     def caps_money(self) -> bool:
         return math.isfinite(self._usd.room)
 
-    @property
-    def most_of_usd_left(self) -> float:
-        """A worst case that only one call at a time can claim."""
-        return 0.9 * max(0, self._usd.room - self._usd.stored - self._usd.unstored)
+    def worst_after(self, dearest_usd: float | None) -> float:
+        """Returns a worst case for code that reports its own cost, from its dearest call so far.
+
+        Before any report it is most of what is left, so that the first call runs alone.
+        """
+        if dearest_usd is None:
+            return 0.9 * max(0, self._usd.room - self._usd.stored - self._usd.unstored)
+        return DEAREST_CALL_MARGIN * dearest_usd
 
     @asynccontextmanager
     async def charge(
@@ -135,6 +155,7 @@ class Ledger:
                 model=model,
                 calls=tally.calls,
                 cost_usd=tally.cost_usd,
+                probe=self.probing,
                 **dict(tally.usage or Usage()),
             )
             for (role, model), tally in self._pending.items()
@@ -157,33 +178,41 @@ class Ledger:
     async def _admit(self, bound_usd: Callable[[], float]) -> float:
         while not (self._usd.fits(worst_usd := bound_usd()) and self._calls.fits(1)):
             if not self._calls.in_flight:
-                raise self._exhausted(self._usd if self._calls.fits(1) else self._calls)
+                raise over_budget(
+                    self._ref, (self._usd if self._calls.fits(1) else self._calls).key
+                )
             # Calls in flight usually cost far less than their worst case.
             await self._settled.wait()
         self._usd.in_flight += worst_usd
         self._calls.in_flight += 1
         if any(cap.exposed > cap.held for cap in (self._usd, self._calls)):
-            self.flush()
+            try:
+                self.flush()
+            except ServiceError:
+                self._release(worst_usd)
+                raise
         return worst_usd
 
     def _settle(self, role: Role, model: str, worst_usd: float, charge: Charge) -> None:
-        self._calls.in_flight -= 1
+        self._release(worst_usd)
         self._calls.unstored += 1
-        self._usd.in_flight = self._usd.in_flight - worst_usd if self._calls.in_flight else 0
         self._usd.unstored += max(charge.cost_usd or 0, worst_usd if charge.lost else 0)
         self._pending[role, model].add(charge)
-        if tally := _tally.get():
-            tally.add(charge)
+        count(charge)
+
+    def _release(self, worst_usd: float) -> None:
+        self._calls.in_flight -= 1
+        self._usd.in_flight = self._usd.in_flight - worst_usd if self._calls.in_flight else 0
         self._settled.set()  # wakes all who wait now
         self._settled.clear()
 
-    def _exhausted(self, cap: _Cap) -> BudgetError:
-        limit = getattr(self._ref.project.spec, cap.key)
-        return BudgetError(
-            f"Stopped: the next call could pass {cap.key} ({limit:g}). "
-            "What was paid for is stored; raise the budget and add --resume to go on.",
-            {"run": self._ref.run, "stop": "budget"},
-        )
+
+def over_budget(ref: RunRef, key: str) -> BudgetError:
+    return BudgetError(
+        f"Stopped: the next call could pass {key} ({getattr(ref.project.spec, key):g}). "
+        "What was paid for is stored; raise the budget and add --resume to go on.",
+        {"run": ref.run, "stop": "budget"},
+    )
 
 
 def budget_left(ref: RunRef) -> tuple[float, float]:
@@ -194,8 +223,38 @@ def budget_left(ref: RunRef) -> tuple[float, float]:
         usd = ref.allowance.usd if spec.budget_usd else usd
         calls = ref.allowance.calls if spec.budget_calls else calls
     elif spec.budget_usd or spec.budget_calls:
-        before = spent(ref.store, ref.run)
-        known_usd = sum(cost or 0 for cost in before.by_role.values())
-        usd -= known_usd + before.held_usd + ref.reserve.usd
-        calls -= before.calls + before.held_calls + ref.reserve.calls
+        used = _used(ref.store, {ref.run, *_command_runs.get(())})
+        usd -= used.usd + ref.reserve.usd
+        calls -= used.calls + ref.reserve.calls
     return usd, calls
+
+
+_command_runs: ContextVar[set[str]] = ContextVar("command_runs")
+
+
+@contextmanager
+def one_budget() -> Iterator[None]:
+    """Makes all that a command does within the block share one cap, such as a build and a run."""
+    token = _command_runs.set(set())
+    try:
+        yield
+    finally:
+        _command_runs.reset(token)
+
+
+def share_budget(run: str) -> None:
+    """Counts what this run has spent against the cap of the command's other runs."""
+    _command_runs.get(set()).add(run)
+
+
+def spent_beside(ref: RunRef) -> Amount:
+    """Returns what the command's other runs have used of the cap."""
+    return _used(ref.store, _command_runs.get(set()) - {ref.run})
+
+
+def _used(store: Store, runs: Iterable[str]) -> Amount:
+    spends = [spent(store, run) for run in runs]
+    return Amount(
+        usd=sum(sum(filter(None, spend.by_role.values())) + spend.held_usd for spend in spends),
+        calls=sum(spend.calls + spend.held_calls for spend in spends),
+    )

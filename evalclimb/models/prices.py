@@ -1,4 +1,4 @@
-"""What a call costs. An unknown price is None, never 0."""
+"""What a call costs, by genai-prices' copy of the list prices. An unknown price is None."""
 
 import json
 from decimal import Decimal
@@ -9,39 +9,51 @@ import genai_prices
 from genai_prices.types import ModelPrice
 
 from evalclimb.models.model import Usage
+from evalclimb.models.providers import PROVIDERS
 from evalclimb.spec.evalfile import Price
-from evalclimb.spec.section import LOCAL_PREFIX
+from evalclimb.spec.section import LOCAL_PREFIX, ModelSpec, ProviderName
 
 CACHE_WRITE_FACTOR = 1.25
 HIDDEN_TOKENS = 1000  # the API adds its own instructions for tools and structured output
-_PROVIDER_IDS = {"anthropic": "anthropic", "bedrock": "aws", "vertex": "google"}
-
-# List prices of models that genai-prices lacks. Cache reads count in full, which errs high.
-_NEWER = {
-    "claude-sonnet-5-6": Price(input=2, output=10),
-    "claude-opus-5-6": Price(input=4, output=20),
-}
 
 
 def cost_usd(
-    model: str, usage: Usage, overrides: dict[str, Price], provider: str = "anthropic"
+    model: str, usage: Usage, overrides: dict[str, Price], provider: ProviderName = "anthropic"
 ) -> float | None:
     if model.startswith(LOCAL_PREFIX) and model not in overrides:
         return 0.0
     return _cost(model, usage, overrides.get(model), provider)
 
 
+def is_priced(spec: ModelSpec, overrides: dict[str, Price]) -> bool:
+    return cost_usd(spec.model, Usage(), overrides, spec.provider) is not None
+
+
+def steady_usd(
+    model: str, usage: Usage, overrides: dict[str, Price], provider: ProviderName = "anthropic"
+) -> float | None:
+    """Returns the cost under steady traffic, which finds the prompt already in the cache."""
+    if usage.cache_write_tokens:
+        read = usage.cache_read_tokens + usage.cache_write_tokens
+        usage = usage.model_copy(update={"cache_read_tokens": read, "cache_write_tokens": 0})
+    return cost_usd(model, usage, overrides, provider)
+
+
 def worst_usd(
-    model: str, request: dict[str, Any], overrides: dict[str, Price], provider: str = "anthropic"
+    model: str,
+    request: dict[str, Any],
+    max_tokens: int,
+    overrides: dict[str, Price],
+    provider: ProviderName = "anthropic",
 ) -> float:
     """No token is shorter than a byte, and no input is dearer than a cache write."""
     size = len(json.dumps(request, ensure_ascii=False).encode(errors="replace"))
-    usage = Usage(cache_write_tokens=size + HIDDEN_TOKENS, output_tokens=request["max_tokens"])
+    usage = Usage(cache_write_tokens=size + HIDDEN_TOKENS, output_tokens=max_tokens)
     return cost_usd(model, usage, overrides, provider) or 0
 
 
 @lru_cache(maxsize=4096)
-def _cost(model: str, usage: Usage, override: Price | None, provider: str) -> float | None:
+def _cost(model: str, usage: Usage, override: Price | None, provider: ProviderName) -> float | None:
     price = _from_table(override) if override else _published(model, provider)
     if price is None:
         return None
@@ -56,13 +68,14 @@ def _cost(model: str, usage: Usage, override: Price | None, provider: str) -> fl
 
 
 @lru_cache
-def _published(model: str, provider: str) -> ModelPrice | None:
+def _published(model: str, provider: ProviderName) -> ModelPrice | None:
+    # A user's own app, or a gateway, may give Bedrock's id with no word of Bedrock.
+    price_list = PROVIDERS["bedrock" if "anthropic.claude" in model else provider].price_list
     try:
         nothing = genai_prices.Usage(input_tokens=0)
-        provider_id = _PROVIDER_IDS[provider]
-        return genai_prices.calc_price(nothing, model, provider_id=provider_id).model_price
+        return genai_prices.calc_price(nothing, model, provider_id=price_list).model_price
     except LookupError:
-        return _from_table(_NEWER[model]) if model in _NEWER else None
+        return None
 
 
 def _from_table(price: Price) -> ModelPrice:

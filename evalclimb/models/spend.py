@@ -3,11 +3,11 @@
 from datetime import datetime
 from typing import Literal
 
-from evalclimb.frozen import Frozen
+from evalclimb.base.frozen import Frozen
 from evalclimb.store.store import Store
 from evalclimb.store.table import Table
 
-Role = Literal["app", "judge", "proposer", "author"]
+Role = Literal["app", "judge", "proposer", "author", "user"]
 
 
 class SpendRow(Frozen):
@@ -25,6 +25,10 @@ class SpendRow(Frozen):
     cost_usd: float | None = 0
     held_calls: int = 0
     held_usd: float = 0
+    batch: str | None = None
+    """The key of the batch that this row holds money for, or pays for."""
+    probe: bool = False
+    """These calls only tried the model, with none of the run's own prompts."""
 
 
 SPEND = Table("spend", SpendRow)

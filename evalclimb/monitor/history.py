@@ -3,52 +3,46 @@
 import random
 from collections.abc import Iterator
 
-from evalclimb.cases.case import UNSEALED
-from evalclimb.errors import InconclusiveError
-from evalclimb.graders.roster import require_graders
-from evalclimb.monitor.baselines import pins
-from evalclimb.monitor.night import NightResult, Watch
-from evalclimb.monitor.stored import NIGHTLY, load_scorecard, panel_of, run_of
-from evalclimb.project import Project, RunRef
-from evalclimb.spec.service import NightlySpec
-from evalclimb.store.runs import RUNS, Run, load_result
-from evalclimb.trials.harness import GRADERS
-from evalclimb.trials.stored import RUN_CASES, run_cases
+from evalclimb.base.case import UNSEALED
+from evalclimb.base.errors import InconclusiveError
+from evalclimb.graders.specs import GRADERS, require_graders, same_graders
+from evalclimb.monitor.night import FAILURE, NightResult, Watch
+from evalclimb.monitor.pins import nightly_spec, pins
+from evalclimb.monitor.run_scores import Pairing, RunScores, load_run_scores
+from evalclimb.store.runs import NIGHTLY, Run, load_result
+from evalclimb.store.store import Store
+from evalclimb.trials.run import RUN_CASES, LoadedRun
 from evalclimb.trials.trial import TrialKey
 
 
-def nightly_spec(project: Project) -> NightlySpec:
-    return project.spec.nightly or NightlySpec()
-
-
-def load_watch(ref: RunRef) -> Watch:
+def load_watch(run: LoadedRun) -> Watch:
     """Pinning a run accepts its score, so no night from before the pin is the last good one."""
-    project, panel = ref.project, panel_of(ref)
-    pin = pins(ref.store).get(nightly_spec(project).baseline)
+    project = run.project
+    pin = pins(project).get(nightly_spec(project).baseline)
     good = (
-        run.id
-        for run, night in _earlier_nights(ref)
-        if pin and run.started_at > pin.pinned_at and night.is_good
-        if run.harness[GRADERS] == panel
+        earlier.id
+        for earlier, night in _earlier_nights(run)
+        if pin and earlier.started_at > pin.pinned_at and night.is_good
+        if same_graders(run.store, earlier.harness[GRADERS], run.panel)
     )
-    last_good = next(good, None)
+
+    def scores_of(run_id: str | None) -> RunScores | None:
+        return load_run_scores(LoadedRun(project, run_id), run.panel) if run_id else None
+
     return Watch(
-        baseline=load_scorecard(project, pin.run, panel) if pin else None,
-        last_good=load_scorecard(project, last_good) if last_good else None,
-        max_unscored=project.spec.faults.max_unscored,
-        logged=project.spec.app.logged,
+        scores_of(pin.run if pin else None), scores_of(next(good, None)), Pairing.of(project)
     )
 
 
-def night_keys(ref: RunRef) -> tuple[list[TrialKey], list[TrialKey]]:
-    """The trials of a night's first run, and those of its rerun. Sealed cases stay sealed."""
-    spec, variant = ref.project.spec, run_of(ref).baseline
-    cases = list(run_cases(ref, UNSEALED).values())
-    require_graders(ref.project, cases)
+def night_keys(run: LoadedRun) -> tuple[list[TrialKey], list[TrialKey]]:
+    """Returns the trials of a night's first run, and those of its rerun. None is sealed."""
+    spec, variant = run.project.spec, run.baseline
+    cases = [run.cases[case.id] for case in run.in_splits(*UNSEALED)]
+    require_graders(run.project, cases)
     first = second = [case.id for case in cases]
     repeats = 1 if spec.app.logged else spec.repeats
     if spec.app.logged:
-        first, second = _two_samples(ref, [case.id for case in cases if case.logged])
+        first, second = _two_samples(run, [case.id for case in cases if case.logged])
 
     def keys(ids: list[str], start: int) -> list[TrialKey]:
         return [TrialKey(variant, id_, start + n) for n in range(repeats) for id_ in ids]
@@ -56,22 +50,29 @@ def night_keys(ref: RunRef) -> tuple[list[TrialKey], list[TrialKey]]:
     return keys(first, 0), keys(second, repeats)
 
 
-def _two_samples(ref: RunRef, answered: list[str]) -> tuple[list[str], list[str]]:
+def _two_samples(run: LoadedRun, answered: list[str]) -> tuple[list[str], list[str]]:
     """Of the answers since the last conclusive night. They overlap only if there are too few."""
-    nights = (run.id for run, night in _earlier_nights(ref) if night.verdict != "inconclusive")
+    nights = (
+        earlier.id for earlier, night in _earlier_nights(run) if night.verdict != "inconclusive"
+    )
     previous = next(nights, None)
-    old = {row.case_id for row in ref.store.read(RUN_CASES, previous)} if previous else set()
+    old = {row.case_id for row in run.store.read(RUN_CASES, previous)} if previous else set()
     new = [id_ for id_ in answered if id_ not in old]
     if not new:
         since = f" since {previous}" if previous else ""
         raise InconclusiveError(f"No production answer has come{since}. Check the sources.")
-    random.Random(ref.project.spec.seed).shuffle(new)
-    size = min(nightly_spec(ref.project).sample, len(new))
+    random.Random(run.project.spec.seed).shuffle(new)
+    size = min(nightly_spec(run.project).sample, len(new))
     return new[:size], (new[size:] + new)[:size]
 
 
-def _earlier_nights(ref: RunRef) -> Iterator[tuple[Run, NightResult]]:
+def stored_night(store: Store, run: str) -> NightResult | None:
+    """Returns what a night found or failed with, or None if it was killed or is still running."""
+    return load_result(store, run, NightResult) or load_result(store, run, NightResult, FAILURE)
+
+
+def _earlier_nights(run: LoadedRun) -> Iterator[tuple[Run, NightResult]]:
     """The finished ones, latest first."""
-    for run in reversed(ref.store.read(RUNS)):
-        if run.command == NIGHTLY and (night := load_result(ref.store, run.id, NightResult)):
-            yield run, night
+    for earlier in reversed(run.project.runs(NIGHTLY)):
+        if night := load_result(run.store, earlier.id, NightResult):
+            yield earlier, night

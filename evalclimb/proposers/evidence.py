@@ -1,15 +1,16 @@
 """Reads what a variant did on train: the only way from the store to a proposer."""
 
+import json
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
-from evalclimb.cases.case import Case
-from evalclimb.project import RunRef
-from evalclimb.proposers.brief import Example
-from evalclimb.trials.stored import counted_trials, load_scores
-from evalclimb.trials.trial import GRADES, Score, Trial, TrialKey
+from evalclimb.base.case import Case
+from evalclimb.proposers.brief import Example, Tried
+from evalclimb.trials.run import LoadedRun
+from evalclimb.trials.score import Score
+from evalclimb.trials.trial import Grade, Trial
 
 CASES_PER_LABEL = 3
 
@@ -18,9 +19,13 @@ class Observed(NamedTuple):
     trial: Trial
     score: Score
     reasons: tuple[str, ...] = ()
-    """Of the required graders that failed it."""
+    """What the graders that marked it down said."""
     flipped: bool = False
     """One of those changed its mind when asked again."""
+
+    @property
+    def value(self) -> float:
+        return self.score.value or 0
 
 
 class Evidence(NamedTuple):
@@ -31,47 +36,78 @@ class Evidence(NamedTuple):
 
     @property
     def scored(self) -> list[Observed]:
-        return [seen for seen in self.trials if seen.score.passed is not None]
+        return [seen for seen in self.trials if seen.score.value is not None]
+
+    @property
+    def counted(self) -> list[Observed]:
+        """Returns the scored trials, and those that the app itself lost, which score nothing."""
+        return [it for it in self.trials if it.score.value is not None or it.score.fault == "app"]
 
     def example(self) -> Example:
-        """Needs a scored trial: an infrastructure error is no failure."""
-        case, scored = self.case, self.scored
-        trial, _, reasons, _ = min(scored, key=lambda seen: bool(seen.score.passed))
+        """Returns the worst trial beside the best. An infrastructure error is neither."""
+        ranked = sorted(self.counted, key=lambda seen: seen.value)
+        worst, best = ranked[0], ranked[-1]
+        better = self._example(best) if best.value > worst.value else None
+        return self._example(worst).model_copy(update={"better": better})
+
+    def _example(self, seen: Observed) -> Example:
+        case, trial = self.case, seen.trial
         return Example(
             id=case.id,
             input=case.input,
             history=case.history,
+            scenario=case.scenario,
             expected=case.expected,
             tags=case.tags,
+            graders=tuple(json.dumps(grader, ensure_ascii=False) for grader in case.graders),
             answer=trial.answer,
             transcript=trial.transcript,
             context=trial.context,
-            reasons=reasons,
-            pass_rate=fmean(bool(seen.score.passed) for seen in scored),
+            error=trial.error,
+            reasons=seen.reasons,
+            score=seen.value,
+            mean_score=fmean(each.value for each in self.counted),
+            pass_rate=fmean(bool(each.score.passed) for each in self.counted),
         )
 
 
-def train_evidence(ref: RunRef, cases: Iterable[Case], variant: str) -> list[Evidence]:
-    train = {case.id: case for case in cases if case.split == "train"}
-    scores = {
-        key: score
-        for key, score in load_scores(ref.store, ref.run).items()
-        if key.variant == variant and key.case_id in train
+def train_evidence(run: LoadedRun, variant: str, fold: Collection[str] = ()) -> list[Evidence]:
+    """`fold` holds a round's train cases, where those are not the train split."""
+    train = set(fold) or {case.id for case in run.in_splits("train")}
+    keys = [key for key in run.scores if key.variant == variant and key.case_id in train]
+    grades, by_case = run.grades(keys), defaultdict(list)
+    for key, trial in sorted(run.trials(keys).items()):
+        short = [grade for grade in grades.get(key, ()) if _is_short(grade)]
+        reasons = tuple(f"{grade.grader}: {grade.reason}" for grade in short)
+        flipped = any(grade.flipped and grade.required for grade in short)
+        by_case[key.case_id].append(Observed(trial, run.scores[key], reasons, flipped))
+    return [Evidence(run.cases[case_id], trials) for case_id, trials in by_case.items()]
+
+
+def _is_short(grade: Grade) -> bool:
+    return grade.passed is False or (grade.score is not None and grade.score < 1)
+
+
+def train_examples(run: LoadedRun, variant: str, fold: Collection[str] = ()) -> dict[str, Example]:
+    evidence = train_evidence(run, variant, fold)
+    return {item.case.id: item.example() for item in evidence if item.counted}
+
+
+def with_results(tried: Tried, before: dict[str, Example], after: dict[str, Example]) -> Tried:
+    """Adds the cases that a patch moved, the largest moves first, and any new error."""
+    moves = {
+        case_id: example.mean_score - before[case_id].mean_score
+        for case_id, example in after.items()
+        if case_id in before
     }
-    reasons: dict[TrialKey, dict[str, str]] = defaultdict(dict)
-    flipped = set()
-    columns = [*TrialKey._fields, "grader", "required", "passed", "reason", "flipped"]
-    for row in ref.store.arrow(GRADES, ref.run, columns).to_pylist():
-        key = TrialKey(row["variant"], row["case_id"], row["repeat"])
-        if key in scores and row["required"] and row["passed"] is False:
-            reasons[key].setdefault(row["grader"], f"{row['grader']}: {row['reason']}")
-            if row["flipped"]:
-                flipped.add(key)
-    by_case = defaultdict(list)
-    for key, trial in sorted(counted_trials(ref.store, ref.run, scores).items()):
-        seen = Observed(trial, scores[key], tuple(reasons[key].values()), key in flipped)
-        by_case[key.case_id].append(seen)
-    return [Evidence(train[case_id], trials) for case_id, trials in by_case.items()]
+    ranked = sorted(moves, key=lambda case_id: -abs(moves[case_id]))
+    fixed = [after[case_id].better or after[case_id] for case_id in ranked if moves[case_id] > 0]
+    broken = [after[case_id] for case_id in ranked if moves[case_id] < 0]
+    # A crash on a case that failed anyway lowers no score, and still needs mending.
+    errors = (after[case_id].error for case_id in ranked if not before[case_id].error)
+    error = next(filter(None, errors), None)
+    results = {"compared": len(moves), "fixed": fixed, "broken": broken, "error": error}
+    return tried.model_copy(update=results)
 
 
 def labels_of(declared: Sequence[str], examples: Sequence[Example]) -> tuple[str, ...]:

@@ -8,17 +8,19 @@ from dataclasses import dataclass
 
 from pydantic import BaseModel, Field
 
-from evalclimb.conversation import Message
-from evalclimb.figures import counted
+from evalclimb.base.conversation import Message
+from evalclimb.base.figures import counted
+from evalclimb.base.variant import Edit, Patch
 from evalclimb.models.model import Model, Prompt
 from evalclimb.models.structured import ask
 from evalclimb.proposers.brief import Brief, Example, RefusalError
-from evalclimb.proposers.excerpts import trimmed
-from evalclimb.variant import Edit, Patch
+from evalclimb.proposers.causes import MUCH_FAILING
+from evalclimb.proposers.copying import KEY_WORDS
+from evalclimb.proposers.excerpts import mean_score, trimmed
 
-MOST_LABELS = 3
-MOST_SHOWN = 6
-MOST_TOPICS = 4
+MOST_LABELS, MOST_AT_FIRST = 3, 16
+MOST_SHOWN = 10
+MOST_TOPICS = 5
 
 INSTRUCTIONS = (
     "You get messages of one category. Name the topics that they are about, each in two or three "
@@ -37,28 +39,38 @@ class LabelProposer:
 
     model: Model
     evidence_chars: int
-    max_tokens: int
+    max_tokens: int | None
+    batch_size: int = 1
+    repairs: bool = True
 
-    async def propose(self, brief: Brief) -> Patch | None:
+    async def propose(self, briefs: list[Brief]) -> list[Patch]:
+        [brief] = briefs
         missed = _missed_by_label(brief)
-        chosen = _chosen(missed, brief.number)
+        shown, chosen = missed, _chosen(missed, brief.number)
+        if brief.number == 0 and not brief.tried and 1 - mean_score(brief) >= MUCH_FAILING:
+            # Whichever label alone is described draws cases from the others, so describe them all.
+            shown = _by_label(brief, [*brief.failures, *brief.passes])
+            chosen = sorted(shown, key=lambda label: -len(missed.get(label, ())))[:MOST_AT_FIRST]
         if not chosen:
-            return None
+            return []
         topics = await asyncio.gather(
-            *(self._topics(brief, label, missed[label]) for label in chosen), return_exceptions=True
+            *(self._topics(brief, label, shown[label]) for label in chosen), return_exceptions=True
         )
-        edits = []
+        edits = {}
         for label, named in zip(chosen, topics, strict=True):
             if isinstance(named, BaseException):
                 raise named
-            edits.append(_edit(brief, label, ", ".join(named)))
-        fixes = [failure.id for label in chosen for failure in missed[label]]
-        why = f"Describes {', '.join(chosen)}, missed on {counted(len(fixes), 'train case')}."
-        return Patch(why=why, edits=edits, fixes=fixes)
+            if named:
+                edits[label] = _edit(brief, label, ", ".join(named))
+        if not edits:
+            raise RefusalError("The proposer named no topic.")
+        fixes = [failure.id for label in edits for failure in missed.get(label, ())]
+        why = f"Describes {', '.join(edits)}, missed on {counted(len(fixes), 'train case')}."
+        return [Patch(why=why, edits=list(edits.values()), fixes=fixes)]
 
-    async def _topics(self, brief: Brief, label: str, failures: list[Example]) -> list[str]:
+    async def _topics(self, brief: Brief, label: str, cases: list[Example]) -> list[str]:
         rng = random.Random(2 * brief.round + bool(brief.repair))
-        shown = rng.sample(failures, min(len(failures), MOST_SHOWN))
+        shown = rng.sample(cases, min(len(cases), MOST_SHOWN))
         texts = [trimmed(case.input, self.evidence_chars // len(shown)) for case in shown]
         lines = [f"Category: {label}", *(json.dumps(text, ensure_ascii=False) for text in texts)]
         if brief.repair:
@@ -68,18 +80,27 @@ class LabelProposer:
         reply, _ = await ask(self.model, prompt, _Topics)
         named = dict.fromkeys(" ".join(topic.split()).strip(".,") for topic in reply.topics)
         topics = [topic for topic in named if topic.casefold() not in ("", label.casefold())]
-        if not topics:
-            raise RefusalError("The proposer named no topic.")
-        return topics[:MOST_TOPICS]
+        return [topic for topic in topics if not _is_echo(topic, texts)][:MOST_TOPICS]
+
+
+def _is_echo(topic: str, messages: list[str]) -> bool:
+    """A small model may repeat a message, and one such copy would get its whole patch refused."""
+    said = topic.casefold()
+    return len(said.split()) >= KEY_WORDS and any(said in text.casefold() for text in messages)
+
+
+def _by_label(brief: Brief, cases: list[Example]) -> dict[str, list[Example]]:
+    spelling = {label.strip().casefold(): label for label in brief.labels}
+    found = defaultdict(list)
+    for case in cases:
+        if label := spelling.get((case.expected or "").strip().casefold()):
+            found[label].append(case)
+    return found
 
 
 def _missed_by_label(brief: Brief) -> dict[str, list[Example]]:
     """The most-missed label first. Each reverted patch for a label halves its claim."""
-    spelling = {label.strip().casefold(): label for label in brief.labels}
-    missed = defaultdict(list)
-    for failure in brief.failures:
-        if label := spelling.get((failure.expected or "").strip().casefold()):
-            missed[label].append(failure)
+    missed = _by_label(brief, brief.failures)
     reverted = [edit.new for tried in brief.tried if not tried.kept for edit in tried.patch.edits]
 
     def claim(label: str) -> float:

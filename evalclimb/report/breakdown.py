@@ -2,18 +2,19 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from math import comb
 from statistics import fmean
 from typing import NamedTuple
 
-from evalclimb.cases.case import KINDS
+from evalclimb.base.case import KINDS
 from evalclimb.graders.text import normalise
 from evalclimb.proposers.brief import Example
 from evalclimb.proposers.evidence import labels_of
-from evalclimb.report.records import Records, Side, shared
+from evalclimb.report.records import Records, Side, compare
 from evalclimb.stats.interval import Estimate, paired
-from evalclimb.stats.units import unit_means
-from evalclimb.trials.summary import PassRate, pass_rate
+from evalclimb.trials.score import Score
+from evalclimb.trials.score_table import Measure, Metric, PassRate
 
 MOST_TAGS = 30
 MOST_LABELS = 20
@@ -67,18 +68,21 @@ def breakdown(name: str, sides: Sequence[Side], ids: Collection[str]) -> Breakdo
     tags = _tags(records, records.real(ids))
     # A hidden case's own grader may be named after its text.
     readable = sides[-1].on(records.readable)
-    graders = sorted(_graders(real[-1]) & _graders(readable))
+    graders = [metric for metric in real[-1].summed.metrics if metric in readable.summed.metrics]
     sections = {
         "kind": [_row(kind, [s.on(of) for s in sides]) for kind, of in kinds.items() if of],
         "tag": [_row(tag, [s.on(tags[tag]) for s in sides]) for tag in list(tags)[:MOST_TAGS]],
-        "grader": [_row(g, [_graded_by(g, s) for s in real]) for g in graders if graders[1:]],
+        "grader": [_row(metric.grader, real, metric) for metric in graders if graders[1:]],
+        "criterion": _criteria(real),
     }
-    labels = _labels(records)
+    labels = _labels(sides[-1])
     confusions = [_confusion(side, labels) for side in real]
+    kind = "" if name == "All" else f"{name.lower()} "
+    left_out = ", but for synthetic ones" if len(records.real(ids)) < len(ids) else ""
     return Breakdown(
         name,
         [side.name for side in sides],
-        _row("All real cases" if len(records.real(ids)) < len(ids) else "All cases", real),
+        _row(f"All {kind}cases{left_out}", real),
         {title: rows for title, rows in sections.items() if rows},
         more_tags=max(len(tags) - MOST_TAGS, 0),
         confusions=[confusion for confusion in confusions if confusion.counts],
@@ -93,7 +97,7 @@ def pass_k(side: Side, k: int) -> float | None:
         passed = [score.passed for score in scores if score.passed is not None]
         if len(passed) >= k:
             chance = comb(sum(passed), k) / comb(len(passed), k)
-            by_group[side.records.groups[id_] or id_].append(chance)
+            by_group[side.records.cases[id_].group or id_].append(chance)
     return fmean(map(fmean, by_group.values())) if by_group else None
 
 
@@ -103,22 +107,42 @@ def _ks(side: Side) -> list[int]:
     return [*(k for k in _SHOWN_KS if k < repeats), repeats] if repeats > 1 else []
 
 
-def _row(name: str, sides: Sequence[Side]) -> Row:
-    rates = [pass_rate(side.scores, side.records.groups) for side in sides]
-    if len(sides) == 1:
+def _row(name: str, sides: Sequence[Side], measure: Measure = "quality") -> Row:
+    """Two sides show the comparison's own means, so that the row adds up."""
+    rates, comparison = [side.summed.rate(measure) for side in sides], compare(sides)
+    if len(sides) == 1 or not len(differences := comparison.differences(measure)):
         return Row(name, rates, None)
-    groups = sides[-1].records.groups  # an earlier night may have grouped the cases otherwise
-    before, after = (unit_means(side.scores, groups) for side in shared(sides))
-    return Row(name, rates, paired(after[unit] - before[unit] for unit in after) if after else None)
+    means = zip(rates, comparison.means(measure), strict=True)
+    paired_rates = [
+        it.model_copy(update={"score": m, "cases": len(differences)}) for it, m in means
+    ]
+    return Row(name, paired_rates, paired(differences))
 
 
-def _graders(side: Side) -> set[str]:
-    return {grader for score in side.scores for grader in score.metrics}
+def _criteria(sides: Sequence[Side]) -> list[Row]:
+    """Returns a row for each criterion that several readable cases share, the commonest first."""
 
+    def findings(side: Side, score: Score) -> dict[str, bool]:
+        grades = side.records.grades.get(score.key, ())
+        return {name: met for grade in grades for name, met in grade.criteria.items()}
 
-def _graded_by(grader: str, side: Side) -> Side:
-    graded = [s for s in side.scores if grader in s.metrics or s.passed is None]
-    return Side(side.name, side.records, [s._replace(passed=s.metrics.get(grader)) for s in graded])
+    records = sides[-1].records
+    asked = {
+        (key.case_id, name)
+        for key, grades in records.grades.items()
+        if key.case_id in records.readable
+        for grade in grades
+        for name in grade.criteria
+    }
+    counts = Counter(sorted(name for _, name in asked)).most_common(MOST_TAGS)
+    if not (shared := [name for name, cases in counts if cases > 1]):
+        return []
+    by_criterion = [
+        replace(side, scores=[s._replace(metrics=findings(side, s)) for s in side.scores])
+        for side in sides
+    ]
+    rows = (_row(name, by_criterion, Metric(name)) for name in shared)
+    return [row for row in rows if row.rates[-1].scored]
 
 
 def _tags(records: Records, ids: Collection[str]) -> dict[str, list[str]]:
@@ -131,11 +155,17 @@ def _tags(records: Records, ids: Collection[str]) -> dict[str, list[str]]:
     return dict(sorted(tagged.items(), key=lambda item: (-len(item[1]), item[0])))
 
 
-def _labels(records: Records) -> dict[str, str]:
-    """Each label by its plain form; none if this is no label task."""
+def _labels(side: Side) -> dict[str, str]:
+    """Each label by its plain form; none if this is no label task.
+
+    Short expected answers may also be end states or notes for a grader, which no app replies with.
+    """
+    records, declared = side.records, side.records.run.project.spec.app.labels
     examples = [Example(id=c.id, input="", expected=c.expected) for c in records.readable.values()]
-    labels = labels_of(records.ref.project.spec.app.labels, examples)
-    return {_plain(label): label for label in labels}
+    labels = {_plain(label): label for label in labels_of(declared, examples)}
+    answers = [records.trials[score.key].answer for score in side.scores if score.is_answered]
+    are_replies = labels and 2 * sum(_plain(answer) in labels for answer in answers) > len(answers)
+    return labels if declared or are_replies else {}
 
 
 def _confusion(side: Side, labels: Mapping[str, str]) -> Confusion:

@@ -6,9 +6,9 @@ from difflib import SequenceMatcher
 from itertools import groupby
 from typing import NamedTuple
 
-from evalclimb.proposers.diff import file_diff
+from evalclimb.base.variant import Patch, Variant
+from evalclimb.proposers.patches import file_diff
 from evalclimb.report.transcripts import clip
-from evalclimb.variant import Patch, Variant
 
 _FILE_HEADER_LINES = 2
 _CONTEXT_CHARS = 240

@@ -1,19 +1,72 @@
 """The charts. Shape and dash tell everything apart; colour only helps."""
 
-from collections.abc import Mapping, Sequence
+import io
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from datetime import datetime
 from typing import Any, NamedTuple
 
 from markupsafe import Markup
+from matplotlib import style
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
 
-from evalclimb.figures import points_range
-from evalclimb.report.course import Course, Point
+from evalclimb.base.figures import points_range
 from evalclimb.report.headline import Tone
-from evalclimb.report.records import Measure
-from evalclimb.report.svg import COLOUR, canvas, inline
-from evalclimb.trials.summary import PassRate
+from evalclimb.report.rounds import Course, Point
+from evalclimb.trials.score_table import Measure, PassRate
+
+# Matplotlib writes only plain colours, so each CSS variable is drawn as a stand-in.
+_VARIABLES = ("ink", "quiet", "line", "card", "tint", "accent", "good", "caution", "bad")
+COLOUR = {name: f"#0000{place:02x}" for place, name in enumerate(_VARIABLES, 1)}
+
+_POINTS_PER_INCH = 72
+_STYLE: dict[Any, Any] = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "evalclimb",
+    "font.size": 12,
+    "text.parse_math": False,
+    "text.color": COLOUR["quiet"],
+    "axes.labelcolor": COLOUR["quiet"],
+    "axes.edgecolor": COLOUR["line"],
+    "axes.axisbelow": True,
+    "grid.color": COLOUR["line"],
+    **{f"axes.spines.{edge}": False for edge in ("top", "right", "left")},
+    **{f"{axis}tick.color": COLOUR["quiet"] for axis in "xy"},
+    **{f"{axis}tick.major.size": 0 for axis in "xy"},
+    **{f"{axis}tick.major.pad": 7 for axis in "xy"},
+}
+
+
+@contextmanager
+def canvas(height: float = 270, left: float = 46, bottom: float = 46) -> Iterator[Axes]:
+    """In points. It is about as wide as a phone, and a desktop shows two side by side."""
+    width, edge = 420, 12
+    with style.context(["default", _STYLE]):  # whatever a notebook has set
+        figure = Figure(figsize=(width / _POINTS_PER_INCH, height / _POINTS_PER_INCH))
+        box = (left, bottom, width - left - edge, height - bottom - edge)
+        yield figure.add_axes((box[0] / width, box[1] / height, box[2] / width, box[3] / height))
+
+
+def inline(axes: Axes, name: str, description: str) -> Markup:
+    """Call it within `canvas`. No user's text may be drawn: the result is trusted as markup."""
+    figure, written = axes.get_figure(root=True), io.StringIO()
+    assert figure
+    no_metadata = dict.fromkeys(["Creator", "Date", "Format", "Type"])
+    figure.savefig(written, format="svg", transparent=True, metadata=no_metadata)
+    found = re.search(r'<svg[^>]*viewBox="([^"]+)"[^>]*>(.*)</svg>', written.getvalue(), re.DOTALL)
+    assert found
+    view, body = found.groups()
+    body = re.sub(r'<style.*?</style>|font(-[a-z]+)?: [^;"]+;? ?|(?<=<g) id="\w+_\d+"', "", body)
+    for variable, colour in COLOUR.items():
+        body = body.replace(colour, f"var(--{variable})")
+    # Ids must be unique on the page.
+    body = re.sub(r'( id="|href="#|url\(#)', rf"\g<1>{name}-", " ".join(body.split()))
+    opening = Markup('<svg id="{}" class="chart" viewBox="{}" role="img" aria-label="{}">')
+    return opening.format(name, view, description) + Markup(f"{body}</svg>")
+
 
 _MARKERS: dict[str, dict[str, Any]] = {
     "start": {"marker": "s", "markersize": 6},
@@ -102,7 +155,9 @@ def outlay_chart(train: Course, measure: Measure) -> Markup:
         outlays = [outlay for outlay, _ in placed] or [0]
         room = 0.15 * (max(max(outlays) - min(outlays), 0.3 * max(outlays)) or 1)
         axes.set_xlim(max(min(outlays) - room, 0), max(outlays) + room)
-        axes.set_xlabel(f"{measure.capitalize()} per case")
+        axes.set_xlabel(
+            f"{measure} per {'1,000 cases' if measure == 'cost' else 'case'}".capitalize()
+        )
         axes.xaxis.set_major_locator(MaxNLocator(4, steps=_ROUND_STEPS, min_n_ticks=3))
         axes.xaxis.set_major_formatter(FuncFormatter(lambda x, _: _tick(x, measure)))
         _score_axis(axes)
@@ -184,5 +239,6 @@ def _in_points(change: float, _: int | None) -> str:
 
 
 def _tick(value: float, measure: Measure) -> str:
+    value *= 1000 if measure == "cost" else 1  # or the labels' zeros would run into each other
     number = f"{value:,.8f}".rstrip("0").rstrip(".")
-    return {"cost": f"${number}", "latency": f"{number} s"}.get(measure, number)
+    return {"cost": f"${number}", "latency": f"{number} s"}.get(str(measure), number)

@@ -1,17 +1,28 @@
 """The first thing on a page: what to do, and what a case costs."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
+from evalclimb.base.figures import UNKNOWN, counted, dollars, percent, percent_range
+from evalclimb.climb import wording
 from evalclimb.climb.result import ClimbResult
-from evalclimb.figures import UNKNOWN, dollars, percent, percent_range
+from evalclimb.confirm.result import ConfirmResult
 from evalclimb.monitor.night import NightResult
-from evalclimb.monitor.wording import title
-from evalclimb.report.records import Measure, Side, shared
-from evalclimb.trials.summary import RunResult
+from evalclimb.monitor.side_by_side import SideBySide
+from evalclimb.monitor.summary import GatedRun, RunResult
+from evalclimb.monitor.wording import app_failure_note, title
+from evalclimb.report.records import Side, compare
+from evalclimb.trials.score_table import Measure
 
 Tone = Literal["good", "caution", "bad", "neutral"]
+_TONES: dict[str, Tone] = {
+    "steady": "good",
+    "improvement": "good",
+    "no_change": "neutral",
+    "regression": "bad",
+}
 
 
 class Headline(NamedTuple):
@@ -34,9 +45,8 @@ class CaseOutlay(NamedTuple):
 
 
 def of_climb(result: ClimbResult) -> Headline:
-    # The title gives the advice, so the recommendation's own first words would repeat it.
-    reason = result.recommendation.split(": ", 1)[-1]
-    reason = reason[:1].upper() + reason[1:]
+    grounds = wording.grounds(result.sealed, result.objective, result.noise.margin)
+    reason = f"{grounds[0].upper()}{grounds[1:]}."
     if result.sealed.finding == "gain":
         reason = "The gain is beyond noise, on sealed cases that played no part in choosing it."
     if result.recommend and result.forced:
@@ -45,13 +55,57 @@ def of_climb(result: ClimbResult) -> Headline:
         return Headline("good", "Ship this change", reason)
     match result.sealed.finding:
         case "unchanged":
-            return Headline("neutral", "Nothing to ship", f"{reason} Keep the app as it is.")
-        case "loss_not_ruled_out" | "too_many_unscored":
+            return Headline("neutral", "Nothing to ship", fruitless(result)[0])
+        case "unconfirmed" | "loss_not_ruled_out" | "too_many_unscored" | "gaming_unchecked":
             return Headline("caution", "Don't ship yet", reason)
         case "unproven":
             return Headline("caution", "Don't ship", reason)
         case _:
             return Headline("bad", "Don't ship", reason)
+
+
+# What became of a round that kept nothing, and what to try if that was the commonest fate.
+_FATES = {
+    "refused": (
+        "the proposer gave no usable patch",
+        "Name a stronger model in `climb.proposer`, or write the patches yourself with "
+        "`evalclimb climb --workspace`.",
+    ),
+    "inconclusive": (
+        "the result was inconclusive",
+        "Mend what the rounds' reasons name, such as the budget or a failing service, and climb "
+        "again.",
+    ),
+    "declined": ("a person declined the patch", "Say what a patch may do in `climb.context`."),
+    "reverted": (
+        "the change did not hold up",
+        "Read the cases that still fail. If they need facts that the proposer lacks, list those "
+        "files in `climb.context`; if their expected answers are wrong, correct them.",
+    ),
+}
+
+
+def fruitless(result: ClimbResult) -> tuple[str, str]:
+    """Returns why a climb kept nothing, and what to try next."""
+    fates = Counter("declined" if it.declined else it.decision for it in result.rounds)
+    if not fates and result.stop == "nothing_to_try":
+        return "The proposer offered no patch, so no round was played.", _FATES["refused"][1]
+    if not fates:
+        return f"No round was played, because {wording.STOPS[result.stop]}.", "Climb again."
+    ranked = [(_FATES[fate], count) for fate, count in fates.most_common()]
+    told = "; ".join(f"in {counted(count, 'round')}, {what}" for (what, _), count in ranked)
+    return f"No change was kept: {told}.", ranked[0][0][1]
+
+
+def of_confirmation(climb: ClimbResult, confirmed: ConfirmResult) -> Headline:
+    reason = confirmed.recommendation
+    if confirmed.recommend and climb.forced:
+        return Headline("caution", "Ship only if you accept the forced gates", reason)
+    if confirmed.recommend:
+        return Headline("good", "Ship this change", reason)
+    if not confirmed.is_settled or confirmed.finding == "loss_not_ruled_out":
+        return Headline("caution", "Don't ship yet", reason)
+    return Headline("caution" if confirmed.finding == "unproven" else "bad", "Don't ship", reason)
 
 
 def of_unfinished(objections: Sequence[str]) -> Headline:
@@ -65,29 +119,53 @@ def of_run(result: RunResult, finished: bool) -> Headline:
     if not finished:
         reason = "These figures cover only the trials so far, which may not be a fair sample."
         return Headline("caution", "Unfinished run", reason)
+    if isinstance(result, GatedRun):
+        verdict = result.comparison.verdict
+        name = "No change beyond noise" if verdict == "no_change" else title(verdict)
+        return Headline(_TONES.get(verdict, "caution"), name, result.comparison.reason)
     if result.inconclusive:
         reason = f"Only {result.scored:,} of {result.attempted:,} trials were scored."
         return Headline("caution", "Inconclusive", reason)
     reason = f"On more cases like these, expect {percent_range(result.interval)}."
+    if note := app_failure_note(result):
+        return Headline("caution", f"The app scores {percent(result.score)} where it answers", note)
     return Headline("neutral", f"The app scores {percent(result.score)}", reason)
+
+
+def of_sides(result: SideBySide, finished: bool) -> Headline:
+    if not finished:
+        return Headline("caution", "Unfinished run", "These figures cover only the trials so far.")
+    if result.best is None:
+        reason = "Each lacks too many scores, fails a case that must pass, or breaks a guardrail."
+        return Headline("caution", "No variant can be called the best", reason)
+    lead = f"{numbered(result, result.best)} scores highest"
+    return Headline("neutral", lead, f"That is `{result.best}`. {result.caution}")
+
+
+def numbered(result: SideBySide, name: str) -> str:
+    """A variant's own name may be a long path, which no heading has room for."""
+    return f"Variant {[row.name for row in result.variants].index(name) + 1}"
 
 
 def of_night(night: NightResult | None) -> Headline:
     if night is None:
-        return Headline("caution", "Unfinished night", "It failed, or it is still running.")
-    tones: dict[str, Tone] = {"steady": "good", "regression": "bad"}
-    tone = tones.get(night.verdict, "caution")
+        return Headline("caution", "Unfinished night", "It was stopped, or it is still running.")
+    tone = _TONES.get(night.verdict, "caution")
     return Headline(tone, title(night.verdict), night.findings[night.verdict])
 
 
 def outlays(sides: Sequence[Side]) -> list[CaseOutlay]:
     """Cost always; tokens where they stand in for a cost that is zero or unknown; and latency."""
-    cost, tokens, latency = (
-        CaseOutlay(measure, [side.mean(measure) for side in shared(sides, measure)])
-        for measure in ("cost", "tokens", "latency")
-    )
+    comparison = compare(sides)
+
+    def outlay(measure: Measure) -> CaseOutlay:
+        if comparison.lacks(measure):
+            return CaseOutlay(measure, [None] * len(sides))
+        return CaseOutlay(measure, comparison.means(measure)[-len(sides) :])
+
+    cost, tokens, latency = outlay("cost"), outlay("tokens"), outlay("latency")
     stand_in = [tokens] if any(tokens.means) and not any(cost.means) else []
-    spec = sides[-1].records.ref.project.spec
+    spec = sides[-1].records.run.project.spec
     # A local model's latency is mostly the wait for the trials ahead.
     queues = spec.app.is_local and spec.climb.objective != "latency"
     is_timed = any(latency.means) and not spec.app.logged and not queues

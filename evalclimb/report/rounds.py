@@ -1,30 +1,62 @@
-"""Each round's story: its patch, and the cases that it fixed and broke."""
+"""A climb's rounds on the page: the course of its scores, and each round's story."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from evalclimb.climb.record import Round
+from markupsafe import Markup
+
+from evalclimb.base.case import Split
+from evalclimb.climb.rounds import Round
 from evalclimb.report.changes import Changes, attempted, changes
-from evalclimb.report.records import Records, Side
-from evalclimb.report.transcripts import clip
+from evalclimb.report.records import Records, compare
+from evalclimb.report.transcripts import ROUNDS_SHARE, transcripts
+from evalclimb.report.turned import Turns, turns
+from evalclimb.trials.score_table import Measure
 
-QUOTED_CASES = 5
-_QUOTED_CHARS = 200
-
-
-class Turned(NamedTuple):
-    """A case whose outcome a round changed."""
-
-    id: str
-    split: str
-    input: str
-    before: str
-    after: str
+Mark = Literal["start", "kept", "reverted", "overfit"]
 
 
-class Turns(NamedTuple):
-    ids: list[str]
-    quoted: list[Turned]
+class Point(NamedTuple):
+    """The baseline, as round 0, or a round's candidate."""
+
+    round: int
+    mark: Mark
+    score: float
+    outlay: float | None
+
+
+class Course(NamedTuple):
+    """A climb on one split. Each score is over all of the variant's trials there."""
+
+    tried: list[Point]
+    incumbent: list[float]
+    """The score of the variant in force after each round, from 0."""
+
+
+def course(records: Records, rounds: Sequence[Round], split: Split, measure: Measure) -> Course:
+    ids = records.ids(split)
+    candidates: list[tuple[int, Mark, str | None]] = [(0, "start", records.run.baseline)]
+    candidates += [(r.number, mark(r), r.variant) for r in rounds if getattr(r, split)]
+    tried: list[Point] = []
+    baseline = records.side("start", records.run.baseline).on(ids)
+    for number, fate, variant in candidates:
+        side = records.side(fate, variant or "").on(ids)
+        before, score = compare([baseline, side]).means()
+        if score is not None:
+            if tried and before is not None and len(side.by_case) < len(baseline.by_case):
+                score += tried[0].score - before  # a part of a split may be easier than the whole
+            tried.append(Point(number, fate, score, side.summed.mean(measure)))
+    in_force = [point for point in tried if point.mark in ("start", "kept")]
+    incumbent = [
+        next(point.score for point in reversed(in_force) if point.round <= number)
+        for number in range(len(rounds) + 1)
+        if in_force and in_force[0].round == 0
+    ]
+    return Course(tried, incumbent)
+
+
+def mark(played: Round) -> Mark:
+    return "kept" if played.decision == "kept" else "overfit" if played.overfit else "reverted"
 
 
 class Story(NamedTuple):
@@ -32,38 +64,25 @@ class Story(NamedTuple):
     changes: Changes
     fixed: Turns
     broken: Turns
+    transcripts: Markup
+    """Of those cases, as the round saw them."""
 
 
-def story(records: Records, played: Round) -> Story:
+def story(records: Records, played: Round, rounds: int) -> Story:
     variant = played.variant or played.incumbent
     # Cost and latency climbs hold quality against the starting variant.
     reference = played.incumbent if played.move == "improve" else records.run.baseline
-    before, after = records.side("before", reference), records.side("after", variant)
-    made = changes(records.variants[played.incumbent], records.variants[variant])
+    before, after = (records.side(name, name, played.number) for name in (reference, variant))
+    made = changes(records.run.variants[played.incumbent], records.run.variants[variant])
     splits = [change for change in (played.heldout, played.train) if change]
 
-    def turns(ids: Sequence[str], now_passes: bool) -> Turns:
-        readable = [records.readable[id_] for id_ in ids if id_ in records.readable]
-        quoted = [
-            Turned(
-                case.id,
-                case.split,
-                clip(case.input, _QUOTED_CHARS),
-                _answer(before, case.id, not now_passes),
-                _answer(after, case.id, now_passes),
-            )
-            for case in readable[:QUOTED_CASES]
-        ]
-        return Turns([case.id for case in readable], quoted)
-
+    fixed = turns(before, after, [id_ for it in splits for id_ in it.fixed], now_passes=True)
+    broken = turns(before, after, [id_ for it in splits for id_ in it.broken])
+    turned = [side.on([*fixed.ids, *broken.ids]) for side in (before, after)]
     return Story(
         played,
         attempted(played.patch) if played.patch and not played.variant else made,
-        fixed=turns([id_ for change in splits for id_ in change.fixed], now_passes=True),
-        broken=turns([id_ for change in splits for id_ in change.broken], now_passes=False),
+        fixed,
+        broken,
+        transcripts(turned, ROUNDS_SHARE / rounds).json,
     )
-
-
-def _answer(side: Side, case_id: str, passed: bool) -> str:
-    typical = (score.key for score in side.by_case.get(case_id, ()) if score.passed is passed)
-    return next((clip(side.records.trials[key].answer, _QUOTED_CHARS) for key in typical), "")

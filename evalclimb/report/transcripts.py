@@ -8,15 +8,18 @@ from jinja2.utils import htmlsafe_json_dumps
 from markupsafe import Markup
 from pydantic_core import to_json
 
-from evalclimb.cases.case import Case
-from evalclimb.conversation import Message
-from evalclimb.report.records import SPLIT_NAMES, Side
-from evalclimb.trials.trial import Score
+from evalclimb.base.case import Case
+from evalclimb.base.conversation import Message
+from evalclimb.report.records import SPLIT_NAMES, Side, compare
+from evalclimb.trials.score import Score
+from evalclimb.trials.trial import Grade
 
 MOST_BYTES = 8_500_000
+ROUNDS_SHARE = 0.1  # more, for the rounds' own transcripts
 # The cases that a reader opens first have a share of their own, so they are cut less.
 _FIRST_CASES, _FIRST_SHARE = 100, 0.1
-STATUSES = ("broken", "fixed", "failing", "flaky", "unscored", "passing")  # by interest
+# By interest.
+STATUSES = ("broken", "lower", "fixed", "failing", "partial", "flaky", "unscored", "passing")
 # Characters for one text. The largest that lets every case in is taken.
 _LIMITS = (50_000, 10_000, 2_000, 600, 200, 80)
 _CHARS_PER_TURN = 40
@@ -38,6 +41,8 @@ class _Outcome(NamedTuple):
     verdict: str
     turns: tuple[Turn, ...]
     notes: tuple[Turn, ...]
+    unmet: tuple[str, ...]
+    """The criteria that it failed, or the failing graders that have none."""
 
 
 class _Entry(NamedTuple):
@@ -50,22 +55,24 @@ def clip(text: str, limit: int) -> str:
     return text if len(text) <= limit else f"{text[: limit - 1]}…"
 
 
-def transcripts(sides: Sequence[Side]) -> Transcripts:
+def transcripts(sides: Sequence[Side], share: float = 1) -> Transcripts:
     """The last side is the one that the page is about, and only its readable cases appear."""
-    rates = [side.case_means() for side in sides]
+    comparison = compare(sides)
+    turned = dict.fromkeys(comparison.worse, "lower") | dict.fromkeys(comparison.fixed, "fixed")
+    turned |= dict.fromkeys(comparison.broken, "broken")
     entries = [
         _Entry(
             case,
-            _status(rates[0].get(case.id), rates[-1].get(case.id)),
+            turned.get(case.id) or _status(sides[-1].by_case[case.id]),
             [Counter(_outcome(side, s) for s in side.by_case.get(case.id, ())) for side in sides],
         )
         for case in sides[-1].records.readable.values()
         if case.id in sides[-1].by_case
     ]
     entries.sort(key=lambda entry: STATUSES.index(entry.status))
-    share = min(max(_FIRST_SHARE, _FIRST_CASES / max(len(entries), 1)), 1)
-    first = _fitted(entries[:_FIRST_CASES], share * MOST_BYTES)
-    rest = _fitted(entries[len(first.written) :], MOST_BYTES - first.size)
+    room, of_first = share * MOST_BYTES, max(_FIRST_SHARE, _FIRST_CASES / max(len(entries), 1))
+    first = _fitted(entries[:_FIRST_CASES], min(of_first, 1) * room)
+    rest = _fitted(entries[len(first.written) :], room - first.size)
     fitting = first.written + rest.written
     return Transcripts(
         Markup("[{}]").format(Markup(",").join(fitting)),
@@ -75,24 +82,41 @@ def transcripts(sides: Sequence[Side]) -> Transcripts:
     )
 
 
-def _status(before: float | None, after: float | None) -> str:
-    """Fixed and broken mean what they do in a round: it mostly passes on one side only."""
-    if after is None:
-        return "unscored"
-    if before is not None and (before - 0.5) * (after - 0.5) < 0:
-        return "fixed" if after > before else "broken"
-    return {0.0: "failing", 1.0: "passing"}.get(after, "flaky")
+def _status(scores: Sequence[Score]) -> str:
+    values = {score.value or 0 for score in scores if score.fault != "surroundings"}
+    if values - {0, 1}:
+        return "partial"
+    if len(values) != 1:
+        return "flaky" if values else "unscored"
+    return "passing" if 1 in values else "failing"
 
 
 def _outcome(side: Side, score: Score) -> _Outcome:
     trial = side.records.trials[score.key]
     turns = [*(("passage", passage) for passage in trial.context), *_turns(trial.transcript)]
-    if trial.is_graded and ("assistant", trial.answer) not in turns[-1:]:
+    of_the_app = [turn for turn in turns if turn[0] != "user"]  # a user may have the last word
+    if trial.is_graded and ("assistant", trial.answer) not in of_the_app[-1:]:
         turns.append(("assistant", trial.answer))
-    notes = [*side.records.reasons.get(score.key, {}).items()]
+    grades = side.records.grades.get(score.key, ())
+    notes = [note for grade in grades for note in _findings(grade)]
+    unmet = [
+        name
+        for grade in grades
+        for name, met in grade.criteria.items() or [(grade.grader, grade.passed is not False)]
+        if not met
+    ]
     notes += [("error", trial.error)] if trial.error else []
     verdict = {True: "pass", False: "fail", None: score.outcome.replace("_", " ")}[score.passed]
-    return _Outcome(verdict, tuple(turns), tuple(notes))
+    if score.value is not None and 0 < score.value < 1:
+        verdict, notes = "partial", [("score", f"{score.value:.2f}"), *notes]
+    return _Outcome(verdict, tuple(turns), tuple(notes), tuple(unmet))
+
+
+def _findings(grade: Grade) -> Iterator[Turn]:
+    """A failure's reason names the criteria that were not met, so only the others are added."""
+    met = [f"Met: {name}" for name, is_met in grade.criteria.items() if is_met]
+    if lines := met if grade.passed else [grade.reason, *met]:
+        yield f"grader: {grade.grader}", "\n".join(lines)
 
 
 def _turns(messages: Sequence[Message]) -> Iterator[Turn]:
@@ -125,12 +149,16 @@ class _Writer:
 
     def _plain(self, entry: _Entry) -> dict[str, Any]:
         case = entry.case
+        scenario = [("scenario", case.scenario)] if case.scenario else []
+        asked = [("user", case.input)] if case.input else []
         return {
             "id": case.id,
             "status": entry.status,
             "split": SPLIT_NAMES[case.split],
-            "tags": [self._cut(tag) for tag in (case.kind, *case.tags)],
-            "turns": self._cut_turns([*_turns(case.history), ("user", case.input)]),
+            "kind": case.kind,
+            "tags": [self._cut(tag) for tag in case.tags],
+            "unmet": sorted({self._cut(name) for seen in entry.sides[-1] for name in seen.unmet}),
+            "turns": self._cut_turns([*_turns(case.history), *scenario, *asked]),
             "expected": case.expected and self._cut(case.expected),
             "sides": [
                 [

@@ -1,25 +1,23 @@
 """Why to believe a result, or not to: one check for each way in which an eval goes wrong."""
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from evalclimb.climb.gate import NoiseResult
-from evalclimb.climb.opening import earlier_openings
-from evalclimb.climb.sealed import Sealed
-from evalclimb.climb.wording import wear
-from evalclimb.figures import counted
-from evalclimb.graders.validation import Validation
-from evalclimb.graders.validation_text import findings, show_kappa, show_rate
+from evalclimb.base.figures import counted
+from evalclimb.climb.noise import NoiseResult
+from evalclimb.climb.sealed import Sealed, earlier_openings
+from evalclimb.climb.wording import headline, wear
+from evalclimb.graders.specs import GRADERS, same_graders
 from evalclimb.report.headline import Tone
 from evalclimb.report.records import Records
 from evalclimb.review.admit import unreviewed
 from evalclimb.review.answers import REVIEWS
 from evalclimb.review.status import reviewer_agreement
-from evalclimb.store.runs import FINAL, RUNS, load_result
-from evalclimb.trials.harness import GRADERS
-
-VALIDATE = "validate"
+from evalclimb.store.runs import FINAL, RUNS, VALIDATE, load_result
+from evalclimb.trials.score import lost_by_class
+from evalclimb.validation.findings import Validation
+from evalclimb.validation.gaming import describe_gaming
+from evalclimb.validation.wording import findings, show_kappa, show_rate
 
 
 class Assurance(NamedTuple):
@@ -33,9 +31,9 @@ class Assurance(NamedTuple):
 
 def latest_validation(records: Records) -> Validation | None:
     """The run's own, or else the latest of the same graders."""
-    own, store = records.run, records.store
-    for run in [own, *reversed(store.read(RUNS))]:
-        if run.harness[GRADERS] == own.harness[GRADERS] and run.command != "run":
+    own, store = records.run, records.run.store
+    for run in [own.record, *reversed(own.project.runs())]:
+        if run.command != "run" and same_graders(store, run.harness[GRADERS], own.panel):
             step = FINAL if run.command == VALIDATE else VALIDATE
             if found := load_result(store, run.id, Validation, step):
                 return found
@@ -72,9 +70,9 @@ def graders(records: Records) -> Assurance:
 def reviews(records: Records) -> Assurance:
     """As they stand when the report is written."""
     cases = records.cases
-    waiting = unreviewed(records.ref.project, cases)
+    waiting = unreviewed(records.run.project, cases)
     lines = []
-    for pair in reviewer_agreement(records.store.read(REVIEWS)):
+    for pair in reviewer_agreement(records.run.store.read(REVIEWS)):
         names = " and ".join(pair.reviewers)
         if pair.cases:
             lines.append(f"{names} agree on {show_rate(pair.cases)} of {pair.cases.n:,} cases.")
@@ -84,25 +82,29 @@ def reviews(records: Records) -> Assurance:
                 f"kappa {show_kappa(pair.outputs_kappa)}."
             )
     lines = lines or ["No two reviewers have answered one question, so agreement is unknown."]
-    verdict = f"{len(cases) - waiting:,} of {counted(len(cases), 'case')} trusted by two reviewers"
+    verdict = f"{len(cases) - waiting:,} of all {counted(len(cases), 'case')} checked by two people"
     return Assurance("Review", "caution" if waiting else "good", verdict, lines)
 
 
 def unscored(records: Records) -> Assurance:
-    total = len(records.scores)
-    classes = Counter(score.outcome for score in records.scores if score.passed is None)
-    verdict = f"{classes.total():,} of {counted(total, 'trial')}"
-    if not classes:
+    lost = lost_by_class(records.scores)
+    verdict = f"{sum(map(len, lost.values())):,} of all {counted(len(records.scores), 'trial')}"
+    if not lost:
         return Assurance("Unscored trials", "good", verdict)
-    listed = ", ".join(f"{n:,} {name.replace('_', ' ')}" for name, n in classes.most_common())
-    lines = [f"By class: {listed}. They count as neither pass nor fail."]
-    return Assurance("Unscored trials", "caution", verdict, lines)
+    classes = ", ".join(f"{len(keys):,} {name.replace('_', ' ')}" for name, keys in lost.items())
+    rule = (
+        "In a comparison, the app's own crashes, cut-off answers and timeouts count as failures. "
+        "The others count as neither pass nor fail."
+    )
+    return Assurance("Unscored trials", "caution", verdict, [f"By cause: {classes}.", rule])
 
 
 def noise_floor(noise: NoiseResult) -> Assurance:
     verdict = f"{noise.floor * 100:.1f} points"
     measured = noise.advice[:1] if noise.ready else noise.advice
-    too_few = noise.objective != "quality" and (noise.cases_needed or noise.cases + 1) > noise.cases
+    too_few = (noise.cases_needed or noise.cases + 1) > noise.cases
+    too_few = noise.floor > noise.margin if noise.proof == "confirm" else too_few
+    too_few = too_few and noise.objective != "quality"
     return Assurance(
         "Noise floor", "good" if noise.ready and not too_few else "caution", verdict, measured
     )
@@ -114,15 +116,31 @@ def gates(forced: Mapping[str, str]) -> Assurance:
     return Assurance("Gates", "caution", f"Forced: {', '.join(forced)}", list(forced.values()))
 
 
+def gaming(sealed: Sealed) -> Iterator[Assurance]:
+    """Yields the checks that the graders were not fooled, as far as the winner was given them."""
+    if found := sealed.gaming:
+        verdict = {"clear": "None found", "gamed": "Suspected"}.get(found.outcome, "Not checked")
+        tone: Tone = "good" if found.outcome == "clear" else "bad"
+        clause = describe_gaming(found)
+        yield Assurance("Gaming", tone, verdict, [f"{clause[0].upper()}{clause[1:]}."])
+    if second := sealed.second_judge:
+        tone, verdict = ("good", "Agrees") if second.recommend else ("bad", "Does not confirm it")
+        yield Assurance("Second judge", tone, verdict, [headline(second)])
+
+
 def sealed_set(records: Records, sealed: Sealed | None) -> Assurance:
     """Counts every use up to today, also those after this run."""
     ids = records.real(records.ids("sealed"))
-    climbs = len(earlier_openings(records.store, "", ids))
-    runs = sum(bool(run.options.get("sealed")) for run in records.store.read(RUNS))
+    openings = earlier_openings(records.run.store, "", ids)
+    # Another eval in the store may have opened the same cases.
+    runs = sum(records.run.store.read(RUNS, each.run)[0].command == "run" for each in openings)
+    climbs = len(openings) - runs
     lines = [f"By {counted(climbs, 'climb')} and {counted(runs, 'run')}."] if runs else []
     if sealed and sealed.opening:
         first = "This climb was the first to open it, after the winner was named."
         lines.append(wear(sealed) or first)
+    elif sealed and not ids:
+        return Assurance("Sealed set", "neutral", "None", ["Every case served the search."])
     elif sealed:
         lines.append("This climb kept nothing, so it left the sealed cases unused.")
     uses = climbs + runs

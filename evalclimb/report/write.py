@@ -5,32 +5,47 @@ import re
 import shlex
 from base64 import b64encode
 from importlib.resources import files
+from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
-from evalclimb import figures
-from evalclimb.climb import flags, wording
-from evalclimb.errors import InputError
-from evalclimb.frozen import now
-from evalclimb.monitor.stored import NIGHTLY
-from evalclimb.project import RunRef
+from evalclimb.base import figures
+from evalclimb.base.errors import InputError
+from evalclimb.base.frozen import now
+from evalclimb.climb import wording
+from evalclimb.confirm.confirmation import CONFIRM
+from evalclimb.monitor.night import REFERENCES
+from evalclimb.monitor.pins import named_run
+from evalclimb.monitor.side_by_side import SIDE_BY_SIDE
 from evalclimb.report.breakdown import MOST_LABELS
-from evalclimb.report.climb_page import climb_page
-from evalclimb.report.course import mark
 from evalclimb.report.headline import amount
-from evalclimb.report.night_page import night_page
+from evalclimb.report.pages import climb_page, night_page, run_page, side_by_side_page
 from evalclimb.report.records import SPLIT_NAMES, Records
-from evalclimb.report.run_page import run_page
+from evalclimb.report.rounds import mark
+from evalclimb.report.terms import Glossary
+from evalclimb.spec.project import Project
+from evalclimb.store.runs import NIGHTLY
+from evalclimb.trials.run import LoadedRun
 
-PAGES = {"run": run_page, "climb": climb_page, NIGHTLY: night_page}
+PAGES = {"run": run_page, "climb": climb_page, NIGHTLY: night_page, SIDE_BY_SIDE: side_by_side_page}
 
 
-def render(ref: RunRef, show_sealed: bool = False) -> str:
-    records = Records(ref, show_sealed)
-    command = records.run.command
+def reported_run(project: Project, name: str | None) -> LoadedRun:
+    """Returns the run of that name, or else the latest of that kind, or of any kind with a page."""
+    if name is None or name in PAGES:
+        return LoadedRun(project, project.find_run(None, *([name] if name else PAGES)).id)
+    found = named_run(project, name)
+    if found.record.command == CONFIRM:  # its verdict leads the report of its climb
+        return LoadedRun(project, str(found.record.options["climb"]))
+    return found
+
+
+def render(run: LoadedRun, show_sealed: bool = False) -> str:
+    records = Records(run, show_sealed)
+    command = run.record.command
     if command not in PAGES:
-        raise InputError(f"{ref.run} has no report. Name a run, a climb or a night.")
+        raise InputError(f"{run.id} has no report. Name a run, a climb or a night.")
     page = PAGES[command](records)
     folder = files("evalclimb.report") / "page"
     style, script = ((folder / name).read_text("utf-8") for name in ("report.css", "report.js"))
@@ -39,15 +54,30 @@ def render(ref: RunRef, show_sealed: bool = False) -> str:
         style=Markup(style),
         script=Markup(script),
         script_hash=b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        eval_file=shlex.quote(ref.project.path.name),
+        eval_file=shlex.quote(run.project.path.name),
         written_at=now(),
+        glossary=Glossary(),
     )
 
 
-def store_report(ref: RunRef, show_sealed: bool = False) -> str:
+def store_report(run: LoadedRun, show_sealed: bool = False) -> str:
     """Gives its address. A page with sealed transcripts never replaces the one that is linked."""
-    name = f"reports/{ref.run}{'-sealed' if show_sealed else ''}.html"
-    return ref.store.put(name, render(ref, show_sealed).encode())
+    name = f"reports/{run.id}{'-sealed' if show_sealed else ''}.html"
+    return run.store.put(name, render(run, show_sealed).encode())
+
+
+def export_report(run: LoadedRun, output: str | Path, show_sealed: bool) -> str:
+    """Writes the page to a file outside the store, and returns its path."""
+    path = Path(output).expanduser().resolve()
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"output: {str(output)!r} must end in .html, as in report.html.")
+    page = render(run, show_sealed)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(page.encode())
+    except OSError as error:
+        raise InputError(f"output: cannot write {path}: {error.strerror}.") from None
+    return str(path)
 
 
 def _prose(message: str) -> Markup:
@@ -72,12 +102,14 @@ _TEMPLATES.filters |= {
     "number": "{:,}".format,
     "amount": amount,
     "prose": _prose,
+    "confidence": wording.confidence,
     "subject": wording.subject,
     "mark": mark,
 }
 _TEMPLATES.globals |= {
+    "REFERENCES": REFERENCES,
     "STOPS": wording.STOPS,
-    "FLAGS": flags.WARNINGS,
+    "FLAGS": wording.FLAGS,
     "SPLIT_NAMES": SPLIT_NAMES,
     "MOST_LABELS": MOST_LABELS,
 }

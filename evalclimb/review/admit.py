@@ -1,20 +1,26 @@
-"""Which cases the reviews let into the eval."""
+"""Which cases run: those that the reviews let in, and that can be graded."""
 
+import logging
 from collections.abc import Iterable, Iterator
 from typing import Literal
 
-from evalclimb.cases.case import Case
-from evalclimb.errors import InputError
+from evalclimb.base.case import Case
+from evalclimb.base.errors import InputError
+from evalclimb.base.figures import counted
+from evalclimb.cases.case_sets import successors
 from evalclimb.graders.text import normalise
-from evalclimb.project import Project
-from evalclimb.review.answers import REVIEWS, Review, by_question, majority
+from evalclimb.review.answers import Review, by_question, load_reviews, majority
+from evalclimb.spec.graders import gradable_without_answer
+from evalclimb.spec.project import Project
+
+log = logging.getLogger("evalclimb")
 
 Standing = Literal["unreviewed", "pending", "trusted", "disputed", "rejected"]
 TRUSTED_BY = 2
 
 
 def standing(reviews: list[Review]) -> Standing:
-    """From each person's latest answer about one case."""
+    """Returns where a case stands, given each person's latest answer about it."""
     if len(reviews) < TRUSTED_BY:
         return "pending" if reviews else "unreviewed"
     agreeing = majority(reviews)
@@ -29,9 +35,9 @@ def case_reviews(reviews: Iterable[Review]) -> dict[str, list[Review]]:
 
 
 def admit(project: Project, cases: Iterable[Case]) -> Iterator[Case]:
-    """The cases that run, each with the answer that its reviewers agreed on."""
+    """Yields the cases that run, each with the answer that its reviewers agreed on."""
     required = project.spec.review.required
-    reviews = case_reviews(project.store.read(REVIEWS))
+    reviews = case_reviews(load_reviews(project))
     seen = admitted = 0
     for case in cases:
         seen += 1
@@ -49,10 +55,35 @@ def admit(project: Project, cases: Iterable[Case]) -> Iterator[Case]:
         )
 
 
+def gradable(project: Project, cases: Iterable[Case]) -> Iterator[Case]:
+    """Leaves out the cases that could get no score for want of an expected answer."""
+    kept = left_out = 0
+    for case in cases:
+        has_answer = case.expected is not None or case.expects_refusal
+        # A must-pass case stays, so that its missing verdict holds a result back.
+        if has_answer or case.must_pass or gradable_without_answer(project.spec.graders, case.tags):
+            kept += 1
+            yield case
+        else:
+            left_out += 1
+    remedy = (
+        "Name the source's `expected` column, give answers in `evalclimb review`, set "
+        "build.suggest_labels, or use a grader that needs none, such as a rubric."
+    )
+    if left_out and not kept:
+        raise InputError(
+            f"{project.path}: no case has the expected answer that the graders need, so nothing "
+            f"was run. {remedy}"
+        )
+    if left_out:
+        log.warning("Left out %s with no expected answer. %s", counted(left_out, "case"), remedy)
+
+
 def unreviewed(project: Project, case_ids: Iterable[str]) -> int:
-    """How many of the cases are not trusted yet. Any at all make a result provisional."""
-    reviews = case_reviews(project.store.read(REVIEWS))
-    return sum(standing(reviews.get(case_id, [])) != "trusted" for case_id in case_ids)
+    """Returns how many of the cases are not trusted yet. Any at all make a result provisional."""
+    reviews = case_reviews(load_reviews(project))
+    today = successors(project)
+    return sum(standing(reviews.get(today.get(name, name), [])) != "trusted" for name in case_ids)
 
 
 def _with_answer(case: Case, answer: str | None) -> Case:

@@ -5,16 +5,16 @@ from collections.abc import Sequence
 from itertools import combinations
 from typing import get_args
 
-from evalclimb.frozen import Frozen, Result
-from evalclimb.graders.agreement import Pair, agreement, wilson
+from evalclimb.base.frozen import Frozen, Result
 from evalclimb.review.admit import Standing, case_reviews, standing
 from evalclimb.review.answers import Review, by_question, in_force
-from evalclimb.review.desk import Desk
+from evalclimb.review.queue import ReviewQueue
+from evalclimb.stats.agreement import Pair, agreement, wilson
 from evalclimb.stats.interval import Estimate
 
 
 class ReviewerAgreement(Frozen):
-    """On the questions that both answered blind."""
+    """How far two reviewers agree, on the questions that both answered blind."""
 
     reviewers: tuple[str, str]
     cases: Estimate | None
@@ -23,9 +23,18 @@ class ReviewerAgreement(Frozen):
     outputs_kappa: Estimate | None
 
 
+class Dispute(Frozen):
+    case: str
+    input: str | None
+    """Null for a sealed case."""
+    answers: list[str | None]
+    """One for each reviewer. Null says that the case is unclear."""
+
+
 class ReviewStatus(Result):
     cases: dict[Standing, int]
     disputed: list[str]
+    disputes: list[Dispute]
     rejected: list[str]
     """Cases that reviewers agreed are unclear."""
     answers: dict[str, int]
@@ -37,16 +46,25 @@ class ReviewStatus(Result):
     imported: int | None = None
 
 
-def review_status(desk: Desk) -> ReviewStatus:
-    reviews = [review for review in desk.reviews if review.case_id in desk.cases]
+def review_status(queue: ReviewQueue) -> ReviewStatus:
+    reviews = [review for review in queue.reviews if review.case_id in queue.cases]
     of_cases = case_reviews(reviews)
-    standings = {case_id: standing(of_cases.get(case_id, [])) for case_id in desk.cases}
+    standings = {case_id: standing(of_cases.get(case_id, [])) for case_id in queue.cases}
     counts = Counter(standings.values())
     names = _names(reviews)
     counted = [review for answers in by_question(reviews).values() for review in answers]
+    disputes = [
+        Dispute(
+            case=case_id,
+            input=None if queue.cases[case_id].split == "sealed" else queue.cases[case_id].subject,
+            answers=[review.answer or "" if review.verdict else None for review in answers],
+        )
+        for case_id, answers in queue.disputes().items()
+    ]
     return ReviewStatus(
         cases={name: counts[name] for name in get_args(Standing)},
-        disputed=[case_id for case_id in standings if standings[case_id] == "disputed"],
+        disputed=[dispute.case for dispute in disputes],
+        disputes=disputes,
         rejected=[case_id for case_id in standings if standings[case_id] == "rejected"],
         answers=Counter(names[review.person] for review in counted),
         model_answers=sum(review.by_model for review in in_force(reviews)),
@@ -64,7 +82,7 @@ def reviewer_agreement(reviews: Sequence[Review]) -> list[ReviewerAgreement]:
 
 
 def _names(reviews: Sequence[Review]) -> dict[str, str]:
-    """Each person's name, as they first spelt it."""
+    """Returns each person's name, as they first spelt it."""
     return {review.person: review.reviewer for review in reversed(reviews)}
 
 

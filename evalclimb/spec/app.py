@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, SecretStr, field_validator, model_validator
 
-from evalclimb.spec.section import LOCAL_PREFIX, OptionalModel, Section
+from evalclimb.spec.section import LOCAL_PREFIX, ModelSpec, OptionalModel, Section
 
 
 def _check_function(target: str) -> str:
@@ -24,6 +24,29 @@ class ToolSpec(Section):
     """A text file that describes the tool and that a climb may edit; else the docstring."""
 
 
+class UserSpec(OptionalModel):
+    """The simulated user, who plays each case that has a `scenario`."""
+
+    python: PythonFunction | None = None
+    """Your own simulated user, as "file.py:function"."""
+    instructions: str | None = None
+    """A text file that tells the model more about how your users behave."""
+    sees: tuple[str, ...] | None = None
+    """The keys of a case's `metadata` that the user is given; else all of them."""
+    max_turns: int = Field(10, ge=1, le=200)
+    """Messages that the user may write. The conversation is then graded as it stands."""
+    ends_on: tuple[str, ...] = ()
+    """Tools that end the conversation once the app has called one, such as a handover."""
+
+    @model_validator(mode="after")
+    def _check_one_kind(self) -> Self:
+        if bool(self.python) == bool(self.model):
+            raise ValueError("name the simulated user with either model or python")
+        if self.python and self.instructions:
+            raise ValueError("only a model reads `instructions`; remove them or name a model")
+        return self
+
+
 class AppSpec(OptionalModel):
     system: str | None = None
     """The file that holds the system prompt."""
@@ -33,7 +56,7 @@ class AppSpec(OptionalModel):
     """The answer must be one of these."""
     tools: tuple[ToolSpec, ...] = ()
     max_tokens: int | None = Field(None, ge=1)
-    """Per reply, thinking included: 4,096, or 16,000 at an effort of high or more."""
+    """Per reply, thinking included: 4,096, or 16,000 or more for a model that thinks."""
     max_turns: int = Field(20, ge=1)
     """Model calls in one tool loop, after which the trial is cut off."""
     python: PythonFunction | None = None
@@ -44,6 +67,8 @@ class AppSpec(OptionalModel):
     """Your own app, as an HTTP endpoint."""
     logged: bool = False
     """Grade the recorded answers, and call no app."""
+    user: UserSpec | None = None
+    """Who plays the user, in cases that have a `scenario`."""
     env: tuple[str, ...] | dict[str, SecretStr] = ()
     """Variables for your code: a list of names to pass on, or a mapping of values."""
     headers: dict[str, SecretStr] = {}
@@ -62,8 +87,19 @@ class AppSpec(OptionalModel):
         return bool(self.python or self.command or self.url)
 
     @property
+    def runs_code(self) -> bool:
+        """Whether a trial runs the user's code on this machine."""
+        return bool(self.python or self.command or self.tools)
+
+    @property
     def is_local(self) -> bool:
         return (self.model or "").startswith(LOCAL_PREFIX)
+
+    @property
+    def model_spec(self) -> ModelSpec | None:
+        """The app's model as another role borrows it, without the app's own parameters."""
+        own = super().model_spec
+        return own and own.model_copy(update={"temperature": None, "parameters": {}})
 
     @property
     def editable(self) -> list[str]:
@@ -86,7 +122,11 @@ class AppSpec(OptionalModel):
         if not kinds and not self.model:
             raise ValueError("name the app with one of: model, python, command, url, logged")
         if self.tools and (kinds or self.is_local):
-            raise ValueError("tools need a Claude model as the app; remove them or name one")
+            raise ValueError("tools need a hosted model as the app; remove them or name one")
+        if self.user and self.logged:
+            raise ValueError("logged answers cannot talk to a simulated user; remove `user`")
+        if kinds and (self.temperature is not None or self.parameters):
+            raise ValueError("temperature and parameters need a model as the app; remove them")
         if self.isolation == "none" and self.command:
             raise ValueError("a command cannot run in-process; use isolation: process")
         return self

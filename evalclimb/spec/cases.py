@@ -5,10 +5,9 @@ from typing import Annotated, Literal, Self
 import regex
 from pydantic import AfterValidator, Field, model_validator
 
-from evalclimb.cases.case import Kind
-from evalclimb.frozen import fingerprint
-from evalclimb.spec.section import ModelSpec, Section
-from evalclimb.spec.shorthand import Names
+from evalclimb.base.case import Kind
+from evalclimb.base.frozen import fingerprint
+from evalclimb.spec.section import ModelSpec, Names, Section
 
 Turn = Literal["first", "last", "each"]
 
@@ -53,6 +52,10 @@ class SourceSpec(Section):
     """The column that holds the passages retrieved for that answer."""
     created_at: str | None = None
     """The column that holds the time."""
+    scenario: str | None = None
+    """The column that tells a simulated user who they are and what they want."""
+    metadata: Names = ()
+    """Columns that graders may read, and the app never sees."""
     turn: Turn = "first"
     """Which user turn of a logged conversation becomes a case."""
     redact: bool | None = None
@@ -65,9 +68,10 @@ class SourceSpec(Section):
     @property
     def columns(self) -> dict[str, tuple[str, ...]]:
         """The column names given, by key."""
-        single = ("expected", "split", "group", "logged", "context", "created_at")
+        single = ("expected", "split", "group", "logged", "context", "created_at", "scenario")
         named = {key: (name,) for key in single if (name := getattr(self, key))}
-        return {key: getattr(self, key) for key in ("input", "tags") if getattr(self, key)} | named
+        several = ("input", "tags", "metadata")
+        return {key: names for key in several if (names := getattr(self, key))} | named
 
     @model_validator(mode="after")
     def _check_one_origin(self) -> Self:
@@ -79,6 +83,8 @@ class SourceSpec(Section):
 class SyntheticSpec(ModelSpec):
     code: Names = Field(min_length=1)
     """The files, folders or globs that the model reads: code, prompts and tool schemas."""
+    data: Names = ()
+    """The app's own records, such as a database in JSON. Written cases may name only their ids."""
     count: int = Field(20, ge=1, le=1000)
     """How many cases to ask for. Raising it keeps those already written."""
 
@@ -88,6 +94,33 @@ class SyntheticSpec(ModelSpec):
         return f"synthetic-{fingerprint(self.model, self.code)}"
 
 
+class LabelsSpec(ModelSpec):
+    count: int = Field(200, ge=1)
+    """The most cases to label. Raising it keeps those already labelled."""
+    min_agreement: float = Field(0.8, ge=0, le=1)
+    """The share of known labels that the model must give before it labels any other case."""
+
+    @property
+    def recipe(self) -> str:
+        """Names this model's stored suggestions."""
+        return f"labels-{fingerprint(self.model)}"
+
+    @property
+    def check_recipe(self) -> str:
+        """Names what this model said of the cases whose labels are known."""
+        return f"check-{fingerprint(self.model)}"
+
+
+class ScenariosSpec(ModelSpec):
+    count: int = Field(100, ge=1)
+    """The most scenarios to draft. Raising it keeps those already written."""
+
+    @property
+    def recipe(self) -> str:
+        """Names this model's stored scenarios."""
+        return f"scenarios-{fingerprint(self.model)}"
+
+
 class BuildSpec(Section):
     size: int | None = Field(None, ge=1)
     """The most cases to keep; else all of them."""
@@ -95,5 +128,11 @@ class BuildSpec(Section):
     """False collapses only identical inputs, for tasks where case or a comma matters."""
     redact_patterns: dict[str, Annotated[str, AfterValidator(_check_pattern)]] = {}
     """More regular expressions to redact, by the name that their placeholder gets."""
+    redact_names: str | None = Field(None, min_length=1)
+    """A spaCy pipeline, such as en_core_web_sm. Names and street addresses are then redacted."""
     synthetic: SyntheticSpec | None = None
     """Has a model write cases for what the real ones do not cover."""
+    suggest_labels: LabelsSpec | None = None
+    """Has a model label the cases that have no expected answer, for train and held-out only."""
+    draft_scenarios: ScenariosSpec | None = None
+    """Has a model turn logged conversations into scenarios for the simulated user."""

@@ -4,7 +4,7 @@ from pydantic import Field
 
 from evalclimb.spec.app import AppSpec
 from evalclimb.spec.cases import BuildSpec, SourceSpec
-from evalclimb.spec.climb import ClimbSpec
+from evalclimb.spec.climb import ClimbSpec, ConfirmSpec
 from evalclimb.spec.graders import Graders
 from evalclimb.spec.review import ReviewSpec, ValidationSpec
 from evalclimb.spec.section import Section
@@ -28,7 +28,10 @@ class FaultSpec(Section):
     backoff_s: float = Field(0.5, ge=0)
     """The first wait. It doubles up to 15 s, and yields to a longer Retry-After."""
     silence_s: float = Field(90, gt=0)
-    """How long a model may send nothing, and how long an outage may last."""
+    """How long a model may send nothing, and how long an outage may last.
+
+    A whole call may take this long for each 2,000 of its `max_tokens`.
+    """
     max_unscored: float = Field(0.1, ge=0, le=1)
     """The share of unscored trials above which a run is inconclusive."""
 
@@ -37,8 +40,8 @@ class EvalFile(Section):
     name: str = Field(min_length=1)
     store: str | BlockName = ".evalclimb"
     """A folder, `s3://bucket/prefix`, or a store block."""
-    credentials: BlockName | None = None
-    """An Anthropic credentials block; else the SDK's own variables apply."""
+    credentials: BlockName | tuple[BlockName, ...] | None = None
+    """A credentials block, or one for each provider or address; else the SDKs' variables apply."""
     app: AppSpec
     cases: tuple[SourceSpec, ...] = Field(min_length=1)
     build: BuildSpec = BuildSpec()
@@ -52,12 +55,15 @@ class EvalFile(Section):
     seed: int = Field(0, ge=0)
     """Seeds the split, samples and the search."""
     budget_usd: float | None = Field(None, gt=0)
-    """A hard cap for one run or climb: app, judge and proposer together."""
+    """A hard cap for all that one command does, across its resumes."""
     budget_calls: int | None = Field(None, ge=1)
     """The same, in calls. Failed attempts count."""
+    batch: bool = False
+    """Send the calls of runs and nights as Message Batches: half the price, within a day."""
     prices: dict[str, Price] = {}
     """By model name. These override the built-in prices."""
     faults: FaultSpec = FaultSpec()
     climb: ClimbSpec = ClimbSpec()
+    confirm: ConfirmSpec = ConfirmSpec()
     nightly: NightlySpec | None = None
     dask: DaskSpec | None = None

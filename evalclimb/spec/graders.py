@@ -1,5 +1,6 @@
 """The `graders` section, and the graders that a case may add."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from decimal import Decimal
@@ -15,16 +16,36 @@ from pydantic import (
 )
 
 from evalclimb.spec.app import PythonFunction
-from evalclimb.spec.section import FreeJson, ModelSpec, Section
-from evalclimb.spec.shorthand import Abbreviable, OneOrMore
-from evalclimb.spec.yes_or_no import check_yes_or_no
+from evalclimb.spec.section import Abbreviable, FreeJson, ModelSpec, OneOrMore, Section
+
+_RANGE = r"\b[01]\s*(?:\([^)]*\)\s*)?(?:-|\u2013|to|and)\s*\d+"
+_NUMERIC_SCALE = re.compile(
+    rf"""
+    \b(?:on|using|use)\ an?\ (?:\S+\ )?scale\b | {_RANGE}\ scale\b | \blikert\b
+    | (?:^|[.:;?!,]\s+|\b(?:please|and|then)\ )(?:rate|score|grade|rank)\b[^.]*?
+      (?:{_RANGE} | \bout\ of\ \d | /\s*\d)
+    | ^(?:give|assign|output|return|provide)\ (?:\w+\ ){{1,4}}(?:score|rating|grade)\b
+    # "The reply lists 1 to 5 steps." is a statement. "Clarity, from 1 to 5" is not.
+    | ^(?!(?:the|it|does|is|are|every|each)\b).*{_RANGE}(?:\ stars)?\W*$
+    """,
+    re.IGNORECASE | re.VERBOSE,
+)
+
+
+def _check_yes_or_no(text: str) -> str:
+    """Refuses a criterion that asks a judge for a number."""
+    if _NUMERIC_SCALE.search(text.strip()):
+        raise ValueError(
+            "it asks for a numeric scale, on which judges drift and disagree. Write what a top "
+            'score means as yes/no criteria, such as "The reply gives the refund deadline."'
+        )
+    return text
+
 
 Seen = Literal["answer", "reference", "transcript", "context"]
-
-
 Text = Annotated[str, Field(min_length=1)]
 Texts = Annotated[tuple[Text, ...], OneOrMore]
-YesOrNo = Annotated[Text, AfterValidator(check_yes_or_no)]
+YesOrNo = Annotated[Text, AfterValidator(_check_yes_or_no)]
 Sees = Annotated[tuple[Seen, ...], Field(min_length=1), OneOrMore]
 
 
@@ -44,8 +65,12 @@ class BaseGraderSpec(Section):
         return not self.guardrail if self.required is None else self.required
 
 
-class CheckSpec(BaseGraderSpec):
-    """A programmatic grader."""
+class ProgrammaticSpec(BaseGraderSpec):
+    """A built-in grader that calls no model, and so costs nothing."""
+
+
+class CheckSpec(ProgrammaticSpec):
+    """A programmatic grader that says yes or no."""
 
     negate: bool = False
     """Pass where it would fail, and fail where it would pass."""
@@ -89,6 +114,20 @@ class RegexSpec(CheckSpec):
         return pattern
 
 
+class ChoiceSpec(CheckSpec):
+    type: Literal["choice"]
+    value: Annotated[str, Field(pattern="^[A-Za-z]$")] | None = None
+    """The right option's letter; else the one in the case's expected answer."""
+
+
+class WordF1Spec(ProgrammaticSpec):
+    """Partial credit for the words that the answer shares with the expected one."""
+
+    type: Literal["word_f1"]
+    value: Texts = ()
+    """The accepted answers; else the case's. The closest one counts."""
+
+
 class NumberSpec(CheckSpec):
     type: Literal["number"]
     value: Decimal | None = None
@@ -122,6 +161,17 @@ class JsonFieldsSpec(CheckSpec):
     """The JSON may stand inside other text."""
 
 
+class JsonF1Spec(ProgrammaticSpec):
+    """Partial credit for the fields that the answer shares with the expected JSON."""
+
+    type: Literal["json_f1"]
+    fields: Texts = ()
+    """The dotted paths that count; else all do."""
+    case_sensitive: bool = False
+    embedded: bool = False
+    """The JSON may stand inside other text."""
+
+
 class CallSpec(Abbreviable):
     main_key = "name"
 
@@ -146,13 +196,22 @@ class ToolCallsSpec(CheckSpec):
         return self
 
 
-class PythonSpec(BaseGraderSpec):
+class CustomSpec(BaseGraderSpec):
+    """A grader of the user's own."""
+
+    files: Texts = ()
+    """More files or folders that it depends on, where its code does not name them."""
+    end_state: bool = False
+    """It grades what the app did, so validation does not ask it to pass a bare expected answer."""
+
+
+class PythonSpec(CustomSpec):
     type: Literal["python"]
     python: PythonFunction
     """Your own grader, as "file.py:function"."""
 
 
-class CommandSpec(BaseGraderSpec):
+class CommandSpec(CustomSpec):
     type: Literal["command"]
     command: tuple[str, ...] = Field(min_length=1)
     """Your own grader, as a program and its arguments."""
@@ -167,6 +226,8 @@ class Criterion(Abbreviable):
     """A short name for tables; else the text."""
     sees: Sees | None = None
     """Overrides the rubric's. Criteria that see different things are judged in separate calls."""
+    weight: float | None = Field(None, gt=0)
+    """Makes the rubric score the weighted share of criteria met. Those without one weigh 1."""
 
     @property
     def label(self) -> str:
@@ -182,6 +243,10 @@ class CaseRubricSpec(BaseGraderSpec):
     sees: Sees = ("answer",)
     """What the judge is shown beside the input. If one is missing, the trial is unscored."""
 
+    @property
+    def is_weighted(self) -> bool:
+        return any(criterion.weight for criterion in self.criteria)
+
     @field_validator("criteria")
     @classmethod
     def _check_distinct(cls, criteria: tuple[Criterion, ...]) -> tuple[Criterion, ...]:
@@ -191,6 +256,9 @@ class CaseRubricSpec(BaseGraderSpec):
 
 
 class JudgeSpec(ModelSpec):
+    documents: Texts = ()
+    """Text files that the judge reads, such as a policy. It never sees a climb's edits to them."""
+
     @property
     def model_spec(self) -> ModelSpec:
         return ModelSpec(**{name: getattr(self, name) for name in ModelSpec.model_fields})
@@ -215,9 +283,12 @@ _Programmatic = (
     ExactSpec
     | ContainsSpec
     | RegexSpec
+    | ChoiceSpec
+    | WordF1Spec
     | NumberSpec
     | JsonSchemaSpec
     | JsonFieldsSpec
+    | JsonF1Spec
     | ToolCallsSpec
 )
 GraderSpec = Annotated[
@@ -257,3 +328,25 @@ def _check_graders(graders: tuple[GraderSpec, ...]) -> tuple[GraderSpec, ...]:
 
 
 Graders = Annotated[tuple[GraderSpec, ...], AfterValidator(_check_graders)]
+
+
+def needs_expected(spec: BaseGraderSpec) -> bool:
+    """Says whether this grader can give no verdict on a case that has no expected answer."""
+    match spec:
+        case ExactSpec() | ContainsSpec() | ChoiceSpec() | WordF1Spec() | NumberSpec():
+            return spec.value in (None, ())
+        case JsonFieldsSpec():
+            return not (spec.fields and isinstance(spec.fields, dict))
+        case CaseRubricSpec():
+            return any("reference" in (item.sees or spec.sees) for item in spec.criteria)
+        case PairwiseSpec():
+            return spec.against == "expected"
+    return isinstance(spec, JsonF1Spec)
+
+
+def gradable_without_answer(graders: Sequence[BaseGraderSpec], tags: Sequence[str]) -> bool:
+    """Says whether a case with these tags and no expected answer can still get a score."""
+    return not any(
+        spec.is_required and needs_expected(spec) and (not spec.tags or set(spec.tags) & set(tags))
+        for spec in graders
+    )

@@ -1,27 +1,31 @@
-"""Reads YAML settings, and turns each mistake into its file, key, value and remedy."""
+"""Reads and edits YAML settings, and turns each mistake into its file, key, value and remedy."""
 
 import difflib
-from collections.abc import Iterator
+import json
+import re
+from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
-from ruamel.yaml import YAML, ScalarNode
+from ruamel.yaml import YAML, MappingNode, Node, ScalarNode
 from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import YAMLError
 
-from evalclimb.errors import InputError
+from evalclimb.base.errors import InputError
 from evalclimb.spec.section import Unquoted
 
 MAX_BYTES = 1_000_000
-MAX_VALUES = 100_000
+MAX_ALIASED_VALUES = 1_000_000
+MAX_ALIASED_CHARS = 50_000_000
 SECRET_KEYS = {"headers", "env", "api_key"}
+_PLAIN = re.compile(r"[\w./@-]+(?::[\w./@-]+)*")
 
 Settings = TypeVar("Settings", bound=BaseModel)
 
 
-class AsTyped(SafeConstructor):
+class _AsTyped(SafeConstructor):
     """Leaves `007`, `1.10` and `true` as text: the key's type says what they mean."""
 
     def construct_unquoted(self, node: ScalarNode) -> Unquoted:
@@ -31,8 +35,38 @@ class AsTyped(SafeConstructor):
 
 
 for _tag in ("int", "float", "bool"):
-    AsTyped.add_constructor(f"tag:yaml.org,2002:{_tag}", AsTyped.construct_unquoted)
-AsTyped.add_constructor("tag:yaml.org,2002:timestamp", AsTyped.construct_yaml_str)
+    _AsTyped.add_constructor(f"tag:yaml.org,2002:{_tag}", _AsTyped.construct_unquoted)
+_AsTyped.add_constructor("tag:yaml.org,2002:timestamp", _AsTyped.construct_yaml_str)
+
+
+def parse_yaml(content: str | bytes, place: str) -> list[Any]:
+    """Returns the documents of an eval file or a case file, with every scalar as it was typed.
+
+    Aliases are measured before any value is built, because building is what copies merge keys.
+    """
+    parser = YAML(typ="safe", pure=True)
+    parser.Constructor = _AsTyped
+    documents, sizes = list(parser.compose_all(content)), dict[int, tuple[int, int]]()
+    values, chars = _expanded_size(documents, sizes)
+    if values - len(sizes) > MAX_ALIASED_VALUES or chars - len(content) > MAX_ALIASED_CHARS:
+        raise InputError(
+            f"{place}: its aliases expand past {MAX_ALIASED_VALUES:,} values or "
+            f"{MAX_ALIASED_CHARS:,} characters. Look for anchors that repeat other anchors."
+        )
+    return [parser.constructor.construct_document(document) for document in documents]
+
+
+def _expanded_size(nodes: list[Node], known: dict[int, tuple[int, int]]) -> tuple[int, int]:
+    """Counts the values and characters that these nodes hold once aliases are written out."""
+    for node in nodes:
+        if isinstance(node, ScalarNode):
+            known[id(node)] = 1, len(node.value)
+        elif id(node) not in known:
+            inner = chain(*node.value) if isinstance(node, MappingNode) else node.value
+            values, chars = _expanded_size(list(inner), known)
+            known[id(node)] = values + 1, chars
+    sizes = [known[id(node)] for node in nodes]
+    return sum(values for values, _ in sizes), sum(chars for _, chars in sizes)
 
 
 def load_settings(path: Path, model: type[Settings]) -> Settings:
@@ -48,34 +82,25 @@ def check_settings(data: object, model: type[Settings], place: str) -> Settings:
 
 
 def _read_yaml(path: Path) -> object:
-    parser = YAML(typ="safe", pure=True)
-    parser.Constructor = AsTyped
     try:
         if path.stat().st_size > MAX_BYTES:
             raise InputError(f"{path}: larger than {MAX_BYTES:,} bytes. Is it the eval file?")
-        data = parser.load(path.read_bytes())
-        if any(count > MAX_VALUES for count, _ in enumerate(_walk(data))):
-            raise InputError(f"{path}: holds more than {MAX_VALUES:,} values. Check its aliases.")
+        data, *others = parse_yaml(path.read_bytes(), str(path)) or [None]
     except OSError as error:
         raise InputError(
             f"{path}: {error.strerror}. `evalclimb init` writes a starter eval file."
         ) from None
-    except (YAMLError, RecursionError, ValueError) as error:
+    except (YAMLError, RecursionError, ValueError, TypeError) as error:
         problem = str(error).replace('"<byte string>"', path.name).split("\nTo suppress")[0]
         raise InputError(
             f"{path}: not valid YAML. Indent with spaces, quote text that holds a colon, "
             f"and save it as UTF-8.\n{problem}"
         ) from None
+    if any(others):
+        raise InputError(f"{path}: holds several documents. Remove the `---` between them.")
     if not isinstance(data, dict):
         raise InputError(f"{path}: expected keys such as `name:` and `app:`, not {data!r:.60}.")
     return data
-
-
-def _walk(data: object) -> Iterator[object]:
-    yield data
-    if isinstance(data, dict | list):
-        for child in data.values() if isinstance(data, dict) else data:
-            yield from _walk(child)
 
 
 def _explain_all(errors: list[ErrorDetails], data: object, model: type[BaseModel]) -> list[str]:
@@ -136,3 +161,28 @@ def _unknown_key(name: str, model: type[BaseModel]) -> str:
     close = difflib.get_close_matches(name.lower(), known, n=1)
     advice = f"Did you mean `{close[0]}`?" if close else "Remove it; docs/eval-file.md lists all."
     return f"unknown key. {advice}"
+
+
+def with_value(text: str, section: str, key: str, value: str | None) -> str:
+    """Sets `key` in a top-level section, or at the top level if `section` is empty.
+
+    Every other character stays as it was.
+    """
+    mapping = YAML(typ="safe", pure=True).compose(text)
+    mapping = _member(mapping, section) if section else mapping
+    first = mapping.value[0][0]
+    node = _member(mapping, key)
+    is_quoted = (node or first).style in ('"', "'")
+    is_plain = value is not None and _PLAIN.fullmatch(value) and not is_quoted
+    written = value if is_plain else json.dumps(value)
+    if node is not None:
+        start, end = node.start_mark.index, node.end_mark.index
+        return f"{text[:start]}{' ' * (start == end)}{written}{text[end:]}"
+    line_end = "\r\n" if "\r\n" in text else "\n"
+    gap = ", " if mapping.flow_style else line_end + " " * first.start_mark.column
+    start = first.start_mark.index
+    return f"{text[:start]}{json.dumps(key) if is_quoted else key}: {written}{gap}{text[start:]}"
+
+
+def _member(mapping: Any, key: str) -> Any:
+    return next((value for name, value in mapping.value if name.value == key), None)

@@ -4,8 +4,7 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from evalclimb.spec.section import Section
-from evalclimb.spec.shorthand import Names
+from evalclimb.spec.section import Names, Section
 
 
 class RecordedVerdicts(Section):

@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 from cronsim import CronSim, CronSimError
 from pydantic import Field, field_validator
 
-from evalclimb.frozen import now
+from evalclimb.base.frozen import now
 from evalclimb.spec.section import Section
 
 Finding = Literal["regression", "judge_drift", "inconclusive", "case_mix", "steady"]

@@ -4,25 +4,40 @@ import math
 from bisect import bisect_left
 from collections.abc import Callable
 
-from evalclimb.stats.interval import Floats, t_quantile
+from evalclimb.stats.interval import ROUNDING, Floats, t_quantile
 
 MOST_CASES = 1_000_000
 MOST_REPEATS = 100
 _Z_80 = 0.8416  # the normal quantile for 80% power
 
 
-def within_variance(passes: Floats, scored: Floats) -> float | None:
-    """The mean sample variance between a case's repeats; None if no case has two."""
+def within_variance(totals: Floats, scored: Floats, squares: Floats | None = None) -> float | None:
+    """Returns the mean sample variance between a case's repeats, or None if no case has two.
+
+    Scores of 0 and 1 are their own squares, so only partial credit needs `squares`.
+    """
     repeated = scored >= 2
     if not repeated.any():
         return None
-    wins, trials = passes[repeated], scored[repeated]
-    return float((wins * (trials - wins) / (trials * (trials - 1))).mean())
+    totals, trials, squares = (
+        sums[repeated] for sums in (totals, scored, totals if squares is None else squares)
+    )
+    within = float(((squares - totals**2 / trials) / (trials - 1)).mean())
+    return within if within > ROUNDING else 0.0
 
 
-def assumed_shift(gain: float) -> float:
-    """The variance of the per-case change under a patch that gains this and breaks nothing."""
-    return gain * (1 - gain)
+def typical_miss(totals: float, scored: float, squares: float) -> float:
+    """Returns E[m^2] / E[m] for the credit m that a trial misses: 1 with no partial credit."""
+    missed = scored - totals
+    return min((scored - 2 * totals + squares) / missed, 1) if missed > ROUNDING else 1
+
+
+def assumed_shift(gain: float, miss: float = 1) -> float:
+    """Returns the variance of the per-case change under a patch that gains this much.
+
+    The patch is taken to mend some of the missed trials in full, and to break nothing.
+    """
+    return gain * max(miss - gain, 0)
 
 
 def difference_variance(shift: float, within: float, repeats: float) -> float:
@@ -54,12 +69,12 @@ def repeats_needed(
 
 
 def smallest_gain(
-    n: int, churn: float, within: float, repeats: int, level: float = 0.95
+    n: int, churn: float, within: float, repeats: int, level: float = 0.95, miss: float = 1
 ) -> float | None:
     """The smallest gain, in whole points, that is above its own floor. `churn` adds to shift."""
     for points in range(1, 100):
         gain = points / 100
-        variance = difference_variance(assumed_shift(gain) + churn, within, repeats)
+        variance = difference_variance(assumed_shift(gain, miss) + churn, within, repeats)
         if noise_floor(n, variance, level) < gain:
             return gain
     return None

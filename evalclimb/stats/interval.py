@@ -1,13 +1,13 @@
 """Intervals that keep their coverage on few cases, at a ceiling and under skew."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
 
-from evalclimb.frozen import Frozen
+from evalclimb.base.frozen import Frozen
 
 Floats = NDArray[np.float64]
 ROUNDING = 1e-12
@@ -44,6 +44,34 @@ def paired(differences: Iterable[float], level: float = 0.95) -> Estimate:
 def mean_score(values: Iterable[float], level: float = 0.95) -> Estimate:
     """The mean of per-unit scores in [0, 1]; the t interval after appending 0 and 1."""
     return _padded(_array(values), 0.0, 1.0, level)
+
+
+def unpaired(strata: Sequence[tuple[Floats, Floats]], level: float) -> Estimate:
+    """After minus before, with each stratum weighted by its share of `after`.
+
+    Each side of each stratum gets one more pass and one more fail (Agresti and Caffo), scaled
+    down so that all strata together add just those. The t quantile has n + 1 degrees of freedom,
+    for the n of the smaller side.
+    """
+    strata = [(before, after) for before, after in strata if len(before) and len(after)]
+    if not strata:
+        return paired([])
+    n_before, n_after = (sum(len(stratum[side]) for stratum in strata) for side in (0, 1))
+    mean = centre = variance = 0.0
+    for stratum in strata:
+        weight = len(stratum[1]) / n_after
+        for sign, rates in zip((-1, 1), stratum, strict=True):
+            values = np.asarray(rates)
+            count = len(values) + 2 * weight
+            padded = (values.sum() + weight) / count
+            spread = (values @ values + weight) / count - padded**2
+            mean += sign * weight * values.mean()
+            centre += sign * weight * padded
+            variance += weight**2 * spread / max(count - 1, 1)
+    half = t_quantile((1 + level) / 2, min(n_before, n_after) + 1) * math.sqrt(variance)
+    return Estimate(
+        mean=_tidy(mean), low=max(centre - half, -1), high=min(centre + half, 1), n=n_after
+    )
 
 
 def relative_saving(before: Floats, after: Floats, level: float = 0.95) -> Estimate | None:

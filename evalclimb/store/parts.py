@@ -7,15 +7,16 @@ removal nor two processes that merge at once can double a row.
 import json
 import time
 import uuid
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from evalclimb.errors import InputError
-from evalclimb.frozen import fingerprint
+from evalclimb.base.errors import InputError
+from evalclimb.base.frozen import fingerprint
 
 _REWRITTEN = "+"
 _CACHED_PART_BYTES = 100_000
@@ -56,12 +57,22 @@ def read_part(fs: Any, path: str, columns: tuple[str, ...], size: int) -> Any:
 
 
 def _read(fs: Any, path: str, columns: tuple[str, ...]) -> Any:
-    try:
-        file = pq.ParquetFile(pa.BufferReader(fs.cat_file(path)))
+    with _opened(fs, path) as file:
         present = [name for name in columns if name in file.schema_arrow.names]
         return file.read(present if columns else None, use_threads=False)
-    except pa.ArrowInvalid as error:
-        raise InputError(f"{path} is damaged: {error} Restore it, or move it away.") from None
+
+
+@contextmanager
+def _opened(fs: Any, path: str) -> Iterator[Any]:
+    """The bytes are fetched first, so that any later error is the part's and not the store's."""
+    content = fs.cat_file(path)
+    try:
+        yield pq.ParquetFile(pa.BufferReader(content))
+    except (pa.ArrowException, OSError, LookupError, ValueError) as error:
+        raise InputError(
+            f"{path} is damaged ({str(error).strip()}). Restore it from a backup, or move it out "
+            "of the store and lose its rows."
+        ) from None
 
 
 # A part never changes, and a climb rereads its small ones at every step.
@@ -74,8 +85,8 @@ def _replaces(fs: Any, path: str) -> list[str]:
 
 @lru_cache(maxsize=4096)
 def _read_replaces(fs: Any, path: str) -> list[str]:
-    with fs.open(path) as file:
-        return list(json.loads(pq.read_schema(file).metadata[b"replaces"]))
+    with _opened(fs, path) as file:
+        return list(json.loads((file.schema_arrow.metadata or {})[b"replaces"]))
 
 
 def _name(path: str) -> str:

@@ -1,34 +1,57 @@
 """Buffers rows so that a crash loses a second or two of them at most."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
-from evalclimb.errors import ServiceError
+from evalclimb.base.errors import ServiceError
 from evalclimb.store.store import Store
 from evalclimb.store.table import Row, Table
 
 FLUSH_EVERY_S = 1.0
+RETRY_WAITS_S = (0.25, 0.75, 2)
 
 
 @asynccontextmanager
 async def flushing(flush: Callable[[], None]) -> AsyncIterator[None]:
-    """Calls `flush` every second, and once more however the block ends."""
+    """Calls `flush` every second, and once more however the block ends.
 
-    async def repeat() -> None:
-        while True:
-            await asyncio.sleep(FLUSH_EVERY_S)
-            # Rows stay buffered through a passing fault; the last flush reports a lasting one.
-            with suppress(ServiceError):
-                flush()
+    If the store keeps refusing, the block is cancelled: its calls would be paid for and lost.
+    """
+    failures: list[ServiceError] = []
 
-    repeating = asyncio.create_task(repeat())
+    async def repeat(block: asyncio.Timeout) -> None:
+        try:
+            while True:
+                await asyncio.sleep(FLUSH_EVERY_S)
+                _insist(flush)
+        except ServiceError as error:
+            failures.append(error)
+            block.reschedule(0)
+
     try:
-        yield
+        async with asyncio.timeout(None) as block:
+            repeating = asyncio.create_task(repeat(block))
+            try:
+                yield
+            finally:
+                repeating.cancel()
+    except TimeoutError:
+        if failures:
+            raise failures[0] from None
+        raise
     finally:
-        repeating.cancel()
         flush()
+
+
+def _insist(flush: Callable[[], None]) -> None:
+    for wait_s in RETRY_WAITS_S:
+        with suppress(ServiceError):
+            return flush()
+        time.sleep(wait_s)  # holds up the event loop, so that no call starts meanwhile
+    return flush()
 
 
 class Recorder:

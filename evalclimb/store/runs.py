@@ -2,18 +2,27 @@
 
 import uuid
 from datetime import datetime
-from typing import TypeVar
+from typing import Annotated, TypeVar
 
-from pydantic import BaseModel, JsonValue
+from pydantic import BaseModel, JsonValue, PlainSerializer, SerializationInfo
 
-from evalclimb.errors import InputError
-from evalclimb.frozen import Frozen, now
+from evalclimb.base.frozen import Frozen, now
+from evalclimb.base.variant import Effort, Variant
 from evalclimb.store.store import Store
 from evalclimb.store.table import Table
-from evalclimb.variant import Effort, Variant
 
 Saved = TypeVar("Saved", bound=BaseModel)
 FINAL = "final"
+NIGHTLY, VALIDATE, NOISE = "nightly", "validate", "noise"
+"""Commands. Within a climb or a night, the last two name a step's result."""
+
+
+def _unless_stored(texts: dict[str, str], info: SerializationInfo) -> dict[str, str]:
+    return {} if info.context == "store" else texts
+
+
+Unstored = Annotated[dict[str, str], PlainSerializer(_unless_stored)]
+"""A result's texts that may quote a case. They are shown, and left out of the store."""
 
 
 class Run(Frozen):
@@ -22,6 +31,8 @@ class Run(Frozen):
     """The flow that started it: `run`, `climb`, `noise`, `validate` and so on."""
     name: str
     """The eval's name."""
+    eval_file: str | None = None
+    """The name of the eval's file, which tells apart two evals that share a store."""
     started_at: datetime
     case_set: str
     """The version of the case set."""
@@ -58,19 +69,6 @@ def new_run_id(command: str) -> str:
     return f"{command}-{now():%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:4]}"
 
 
-def find_run(store: Store, run: str | None = None, *commands: str) -> Run:
-    """The run whose id is or uniquely holds `run`; else the latest of those commands."""
-    runs = [found for found in store.read(RUNS) if not commands or found.command in commands]
-    matches = [found for found in runs if run in found.id] if run else runs[-1:]
-    if len(matches) == 1:
-        return matches[0]
-    wanted = " or ".join(commands) or "run"
-    if not runs:
-        raise InputError(f"The store at {store.url} holds no {wanted} yet.")
-    recent = ", ".join(found.id for found in (matches or runs)[-5:])
-    raise InputError(f"{run!r} does not name exactly one {wanted}. The latest: {recent}.")
-
-
 def save_variant(store: Store, run: str, variant: Variant) -> str:
     store.append(VARIANTS, [StoredVariant(run=run, id=variant.id, **dict(variant))], run)
     return variant.id
@@ -85,10 +83,15 @@ def load_variants(store: Store, run: str) -> dict[str, Variant]:
 
 def save_result(store: Store, run: str, result: BaseModel, step: str = FINAL) -> None:
     """A `FINAL` result finishes the run. Results name cases by id, so `purge` leaves no text."""
-    row = StoredResult(run=run, step=step, saved_at=now(), result=result.model_dump(mode="json"))
+    plain = result.model_dump(mode="json", context="store")
+    row = StoredResult(run=run, step=step, saved_at=now(), result=plain)
     store.append(RESULTS, [row], run)
 
 
 def load_result(store: Store, run: str, model: type[Saved], step: str = FINAL) -> Saved | None:
     rows = [row for row in store.read(RESULTS, run) if row.step == step]
     return model.model_validate(rows[-1].result, extra="ignore") if rows else None
+
+
+def is_finished(store: Store, run: str) -> bool:
+    return FINAL in store.arrow(RESULTS, run, ["step"])["step"].to_pylist()

@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from botocore.exceptions import BotoCoreError
 
-from evalclimb.errors import InputError, ServiceError
+from evalclimb.base.errors import InputError, ServiceError
 from evalclimb.store.parts import live_parts, new_part, read_part, rewritten_part
 from evalclimb.store.table import Row, Table
 

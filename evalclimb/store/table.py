@@ -12,7 +12,7 @@ import pyarrow as pa
 from pydantic import BaseModel
 from pydantic_core import to_json
 
-from evalclimb.batches import batched
+from evalclimb.base.batches import batched
 
 Row = TypeVar("Row", bound=BaseModel)
 
@@ -72,9 +72,25 @@ class Table(Generic[Row]):
         return pa.record_batch(columns, schema=self.schema)
 
     def decode(self, part: Any) -> Iterator[Row]:
+        # A column that an older part lacks is null, and its field then takes its default.
+        added = [
+            name
+            for name, field in self.row.model_fields.items()
+            if name in part.column_names and part[name].null_count
+            if not field.is_required() and NoneType not in get_args(field.annotation)
+        ]
         for batch in part.to_batches(max_chunksize=BATCH_ROWS):
             for record in batch.to_pylist():
+                for name in added:
+                    if record[name] is None:
+                        del record[name]
                 for name in self.json_columns:
                     if record.get(name) is not None:
                         record[name] = json.loads(record[name])
                 yield self.row.model_validate(record, extra="ignore")
+
+
+def rows_of(table: Any) -> Iterator[tuple[Any, ...]]:
+    """Yields the rows of an Arrow table as plain tuples, a batch at a time."""
+    for batch in table.to_batches(max_chunksize=BATCH_ROWS):
+        yield from zip(*(column.to_pylist() for column in batch.columns), strict=True)

@@ -3,45 +3,58 @@
 import time
 from typing import Any
 
-from evalclimb.apps.app import FINISHED, App, Assignment, CrashError, Response
-from evalclimb.cases.case import Case
-from evalclimb.errors import CallError, CallTimeoutError, TransientError
-from evalclimb.frozen import now
+from evalclimb.apps.app import FINISHED, CodeTimeoutError, CrashError, Response
+from evalclimb.apps.choose import AppUnderTest
+from evalclimb.base.case import Case
+from evalclimb.base.errors import CallError, CallTimeoutError, TransientError
+from evalclimb.base.frozen import now
+from evalclimb.base.variant import Variant
 from evalclimb.models.ledger import tallying
-from evalclimb.models.names import same_model
-from evalclimb.trials.trial import Outcome, Trial
-from evalclimb.variant import Variant
+from evalclimb.models.names import ServedModels
+from evalclimb.trials.trial import Fault, Outcome, Trial
 
 _NO_RESPONSE = Response()
+_FAULTS: dict[Outcome, Fault] = {"cut_off": "app", "wrong_model": "surroundings"}
 
 
 async def attempt(
-    app: App | None, case: Case, variant: Variant, identity: dict[str, Any]
+    app: AppUnderTest | None,
+    case: Case,
+    variant: Variant,
+    identity: dict[str, Any],
+    served: ServedModels,
 ) -> tuple[Trial, CallError | None]:
     """With no app, the case's logged answer stands in. Errors that end the run are raised."""
     started_at, clock = now(), time.perf_counter()
     response, failure = _NO_RESPONSE, None
+    fault: Fault | None
     with tallying() as tally:
         try:
-            response = await app.run(Assignment.of(case, variant)) if app else _logged(case)
-            outcome, error = _classify(response, variant.model)
+            response = await app.answer(case, variant) if app else _logged(case)
+            outcome, error = _classify(response, variant.model, served)
+            fault = _FAULTS.get(outcome)
         except CallError as raised:
             outcome, error, failure = _classify_failure(raised), str(raised), raised
+            is_own = app and isinstance(raised, CrashError | CodeTimeoutError)
+            fault = "app" if is_own else "surroundings"
     trial = Trial(
         **identity,
         started_at=started_at,
-        latency_s=time.perf_counter() - clock - tally.waited_s,
+        latency_s=None if tally.batched else time.perf_counter() - clock - tally.waited_s,
         outcome=outcome,
+        fault=fault,
         error=error,
         transient=isinstance(failure, TransientError),
         answer=response.answer,
-        transcript=response.transcript,
+        transcript=failure.transcript if failure else response.transcript,
         context=response.context,
         end_state=response.end_state,
+        ended_by=response.ended_by,
         stop_reason=None if failure else response.stop_reason,
         served_model=response.served_model,
         calls=tally.calls,
         cost_usd=tally.cost_usd,
+        steady_usd=tally.steady_usd,
         **(vars(tally.usage) if tally.usage else {}),
     )
     return trial, failure
@@ -55,9 +68,11 @@ def _logged(case: Case) -> Response:
     )
 
 
-def _classify(response: Response, asked: str | None) -> tuple[Outcome, str | None]:
-    if not same_model(asked, response.served_model):
-        return "wrong_model", f"Asked for {asked}, but {response.served_model} answered."
+def _classify(
+    response: Response, asked: str | None, served: ServedModels
+) -> tuple[Outcome, str | None]:
+    if mismatch := served.mismatch(asked, response.served_model):
+        return "wrong_model", mismatch
     if response.stop_reason == "refusal":
         return "refused", None
     if response.stop_reason in FINISHED:

@@ -3,9 +3,10 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from evalclimb.errors import CheckFailedError, InconclusiveError
-from evalclimb.frozen import Result
-from evalclimb.trials.trial import Score, Trial, TrialKey
+from evalclimb.base.errors import CheckFailedError, InconclusiveError
+from evalclimb.base.frozen import Result
+from evalclimb.trials.score import Score
+from evalclimb.trials.trial import Trial, TrialKey
 
 PASSES = ("forward", "backward", "forward again", "backward again")
 CHANCE_LEVEL = 0.05
@@ -36,7 +37,7 @@ def judge_order(run: str, scores: Sequence[Score], trials: Mapping[TrialKey, Tri
     if not whole:
         raise InconclusiveError("No case was scored in all four passes; `run` shows why.")
     answers = _check(run, {c: [trials[s.key].answer for s in its] for c, its in whole.items()})
-    verdicts = _check(run, {c: [s.passed for s in its] for c, its in whole.items()})
+    verdicts = _check(run, {c: [s.value for s in its] for c, its in whole.items()})
     return answers if answers.contaminated else verdicts
 
 

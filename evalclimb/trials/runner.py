@@ -2,108 +2,125 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 
-from evalclimb.apps.app import App, CodeTimeoutError
-from evalclimb.apps.choose import open_app
-from evalclimb.cases.case import Case
-from evalclimb.errors import CallError, EvalclimbError, ServiceError, TransientError
-from evalclimb.graders.panel import Panel
-from evalclimb.graders.roster import panel_fingerprint
-from evalclimb.graders.spare import spare_of
-from evalclimb.models.session import open_models
-from evalclimb.project import RunRef
-from evalclimb.store.recorder import Recorder, flushing
-from evalclimb.store.runs import load_variants
-from evalclimb.trials.attempt import attempt
-from evalclimb.trials.outage import OutageWatch
-from evalclimb.trials.pace import Pace
-from evalclimb.trials.secrets import hide, secrets_of, without_secrets
-from evalclimb.trials.stored import counted_trials, graded_score
-from evalclimb.trials.trial import (
-    GRADER_ERROR,
-    GRADES,
-    TRIALS,
-    Grade,
-    Score,
-    Trial,
-    TrialKey,
-    Verdict,
+from evalclimb.apps.app import CodeTimeoutError
+from evalclimb.apps.choose import AppUnderTest, open_app
+from evalclimb.base.case import Case
+from evalclimb.base.errors import (
+    CallError,
+    EvalclimbError,
+    InputError,
+    ServiceError,
+    TransientError,
 )
+from evalclimb.graders.grader import Verdict
+from evalclimb.graders.panel import Panel
+from evalclimb.graders.specs import judges, panel_fingerprint
+from evalclimb.models.batches import BatchQueue, NotYetError, calling_for, can_batch
+from evalclimb.models.names import ServedModels
+from evalclimb.models.session import open_models
+from evalclimb.models.spend import Role
+from evalclimb.spec.project import Project
+from evalclimb.spec.section import ModelSpec
+from evalclimb.store.recorder import Recorder, flushing
+from evalclimb.store.table import rows_of
+from evalclimb.trials.attempt import attempt
+from evalclimb.trials.pace import OutageWatch, Pace, RefusalWatch
+from evalclimb.trials.run import LoadedRun
+from evalclimb.trials.score import with_attempt, with_verdicts
+from evalclimb.trials.secrets import hide, secrets_of, without_secrets
+from evalclimb.trials.trial import GRADES, TRIALS, Grade, Trial, TrialKey
 
 CODE_TIMEOUTS_PER_TRIAL = 2
 
 
 @dataclass(frozen=True)
 class Work:
-    """What one step has to do."""
+    """The trials that one step has to run, or to grade where the app has already answered."""
 
-    ref: RunRef
     label: str
     keys: Sequence[TrialKey]
-    cases: Mapping[str, Case]
-    scores: dict[TrialKey, Score]
-    """Those stored so far. The runner adds to it."""
-    partly_scored: bool
-    """Some of the step's trials were scored earlier, so failures alone prove no outage."""
+    round: int = 0
     grade: bool = True
+    partly_scored: bool = False
+    """Some of the step's trials were scored earlier, so failures alone prove no outage."""
+    batches: BatchQueue | None = None
+
+
+def batched_roles(project: Project) -> set[Role]:
+    """Returns the roles that can wait for a batch. A tool loop or a simulated user cannot."""
+    app = project.spec.app
+    is_plain = not (app.is_users_own or app.logged or app.tools or app.user)
+    models: list[tuple[Role, ModelSpec | None]] = [("app", app.model_spec if is_plain else None)]
+    models += [("judge", judge.model_spec) for judge in judges(project)]
+    if roles := {role for role, spec in models if spec and can_batch(spec)}:
+        return roles
+    raise InputError(
+        f"{project.path}: batch: neither the app nor a judge can use Message Batches. They need "
+        "`provider: anthropic`, and an app must be a model with no tools and no simulated user."
+    )
 
 
 @asynccontextmanager
-async def open_runner(work: Work, advance: Callable[[int], None]) -> AsyncIterator["Runner"]:
-    project, recorder = work.ref.project, Recorder(work.ref.store, work.ref.run)
-    async with open_models(work.ref) as models, flushing(recorder.flush), AsyncExitStack() as stack:
+async def open_runner(
+    run: LoadedRun, work: Work, advance: Callable[[int], None]
+) -> AsyncIterator["Runner"]:
+    project, recorder = run.project, Recorder(run.store, run.id)
+    async with (
+        open_models(run.ref, work.batches) as models,
+        flushing(recorder.flush),
+        AsyncExitStack() as stack,
+    ):
         logged = project.spec.app.logged
         app = None if logged else await stack.enter_async_context(open_app(project, models))
-        panel = Panel(project, models, spare_of(work.ref.run)) if work.grade else None
-        yield Runner(work, app, panel, recorder, advance)
+        panel = Panel(project, models, run.id) if work.grade else None
+        yield Runner(run, work, app, panel, recorder, advance)
 
 
 class Runner:
     def __init__(
         self,
+        run: LoadedRun,
         work: Work,
-        app: App | None,
+        app: AppUnderTest | None,
         panel: Panel | None,
         recorder: Recorder,
         advance: Callable[[int], None],
     ) -> None:
-        ref, scores = work.ref, work.scores
-        self.faults = ref.project.spec.faults
-        self.pace = Pace(ref.project.spec.concurrency)
+        self.faults = run.project.spec.faults
+        self.pace = Pace(run.project.spec.concurrency)
         self.stopped_by: Exception | None = None
-        self._work, self._app, self._panel = work, app, panel
+        self._run, self._work, self._app, self._panel = run, work, app, panel
         self._recorder, self._advance = recorder, advance
-        self._variants = load_variants(ref.store, ref.run)
-        self._panel_id = panel_fingerprint(ref.project)
-        self._secrets = secrets_of(ref.project)
-        self._running: set[asyncio.Task[TransientError | None]] = set()
+        self._panel_id = panel_fingerprint(run.project)
+        self._secrets = secrets_of(run.project)
+        self._queued: dict[TrialKey, asyncio.Task[TransientError | None]] = {}
         self._code_timeouts: Counter[TrialKey] = Counter()
+        self._served = _served_so_far(run)
         self._unstarted = set(work.keys)
-        ungraded = [k for k in work.keys if k in scores and scores[k].outcome == GRADER_ERROR]
-        self._ungraded = counted_trials(ref.store, ref.run, ungraded) if ungraded else {}
-        self.watch = OutageWatch(
-            self.faults.silence_s,
-            cases=len({key.case_id for key in work.keys}),
-            any_success=work.partly_scored,
-        )
+        answered = [key for key in work.keys if key in run.scores and run.scores[key].is_answered]
+        self._ungraded = run.trials(answered) if answered else {}
+        cases = len({key.case_id for key in work.keys})
+        self.watch = OutageWatch(self.faults.silence_s, cases, any_success=work.partly_scored)
+        self._refusals = RefusalWatch(cases, any(it.is_answered for it in run.scores.values()))
 
     async def run(self, keys: Sequence[TrialKey]) -> dict[TrialKey, TransientError]:
-        """Tries each key once, and gives those that another try may complete."""
-        tasks = [asyncio.create_task(self._guarded(key)) for key in keys]
-        self._running.update(tasks)
-        ends = await asyncio.gather(*tasks, return_exceptions=True)
-        self._running.difference_update(tasks)
+        """Tries each key once, and returns those that another try may complete."""
+        tasks = {key: asyncio.create_task(self._guarded(key)) for key in keys}
+        self._queued |= tasks
+        ends = await asyncio.gather(*tasks.values(), return_exceptions=True)
         if self.stopped_by:
             raise self.stopped_by
-        pairs = zip(keys, ends, strict=True)
+        pairs = zip(tasks, ends, strict=True)
         return {key: end for key, end in pairs if isinstance(end, TransientError)}
 
     async def _guarded(self, key: TrialKey) -> TransientError | None:
         try:
             async with self.pace:
+                del self._queued[key]
                 if not self.stopped_by:
                     self._unstarted.discard(key)
                     return await self._complete(key)
@@ -112,16 +129,17 @@ class Runner:
         return None
 
     def stop(self, error: Exception) -> None:
+        """Starts no further trial. Those under way are paid for, so they finish and are stored."""
         if isinstance(error, EvalclimbError):
             error.args = (hide(str(error), self._secrets),)
-            error.details.setdefault("run", self._work.ref.run)
+            error.details.setdefault("run", self._run.id)
         self.stopped_by = self.stopped_by or error
-        for task in self._running - {asyncio.current_task()}:
+        for task in self._queued.values():
             task.cancel()
 
     async def _complete(self, key: TrialKey) -> TransientError | None:
         try:
-            case = self._work.cases[key.case_id]
+            case = self._run.cases[key.case_id]
             trial = self._ungraded.pop(key, None) or await self._attempt(key, case)
             if trial.is_graded:
                 await self._grade(trial, case)
@@ -131,23 +149,22 @@ class Runner:
             error.args = (hide(str(error), self._secrets),)
             if self._is_worth_retrying(key, error):
                 return error
+        except NotYetError:
+            pass
         self._advance(1)
         return None
 
     async def _attempt(self, key: TrialKey, case: Case) -> Trial:
-        trial, failure = await attempt(
-            self._app,
-            case,
-            self._variants[key.variant],
-            {"run": self._work.ref.run, "step": self._work.label, **key._asdict()},
-        )
+        run, work = self._run, self._work
+        place = {"run": run.id, "step": work.label, "round": work.round, **key._asdict()}
+        self._refusals.began(key.case_id)
+        variant, earlier = run.variants[key.variant], run.scores.get(key)
+        with calling_for(key, earlier.tokens if earlier else 0):
+            trial, failure = await attempt(self._app, case, variant, place, self._served)
         trial = without_secrets(trial, self._secrets)
         self._recorder.add(TRIALS, [trial])
-        outcome = GRADER_ERROR if trial.is_graded else trial.outcome
-        pending = trial.is_graded or trial.transient
-        self._work.scores[key] = Score(
-            key, None, outcome, {}, trial.cost_usd, trial.latency_s, pending
-        )
+        run.scores[key] = with_attempt(earlier, trial)
+        self._refusals.ended(key.case_id, failure)
         if isinstance(failure, TransientError):
             raise failure
         return trial
@@ -155,24 +172,23 @@ class Runner:
     async def _grade(self, trial: Trial, case: Case) -> None:
         if self._panel is None:
             return
-        key = trial.key
+        key, score = trial.key, self._run.scores[trial.key]
         try:
-            verdicts = await self._panel.grade(case, trial.output)
+            with calling_for(key, score.gradings):
+                verdicts = await self._panel.grade(case, trial.output)
         except TransientError:
             self._ungraded[key] = trial
             raise
         except CallError as error:
             verdicts = [Verdict(grader="judge", passed=None, reason=str(error))]
-        place = {"run": trial.run, "panel": self._panel_id, **key._asdict()}
+        place = {"run": trial.run, "panel": self._panel_id, "grading": score.gradings}
+        place |= key._asdict()
         grades = [
             Grade(**vars(verdict) | place | {"reason": hide(verdict.reason, self._secrets)})
             for verdict in verdicts
         ]
         self._recorder.add(GRADES, grades)
-        by_grader = {verdict.grader: (verdict.required, verdict.passed) for verdict in verdicts}
-        self._work.scores[key] = graded_score(
-            key, trial.outcome, trial.cost_usd, trial.latency_s, by_grader
-        )
+        self._run.scores[key] = with_verdicts(score, verdicts, score.gradings)
 
     def _is_worth_retrying(self, key: TrialKey, error: TransientError) -> bool:
         if isinstance(error, CodeTimeoutError):
@@ -187,3 +203,13 @@ class Runner:
         if error.rate_limited:
             self.pace.slow_down(error.retry_after_s)
         return not self.watch.has_lasted
+
+
+def _served_so_far(run: LoadedRun) -> ServedModels:
+    """Starts from the name that first answered for each model that the run has asked."""
+    rows = run.store.arrow(TRIALS, run.id, ["variant", "outcome", "served_model"])
+    first: dict[str | None, str] = {}
+    for variant, outcome, served in dict.fromkeys(rows_of(rows)):
+        if served and outcome != "wrong_model":
+            first.setdefault(run.variants[variant].model, served)
+    return ServedModels(first)

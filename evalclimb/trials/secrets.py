@@ -9,21 +9,27 @@ from collections.abc import Sequence
 from pydantic_core import to_json
 
 from evalclimb.apps.environment import child_environment, expand, references
-from evalclimb.project import Project
+from evalclimb.spec.project import Project
 from evalclimb.trials.trial import Trial
 
 HIDDEN = "[secret]"
 SHORTEST_SECRET = 8  # a shorter value would also match ordinary text
+_PROVIDER_VARIABLES = ("AWS_", "OPENAI_")
 _SECRET_NAME = re.compile(r"key|token|secret|passw|auth|cookie|dsn", re.IGNORECASE)
+_URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/\s]+)@")  # as a proxy's address may hold
 
 
 def secrets_of(project: Project) -> list[str]:
     """Values that must not reach the store, even if an app or a server echoes them."""
     app = project.spec.app
     named = list(child_environment(project).items())
-    named += [(name, os.environ[name]) for name in os.environ if name.startswith("AWS_")]
+    named += [
+        (name, os.environ[name]) for name in os.environ if name.startswith(_PROVIDER_VARIABLES)
+    ]
     named += [(name, expand(f"${{{name}}}", "app.url")) for name in references(app.url or "")]
     found = {value for name, value in named if _SECRET_NAME.search(name)}
+    found.update(block.api_key.get_secret_value() for block in project.access.credentials)
+    found.update(password for _, value in named for password in _URL_PASSWORD.findall(value))
     for name, header in app.headers.items():
         if _SECRET_NAME.search(name):
             found.add(expand(header.get_secret_value(), f"app.headers.{name}").split(" ")[-1])

@@ -1,13 +1,13 @@
-"""A trial, its grades, and the score that they add up to."""
+"""The stored rows of a trial: each attempt at it, and each grader's verdict."""
 
-from collections.abc import Iterable
 from datetime import datetime
 from typing import Literal, NamedTuple
 
-from pydantic import Field, JsonValue
+from pydantic import Field
 
-from evalclimb.conversation import Message, Output
-from evalclimb.frozen import Frozen
+from evalclimb.base.conversation import Ending, Message, Output
+from evalclimb.base.frozen import Frozen
+from evalclimb.graders.grader import Verdict
 from evalclimb.store.table import Table
 
 Outcome = Literal[
@@ -15,6 +15,8 @@ Outcome = Literal[
 ]
 GRADED_OUTCOMES = ("answered", "refused")
 GRADER_ERROR = "grader_error"
+Fault = Literal["app", "surroundings"]
+"""Who lost a trial. A comparison counts the app's losses as failures, and leaves out the rest."""
 
 
 class TrialKey(NamedTuple):
@@ -34,8 +36,11 @@ class Trial(Frozen):
     repeat: int
     step: str
     """The step that asked for it, such as `round 3: held-out`."""
+    round: int | None = None
+    """The round of a climb that asked for it, or 0 outside of one."""
     started_at: datetime
     outcome: Outcome
+    fault: Fault | None = None
     error: str | None = None
     transient: bool = False
     """Another attempt may succeed."""
@@ -43,15 +48,19 @@ class Trial(Frozen):
     transcript: tuple[Message, ...] = ()
     context: tuple[str, ...] = ()
     end_state: dict[str, str | None] = Field(default_factory=dict)
+    ended_by: Ending | None = None
     stop_reason: str | None = None
     served_model: str | None = None
-    latency_s: float = 0
+    latency_s: float | None = 0
+    """None for a trial that waited for a batch."""
     calls: int = 0
     input_tokens: int | None = None
     output_tokens: int | None = None
     cache_read_tokens: int | None = None
     cache_write_tokens: int | None = None
     cost_usd: float | None = None
+    steady_usd: float | None = None
+    """The cost at the list price with the prompt cache warm, which comparisons use."""
 
     @property
     def key(self) -> TrialKey:
@@ -69,23 +78,8 @@ class Trial(Frozen):
             context=self.context,
             end_state=self.end_state,
             refused=self.outcome == "refused",
+            ended_by=self.ended_by,
         )
-
-
-class Verdict(Frozen):
-    """What one grader says of one output."""
-
-    grader: str = ""
-    required: bool = True
-    passed: bool | None
-    """Null is a grader error: neither a pass nor a fail."""
-    reason: str = ""
-    criteria: dict[str, bool] = Field(default_factory=dict)
-    flipped: tuple[str, ...] = ()
-    """Criteria on which a judge's two verdicts differed."""
-    details: JsonValue = None
-    """A judge's evidence and raw replies."""
-    cost_usd: float | None = 0
 
 
 class Grade(Verdict):
@@ -95,31 +89,12 @@ class Grade(Verdict):
     repeat: int
     panel: str
     """The fingerprint of all the eval's graders. Scores of two panels are never compared."""
+    grading: int | None = None
+    """Counts from 0. A trial is graded again only after an error, or by mended graders."""
 
-
-class Score(NamedTuple):
-    """All that statistics need of a trial."""
-
-    key: TrialKey
-    passed: bool | None
-    """None if unscored; `outcome` then gives the class."""
-    outcome: str
-    metrics: dict[str, bool]
-    """Each grader's own verdict."""
-    cost_usd: float | None
-    """Of the app's counted attempt alone."""
-    latency_s: float
-    pending: bool = False
-    """Unscored only so far: a passing fault stopped the app or the judge."""
-
-
-def combined(verdicts: Iterable[Verdict]) -> bool | None:
-    """A trial passes when all required graders pass, and is unscored if one of them erred."""
-    return all_passed([verdict.passed for verdict in verdicts if verdict.required])
-
-
-def all_passed(required: list[bool | None]) -> bool | None:
-    return None if not required or None in required else all(required)
+    @property
+    def key(self) -> TrialKey:
+        return TrialKey(self.variant, self.case_id, self.repeat)
 
 
 TRIALS = Table("trials", Trial)

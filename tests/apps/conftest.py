@@ -4,16 +4,17 @@ import pytest
 
 from evalclimb.apps.choose import open_app
 from evalclimb.apps.sandbox import is_sandboxed
-from evalclimb.cases.case import Case
+from evalclimb.base.case import Case
+from evalclimb.models.names import ServedModels
 from evalclimb.models.session import open_models
-from evalclimb.project import Project, RunRef
 from evalclimb.spec.app import AppSpec
+from evalclimb.spec.project import Project, RunRef
 from evalclimb.trials.attempt import attempt
 
 
 def attempts(eval_file, *cases, files=None):
     """One attempt at each case in turn, without Prefect. A case may be just its input."""
-    project = Project.load(eval_file)
+    project = Project.load(eval_file).for_one_run()
     variant = project.baseline()
     variant = variant.model_copy(update={"files": variant.files | (files or {})})
     identity = {"run": "r", "step": "s", "variant": variant.id, "case_id": "c", "repeat": 0}
@@ -24,7 +25,8 @@ def attempts(eval_file, *cases, files=None):
     async def each():
         ref = RunRef(project=project, run="r")
         async with open_models(ref) as models, open_app(project, models) as app:
-            return [(await attempt(app, case, variant, identity))[0] for case in cases]
+            served = ServedModels({})
+            return [(await attempt(app, case, variant, identity, served))[0] for case in cases]
 
     return asyncio.run(each())
 

@@ -1,13 +1,15 @@
 import json
+import sys
 
 import pytest
+from aiohttp import web
 
-from evalclimb.cases.case import Case
-from evalclimb.conversation import Message, ToolCall
-from evalclimb.errors import InputError, ServiceError
+from evalclimb.base.case import Case
+from evalclimb.base.conversation import Message, ToolCall
+from evalclimb.base.errors import BudgetError, InputError, ServiceError
 from evalclimb.models.names import same_model
 from tests.apps.conftest import attempts
-from tests.scripted import DROP, END_EARLY, HANG, OVERLOAD_MIDWAY, Fail, Say, use_tool
+from tests.scripted import DROP, END_EARLY, HANG, OVERLOAD_MIDWAY, Fail, FailMidway, Say, use_tool
 
 HAIKU = {"model": "claude-haiku-5-5", "system": "prompt.md"}
 THINKING = {"type": "thinking", "thinking": "Let me see.", "signature": "signed"}
@@ -50,7 +52,7 @@ def test_the_request_has_effort_labels_and_a_cached_system_prompt(server, write_
     [
         (Say("fine"), "answered", False),
         (Say(stop_reason="model_context_window_exceeded"), "cut_off", False),
-        (Say("{", stop_reason="schema_enforcement_failed"), "cut_off", False),
+        (Say("{", stop_reason="schema_enforcement_failed"), "api_error", True),
         *[(Fail(status), "api_error", True) for status in (408, 409, 429, 500, 529)],
         (Fail(400), "api_error", False),
         (Fail(400, {"x-should-retry": "true"}), "api_error", True),
@@ -113,23 +115,83 @@ def test_an_unpriced_model_costs_unknown_until_the_eval_prices_it(server, write_
     assert attempts(priced)[0].cost_usd == pytest.approx(0.002)
 
 
-def test_bedrock_is_a_setting(server, write_eval, monkeypatch):
+@pytest.mark.parametrize(
+    ("model", "version", "input_usd"),
+    [
+        ("us.anthropic.claude-haiku-4-5-20251001-v1:0", "bedrock-2023-05-31", 1.1),
+        ("eu.anthropic.claude-opus-4-6-v1", "bedrock-2023-05-31", 5.5),
+        ("us.anthropic.claude-sonnet-5-6", "2026-10-21", 2.2),
+        ("global.anthropic.claude-opus-5-6", "2026-10-21", 4),
+    ],
+)
+def test_bedrock_gets_the_version_that_the_model_needs_and_has_its_own_prices(
+    server, write_eval, monkeypatch, model, version, input_usd
+):
     monkeypatch.setenv("AWS_REGION", "us-east-1")
-    server.script = lambda request: Say("ok", model="claude-haiku-4-5-20251001")
-    model = "us.anthropic.claude-haiku-4-5-20251001-v1:0"
+    served = model.partition("anthropic.")[2].partition("-v1")[0]
+    server.script = lambda request: Say("ok", model=served, usage={"input_tokens": 1000})
 
     [trial] = attempts(
         write_eval(app={"model": model, "provider": "bedrock", "base_url": server.url})
     )
 
-    assert server.requests[0].headers["authorization"].startswith("AWS4-HMAC-SHA256")
-    assert trial.outcome == "answered"
-    assert trial.cost_usd > 0
+    [request] = server.requests
+    assert request.headers["authorization"].startswith("AWS4-HMAC-SHA256")
+    assert "x-api-key" not in request.headers
+    assert request.body["anthropic_version"] == version
+    assert (trial.outcome, trial.cost_usd) == ("answered", pytest.approx(input_usd / 1000))
 
 
-def test_vertex_names_the_setting_that_it_lacks(server, write_eval, monkeypatch):
-    monkeypatch.delenv("CLOUD_ML_REGION", raising=False)
-    with pytest.raises(InputError, match="CLOUD_ML_REGION"):
+@pytest.mark.parametrize(("model", "usd"), [("claude-sonnet-5-6", 0.1), ("claude-opus-5-6", 0.2)])
+def test_a_cache_read_costs_a_twentieth_on_the_newest_models(server, write_eval, model, usd):
+    server.script = lambda request: Say("ok", usage={"cache_read_input_tokens": 1_000_000})
+    assert attempts(write_eval(app={"model": model}))[0].cost_usd == pytest.approx(usd)
+
+
+def test_there_is_room_for_default_thinking_and_a_limit_that_it_uses_up_is_a_cut_off(
+    server, write_eval
+):
+    server.thinking_tokens = 9000
+    assert attempts(write_eval())[0].answer == "ok"
+    [trial] = attempts(write_eval(app=HAIKU | {"max_tokens": 4096}))
+    assert (trial.outcome, trial.answer, trial.output_tokens) == ("cut_off", "", 4096)
+
+
+def test_a_budget_too_small_for_that_room_still_buys_calls_but_cuts_none_off(server, write_eval):
+    path = write_eval(budget_usd=0.005)
+    assert attempts(path)[0].answer == "ok"
+    server.thinking_tokens = 9000
+    with pytest.raises(BudgetError):
+        attempts(path)
+
+
+@pytest.mark.parametrize(
+    ("kind", "transient"), [("invalid_request_error", False), ("api_error", True)]
+)
+def test_an_error_in_mid_stream_is_retried_only_if_its_type_may_pass(
+    server, write_eval, kind, transient
+):
+    server.script = lambda request: FailMidway(kind)
+    [trial] = attempts(write_eval())
+    assert (trial.outcome, trial.transient) == ("api_error", transient)
+    assert kind in trial.error
+
+
+def test_a_server_that_cannot_stream_is_still_understood(server, write_eval):
+    message = {"content": [{"type": "text", "text": "whole"}], "stop_reason": "end_turn"}
+    server.script = lambda request: web.json_response(message)
+    [trial] = attempts(write_eval())
+    assert (trial.answer, trial.cost_usd) == ("whole", None)
+
+
+def test_a_label_comes_back_in_the_case_of_the_eval_file(server, write_eval):
+    server.script, server.recases_enums = lambda request: "Billing", True
+    assert attempts(write_eval(app=HAIKU | {"labels": ["Billing", "x"]}))[0].answer == "Billing"
+
+
+def test_vertex_names_the_extra_that_it_lacks(server, write_eval, monkeypatch):
+    monkeypatch.setitem(sys.modules, "google.auth", None)
+    with pytest.raises(InputError, match=r"pip install '.\[vertex]'"):
         attempts(write_eval(app=HAIKU | {"provider": "vertex", "base_url": server.url}))
 
 
@@ -139,6 +201,13 @@ def test_vertex_names_the_setting_that_it_lacks(server, write_eval, monkeypatch)
         ("claude-sonnet-4-0", "claude-sonnet-4-20250514", True),
         ("claude-3-7-sonnet-latest", "claude-3-7-sonnet-20250219", True),
         ("claude-haiku-4-5@20251001", "claude-haiku-4-5-20251001", True),
+        ("claude-sonnet-5-6", "anthropic/claude-sonnet-5.6", True),
+        ("support-bot", "claude-haiku-5-5", True),
+        ("claude-haiku-5-5", "team-default", True),
+        ("gpt-5-mini", "gpt-5-mini-2025-08-07", True),
+        ("gpt-5", "gpt-5-mini-2025-08-07", False),
+        ("claude-sonnet-latest", "claude-haiku-5-5", False),
+        ("claude-sonnet-5-6", "gpt-5", False),
         ("claude-opus-4", "claude-opus-4-1-20250805", False),
         ("claude-haiku-4-5-20251001", "claude-haiku-4-5-20260301", False),
     ],
@@ -180,6 +249,40 @@ def test_the_tool_loop_runs_tools_afresh_and_passes_thinking_back(server, write_
             3,
             ["asked.txt"],
         )
+
+
+def test_no_tool_of_a_reply_that_failed_its_schema_is_run(server, write_eval):
+    blocks = use_tool("stock", item="fern").blocks
+    server.script = lambda request: Say(blocks=blocks, stop_reason="schema_enforcement_failed")
+    [trial] = attempts(agent(write_eval))
+    assert (trial.transient, trial.end_state, len(server.requests)) == (True, {}, 1)
+    assert trial.cost_usd > 0
+
+
+@pytest.mark.parametrize("provider", ["anthropic", "openai"])
+@pytest.mark.parametrize("has_tools", [True, False])
+def test_a_ragged_conversation_goes_out_as_a_valid_request(server, write_eval, provider, has_tools):
+    failed = ToolCall(name="shop.stock", arguments="fig", result="", is_error=True)
+    history = (
+        Message(role="assistant", text="Hello!"),
+        Message(role="user", text=" \n"),
+        Message(role="assistant", text=" ", tool_calls=(failed,)),
+        Message(role="assistant"),
+    )
+    address = {"provider": provider, "base_url": server.url + "/v1" * (provider == "openai")}
+    path = agent(write_eval, **address) if has_tools else write_eval(app=HAIKU | address)
+
+    [trial] = attempts(path, Case(id="c", input=" ", history=history))
+
+    assert (trial.answer, server.rejected) == ("ok", [])
+    assert "Hello!" in server.requests[0].text
+
+
+def test_a_blank_text_block_is_not_passed_back(server, write_eval):
+    blocks = [{"type": "text", "text": "\n"}, *use_tool("stock", item="fern").blocks]
+    replies = iter([Say(blocks=blocks, stop_reason="tool_use"), "Yes."])
+    server.script = lambda request: next(replies)
+    assert attempts(agent(write_eval))[0].answer == "Yes."
 
 
 def test_a_paused_turn_goes_on_and_an_endless_loop_is_cut_off(server, write_eval):

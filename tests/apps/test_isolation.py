@@ -1,14 +1,18 @@
 import json
+import os
 import subprocess
 import uuid
+from pathlib import Path
 
 import psutil
 import pytest
 
+from evalclimb.apps.environment import CERTIFICATES
 from evalclimb.apps.sandbox import answers_within_reach
-from evalclimb.cases.case import Case
+from evalclimb.base.case import Case
 from evalclimb.spec.app import AppSpec
 from tests.apps.conftest import attempts
+from tests.conftest import NOWHERE
 
 UNTIDY = """
 import os, subprocess, sys, tempfile, time
@@ -72,17 +76,30 @@ def test_a_timeout_kills_the_whole_tree(python_app, isolation):
     assert not running(case.input)
 
 
-def test_the_app_sees_only_the_variables_that_it_should(python_app, isolation, monkeypatch):
-    monkeypatch.setenv("NAMED", "yes")
-    monkeypatch.setenv("UNNAMED", "no")
-    code = "import os\ndef answer(request): return {'answer': dict(os.environ)}"
+def test_the_app_sees_only_the_variables_that_it_should(
+    python_app, isolation, monkeypatch, tmp_path_factory
+):
+    for name in [*CERTIFICATES, *(name for name in os.environ if "proxy" in name.lower())]:
+        monkeypatch.delenv(name, raising=False)
+    variables = {"NAMED": "yes", "UNNAMED": "no", "SSL_CERT_FILE": "office.pem"}
+    for name, value in (variables | {"https_proxy": NOWHERE, "NO_PROXY": "*"}).items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.chdir(tmp_path_factory.mktemp("elsewhere"))
+    Path("office.pem").write_text("a certificate")
+    code = """
+import os
+def answer(request):
+    return {"answer": list(os.environ), "context": [open(os.environ["SSL_CERT_FILE"]).read()]}
+"""
 
     [trial] = attempts(python_app(code, isolation=isolation, env=["NAMED"]))
 
     names = {name for name in json.loads(trial.answer) if not name.startswith(("LANG", "LC_"))}
     assert names - {"PWD"} == {
-        *("PATH", "HOME", "TMPDIR", "NAMED", "ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL")
+        *("PATH", "HOME", "TMPDIR", "NAMED", "ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL"),
+        *("https_proxy", "NO_PROXY", "SSL_CERT_FILE"),
     }
+    assert trial.context == ("a certificate",)
 
 
 def test_in_the_sandbox_a_search_finds_no_answers_though_outside_it_does(python_app, sandbox):

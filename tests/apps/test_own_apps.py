@@ -4,11 +4,13 @@ import sys
 import pytest
 from aiohttp import web
 
-from evalclimb.cases.case import Case
-from evalclimb.conversation import Message, Output
-from evalclimb.errors import InputError, ServiceError
+from evalclimb.base.case import Case
+from evalclimb.base.conversation import Message, Output, ToolCall
+from evalclimb.base.errors import InputError, ServiceError
 from tests.apps.conftest import attempts
-from tests.scripted import Fail
+from tests.conftest import NOWHERE
+from tests.evals import odd_rows, table
+from tests.scripted import DROP, HANG, Fail
 
 ECHO = """
 import json
@@ -77,7 +79,7 @@ def test_an_app_that_reports_no_usage_costs_unknown(python_app):
         ("return 1 / 0", "ZeroDivisionError"),
         ("import os; os._exit(9)", "code 9"),
         ("return None", "should return text"),
-        ("return {'text': 'x'}", "answer: Field required"),
+        ("return {'text': 'x'}", "no `answer`"),
         ("return 'x' * 11_000_000", "limit of 10 MB"),
         ("while True: print('x' * 100_000)", "limit of 10 MB"),
     ],
@@ -107,7 +109,8 @@ def test_an_sdk_error_in_the_app_is_an_api_error(server, python_app):
     code = """
 import anthropic
 def answer(request):
-    anthropic.Anthropic(max_retries=0).messages.create(model="m", max_tokens=1, messages=[])
+    said = [{"role": "user", "content": "hi"}]
+    anthropic.Anthropic(max_retries=0).messages.create(model="m", max_tokens=1, messages=said)
 """
     [trial] = attempts(python_app(code))
     assert (trial.outcome, trial.transient) == ("api_error", True)
@@ -116,7 +119,7 @@ def answer(request):
 def test_an_endpoint_is_not_followed_elsewhere_and_a_401_is_fatal(server, write_eval):
     path = write_eval(app={"url": server.url})
     server.script = lambda request: Fail(307, {"Location": f"{server.url}/elsewhere"})
-    assert attempts(path)[0].outcome == "api_error"
+    assert attempts(path)[0].outcome == "app_crash"
     assert len(server.requests) == 1
     server.script = lambda request: Fail(401)
     with pytest.raises(ServiceError):
@@ -147,3 +150,90 @@ def test_an_app_in_a_repository_reads_the_patched_file_and_its_dependencies(tmp_
 
     assert trial.answer == "new dependency!", trial.error
     assert (tmp_path / "prompts/p.md").read_text() == "old"
+
+
+@pytest.mark.parametrize(
+    ("reply", "fault", "retried"),
+    [
+        (Fail(500), "app", True),
+        (DROP, "app", True),
+        (HANG, "app", True),
+        (Fail(422), "app", False),
+        (Fail(404), "app", False),
+        (Fail(429), "surroundings", True),
+        (Fail(503), "surroundings", True),
+    ],
+)
+def test_an_endpoints_own_faults_are_told_from_those_around_it(
+    server, write_eval, reply, fault, retried
+):
+    server.script = lambda request: reply
+    [trial] = attempts(
+        write_eval(app={"url": server.url, "timeout_s": 0.5 if reply is HANG else 60})
+    )
+    assert (trial.fault, trial.transient) == (fault, retried)
+
+
+def test_an_endpoint_is_reached_through_the_proxy_unless_it_is_local(
+    server, write_eval, monkeypatch
+):
+    server.script = lambda request: web.json_response(request.headers["host"])
+    monkeypatch.setenv("no_proxy", "")
+    monkeypatch.setenv("http_proxy", server.url)
+    assert attempts(write_eval(app={"url": "http://app.invalid/"}))[0].answer == "app.invalid"
+    monkeypatch.setenv("http_proxy", NOWHERE)
+    assert attempts(write_eval(app={"url": server.url}))[0].outcome == "answered"
+
+
+@pytest.mark.parametrize("before", [[], [{"role": "user", "content": "Question: hi"}]])
+def test_a_transcript_that_the_app_returns_is_kept_whole(server, write_eval, before):
+    call = {"id": "1", "function": {"name": "find", "arguments": '{"id": 7}'}}
+    transcript = [
+        {"role": "system", "content": "Be kind."},
+        *before,
+        {"role": "assistant", "content": "Which order?"},
+        {"role": "user", "content": "It is this one: 7"},
+        {"role": "assistant", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "1", "content": "shipped"},
+        {"role": "assistant", "content": "It has shipped."},
+    ]
+    server.script = lambda request: web.json_response({"transcript": transcript})
+
+    [trial] = attempts(write_eval(app={"url": server.url}))
+
+    said = [message.text for message in trial.transcript]
+    assert said == ["Which order?", "It is this one: 7", "", "It has shipped."]
+    assert trial.answer == "It has shipped."
+    assert trial.output.tool_calls == [ToolCall(name="find", arguments={"id": 7}, result="shipped")]
+
+
+NOT_FOUND = """
+class NotFound(Exception):
+    status_code = 404
+
+def answer(request):
+    if any(number in request["input"] for number in %r):
+        raise NotFound("No such order.")
+    return {"answer": "yes", "contxt": []}
+"""
+
+
+def test_a_404_in_one_case_loses_one_trial_and_an_unknown_key_warns_once(prefect, cli, write_eval):
+    app = {"python": "app.py:answer", "isolation": "none"}
+    path = write_eval(odd_rows(20, part="train"), {"app.py": NOT_FOUND % ["Is 0"]}, app=app)
+
+    done = cli("run", path, "--json")
+
+    assert (done.code, done.json["scored"], done.json["attempted"]) == (0, 19, 20)
+    assert done.err.count("Did you mean `context`?") == 1
+
+
+@pytest.mark.parametrize("cases", [3, 200])
+def test_a_404_in_every_case_stops_the_run_with_its_cause(prefect, cli, write_eval, cases):
+    app = {"python": "app.py:answer", "isolation": "none"}
+    path = write_eval(odd_rows(cases, part="train"), {"app.py": NOT_FOUND % ["Is"]}, app=app)
+
+    done = cli("run", path)
+
+    assert (done.code, "404: No such order." in done.err) == (4, True)
+    assert len(table(path, "trials")) < 50

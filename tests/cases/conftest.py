@@ -1,17 +1,18 @@
 import json
 
+import pyarrow.parquet as pq
 import pytest
 
 from evalclimb.cases.builder import build_case_set
-from evalclimb.cases.stored import load_cases
-from evalclimb.project import Project
+from evalclimb.cases.case_sets import latest_cases
+from evalclimb.spec.project import Project
 
 
 class Builder:
     """Builds from JSON Lines files in one folder, with no Prefect."""
 
-    def __init__(self, folder):
-        self.folder = folder
+    def __init__(self, folder, name="eval"):
+        self.folder, self.name, self.graders = folder, name, []
 
     def __call__(self, *sources, **build):
         """Each source is a list of records, or a pair of that and the source's keys."""
@@ -21,21 +22,33 @@ class Builder:
             lines = "".join(json.dumps(record) + "\n" for record in records)
             (self.folder / f"{number}.jsonl").write_text(lines)
             specs.append({"path": f"{number}.jsonl", **keys})
-        spec = {"name": "test", "app": {"logged": True}, "cases": specs, "build": build}
-        (self.folder / "eval.yaml").write_text(json.dumps(spec))
+        spec = {"name": self.name, "app": {"logged": True}, "cases": specs, "build": build}
+        (self.folder / f"{self.name}.yaml").write_text(json.dumps(spec | {"graders": self.graders}))
         return build_case_set(self.project, {})[0]
+
+    def beside(self, name):
+        """Another eval in the same folder, and so with the same store."""
+        return Builder(self.folder, name)
 
     @property
     def project(self):
-        return Project.load(self.folder)
+        return Project.load(self.folder / f"{self.name}.yaml")
 
     @property
     def cases(self):
-        return {case.input: case for case in load_cases(self.project.store)}
+        return {case.input: case for case in latest_cases(self.project)}
 
     @property
     def files(self):
         return set((self.folder / ".evalclimb").rglob("*"))
+
+    @property
+    def stored_text(self):
+        return "".join(
+            str(pq.read_table(path).to_pylist()) if path.suffix == ".parquet" else path.read_text()
+            for path in self.files
+            if path.is_file()
+        ).lower()
 
 
 @pytest.fixture

@@ -1,12 +1,11 @@
-import pyarrow.parquet as pq
 import pytest
 
+from evalclimb.base.errors import InputError
+from evalclimb.base.frozen import Frozen, now
+from evalclimb.base.variant import Variant
 from evalclimb.cases.purge import purge_cases
-from evalclimb.errors import InputError
-from evalclimb.frozen import Frozen, now
 from evalclimb.store.runs import load_result, save_result, save_variant
 from evalclimb.trials.trial import TRIALS, Trial
-from evalclimb.variant import Variant
 
 PRIVATE = 'I am Zebulon Quill of 4 Marsh Lane,\nand my "insulin" parcel has gone missing again'
 
@@ -15,16 +14,8 @@ class Finding(Frozen):
     why: str
 
 
-def stored_text(build):
-    files = [path for path in build.files if path.is_file()]
-    return "".join(
-        str(pq.read_table(path).to_pylist()) if path.suffix == ".parquet" else path.read_text()
-        for path in files
-    ).lower()
-
-
 def test_purge_leaves_no_text_and_the_case_does_not_return(build, cli):
-    rows = [{"input": PRIVATE}, {"input": f"{PRIVATE} thanks"}, {"input": "Where is my order?"}]
+    rows = [{"input": PRIVATE}, {"input": f"{PRIVATE}. Thanks"}, {"input": "Where is my order?"}]
     build(rows)
     build([*rows, {"input": "A second version"}])
     store = build.project.store
@@ -48,12 +39,12 @@ def test_purge_leaves_no_text_and_the_case_does_not_return(build, cli):
 
     result = cli("purge", build.folder, doomed.id[:8], "--json").json
     assert (result["purged"], result["reports"], result["rows"]["trials"]) == ([doomed.id], 1, 1)
-    assert "zebulon" not in stored_text(build)
+    assert "zebulon" not in build.stored_text
     assert len(store.read(TRIALS)) == 2
     assert load_result(store, "r", Finding).why == "It fails on: [purged]. Fix that."
 
     assert (build(rows).cases, build(rows).purged) == (1, 2)
-    assert "zebulon" not in stored_text(build)
+    assert "zebulon" not in build.stored_text
     assert "Purged 1 case" in cli("purge", build.folder, doomed.id).out
 
 
@@ -66,7 +57,7 @@ def test_purge_reaches_the_turns_that_hold_the_case_as_history(build):
     build(([{"messages": chat[:5]}], {"turn": "each"}))
     purge_cases(build.project.store, [build.cases[PRIVATE].id])
     build(([{"messages": chat}, {"messages": chat[-1:]}], {"turn": "each"}))
-    assert "zebulon" not in stored_text(build)
+    assert "zebulon" not in build.stored_text
 
 
 def test_an_unknown_id_purges_nothing(build):

@@ -3,13 +3,13 @@ from collections import Counter, defaultdict
 
 import pytest
 
+from evalclimb.base.case import Case, case_id
+from evalclimb.base.errors import InputError
 from evalclimb.cases.assemble import Past, assemble
-from evalclimb.cases.candidate import Candidate
-from evalclimb.cases.case import Case, case_id
-from evalclimb.cases.similar import find_alike
-from evalclimb.cases.split import assign_splits
-from evalclimb.cases.stored import latest_case_set, load_cases
-from evalclimb.errors import InputError
+from evalclimb.cases.case_sets import latest_case_set, load_cases
+from evalclimb.cases.similarity import find_alike
+from evalclimb.cases.sources import Candidate
+from evalclimb.cases.splits import assign_splits
 from evalclimb.spec.cases import BuildSpec
 
 SEEDS = range(15)
@@ -80,7 +80,7 @@ def test_correcting_an_answer_makes_a_new_version_and_moves_nothing(build):
     rows = [{"input": f"case {n}", "expected": "ab"[n % 2]} for n in range(12)]
     first, before = build(rows), build.cases
     second = build([row | {"expected": "c"} for row in rows])
-    assert first.case_set != second.case_set == latest_case_set(build.project.store)
+    assert first.case_set != second.case_set == latest_case_set(build.project)
     assert [(c.id, c.split) for c in build.cases.values()] == [
         (c.id, c.split) for c in before.values()
     ]

@@ -1,12 +1,16 @@
+import asyncio
 import json
 
 import pytest
 
+from evalclimb.base.case import Case
+from evalclimb.base.errors import InputError
+from evalclimb.cases.case_sets import latest_cases
 from evalclimb.cases.codebase import read_code
 from evalclimb.cases.redact import Redactor
-from evalclimb.cases.stored import load_cases
-from evalclimb.errors import InputError
-from evalclimb.project import Project
+from evalclimb.cases.synthetic import Author, Gap
+from evalclimb.models.model import Reply
+from evalclimb.spec.project import Project
 from tests.scripted import Fail, Say
 
 KEY = "sk-ant-" + "a1B2" * 8
@@ -35,6 +39,48 @@ def test_the_model_reads_no_ignored_file_secret_or_case(tmp_path):
     assert KEY not in code["app/main.py"]
     with pytest.raises(InputError, match="gives no text file"):
         read_code(tmp_path, ["app/.env"], [], Redactor())
+
+
+class Scripted:
+    def __init__(self, **reply):
+        self.reply = reply
+
+    async def complete(self, prompt):
+        self.system = prompt.system
+        return Reply(text=json.dumps(self.reply))
+
+
+def test_the_author_sees_whole_examples_and_data_and_is_held_to_them():
+    fixtures = {"orders.json": json.dumps({f"A{n}": {"note": "x" * 80} for n in range(100, 999)})}
+    long = f"{'I have been waiting. ' * 40}Cancel A100."
+    answers = ["A100 cancelled", "A101 cancelled", "no change", "no change"]
+    anchors = [
+        Case(id=answer, input=long, expected=answer, fixtures=fixtures) for answer in answers
+    ]
+    written = {
+        "Stop A998 by the 10th, it cost 1500": "A998 cancelled",
+        "Money back for a102, please": "A102 refunded",
+        "Stop Z777": "no change",
+        "Stop my order": "A099 cancelled",
+        "Stop A103": "I have cancelled it for you",
+    }
+    model = Scripted(
+        cases=[{"input": text, "expected": answer} for text, answer in written.items()]
+    )
+    author = Author(model, {"shop.py": "status = 'refunded'"}, anchors)
+    cases = asyncio.run(author.write(Gap(situation="s", app_should_decline=False), 5))
+    assert [(case.input, case.fixtures) for case in cases] == [
+        (text, fixtures) for text in list(written)[:2]
+    ]
+    assert long in model.system
+    data = json.loads(model.system.partition("gets a message:\n")[2].partition("\n")[0])
+    assert 100 < len(json.loads(data["orders.json"])) < 899  # whole records, as many as fit
+
+
+def test_at_most_a_quarter_of_the_situations_expect_a_refusal():
+    model = Scripted(gaps=[{"situation": s, "app_should_decline": True} for s in "abcd"])
+    plan = asyncio.run(Author(model, {}, []).plan(12, []))
+    assert sum(count for gap, count in plan if gap.app_should_decline) == 3
 
 
 def test_gaps_are_filled_once_from_train_anchors_and_reported_apart(
@@ -69,7 +115,7 @@ def test_gaps_are_filled_once_from_train_anchors_and_reported_apart(
         "duplicates": 2,
         "kept": 3,
     }
-    cases = {case.input: case for case in load_cases(Project.load(path).store)}
+    cases = {case.input: case for case in latest_cases(Project.load(path))}
     zero, essay = cases["Is zero odd?"], cases["Write my essay"]
     assert (zero.kind, zero.tags, zero.expected) == ("synthetic", ("model-labelled",), "no")
     assert (essay.expects_refusal, essay.expected) == (True, None)

@@ -7,8 +7,10 @@ import sys
 import psutil
 import pytest
 
-from evalclimb.cases import workers
-from evalclimb.errors import InputError
+from evalclimb.base import workers
+from evalclimb.base.errors import InputError
+
+pytestmark = pytest.mark.slow
 
 
 def chat(number):
@@ -42,7 +44,7 @@ def test_workers_give_the_build_that_one_process_gives(build, small_batches):
     assert sum(psutil.Process().cpu_times()[2:4]) > before  # the workers ran, and have ended
     assert (len(alone.skipped), alone.redacted) == (5, {"email": 44})
     assert cases["Where is it?"].tags == ("delivery",)
-    assert alone.notes == ["46 logged exchanges form 45 conversations."]
+    assert alone.notes[-1] == "46 logged exchanges form 45 conversations."
     assert (spread, build.cases) == (alone, cases)
 
 
@@ -58,7 +60,7 @@ def test_a_workers_error_keeps_its_message_and_stores_nothing(build, small_batch
 
 def test_a_script_with_no_main_guard_runs_once(tmp_path):
     (tmp_path / "script.py").write_text(
-        "from evalclimb.cases import workers\n"
+        "from evalclimb.base import workers\n"
         "workers.ALONE_S = 0\n"
         "with workers.Workers() as pool:\n"
         "    print(sum(pool.in_batches(len, range(2000))))\n"
@@ -69,7 +71,7 @@ def test_a_script_with_no_main_guard_runs_once(tmp_path):
 
 def test_workers_do_not_outlive_a_killed_build():
     code = (
-        "from evalclimb.cases import workers; workers.ALONE_S = 0\n"
+        "from evalclimb.base import workers; workers.ALONE_S = 0\n"
         "batches = workers.Workers().in_batches(len, range(2000))\n"
         "print(next(batches), flush=True); input()"
     )

@@ -1,29 +1,42 @@
 """Plays the climb loop in memory, with a function for an app."""
 
-from evalclimb.climb.board import Board
-from evalclimb.climb.search import decide, is_stalled, limit_reached, play_round
-from evalclimb.climb.state import Climb, Contender, Propose
+from evalclimb.climb.search import OpenRound, next_step
+from evalclimb.climb.state import Climb, Contender, Merge, Propose
 from evalclimb.spec.climb import ClimbSpec
-from evalclimb.trials.trial import Score, TrialKey
+from evalclimb.trials.score import Score
+from evalclimb.trials.score_table import CaseFacts, CaseIndex, ScoreTable
+from evalclimb.trials.trial import TrialKey
+
+CRASH = object()
 
 
-def board(part, size, **options):
-    return Board([f"{part} {n}" for n in range(size)], **options)
+def table(part, size, groups=None, must_pass=()):
+    ids, groups = [f"{part} {n}" for n in range(size)], groups or [""] * size
+    return ScoreTable(
+        CaseIndex(
+            CaseFacts(id_, group=group, must_pass=id_ in must_pass)
+            for id_, group in zip(ids, groups, strict=True)
+        )
+    )
 
 
 def trial(key, found):
-    """`found` is True, False, None for unscored, or a dict with `passed`, `cost` and metrics."""
+    """`found` is a score, None for an API error, `CRASH`, or a dict: `passed`, `cost`, metrics."""
     found = dict(found) if isinstance(found, dict) else {"passed": found}
-    passed, cost = found.pop("passed"), found.pop("cost", 1.0)
-    return Score(key, passed, "answered", found, cost, cost)
+    value, cost = found.pop("passed"), found.pop("cost", 1.0)
+    if value is CRASH:
+        return Score(key, "app_crash", fault="app", billed=False)
+    if value is None:
+        return Score(key, "api_error", fault="surroundings", billed=False)
+    return Score(key, "answered", value, value == 1, None, found, cost_usd=cost, latency_s=cost)
 
 
 def fill(target, variant, outcomes, repeats=1):
-    """Gives the cases of a board these outcomes."""
+    """Gives the cases of a table these outcomes."""
     target.record(
         [
             trial(TrialKey(variant, case, repeat), found)
-            for case, found in zip(target.ids, outcomes, strict=True)
+            for case, found in zip(target.cases.ids, outcomes, strict=True)
             for repeat in range(repeats)
         ]
     )
@@ -32,16 +45,17 @@ def fill(target, variant, outcomes, repeats=1):
 class Dry:
     """`app(variant, part, number)` gives an outcome; `drafts(round, parent)` gives candidates."""
 
-    def __init__(self, app, drafts, /, sizes=(40, 20), state=None, **settings):
+    def __init__(self, app, drafts, /, sizes=(40, 20), state=None, must_pass=(), **settings):
         self.app, self.drafts, self.keys = app, drafts, []
-        train, heldout = board("train", sizes[0]), board("heldout", sizes[1])
+        self.merge = lambda parts: []
+        train, heldout = table("train", sizes[0]), table("heldout", sizes[1], None, must_pass)
         state = {"repeats": 1, "within": 0} | (state or {})
         self.climb = Climb(ClimbSpec(**settings), "base", train, heldout, **state)
         for split in (train, heldout):
             self.run(split, {"base": split["base"].attempts + 1})
 
     def run(self, target, wanted):
-        keys = target.keys(wanted)
+        keys = target.next_keys(wanted)
         self.keys += keys
         cases = [key.case_id.split() for key in keys]
         found = [
@@ -50,23 +64,21 @@ class Dry:
         target.record(list(map(trial, keys, found)))
 
     def round(self):
-        steps, answer = play_round(self.climb), None
-        try:
-            while True:
-                step = steps.send(answer)
-                if isinstance(step, Propose):
-                    offered = self.drafts(len(self.climb.rounds) + 1, step.parent)
-                    answer = [d if isinstance(d, Contender) else Contender(d) for d in offered]
-                else:
-                    self.run(step.board, step.wanted)
-        except StopIteration as end:
-            if end.value:
-                self.climb.rounds.append(decide(self.climb, end.value))
-                return self.climb.rounds[-1]
-        return None
+        playing = OpenRound(self.climb)
+        for step in playing.steps():
+            if isinstance(step, Propose):
+                offered = self.drafts(playing.number, step.parent)
+                step.drafts.extend(d if isinstance(d, Contender) else Contender(d) for d in offered)
+            elif isinstance(step, Merge):
+                step.merged.extend(self.merge(step.parts))
+            else:
+                self.run(step.table, step.wanted)
+        if played := playing.decide():
+            self.climb.rounds.append(played)
+        return played
 
     def finish(self):
-        while not (is_stalled(self.climb) or limit_reached(self.climb)) and self.round():
+        while next_step(self.climb) == "round" and self.round():
             pass
         return self.climb.rounds
 

@@ -3,8 +3,8 @@
 import pytest
 from prefect.client.orchestration._artifacts.client import ArtifactAsyncClient
 
-from evalclimb.climb.opening import OPENINGS
-from evalclimb.project import Project
+from evalclimb.climb.sealed import OPENINGS
+from evalclimb.spec.project import Project
 from tests.climb.shop import obey, write_climb
 from tests.scripted import Fail
 
@@ -123,7 +123,7 @@ def test_a_later_opening_is_stricter_and_lists_the_earlier_ones(cli, write_eval)
     shown = cli("climb", path).out
 
     assert (
-        "98.3% interval" in shown and "add new cases" in shown and f"{first['run']}: +40.0" in shown
+        "98.8% interval" in shown and "add new cases" in shown and f"{first['run']}: +40.0" in shown
     )
     assert f"+{BIG_GAIN}" in shown and "kept" in shown
 

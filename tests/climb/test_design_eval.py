@@ -4,6 +4,8 @@ import csv
 
 import pytest
 
+from tests.scripted import appending
+
 EVAL_FILE = """\
 name: support-routing
 store: .evalclimb
@@ -41,8 +43,7 @@ def script(request):
     if request.model == "claude-sonnet-5-6":
         named = any(queue in request.user for queue in ("billing", "delivery"))
         return {"c1": {"evidence": "", "verdict": "yes" if named else "no"}}
-    edit = {"file": "prompt.md", "old": "", "new": RULE}
-    return {"causes": [], "why": "Parcels are misrouted.", "edits": [edit], "fixes": []}
+    return appending(RULE)
 
 
 @pytest.mark.slow

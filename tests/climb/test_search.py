@@ -1,11 +1,14 @@
 """Rounds, screening and guardrails, in memory."""
 
+import math
 import random
 
 import pytest
 
-from evalclimb.climb.state import Contender
-from tests.climb.dry import Dry
+from evalclimb.climb.search import next_step
+from evalclimb.climb.state import Contender, in_fold
+from evalclimb.trials.score_table import CaseFacts
+from tests.climb.dry import CRASH, Dry
 
 
 def only(name):
@@ -24,7 +27,8 @@ def test_screening_sends_on_the_best_draft_and_spares_the_rest():
     played = dry.round()
 
     assert (played.variant, played.decision) == ("good", "kept")
-    assert dry.trials("good") == 300, "its screening trials count again, and no case is skipped"
+    assert len(set(dry.keys)) == len(dry.keys), "its screening trials count again"
+    assert dry.trials("good") <= 100, "it is plainly better on a part of each split"
     assert dry.trials("bad") + dry.trials("same") <= 40
     assert dry.trials("bad", "heldout") == dry.trials("same", "heldout") == 0
 
@@ -45,6 +49,55 @@ def test_a_draft_is_screened_first_on_the_cases_that_it_claims():
 
     first_batch = {key.case_id for key in dry.keys[220:240]}
     assert {"train 77", "train 133"} <= first_batch and not dry.trials("new", "heldout")
+
+
+def test_a_change_that_is_plainly_worse_on_held_out_costs_a_part_of_it():
+    def app(variant, part, n):
+        return n % 10 < (5 if variant == "base" else 9 if part == "train" else 1)
+
+    dry = Dry(app, only("new"), sizes=(100, 200))
+
+    assert dry.round().overfit and dry.trials("new", "heldout") == 40
+
+
+def test_a_slight_change_or_a_must_pass_case_takes_every_case():
+    def churning(variant, part, n):
+        return n % 2 == 0 if variant == "base" else n % 2 == 1 or n < 2 or part == "train"
+
+    slight = Dry(churning, only("new"), (50, 100))
+    guarded = Dry(threshold_app(new=9), only("new"), (100, 100), must_pass=["heldout 0"])
+
+    assert (slight.round().decision, slight.trials("new", "heldout")) == ("kept", 100)
+    assert (guarded.round().decision, guarded.trials("new")) == ("kept", 200)
+
+
+def test_the_proposer_gets_the_train_cases_that_a_plain_winner_skipped():
+    dry = Dry(threshold_app(new=9), lambda n, _: ["new"] if n == 1 else [], sizes=(100, 40))
+    dry.round()
+    assert dry.trials("new", "train") < 100
+
+    dry.round()
+    assert dry.trials("new", "train") == 100
+
+
+def test_the_best_of_several_good_drafts_wins_the_run_off():
+    def app(variant, part, n):
+        """The lesser drafts do best on the cases that they claim, which are screened first."""
+        return n < 20 if variant == "base" else n % 10 < 9 if variant == "best" else n % 100 < 65
+
+    claims = tuple(f"train {n}" for n in range(20, 40))
+    drafts = [Contender("good", claims), Contender("fair", claims), "best"]
+
+    assert Dry(app, lambda *_: drafts, sizes=(100, 40)).round().variant == "best"
+
+
+@pytest.mark.parametrize(("together", "winner"), [({0, 1, 2}, "both"), ({3}, "left")])
+def test_drafts_that_fix_different_cases_go_forward_as_one_if_that_is_no_worse(together, winner):
+    passing = {"base": {0}, "left": {0, 1}, "right": {0, 2}, "both": together}
+    dry = Dry(lambda v, _, n: n % 4 in passing[v], lambda *_: ["left", "right"], sizes=(80, 40))
+    dry.merge = lambda parts: ["both"] if set(parts) == {"left", "right"} else []
+
+    assert dry.round().variant in ({"both"} if winner == "both" else {"left", "right"})
 
 
 def test_a_clear_loser_is_dropped_early():
@@ -82,8 +135,8 @@ def test_a_noisy_app_gets_repeats_for_a_close_call_only():
         dry.round()
         return dry.trials("new", "heldout")
 
-    assert {held_out_trials(1, seed) for seed in range(5)} == {40}
-    assert sum(held_out_trials(0.5, seed) > 40 for seed in range(30)) > 12
+    assert {held_out_trials(1, seed) for seed in range(5)} == {24}
+    assert sum(held_out_trials(0.5, seed) > 40 for seed in range(30)) > 8
 
 
 @pytest.mark.parametrize("drafts", [1, 4])
@@ -128,10 +181,35 @@ def test_a_guardrail_vetoes_a_gain(worse, limits, decision):
 
 
 def test_a_patch_may_not_break_a_must_pass_case():
-    dry = Dry(lambda v, _, n: n < 5 if v == "base" else n > 0, only("new"))
-    dry.climb.heldout.must_pass = {"heldout 0"}
+    dry = Dry(lambda v, _, n: n < 5 if v == "base" else n > 0, only("new"), must_pass=["heldout 0"])
 
     assert "must_pass case heldout 0" in dry.round().reason
+
+
+@pytest.mark.parametrize(("lost", "decision"), [(CRASH, "reverted"), (None, "inconclusive")])
+def test_a_must_pass_case_that_is_lost_holds_a_patch_back(lost, decision):
+    def app(variant, part, n):
+        return n < 5 if variant == "base" else n > 0 or lost
+
+    assert Dry(app, only("new"), must_pass=["heldout 0"]).round().decision == decision
+
+
+def test_a_cost_guardrail_holds_back_a_patch_whose_cost_is_unknown():
+    def app(variant, part, n):
+        return {"passed": variant == "new" or n < 5, "cost": None if variant == "new" else 1}
+
+    played = Dry(app, only("new"), guardrails={"cost": 0.2}).round()
+
+    assert played.decision == "inconclusive" and "cost is unknown" in played.reason
+
+
+def test_screening_counts_a_drafts_crashes_against_it():
+    def app(variant, part, n):
+        if variant == "crashing":
+            return CRASH if n % 10 < 4 else True
+        return n % 10 < (8 if variant == "sound" else 5)
+
+    assert Dry(app, lambda *_: ["crashing", "sound"], (200, 40)).round().variant == "sound"
 
 
 def test_a_widening_gap_and_an_implausible_jump_are_flagged():
@@ -144,8 +222,61 @@ def test_a_widening_gap_and_an_implausible_jump_are_flagged():
     assert [r.flags for r in rounds] == [(), ("widening_gap",), ("implausible_jump",)]
 
 
+def test_a_patch_that_a_person_declined_is_no_sign_of_a_stall():
+    dry = Dry(threshold_app(v1=8), lambda number, _: [f"v{number}"], stall_rounds=2)
+    dry.climb.rounds[:] = [
+        dry.round().model_copy(update={"decision": "reverted", "declined": True})
+    ]
+
+    assert len(dry.finish()) == 3
+
+
 @pytest.mark.parametrize("stall_rounds", [2, 3])
 def test_a_keep_restarts_the_count_to_a_stall(stall_rounds):
     dry = Dry(threshold_app(v2=8), lambda number, _: [f"v{number}"], stall_rounds=stall_rounds)
 
     assert len(dry.finish()) == 2 + stall_rounds
+
+
+def play_out(dry, fixable=True):
+    while (step := next_step(dry.climb)) in ("round", "stall_analysis"):
+        if step == "round":
+            dry.round()
+        else:
+            dry.climb.fixable_stalls[len(dry.climb.rounds)] = fixable
+    return step, len(dry.climb.rounds)
+
+
+def fruitless(allowance, drafts=lambda number, _: [f"v{number}"], **settings):
+    return Dry(threshold_app(), drafts, state={"allowance": allowance}, **settings)
+
+
+def test_given_only_a_budget_a_climb_goes_on_through_stalls_and_spends_it():
+    dry = fruitless(1000)
+    stop, rounds = play_out(dry)
+
+    assert stop == "budget" and rounds > 10
+    assert 900 < sum(played.trials for played in dry.climb.rounds) <= 1000
+
+
+@pytest.mark.parametrize(
+    ("dry", "fixable", "ending"),
+    [
+        (fruitless(math.inf), True, ("stalled", 3)),
+        (fruitless(1000), False, ("stalled", 3)),
+        (fruitless(1000, on_stall="stop"), True, ("stalled", 3)),
+        (fruitless(1000, max_rounds=10), True, ("max_rounds", 10)),
+        (fruitless(1000, lambda *_: [None]), True, ("stalled", 3)),
+    ],
+    ids=["no budget", "nothing fixable", "stated stop", "stated rounds", "no usable patch"],
+)
+def test_what_ends_a_climb_before_its_budget(dry, fixable, ending):
+    assert play_out(dry, fixable) == ending
+
+
+def test_folds_differ_by_round_and_keep_a_group_whole():
+    cases = [CaseFacts(str(n), group=f"g{n // 2}") for n in range(44)]
+    folds = [{c.id for c in in_fold(cases, 0, n) if c.split == "heldout"} for n in (1, 1, 2)]
+
+    assert folds[0] == folds[1] != folds[2] and len(folds[0]) == 22
+    assert all(str(int(name) ^ 1) in folds[2] for name in folds[2])

@@ -7,17 +7,16 @@ from scipy import stats
 
 from benchmarks.search.floor import check_floor
 from benchmarks.search.world import Laws
-from evalclimb.cases.case import Case
-from evalclimb.climb.advice import advise
-from evalclimb.climb.board import Boards
-from evalclimb.climb.compare import change
-from evalclimb.climb.gate import assess
-from evalclimb.climb.sealed import Earlier, sealed_result
+from evalclimb.climb.noise import advise, assess
+from evalclimb.climb.sealed import Earlier, level_after, sealed_result
+from evalclimb.climb.state import Splits
 from evalclimb.climb.wording import recommendation
 from evalclimb.spec.climb import ClimbSpec
 from evalclimb.stats import floor
 from evalclimb.stats.interval import mean_score, paired
-from tests.climb.dry import Dry, board, fill
+from evalclimb.trials.comparison import Comparison
+from evalclimb.trials.score_table import CaseFacts
+from tests.climb.dry import Dry, fill, table
 
 
 def test_the_paired_interval_is_the_t_interval_with_two_more_differences():
@@ -38,10 +37,10 @@ def test_identical_values_never_give_certainty():
 
 def test_copied_repeats_and_grouped_cases_do_not_narrow_an_interval():
     def interval(copies, repeats):
-        split = board("case", 20 * copies, groups=[str(n % 20) for n in range(20 * copies)])
+        split = table("case", 20 * copies, groups=[str(n % 20) for n in range(20 * copies)])
         fill(split, "old", [n % 2 == 0 for n in range(20)] * copies, repeats)
         fill(split, "new", [n % 4 != 1 for n in range(20)] * copies, repeats)
-        return change(split, "old", "new").interval
+        return Comparison(split["old"], split["new"]).change.interval
 
     assert interval(1, 10) == interval(1, 1) == pytest.approx(interval(3, 1))
 
@@ -69,12 +68,12 @@ def test_the_floor_predicts_the_half_width():
 
 
 def gate(passing, size, earlier=(), flaky=False, **settings):
-    boards = Boards(*(board(part, size) for part in Boards._fields))
-    for split in boards[:2]:
+    splits = Splits(*(table(part, size) for part in Splits._fields))
+    for split in splits[:2]:
         fill(split, "base", [n < passing * size for n in range(size)])
         fill(split, "base", [(n < passing * size) != (flaky and n % 2) for n in range(size)])
     spec = ClimbSpec(**settings)
-    found = assess(boards, "base", spec, 1, earlier)
+    found = assess(splits, "base", spec, 1, earlier)
     return found, " ".join(advise(found, usd_per_trial=0.01))
 
 
@@ -114,12 +113,22 @@ def test_patches_that_also_broke_cases_raise_the_floor():
     assert clean == pytest.approx(gate(0.5, 100)[0].floor, abs=0.002) and churning > 2 * clean
 
 
+def test_partial_credit_has_a_lower_floor_than_passes_at_the_same_score():
+    splits = Splits(*(table(part, 40) for part in Splits._fields))
+    for split in splits[:2]:
+        fill(split, "base", [0.6] * 40)
+        fill(split, "base", [0.8] * 40)
+    found = assess(splits, "base", ClimbSpec(), 1)
+    assert (found.score, found.within) == pytest.approx((0.7, 0.02))
+    assert found.shift == pytest.approx(0.1 * (0.1 / 0.3 - 0.1))
+
+
 def sealed(old, new, earlier=(), **settings):
-    split, spec = board("sealed", len(old)), ClimbSpec(**settings)
+    split, spec = table("sealed", len(old)), ClimbSpec(**settings)
     fill(split, "old", [{"passed": passed, "cost": 4} for passed in old])
     fill(split, "new", [{"passed": passed, "cost": 1} for passed in new])
-    found = sealed_result(split, "old", "new", spec, earlier)
-    return found, recommendation(found, spec)
+    found = sealed_result(Comparison(split["old"], split["new"]), spec, earlier)
+    return found, recommendation(found, spec.objective, spec.margin)
 
 
 def passing(count, of=100):
@@ -154,7 +163,9 @@ def test_a_worn_sealed_set_needs_a_clearer_gain():
 
     assert sealed(passing(50), passing(57))[0].recommend
     worn, _ = sealed(passing(50), passing(57), earlier)
-    assert (worn.level, worn.opening, worn.recommend) == (0.995, 10, False)
+    assert (worn.level, worn.opening, worn.recommend) == (level_after(9), 10, False)
+    assert level_after(0) == 0.95
+    assert sum((1 - level_after(k)) / 2 for k in range(30)) <= 0.05
 
 
 @pytest.mark.parametrize(
@@ -170,8 +181,14 @@ def test_a_cost_climb_ends_in_one_of_three_ways(old, new, words):
 
 
 def test_the_sealed_result_uses_real_cases_where_there_are_any():
-    made_up = Case(id="a", input="", split="sealed", kind="synthetic")
-    real = Case(id="b", input="", split="sealed", kind="ticket")
+    made_up = CaseFacts("a", split="sealed", kind="synthetic")
+    real = CaseFacts("b", split="sealed", kind="ticket")
 
-    assert Boards.of([made_up, real]).sealed.ids == ["b"]
-    assert Boards.of([made_up]).sealed.ids == ["a"]
+    assert Splits.of([made_up, real]).sealed.cases.ids == ["b"]
+    vital = made_up._replace(must_pass=True)
+    both = Splits.of([vital, real]).sealed
+    fill(both, "old", [False, True])
+    fill(both, "new", [True, False])
+    found = sealed_result(Comparison(both["old"], both["new"]), ClimbSpec())
+    assert (found.gain, found.finding, found.objection.cases) == (1, "vetoed", ("a",))
+    assert Splits.of([made_up]).sealed.cases.ids == ["a"]

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from evalclimb.project import Project
+from evalclimb.spec.project import Project
 
 GOOD = """\
 name: 007
@@ -78,3 +78,46 @@ def test_help_imports_nothing_heavy():
     heavy = {"prefect", "anthropic", "pandas", "pyarrow", "numpy", "pydantic"}
     assert "typer" in loaded.stdout.split()
     assert not heavy & set(loaded.stdout.split())
+
+
+def merge_bomb():
+    """Each line merges the one before it nine times."""
+    lines = [f"a{n + 1}: &a{n + 1} {{<<: [{', '.join([f'*a{n}'] * 9)}]}}\n" for n in range(12)]
+    return "a0: &a0 {x: 1}\n" + "".join(lines)
+
+
+@pytest.mark.parametrize("command", ["run", "preview"])
+def test_nested_merge_keys_are_refused_in_an_eval_file_and_in_a_case_file(cli, tmp_path, command):
+    (tmp_path / "bomb.yaml").write_text(merge_bomb())
+
+    done = cli(command, tmp_path / "bomb.yaml")
+
+    assert done.code == 2 and "bomb.yaml: its aliases expand past" in done.err
+
+
+def test_an_ordinary_merge_key_works(tmp_path):
+    graders = "  - &base {type: contains, value: a}\n  - {<<: *base, value: b}"
+    (tmp_path / "eval.yaml").write_text(GOOD.replace("  - type: exact", graders))
+
+    assert [grader.type for grader in Project.load(tmp_path).spec.graders] == ["contains"] * 2
+
+
+@pytest.mark.parametrize(
+    ("place", "fault"),
+    [
+        ("evalclimb.Eval.plan", KeyError("x")),
+        ("evalclimb.Eval.plan", SystemExit(1)),
+        ("evalclimb.cli.runs.finish", ImportError("x")),
+    ],
+)
+def test_an_unexpected_exception_never_reads_as_a_failed_check(
+    cli, write_eval, monkeypatch, place, fault
+):
+    def crash(*_, **__):
+        raise fault
+
+    monkeypatch.setattr(place, crash)
+
+    done = cli("plan", write_eval(), "--json")
+
+    assert done.code == done.json["exit_code"] == 5 and "Traceback" in done.err

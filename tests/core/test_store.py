@@ -5,11 +5,11 @@ import shutil
 import pandas as pd
 import pytest
 
-from evalclimb.errors import InputError
-from evalclimb.frozen import Frozen, now
+from evalclimb.base.errors import InputError
+from evalclimb.base.frozen import Frozen, now
 from evalclimb.store.store import Store
 from evalclimb.store.table import Table
-from evalclimb.trials.stored import load_scores
+from evalclimb.trials.score import read_scores
 from evalclimb.trials.trial import GRADES, TRIALS, Grade, Trial, TrialKey
 
 
@@ -108,5 +108,5 @@ def test_the_first_scored_attempt_counts(tmp_path):
     for passed in (False, True):
         store.append(GRADES, [Grade(**place, grader="g", panel="p", passed=passed)], "r")
 
-    score = load_scores(store, "r")[key]
+    score = read_scores(store, "r")[key]
     assert (score.passed, score.cost_usd) == (False, 1)

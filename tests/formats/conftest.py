@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from evalclimb.api.preview import preview
+from evalclimb.cases.preview import preview
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from evalclimb.api.preview import preview
+from evalclimb.cases.preview import preview
 
 
 def said(*texts):
@@ -180,3 +180,114 @@ def test_claude_code_keeps_only_what_a_person_typed_on_the_final_branch(read):
         "Now test it",
     )
     assert (calls(first), len(first.logged.transcript)) == ([("Bash", {}, "ok")], 2)
+
+
+def test_a_chatgpt_export_follows_the_shown_branch_without_instructions_or_thoughts(read):
+    def node(parent, role, content, **more):
+        return {"parent": parent, "message": {"author": {"role": role}, "content": content, **more}}
+
+    upload = {"content_type": "image_asset_pointer"}
+    mapping = {
+        "0": node(None, "user", {"content_type": "user_editable_context", "user_profile": "Me"}),
+        "1": node("0", "user", {"parts": [upload, "a"]}),
+        "2": node("1", "assistant", {"content_type": "thoughts", "thoughts": []}),
+        "3": node("2", "assistant", {"content_type": "code", "text": "1+1"}, recipient="python"),
+        "4": node("3", "tool", {"content_type": "execution_output", "text": "2"}),
+        "5": node("4", "assistant", {"parts": ["b"]}, recipient="all"),
+        "6": node("1", "assistant", {"parts": ["Regenerated"]}),
+    }
+    (case,) = read([{"title": "A title", "current_node": "5", "mapping": mapping}]).cases
+    assert (case.input, calls(case), case.logged.answer) == (
+        "[image]\na",
+        [("python", "1+1", "2")],
+        "b",
+    )
+
+
+def test_a_claude_export_keeps_pasted_text_and_the_reply_after_its_tools(read):
+    blocks = [
+        {"type": "text", "text": "Let me look"},
+        {"type": "tool_use", "name": "search", "input": {}},
+        {"type": "tool_result", "content": [{"type": "text", "text": "r"}]},
+        {"type": "text", "text": "b"},
+    ]
+    reply = {"sender": "assistant", "parent_message_uuid": "1"}
+    messages = [
+        {"uuid": "1", "sender": "human", "text": "a", "attachments": [{"extracted_content": "P"}]},
+        reply | {"uuid": "2", "text": "Regenerated"},
+        reply | {"uuid": "3", "text": "Let me look b", "content": blocks},
+    ]
+    (case,) = read({"conversations": [{"name": "A title", "chat_messages": messages}]}).cases
+    assert (case.input, calls(case), case.logged.answer) == ("a\nP", [("search", {}, "r")], "b")
+    assert len(case.logged.transcript) == 2
+
+
+def test_bedrock_logs_of_other_models_give_a_case_or_a_reason(read):
+    def invocation(body, response):
+        return {"input": body, "output": {"outputBodyJson": response}}
+
+    found = read(
+        [
+            invocation({"inputBodyJson": {"inputText": "a"}}, {"results": [{"outputText": "b"}]}),
+            invocation({"inputBodyJson": {"prompt": "c"}}, {"generation": "d"}),
+            invocation({"inputBodyJson": {"inputText": "e"}}, {"embedding": [0.5]}),
+            invocation({"inputBodyS3Path": "s3://logs/1"}, None),
+        ]
+    )
+    assert [(case.input, case.logged.answer) for case in found.cases] == [("a", "b"), ("c", "d")]
+    embedding, large = (item.reason for item in found.skipped)
+    assert ("embedding" in embedding, "S3" in large) == (True, True)
+
+
+ADK_EVENTS = [
+    {"author": "user", "content": {"role": "user", "parts": [{"text": "a"}]}},
+    {"author": "helper", "partial": True, "content": {"role": "model", "parts": [{"text": "x"}]}},
+    {"author": "helper", "actions": {"state_delta": {}}},
+    {"author": "helper", "content": {"role": "model", "parts": [{"text": "b"}]}},
+]
+PYDANTIC_AI = [
+    {"kind": "request", "parts": [{"part_kind": "user-prompt", "content": ["a"]}]},
+    {"kind": "response", "parts": [{"part_kind": "text", "content": "b"}]},
+]
+ANNOTATED = {"role": "assistant", "content": [{"text": {"value": "b", "annotations": []}}]}
+CHUNKS = [{"candidates": [{"content": {"parts": [{"text": text}]}}]} for text in ("", "b")]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        {"id": "s", "events": ADK_EVENTS},
+        ADK_EVENTS,
+        json.dumps(PYDANTIC_AI),
+        [{"type": "human", "data": {"content": "a"}}, {"type": "ai", "data": {"content": "b"}}],
+        [{"turns": [{"user": "a", "bot": "b", "ms": 9}]}],
+        [{"request": {"model": "m", "contents": "a"}, "response": CHUNKS}],
+        [{"timestamp": 1, "message": json.dumps({"input": said("a"), "output": "b"})}],
+        [{"user_query": "a", "messages": said("Use the notes: a"), "response": "b"}],
+        "ticket_id,author,author_type,body\n1,Kim,customer,a\n1,Lee,agent,b\n",
+        "sender,message,private\ncustomer,a,\nagent,b,false\nagent,A note,true\n",
+        [{"request": {"contents": [{"parts": [{"text": "a"}]}]}, "response": CHUNKS[1]}],
+        [{"input": [["human", "a"]], "output": {"messages": [["human", "a"], ["ai", "b"]]}}],
+        [{"trace_id": "t", "inputs": {"messages": said("a")}, "output": CHUNKS[1]}],
+        [{"messages": [{"role": "user", "blocks": [{"text": "a"}]}, ANNOTATED]}],
+    ],
+    ids=range(14),
+)
+def test_a_conversation_is_known_by_its_shape(read, content):
+    found = read(content)
+    (case,) = found.cases
+    assert (case.kind, case.input, case.logged.answer, found.notes) == ("transcript", "a", "b", [])
+    assert len(case.logged.transcript) == 1
+
+
+def test_responses_that_name_the_one_before_are_one_conversation(read):
+    call = {"type": "function_call", "call_id": "c", "name": "f", "arguments": "{}"}
+    result = {"type": "function_call_output", "call_id": "c", "output": "r"}
+    rows = [
+        {"id": "3", "previous_response_id": "2", "input": "c", "output_text": "d"},
+        {"id": "1", "previous_response_id": None, "input": "a", "output": [call]},
+        {"id": "2", "previous_response_id": "1", "input": [result], "output_text": "b"},
+    ]
+    first, second = read(rows, turn="each").cases
+    assert (first.input, calls(first), first.logged.answer) == ("a", [("f", {}, "r")], "b")
+    assert (second.input, len(second.history), second.logged.answer) == ("c", 3, "d")

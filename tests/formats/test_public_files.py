@@ -1,9 +1,10 @@
 import json
+import re
 
 import pytest
 
-from evalclimb.api.preview import preview
-from evalclimb.errors import InputError
+from evalclimb.base.errors import InputError
+from evalclimb.cases.preview import preview
 
 # Cases with `turn: first` and with `turn: each`, tool calls, and how the first input starts.
 FACTS = {
@@ -101,3 +102,18 @@ def test_public_tables_give_every_row(public_data):
     for name, rows in {"banking77/test.csv": 3080, "nq301/NQ301_human.tsv": 1490}.items():
         found = preview(public_data / "datasets" / name)
         assert (len(found.cases), found.skipped) == (rows, [])
+
+
+def test_each_log_that_was_misread_gives_its_one_conversation(public_data):
+    logs = [p for p in (public_data / "inputs").iterdir() if p.stem not in ("README", "text")]
+    assert len(logs) >= 11
+    for path in logs:
+        found = preview(path)
+        (case,) = found.cases
+        assert re.fullmatch(r"My kettle leaks, write to \[EMAIL_\w+\]", case.input), path.name
+        assert (path.name, case.kind in ("transcript", "ticket"), case.logged.answer) == (
+            path.name,
+            True,
+            "I have sent a return label.",
+        )
+        assert (case.history, found.notes, found.skipped) == ((), [], [])

@@ -1,6 +1,6 @@
 import pytest
 
-from evalclimb.conversation import Message, ToolCall
+from evalclimb.base.conversation import Message, ToolCall
 
 HANDWRITTEN = """
 cases:
@@ -167,3 +167,51 @@ def test_a_promptfoo_configuration_is_flattened_without_its_answer_key(read, tmp
     code, outside = (item.reason for item in found.skipped)
     assert ("never loaded" in code, "outside the suite's folder" in outside) == (True, True)
     assert read(CONFIG, "promptfooconfig.yaml", input="text").cases[0].input == "one"
+
+
+def test_an_inspect_log_gives_the_samples_own_input_its_target_and_the_answer(read):
+    messages = [
+        {"role": "user", "content": "Think, then: 2+2?"},
+        {"role": "assistant", "text": "5"},
+    ]
+    sample = {"id": 1, "epoch": 1, "input": "2+2?", "target": ["4", "four"], "messages": messages}
+    (case,) = read({"version": 2, "eval": {"task": "sums"}, "samples": [sample]}).cases
+    assert (case.input, case.expected, case.also_accepted) == ("2+2?", "4", ("four",))
+    assert case.logged.answer == "5"
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        [{"inputs": {"ask": "2+2?"}, "outputs": {"sum": 4}}],
+        [
+            {
+                "inputs": {"messages": [["human", "2+2?"]]},
+                "outputs": {"output": {"type": "ai", "content": "4"}},
+            }
+        ],
+        "input_question,output_answer\n2+2?,4\n",
+    ],
+)
+def test_a_langsmith_examples_output_is_its_expected_answer(read, content):
+    (case,) = read(content).cases
+    assert (case.input, case.expected, case.logged) == ("2+2?", "4", None)
+
+
+def test_a_langsmith_example_with_several_inputs_keeps_them_all_and_says_so(read):
+    found = read([{"inputs": {"question": "Why?", "context": "P"}, "outputs": {"answer": "So"}}])
+    assert found.cases[0].input == '{"question": "Why?", "context": "P"}'
+    assert "`input: inputs.question`" in found.notes[0]
+
+
+def test_a_scenario_and_metadata_come_from_a_cases_keys_or_from_named_columns(read):
+    written = "- scenario: You want a refund\n  metadata: {tier: 2}\n- {input: Hi, metadata: old}\n"
+    played, plain = read(written).cases
+    assert (played.input, played.scenario, played.metadata) == (
+        "",
+        "You want a refund",
+        {"tier": 2},
+    )
+    assert plain.metadata == {}
+    (row,) = read("Goal,Tier\nA refund,gold\n", scenario="goal", metadata="tier").cases
+    assert (row.input, row.scenario, row.metadata) == ("", "A refund", {"tier": "gold"})

@@ -11,8 +11,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from evalclimb.api.preview import preview
-from evalclimb.errors import InputError
+from evalclimb.base.errors import InputError
+from evalclimb.cases.preview import preview
 from evalclimb.formats.fields import as_time
 
 ROWS = [
@@ -230,6 +230,7 @@ def test_folders_and_globs_take_visible_data_files(tmp_path):
         preview(tmp_path / "*.tsv")
 
 
+@pytest.mark.slow
 def test_preview_of_an_eval_stores_nothing_and_needs_no_prefect(write_eval):
     path = write_eval()
     command = [sys.executable, "-X", "importtime", "-m", "evalclimb", "preview", path, "--json"]
@@ -238,6 +239,15 @@ def test_preview_of_an_eval_stores_nothing_and_needs_no_prefect(write_eval):
     assert (found["format"], len(found["cases"]), found["skipped"]) == ("table", 40, [])
     assert " prefect" not in done.stderr
     assert not (path.parent / ".evalclimb").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("flags", "shown"), [([], r"caf\xe9"), (["--json"], r"caf\u00e9")])
+def test_preview_escapes_the_letters_that_its_terminal_lacks(tmp_path, monkeypatch, flags, shown):
+    (tmp_path / "t.csv").write_text("text\ncafé\n", "utf-8")
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    command = [sys.executable, "-m", "evalclimb", "preview", tmp_path / "t.csv", *flags]
+    assert shown in subprocess.run(command, capture_output=True, text=True, check=True).stdout
 
 
 def test_preview_prints_no_control_characters(cli, tmp_path):

@@ -87,3 +87,25 @@ def test_github_issues_in_both_forms_leave_out_pull_requests(read):
         "Fixed",
         "it is a pull request",
     )
+
+
+def test_intercom_starts_at_the_customers_words_and_leaves_out_notes(read):
+    def part(author, body, kind="comment"):
+        return {"part_type": kind, "body": body, "author": {"type": author}}
+
+    parts = [
+        part("lead", "<p>Hi</p>"),
+        part("lead", '<p>Tea &amp; steam<br>everywhere</p><img src="a.png">'),
+        part("admin", None, "assignment"),
+        part("admin", "<p>Sorry</p>"),
+        part("admin", "<p>Internal</p>", "note"),
+    ]
+    conversation = {
+        "source": {"body": "<p>How can we help?</p>", "author": {"type": "bot"}},
+        "conversation_parts": {"conversation_parts": parts},
+        "conversation_rating": {"rating": 1},
+        "tags": {"tags": [{"name": "kettle"}]},
+    }
+    (case,) = read({"type": "conversation.list", "conversations": [conversation]}).cases
+    assert (case.input, case.logged.answer) == ("Hi\nTea & steam\neverywhere\n[image]", "Sorry")
+    assert (case.kind, case.tags) == ("ticket", ("feedback:negative", "kettle"))

@@ -6,7 +6,7 @@ import random
 
 import pytest
 
-from evalclimb.errors import InputError
+from evalclimb.base.errors import InputError
 
 
 def pairs(attributes):
@@ -231,3 +231,121 @@ def test_a_field_of_any_type_never_crashes_a_reader(read, name):
         except InputError:
             outcomes.add(False)
     assert True in outcomes
+
+
+def chat(*texts):
+    """Messages written as `user: Hello`."""
+    return [dict(zip(("role", "content"), text.split(": "), strict=True)) for text in texts]
+
+
+def steps(*rows, trace="t"):
+    """Braintrust spans, in order of time, from each one's id, parent, type, input and output."""
+    return [
+        {
+            "span_id": name,
+            "root_span_id": trace,
+            "span_parents": [parent] if parent else None,
+            "span_attributes": {"type": kind, "name": name},
+            "metrics": {"start": 1772445600 + at},
+            "input": given,
+            "output": gave,
+        }
+        for at, (name, parent, kind, given, gave) in enumerate(rows)
+    ]
+
+
+ASKS = chat("user: Why?")
+TURNS = {
+    "an instruction sent as the user": steps(
+        ("root", "", "task", "Why?", None),
+        ("call", "root", "llm", chat("user: Be brief", "user: Why?", "user: Cite"), "Because"),
+    ),
+    "a template beside the question": steps(
+        ("root", "", "task", {"prompt": "You are {x}", "user_query": "Why?"}, "Because")
+    ),
+    "observations sent as the user": steps(
+        ("root", "", "task", {"task": "Why?"}, "Because"),
+        (
+            "call",
+            "root",
+            "llm",
+            chat("user: New task:\nWhy?", "assistant: Thought", "user: Observed"),
+            "Thought again",
+        ),
+    ),
+    "an input that is a printed object": steps(
+        ("root", "", "task", "Run(messages=[Message(role='user', content='Why?')])", None),
+        ("call", "root", "llm", ASKS, "Because"),
+    ),
+    "an answer deep inside wrappers": steps(
+        ("root", "", "task", "Why?", json.loads('{"output": ' * 60 + '"Because"' + "}" * 60))
+    ),
+    "a hand-off between agents": steps(
+        ("root", "", "task", None, None),
+        ("triage", "root", "task", "Why?", "Passing you to billing"),
+        ("one", "triage", "llm", ASKS, "Passing you to billing"),
+        ("billing", "root", "task", None, None),
+        ("two", "billing", "llm", chat("user: Why?", "assistant: Passing you on"), "Because"),
+    ),
+    "a router before a template": steps(
+        ("router", "", "llm", ASKS, "billing"),
+        ("answer", "", "llm", chat("user: Use the passages. Why?"), "Because"),
+    ),
+    "a title before the answer": steps(
+        ("title", "", "llm", chat("user: Write a title for Why?"), "Reasons"),
+        ("answer", "", "llm", ASKS, "Because"),
+    ),
+    "a title after the answer": steps(
+        ("answer", "", "llm", ASKS, "Because"),
+        ("title", "", "llm", chat("user: Write a title for Why? Because"), "Reasons"),
+    ),
+    "a judge's own calls": steps(
+        ("root", "", "task", "Why?", None),
+        ("answer", "root", "llm", ASKS, "Because"),
+        ("judge", "root", "score", "Why?", {"score": 1}),
+        ("verdict", "judge", "llm", ASKS, "Pass"),
+    ),
+    "a state whose answer is not in its messages": steps(
+        ("root", "", "task", {"messages": ASKS}, {"messages": ASKS, "answer": "Because"})
+    ),
+    "an answer given to a tool": steps(
+        (
+            "call",
+            "",
+            "llm",
+            ASKS,
+            {"tool_calls": [{"name": "final_answer", "arguments": {"answer": "Because"}}]},
+        )
+    ),
+}
+
+
+@pytest.mark.parametrize("name", TURNS)
+def test_a_trace_gives_the_persons_words_and_the_final_reply(read, name):
+    (case,) = read(TURNS[name], turn="each").cases
+    assert (case.input, case.history, case.logged.answer) == ("Why?", (), "Because")
+
+
+def test_words_before_a_last_tool_call_are_no_answer_and_nor_is_an_earlier_calls(read):
+    reply = {"role": "assistant", "content": "Let me look", "tool_calls": [{"name": "find"}]}
+    found = read(steps(("router", "", "llm", ASKS, "billing"), ("agent", "", "llm", ASKS, reply)))
+    assert (found.cases[0].logged.answer, found.cases[0].logged.tool_calls[0].name) == ("", "find")
+
+
+def test_turns_that_only_a_model_saw_are_history_unless_a_trace_names_them(read):
+    def trace(*said, answer):
+        call = ("call", "root", "llm", chat(*said), answer)
+        return steps(("root", "", "task", said[-1][6:], answer), call, trace=answer)
+
+    first = trace("user: Why?", answer="Because")
+    second = trace("user: Why?", "assistant: Because", "user: Sure?", answer="Yes")
+    (alone,) = read(second).cases
+    assert (alone.input, len(alone.history), alone.logged.answer) == ("Sure?", 2, "Yes")
+    assert [case.input for case in read(second + first, turn="each").cases] == ["Why?", "Sure?"]
+
+
+def test_a_braintrust_data_set_is_cases_and_an_experiment_keeps_its_expected_answer(read):
+    row = {"span_id": "s", "input": "Why?", "expected": "Because"}
+    assert read([row | {"dataset_id": "d", "output": None}]).cases[0].logged is None
+    (case,) = read({"events": [row | {"output": "No idea"}]}).cases
+    assert (case.expected, case.logged.answer) == ("Because", "No idea")

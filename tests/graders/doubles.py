@@ -3,15 +3,15 @@
 import asyncio
 import re
 
+from evalclimb.base.case import Case
+from evalclimb.base.conversation import Output
 from evalclimb.cases.builder import build_case_set
-from evalclimb.cases.case import Case
-from evalclimb.conversation import Output
 from evalclimb.graders.panel import Panel
-from evalclimb.graders.validate import validate_graders
 from evalclimb.models.session import open_models
-from evalclimb.project import Project, RunRef
+from evalclimb.spec.project import Project, RunRef
 from evalclimb.tasks.runs import start_run
-from evalclimb.trials.stored import run_cases
+from evalclimb.trials.run import LoadedRun
+from evalclimb.validation.validate import validate_graders
 from tests.evals import number_in, parity
 
 JUDGE = "claude-sonnet-5-6"
@@ -70,9 +70,11 @@ def built(path):
 
 
 def started(path):
-    return asyncio.run(start_run.fn(built(path), "validate"))
+    return start_run(built(path), "validate").ref
 
 
 def validated(path, ref=None, **options):
     ref = ref or started(path)
-    return asyncio.run(validate_graders(ref, list(run_cases(ref).values()), **options))
+    return asyncio.run(
+        validate_graders(ref, list(LoadedRun(ref.project, ref.run).cases.values()), **options)
+    )

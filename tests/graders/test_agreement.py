@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from evalclimb.graders.agreement import kappa, wilson
+from evalclimb.stats.agreement import kappa, wilson
 from tests.graders.doubles import validated
 
 

@@ -1,20 +1,24 @@
 import json
+from fractions import Fraction
 
 import pytest
 
-from evalclimb.cases.case import Case
-from evalclimb.conversation import Message, Output, ToolCall
-from evalclimb.errors import InputError
+from evalclimb.base.case import Case
+from evalclimb.base.conversation import Message, Output, ToolCall
+from evalclimb.base.errors import InputError
+from evalclimb.graders.choice import read_choices
+from evalclimb.graders.grader import combined_score
 from evalclimb.graders.number import check_number, read_number
-from evalclimb.graders.roster import guardrails, panel_fingerprint
-from evalclimb.project import Project
+from evalclimb.graders.specs import guardrails, panel_fingerprint
 from evalclimb.spec.graders import NumberSpec
-from evalclimb.trials.trial import combined
+from evalclimb.spec.project import Project
 from tests.graders.doubles import grade, rubric
 
 PERSON = {"type": "object", "properties": {"age": {"type": "integer"}}, "required": ["age"]}
 EXACT, CONTAINS, NUMBER = {"type": "exact"}, {"type": "contains"}, {"type": "number"}
 FIELDS, SCHEMA = {"type": "json_fields"}, {"type": "json_schema", "schema": PERSON}
+EMBEDDED, QUEUE, CHOICE = FIELDS | {"embedded": True}, '{"queue": "billing"}', {"type": "choice"}
+JSON_F1, WORD_F1 = {"type": "json_f1"}, {"type": "word_f1"}
 
 
 @pytest.mark.parametrize(
@@ -62,6 +66,31 @@ FIELDS, SCHEMA = {"type": "json_fields"}, {"type": "json_schema", "schema": PERS
         (FIELDS | {"fields": ["a.0.b"]}, '{"a": [{"b": 1}], "z": 1}', '{"a": [{"b": 1}]}', True),
         (FIELDS | {"fields": {"n": 7, "id": "007"}}, None, '{"n": 7, "id": "007"}', True),
         (FIELDS, "not JSON", "{}", None),
+        (FIELDS, QUEUE, '{"queue": "sales", "queue": "billing"}', False),
+        (EMBEDDED, QUEUE, f"By rule [1], the result is {QUEUE}", True),
+        (EMBEDDED, QUEUE, f'By [1, 2] and {{"rule": 3}}: {QUEUE}', True),
+        (EMBEDDED, QUEUE, f'<think>Maybe {QUEUE}? No.</think>{{"queue": "sales"}}', False),
+        (EMBEDDED, QUEUE, f'Maybe {{"queue": "sales"}}? No.</think>{QUEUE}', True),
+        (EMBEDDED, QUEUE, f'First {QUEUE}, but really {{"queue": "sales"}}', False),
+        (EMBEDDED, QUEUE, f'{{"rejected": {QUEUE}, "queue": "sal', False),
+        ({"type": "json_schema", "embedded": True}, None, "By rule [1], I cannot.", False),
+        ({"type": "json_schema", "embedded": True}, None, 'See d["a"]. Sources: [1, 2]', False),
+        (EMBEDDED, QUEUE, f"[THINK]{QUEUE}?[/THINK]I cannot tell.", False),
+        (EMBEDDED, QUEUE, f"<|channel|>analysis{QUEUE}<|channel|>final<|message|>No.", False),
+        (EMBEDDED, QUEUE, f"{QUEUE} No, it is {{queue: sales}}", False),
+        (EMBEDDED, QUEUE, f"{{rejected: {QUEUE}}}", False),
+        ({"type": "json_schema", "embedded": True}, None, "The ids: [1]", True),
+        (EXACT | {"ignore": ["punctuation"]}, "5", "\u20135", False),
+        (CONTAINS, "Paris", "<think>Paris?</think>Rome", False),
+        (CONTAINS | {"whole_words": True}, "5", "It is 5.5, or -5", False),
+        (CONTAINS | {"whole_words": True}, "5", "It is 5.", True),
+        (NUMBER, r"\boxed{\frac{1}{3}}", r"\boxed{\frac{1}{2}}", False),
+        (NUMBER, "2", "The answer is 2 2/3", False),
+        (NUMBER, r"\sqrt{2}", "2", None),
+        (CHOICE, "(b)", "The answer is B", True),
+        (CHOICE, "B", "C", False),
+        (CHOICE, "B", "B or C", False),
+        (CHOICE, "Paris", "B", None),
     ],
 )
 def test_a_programmatic_grader_gives_the_right_verdict(
@@ -76,23 +105,123 @@ def test_a_programmatic_grader_gives_the_right_verdict(
 @pytest.mark.parametrize(
     ("text", "number"),
     [
-        ("pages 10-12", 12),
         ("it fell to \u22123.", -3),
         ("a loss of -$1,200", -1200),
         ("The answer is 18, after 2 steps.", 18),
         ("**Answer:** 5 (see step 3)", 5),
         (r"\boxed{1{,}000} in 2 days", 1000),
-        ("1,2,3", 3),
         ("about .5", 0.5),
         ("3/4 of it", 0.75),
         ("2e3 m", 2000),
         ("12 g of H2O", 12),
-        ("9" * 5000, None),
+        (r"\boxed{\frac{1}{2}}", 0.5),
+        (r"$\boxed{x = -\dfrac34}$", -0.75),
+        (r"\boxed{2\frac{1}{4} \text{ cups}}", 2.25),
+        (r"\boxed{\$1,\!000}", 1000),
+        (r"\boxed{90^\circ}", 90),
+        (r"\boxed{12 \text{ cm}^2}", 12),
+        (r"\boxed{10\,000}", 10000),
+        ("The answer is 2 1/2", 2.5),
+        ("2½ cups", 2.5),
+        ("-½", -0.5),
+        ("1 / 4", 0.25),
+        ("10 000 people", 10000),
+        ("1,00,000", 100000),
+        ("The answer is \u20135", -5),
+        ("negative 5", -5),
+        ("答案是-\uff15。", -5),
+        ("the total\u20145", 5),
+        ("- 5 eggs", 5),
+        ("1.5 million", 1500000),
+        ("3 \u00d7 10⁵ m", 300000),
+        (r"3 \times 10^{-1}", Fraction(3, 10)),
+        ("12 m²", 12),
+        ("$5/hour", 5),
+        ("It is 5!", 5),
+        ("50%", 50),
+        ("The answer is 3 + 4 = 7 eggs", 7),
+        ("It rose from 3 to 5", 5),
+        ("Step 2: 18", 18),
+        ("<answer>18</answer>", 18),
+        ("She earns 18 [1].", 18),
+        ("#### Step 1\nNine eggs are left.\n#### Step 2\nShe earns 18", 18),
+        ("#### 1. Eggs\nShe earns 18", 18),
+        ("The answer is 18 after 2 steps. I hope this answer is useful.", 18),
+        ("<think>The answer is 5</think>It is 6", 6),
+        (r"\fbox{\cfrac{1}{2}} in 3 steps", 0.5),
+        ("The answer is \u2212 5", -5),
+        ("The answer is $18 over 3 days, 2 more than before", 18),
+        ("Answer:\n1. Add them\n2. Get 18", 18),
+        ("答案是负18。共3步", -18),
+        *[
+            (text, None)
+            for text in (
+                "9" * 5000, "10-12", "1,2,3", "1,5", "1.2.3", "3:45", "5/2/2024", "1/0", "2^3",
+                "2²", "2**3", "√2", r"2\sqrt{3}", "2π", "3 + 4", "x + 5", "2x", "5k", "0x1F",
+                "5 or 6", "between 5 and 6", "5 to 6", "x < 5", "5 ± 1", "(3, 4)", "not 5",
+                "2 and a half", "2 hours 30 minutes", r"0.\overline{3}", r"\frac{\pi}{2}",
+                r"2 \boxed{\pi}", r"\boxed{1, 2}", r"\boxed{5!}", r"\boxed{2a}", "3万5000",
+                r"\boxed{\frac{\sqrt{3}}{2}}", "<think>It is 5", r"\frac{x}{2}", "101₂",
+                r"\binom{5}{2}", r"\log_2 8", r"\boxed{5} or \boxed{6}", "5 thousandths",
+                "2 and three quarters", "6 divided by 2", "2 to the power of 3", "half of 10",
+                "the square root of 2", "5 dollars and 20 cents", "2 Millionen", "$2 bn", "0.(3)",
+                "5 (or 6)", "5, or maybe 6", "5 eggs or 6 eggs", "It isn't 5", "3a", "3 : 4", "5천",
+                "3 over 4", "4, 5",
+            )
+        ],
     ],
     ids=lambda value: str(value)[:30],
-)
+)  # fmt: skip
 def test_the_number_is_read_as_a_person_would(text, number):
     assert read_number(text, NumberSpec(type="number")) == number
+
+
+@pytest.mark.parametrize(
+    ("letters", "texts"),
+    [
+        ("B", ["B", "b", "(b)", "**B.**", "B) Paris", "(B) Paris", "Option B", "It's B."]),
+        ("B", ["The answer is B", "Answer: (b)", "answer: b", r"$\boxed{\text{B}}$", "I pick B"]),
+        ("B", ["The answer is B, not C.", "The answer is B because A is wrong.", "B is correct"]),
+        ("B", ["A. no\nB. yes\nSo the correct option is B.", "<think>Answer: A</think>B"]),
+        ("B", ["The answer is A. Wait, the answer is B.", "B. Vitamin C", "Hmm.\n\nB"]),
+        ("B", ["Answer - B", "I think it's B", "答案是B。", "B) A+C", "\uff22"]),
+        ("BC", ["The answer is B-C", "答案是B或C", "I think B, but C is possible"]),
+        ("A", ["A", "a", "A. A cat", "The answer is A because it purrs", "<answer>A</answer>"]),
+        ("BC", ["B or C", "B/C", "B, C", "(b) and (c)", "The answer is B, or maybe C", "B\nC"]),
+        ("BC", ["The answer is either B or C", "B or C is correct", "Answer: B. It could be C."]),
+        ("", ["", "A cat", "I don't know.", "The answer is a cat", "It has vitamin C", "Not B"]),
+        ("", ["The answer is not B", "B is wrong", "The answer is Boston", "e.g. this"]),
+    ],
+)
+def test_a_choice_is_read_as_a_person_would(letters, texts):
+    assert {text: read_choices(text) for text in texts} == {text: set(letters) for text in texts}
+
+
+@pytest.mark.parametrize(
+    ("grader", "expected", "answer", "score"),
+    [
+        (JSON_F1, '{"city": "Oslo", "days": 2}', '{"days": 2.0, "city": "oslo", "x": null}', 1),
+        (JSON_F1, '{"city": "Oslo", "days": 2}', '{"city": "Oslo", "days": "2"}', 0.5),
+        (JSON_F1, '{"a": {"b": 1}}', '{"a": {"b": 1, "c": 2}, "d": 3}', 0.5),
+        (JSON_F1, '{"a": ["x", "y"]}', '{"a": ["y", "y"]}', 0.5),
+        (JSON_F1, '[{"k": 1, "v": 2}, {"k": 3, "v": 4}]', '[{"k": 1, "v": 4}]', 0),
+        (JSON_F1, '{"a": 1}', '{"a": true}', 0),
+        (JSON_F1, "{}", "{}", 1),
+        (JSON_F1, "{}", "0", 0),
+        (JSON_F1, "Oslo", "{}", None),
+        (JSON_F1 | {"fields": "a"}, '{"a": 1, "b": 2}', '{"a": 1, "b": 3}', 1),
+        (JSON_F1 | {"embedded": True}, '{"a": 1}', 'Try {"a": 1}, {"a": 2} or {"a": 3}', 0.5),
+        (WORD_F1, "The Eiffel Tower", "eiffel tower.", 1),
+        (WORD_F1, "Eiffel Tower", "tower tower", 0.5),
+        (WORD_F1, "東京", "京都", 0.5),
+        (WORD_F1, "Paris", "", 0),
+    ],
+)
+def test_f1_gives_partial_credit(write_eval, grader, expected, answer, score):
+    (verdict,) = grade(write_eval(graders=[grader]), answer, {"expected": expected})
+
+    assert verdict.score == score
+    assert bool(verdict.passed) == (score == 1) != bool(verdict.reason)
 
 
 def test_every_gsm8k_solution_is_read_right_and_fails_when_off_by_one(public_data):
@@ -113,6 +242,20 @@ def test_every_gsm8k_solution_is_read_right_and_fails_when_off_by_one(public_dat
             assert not passes(solution, wrong)
 
 
+def test_the_answers_that_were_misread_get_their_verdicts(write_eval, public_data):
+    rows = json.loads((public_data / "inputs/text.json").read_text("utf-8"))["graders"]
+    assert len(rows) >= 8
+    for row in rows:
+        calls = tuple(ToolCall(name=name) for name in row.get("tool_calls", ()))
+        (verdict,) = grade(
+            write_eval(graders=[row["grader"]]),
+            row["answer"],
+            {"expected": row["expected"]},
+            transcript=(Message(role="assistant", tool_calls=calls),),
+        )
+        assert verdict.passed is row["passes"], row
+
+
 def test_a_runaway_regex_is_a_grader_error(write_eval):
     path = write_eval(graders=[{"type": "regex", "pattern": "^(a|aa)+$", "timeout_s": 0.02}])
 
@@ -128,6 +271,8 @@ def test_a_runaway_regex_is_a_grader_error(write_eval):
         ({"called": ["refund", "find"], "ordered": True}, False),
         ({"called": [{"name": "refund", "arguments": {"amount": 5}}]}, True),
         ({"called": [{"name": "refund", "arguments": {"amount": 50}}]}, False),
+        ({"called": ["refund", "refund"]}, False),
+        ({"called": ["*", "find"]}, True),
         ({"not_called": "delete"}, True),
         ({"not_called": "*"}, False),
     ],
@@ -157,8 +302,8 @@ def test_each_grader_is_a_metric_and_only_required_ones_decide(write_eval):
         "exact": False,
         "case:contains": True,
     }
-    assert combined(verdicts) is True
-    assert combined(grade(path, "yes", case)) is False
+    assert combined_score(verdicts) == 1
+    assert combined_score(grade(path, "yes", case)) == 0
     assert guardrails(Project.load(path)) == ["contains_2"]
 
 

@@ -4,7 +4,7 @@ from importlib.resources import files
 import pytest
 from ruamel.yaml import YAML
 
-from evalclimb.project import Project
+from evalclimb.spec.project import Project
 from tests.evals import number_in, odd_rows, right
 from tests.graders.doubles import JUDGE, is_right, judge_calls, judging, part, rubric
 from tests.scripted import Fail
@@ -28,6 +28,7 @@ def test_validate_retries_a_busy_judge_and_exits_1_on_an_unsound_one(cli, server
     assert shown["user"].replace("(the app's answer)", "") in {request.user for request in sent}
 
 
+@pytest.mark.slow
 def test_regrade_calls_no_app_and_says_that_the_ranking_changed(cli, server, write_eval):
     def app(request):
         terse = right(request) if number_in(request.user) % 4 else "?"

@@ -1,11 +1,14 @@
-from evalclimb.graders.diagnostics import diagnose_scores
-from evalclimb.trials.trial import Score, TrialKey, Verdict
-from evalclimb.variant import Variant
+from evalclimb.base.variant import Variant
+from evalclimb.graders.grader import Verdict
+from evalclimb.trials.score_table import CaseFacts, CaseIndex, ScoreTable
+from evalclimb.trials.trial import TrialKey
+from evalclimb.validation.diagnostics import diagnose_scores
+from tests.climb.dry import trial
 
 
 def scores(variant, **repeats):
     return [
-        Score(TrialKey(variant, case_id, repeat), passed, "answered", {}, 0, 0)
+        trial(TrialKey(variant, case_id, repeat), passed)
         for case_id, passes in repeats.items()
         for repeat, passed in enumerate(passes)
     ]
@@ -15,8 +18,10 @@ def passing(variant, count, of=40):
     return scores(variant, **{f"c{n}": [n < count] for n in range(of)})
 
 
-def kinds(*arguments):
-    return {diagnostic.kind: diagnostic for diagnostic in diagnose_scores(*arguments)}
+def kinds(trials, *arguments):
+    cases = CaseIndex(map(CaseFacts, {score.key.case_id for score in trials}))
+    found = diagnose_scores(ScoreTable(cases, trials), *arguments)
+    return {diagnostic.kind: diagnostic for diagnostic in found}
 
 
 def test_a_baseline_above_95_percent_is_advised_a_cost_objective():
@@ -35,7 +40,7 @@ def test_failing_and_flaky_cases_are_named_and_errors_are_neither():
 def test_a_criterion_that_never_varies_is_named():
     grades = [Verdict(passed=True, criteria={"same": True, "varies": n > 0}) for n in range(10)]
 
-    (found,) = diagnose_scores([], {}, "v", grades)
+    (found,) = kinds([], {}, "v", grades).values()
 
     assert "'same' never varies" in found.message
 

@@ -3,14 +3,14 @@ import json
 
 import pytest
 
-from evalclimb.cases.case import Case
-from evalclimb.conversation import Output
-from evalclimb.errors import InputError, ServiceError, TransientError
+from evalclimb.base.case import Case
+from evalclimb.base.conversation import Output
+from evalclimb.base.errors import InputError, ServiceError, TransientError
 from evalclimb.graders.pairwise import position_bias_by_grader
 from evalclimb.graders.panel import Panel
-from evalclimb.graders.roster import judge_calls_per_trial, judge_warnings
+from evalclimb.graders.specs import judge_calls_per_trial, judge_warnings, panel_fingerprint
 from evalclimb.models.session import open_models
-from evalclimb.project import Project, RunRef
+from evalclimb.spec.project import Project, RunRef
 from tests.graders.doubles import CORRECT, JUDGE, grade, part, rubric, vote
 from tests.scripted import Fail, Say
 
@@ -193,3 +193,27 @@ def test_a_judge_that_prefers_the_first_reply_shows_position_bias(server, write_
     bias = position_bias_by_grader(grade(write_eval(graders=[PAIRWISE]), "new", LOGGED))["pairwise"]
 
     assert (bias.pairs, bias.flips, bias.first_share) == (1, 1, 1.0)
+
+
+def test_weighted_criteria_earn_their_share(server, write_eval):
+    server.script = lambda request: vote(True, False)
+
+    (verdict,) = grade(write_eval(graders=[rubric({"text": "One.", "weight": 3}, "Two.")]), "yes")
+
+    assert (verdict.passed, verdict.score) == (False, 0.75)
+
+
+def test_a_judge_reads_its_documents_and_explains_an_omission(server, write_eval):
+    finding = {"evidence": "ask for the order id", "verdict": "no", "reason": "It never asks."}
+    server.script = lambda request: {"c1": finding}
+
+    def write(policy):
+        return write_eval(files={"policy.md": policy}, graders=[rubric(documents="policy.md")])
+
+    before = panel_fingerprint(Project.load(write("Be brief.")))
+    path = write("Always ask for the order id.")
+    (verdict,) = grade(path, "Refunded.")
+
+    assert "Always ask for the order id." in server.requests[0].system
+    assert "It never asks." in verdict.reason and verdict.details["misquoted"] == []
+    assert panel_fingerprint(Project.load(path)) != before

@@ -3,12 +3,12 @@ import random
 
 import pytest
 
-from evalclimb.errors import InputError, TransientError
-from evalclimb.graders.probes import known_probe_count
-from evalclimb.graders.validation_text import verdict
-from evalclimb.project import Project
+from evalclimb.base.errors import InputError, TransientError
 from evalclimb.review.answers import OVERALL
-from evalclimb.review.desk import Desk
+from evalclimb.review.queue import ReviewQueue
+from evalclimb.spec.project import Project
+from evalclimb.validation.probes import known_probe_count
+from evalclimb.validation.wording import verdict
 from tests.evals import number_in, odd_rows, parity
 from tests.graders.doubles import (
     CORRECT,
@@ -194,12 +194,12 @@ def test_reviewers_labels_count_and_a_models_do_not(server, write_eval):
     server.script = judging(is_right)
     path = write_eval(graders=[rubric()])
     validated(path)
-    desk = Desk(built(path))
-    of_outputs = [question for question in desk.queue() if question.output]
+    queue = ReviewQueue(built(path))
+    of_outputs = [question for question in queue.in_order() if question.output]
 
-    desk.save([desk.review(JUDGE, question, False) for question in of_outputs])
+    queue.save([queue.review(JUDGE, question, False) for question in of_outputs])
     assert not validated(path).against_people
-    desk.save([desk.review("Reviewer A", question, True) for question in of_outputs])
+    queue.save([queue.review("Reviewer A", question, True) for question in of_outputs])
     result = validated(path)
 
     assert {question.criterion for question in of_outputs} == {OVERALL, CORRECT}
@@ -265,3 +265,105 @@ def test_a_users_own_grader_is_probed_like_a_judge(write_eval):
     )
 
     assert [problem[:25] for problem in result.problems] == ["1 of 1 blank answers pass"]
+
+
+def labelled_eval(write_eval, right, wrong, graders, files=None):
+    """Each wrong answer says "for sure"."""
+    rows = [f"Is {n} odd?,{parity(n)},pass" for n in range(100, 100 + right)]
+    rows += [f"Is {n} odd?,{parity(n + 1)} for sure,fail" for n in range(200, 200 + wrong)]
+    files = (files or {}) | {"l.csv": "\n".join(["input,answer,label", *rows])}
+    validation = {"labels": [{"path": "l.csv"}], "cases": 1}
+    return write_eval(files=files, graders=graders, validation=validation)
+
+
+def test_a_judge_that_passes_everything_on_mostly_passing_labels_is_untrusted(
+    prefect, cli, server, write_eval
+):
+    server.script = judging(lambda request: is_right(request) or "sure" in request.user)
+
+    result = cli("validate", labelled_eval(write_eval, 27, 3, [rubric()]))
+
+    assert result.code == 1 and "catches none of the 3 failures" in " ".join(result.out.split())
+
+
+@pytest.mark.parametrize(
+    ("on_failures", "trusted"),
+    [(lambda n: n > 200, False), (lambda n: "{}", False), (lambda n: n > 202, True)],
+    ids=["catches one", "has no verdict", "catches most"],
+)
+def test_high_agreement_is_no_excuse_for_missing_failures(server, write_eval, on_failures, trusted):
+    server.script = judging(
+        lambda r: on_failures(number_in(r.user)) if "sure" in r.user else is_right(r)
+    )
+
+    assert validated(labelled_eval(write_eval, 45, 5, [rubric()])).trusted is trusted
+
+
+SCORER = """
+import re
+def grade(trial):
+    right = ["no", "yes"][int(re.search(r"\\d+", trial["input"])[0]) % 2]
+    return {} if trial["answer"] == right else {} if "sure" in trial["answer"] else {}
+"""
+OWN = [{"type": "python", "python": "mine.py:grade"}]
+
+
+@pytest.mark.parametrize(
+    ("right", "labelled_wrong", "junk", "problem"),
+    [
+        (0.9, 0.6, 0.3, None),
+        (0.8, 0.8, 0.8, "blank answers pass"),
+        (0.2, 0, 0, "expected answers fail"),
+        (0.8, 0.9, 0, "catches none"),
+    ],
+)
+def test_a_numeric_grader_must_score_right_answers_above_wrong_ones(
+    write_eval, right, labelled_wrong, junk, problem
+):
+    files = {"mine.py": SCORER.format(right, labelled_wrong, junk)}
+
+    result = validated(labelled_eval(write_eval, 2, 2, OWN, files))
+
+    assert problem in " ".join(result.problems) if problem else result.trusted
+    assert result.against_people[0].agreement.auc.mean == (
+        0.5 if right == labelled_wrong else right > labelled_wrong
+    )
+
+
+def test_a_numeric_grader_drifts_when_its_scores_move_far(write_eval, monkeypatch):
+    code = "import os\n" + SCORER.format(1, 0, "float(os.environ['JUNK'])")
+    app = {"model": "claude-haiku-5-5", "env": ["JUNK"]}
+    path = write_eval(files={"mine.py": code}, graders=OWN, app=app, validation={"cases": 1})
+
+    def drift(junk):
+        monkeypatch.setenv("JUNK", junk)
+        return validated(path).drift
+
+    assert (drift("0.1"), drift("0.15").drifted, drift("0.4").drifted) == (None, False, True)
+
+
+def test_a_grader_that_passes_a_list_of_every_label_is_warned_of(write_eval):
+    lenient = validated(write_eval(graders=[{"type": "contains", "whole_words": True}]))
+
+    assert lenient.trusted and any("lists every label" in note for note in lenient.notes)
+    assert not validated(write_eval()).notes
+
+
+AGENT = """
+def run(request):
+    open("done.txt", "w").close()
+    return "Done."
+def grade(trial):
+    import os
+    return os.path.exists("done.txt") or {idle_passes}
+"""
+
+
+@pytest.mark.parametrize("idle_passes", [False, True])
+def test_an_end_state_grader_is_known_and_doing_nothing_is_still_caught(write_eval, idle_passes):
+    files = {"mine.py": AGENT.format(idle_passes=idle_passes)}
+    app = {"python": "mine.py:run"}
+
+    result = validated(write_eval(files=files, app=app, graders=OWN, validation={"cases": 1}))
+
+    assert "doing nothing passes" in result.problems[0] if idle_passes else result.trusted

@@ -8,17 +8,17 @@ import numpy as np
 import pytest
 from pydantic import BaseModel, Field
 
-from evalclimb.conversation import Message
-from evalclimb.errors import CallError, InputError, ServiceError
+from evalclimb.base.conversation import Message
+from evalclimb.base.errors import CallError, InputError, ServiceError
 from evalclimb.models.model import Prompt
 
 ctranslate2 = pytest.importorskip("ctranslate2", reason="needs the local extra")
 
-from evalclimb.models.local import engine, hub  # noqa: E402
-from evalclimb.models.local.cache import converted  # noqa: E402
+from evalclimb.models.local import checkpoint, engine  # noqa: E402
 from evalclimb.models.local.chat import ChatTemplate  # noqa: E402
+from evalclimb.models.local.convert import converted  # noqa: E402
+from evalclimb.models.local.decoding import Shape  # noqa: E402
 from evalclimb.models.local.model import open_local  # noqa: E402
-from evalclimb.models.local.shape import Shape  # noqa: E402
 
 TEXTS = ["a", "bc", "de", "fgh", "a much longer question", "ijkl", "zebra", "42"]
 
@@ -191,7 +191,7 @@ def test_a_failed_download_names_both_other_models_and_leaves_no_folder(cli, tmp
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
     monkeypatch.chdir(tmp_path)
     with pytest.raises(ServiceError, match="Cannot download some/model"):
-        hub.download("some/model")
+        checkpoint.download("some/model")
     finished = cli("demo", "--json")
     assert finished.code == 4
     assert finished.err.index("6.2 GB") < finished.err.index("Cannot download")

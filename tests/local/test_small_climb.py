@@ -5,13 +5,13 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from evalclimb.api.demo import SMALL_MODEL
-from evalclimb.errors import ServiceError
+from evalclimb.api.examples import SMALL_MODEL
+from evalclimb.base.errors import ServiceError
 
 
 @pytest.mark.slow
 def test_a_small_model_is_both_app_and_proposer_of_a_climb(prefect, cli, tmp_path):
-    from evalclimb.models.local.hub import download
+    from evalclimb.models.local.checkpoint import download
 
     try:
         download(SMALL_MODEL.removeprefix("local:"))
@@ -22,10 +22,10 @@ def test_a_small_model_is_both_app_and_proposer_of_a_climb(prefect, cli, tmp_pat
     settings = eval_file.read_text().replace("repeats: 3", "concurrency: 64\nrepeats: 1")
     eval_file.write_text(f"{settings}  drafts: 1\n")
 
-    result = cli("climb", eval_file, "--sample", 48, "--max-rounds", 1, "--force", "--json").json
+    result = cli("climb", eval_file, "--sample", 48, "--max-rounds", 2, "--force", "--json").json
 
-    [played] = result["rounds"]
-    assert played["decision"] in ("kept", "reverted")
+    # What the model writes differs between processors, and a round's patch may be refused.
+    played, *_ = (it for it in result["rounds"] if it["decision"] in ("kept", "reverted"))
     assert played["patch"]["edits"][0]["new"].startswith("Messages about ")
     assert played["train"]["scored"] == played["train"]["attempted"] > 0
     trials = pd.read_parquet(tmp_path / ".evalclimb" / "trials")

@@ -63,7 +63,7 @@ def scripted_starter(folder):
         queues = {row["text"]: row["queue"] for row in csv.DictReader(file)}
 
     def script(request):
-        if "edits" in request.schema["properties"]:
+        if "drafts" in request.schema["properties"]:
             return appending("Read closely.")
         return queues.get(request.user, "club") if "closely" in request.system else "club"
 

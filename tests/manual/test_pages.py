@@ -17,6 +17,9 @@ SMALLEST = {"name": "x", "app": "{model: m}", "cases": "[{path: cases.csv}]"}
 each_page = pytest.mark.parametrize("page", PAGES, ids=name)
 
 
+SCHEMA = jsonschema.Draft202012Validator(eval_schema())
+
+
 @each_page
 def test_yaml_examples_load_and_fit_the_schema(page, tmp_path):
     for example in blocks(page, "yaml"):
@@ -24,7 +27,7 @@ def test_yaml_examples_load_and_fit_the_schema(page, tmp_path):
         text = example + "".join(f"{key}: {SMALLEST[key]}\n" for key in lacking)
         (tmp_path / "eval.yaml").write_text(text, encoding="utf-8")
         load_settings(tmp_path / "eval.yaml", EvalFile)
-        jsonschema.validate(YAML(typ="safe").load(text), eval_schema())
+        SCHEMA.validate(YAML(typ="safe").load(text))
 
 
 @each_page

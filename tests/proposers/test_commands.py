@@ -2,14 +2,14 @@
 
 import csv
 import io
-import json
 import re
 from pathlib import Path
 
 import pytest
 
-from evalclimb.api.init import shipped
-from evalclimb.project import Project
+from evalclimb.api.examples import shipped
+from evalclimb.spec.project import Project
+from tests.scripted import appending
 
 TICKETS = list(csv.DictReader(io.StringIO(shipped("support/tickets.csv"))))
 QUEUES = {ticket["text"]: ticket["queue"] for ticket in TICKETS}
@@ -23,9 +23,8 @@ def learner(request):
     if not is_proposer(request):
         queue = QUEUES[request.user]
         return queue if f"Mind {queue}." in request.system else "delivery"
-    missed = re.findall(r'"expected": "(\w+)"', request.user.partition("Failures")[2])
-    edit = {"file": "prompt.md", "old": "", "new": f"Mind {missed[0]}."}
-    return {"causes": [], "why": "A queue is missed.", "edits": [edit], "fixes": [1]}
+    missed = re.findall(r"^expected: (\w+)", request.system, re.MULTILINE)
+    return appending(f"Mind {missed[0]}.")
 
 
 @pytest.fixture
@@ -48,7 +47,7 @@ def test_the_demo_passes_its_gates_and_keeps_every_split_in_its_place(
     Path("evalclimb-demo").mkdir()
     result = cli("demo", "--model", "claude-haiku-5-5", "--json").json
     assert result["recommend"] and not result["forced"]
-    assert result["sealed"]["gain"] == pytest.approx(4 / 6)
+    assert result["sealed"]["gain"] == pytest.approx(2 / 6)
     assert Path("evalclimb-demo-2/prompt.md").read_text() == shipped("support/prompt.md")
     assert not list(Path("evalclimb-demo").iterdir())
 
@@ -62,8 +61,10 @@ def test_a_proposer_sees_train_alone_and_apply_writes_only_what_was_measured(
     result = cli("climb", one_repeat, "--max-rounds", 2, "--json").json
     assert result["recommend"] and not result["forced"]
 
-    told = " ".join(request.user for request in server.requests if is_proposer(request))
-    seen = {t["split"] for t in TICKETS if json.dumps(t["text"], ensure_ascii=False) in told}
+    told = " ".join(
+        request.system + request.user for request in server.requests if is_proposer(request)
+    )
+    seen = {t["split"] for t in TICKETS if f"input: {t['text']}\n" in told}
     assert seen == {"train"}
 
     printed = cli("apply", one_repeat, "--patch")

@@ -1,19 +1,17 @@
 """Failures of each cause are planted in a scripted app; the sorting model is scripted too."""
 
 import asyncio
-import json
 from collections import Counter
 
 import pytest
 from prefect import flow
 
+from evalclimb.cases.case_sets import FLAGS
 from evalclimb.flows.build import build
-from evalclimb.project import Project
-from evalclimb.review.queue import FLAGS
+from evalclimb.spec.project import Project
 from evalclimb.tasks.runs import start_run
 from evalclimb.tasks.score import score
 from evalclimb.tasks.stall import analyse_stall
-from evalclimb.trials.stored import run_cases
 from evalclimb.trials.trial import TrialKey
 from tests.scripted import Fail
 
@@ -38,7 +36,7 @@ def analyse(prefect, server, write_eval):
 
         def script(request):
             if request.model == OPUS:
-                return sorter(json.loads(request.user)["input"])
+                return sorter(request.user.splitlines()[0].removeprefix("input: "))
             calls[request.user] += 1
             return {
                 "the app is down": Fail(400),
@@ -59,8 +57,8 @@ def analyse(prefect, server, write_eval):
         @flow
         async def stalled():
             await build(project)
-            ref = await start_run(project, "climb")
-            cases, baseline = run_cases(ref), project.baseline().id
+            ref = start_run(project, "climb")
+            cases, baseline = ref.cases, project.baseline().id
             await score(ref, "all", [TrialKey(baseline, c, r) for r in range(2) for c in cases])
             return cases, [await analyse_stall(ref, baseline, "stall") for _ in range(2)]
 

@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from evalclimb.api.climb import climb
+from evalclimb import Eval
 from tests.report.helpdesk import GAINS, Router, write_desk
 from tests.scripted import ScriptedServer
 
@@ -14,7 +14,7 @@ def first_climb(prefect, tmp_path_factory):
     with ScriptedServer() as server, pytest.MonkeyPatch.context() as patch:
         server.script = Router()
         patch.setenv("ANTHROPIC_BASE_URL", server.url)
-        return path, climb(path)
+        return path, Eval(path).climb()
 
 
 @pytest.fixture

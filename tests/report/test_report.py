@@ -10,22 +10,22 @@ from pathlib import Path
 import pytest
 from prefect import get_client
 
-from evalclimb.api.report import report
-from evalclimb.cases.stored import load_cases
+from evalclimb import Eval
+from evalclimb.cases.case_sets import latest_cases
 from evalclimb.climb.result import ClimbResult
 from evalclimb.climb.wording import recommendation
-from evalclimb.graders.validation import Validation
-from evalclimb.project import Project, RunRef
-from evalclimb.report.trust import VALIDATE
 from evalclimb.review.answers import REVIEWS, Review
-from evalclimb.store.runs import FINAL, RESULTS, load_result, save_result
-from evalclimb.tasks.report import write_report
+from evalclimb.spec.project import Project
+from evalclimb.store.runs import FINAL, RESULTS, VALIDATE, load_result, save_result
+from evalclimb.tasks.artifacts import write_report
+from evalclimb.trials.run import LoadedRun
+from evalclimb.validation.findings import Validation
 from tests.report.helpdesk import GAINS, MARKUP, SEALED_WORD, write_desk
 from tests.report.recompute import interval, trials_of, units
 
 
 def source(eval_file, *run, **options):
-    return Path(report(eval_file, *run, **options).report).read_text(encoding="utf-8")
+    return Path(Eval(eval_file).report(*run, **options).report).read_text(encoding="utf-8")
 
 
 def words(page):
@@ -37,9 +37,11 @@ def test_a_climb_stores_its_report_and_links_it_from_prefect(first_climb):
     path, result = first_climb
     assert result.report == str(path.parent / ".evalclimb" / "reports" / f"{result.run}.html")
     with get_client(sync_client=True) as client:
-        wanted = {"artifacts": {"key": {"any_": ["scripted-desk-report"]}}}
+        wanted = {"artifacts": {"key": {"any_": ["scripted-desk-climb"]}}}
         artifacts = client.request("POST", "/artifacts/filter", json=wanted).json()
-    assert any(Path(result.report).as_uri() in artifact["data"] for artifact in artifacts)
+    assert any(
+        f"(/reports/scripted-desk/{result.run})" in artifact["data"] for artifact in artifacts
+    )
 
 
 def test_the_decision_comes_first_and_every_round_is_told(climbed):
@@ -50,14 +52,16 @@ def test_the_decision_comes_first_and_every_round_is_told(climbed):
     assert "Reverted as suspected overfitting. Train was up" in text
     assert "Refused. The patch adds the placeholder {language}" in text
     assert (
-        "Unscored trials 8 of 704 trials" in text and "4 cut off" in text and "4 api error" in text
+        "Unscored trials 8 of all 704 trials" in text
+        and "4 cut off" in text
+        and "4 api error" in text
     )
     assert "64 of 64 known-right answers pass" in text and "Opened once" in text
 
 
 def test_sealed_text_is_absent_from_the_file_unless_asked_for(climbed):
-    sealed = [case for case in load_cases(Project.load(climbed).store) if case.split == "sealed"]
-    linked = Path(report(climbed).report)
+    sealed = [case for case in latest_cases(Project.load(climbed)) if case.split == "sealed"]
+    linked = Path(Eval(climbed).report().report)
 
     asked = source(climbed, sealed=True)
 
@@ -69,7 +73,11 @@ def test_sealed_text_is_absent_from_the_file_unless_asked_for(climbed):
 def test_case_text_never_becomes_markup(climbed):
     page = source(climbed)
 
-    assert "<img" not in page and "<!--" not in page and page.count("</script>") == 2
+    assert (
+        "<img" not in page
+        and "<!--" not in page
+        and page.count("</script>") == page.count("<script")
+    )
     assert MARKUP in words(page)
     assert not re.search(r"https?:|\bsrc=\"", page)
 
@@ -92,7 +100,7 @@ def test_only_a_clean_recommendation_says_ship(first_climb, climbed, found, forc
     project, run = Project.load(climbed), first_climb[1].run
     result = load_result(project.store, run, ClimbResult)
     sealed = result.sealed.model_copy(update=found)
-    advice = recommendation(sealed, project.spec.climb)
+    advice = recommendation(sealed, project.spec.climb.objective, project.spec.climb.margin)
     update = {"sealed": sealed, "recommend": sealed.recommend, "recommendation": advice}
     save_result(project.store, run, result.model_copy(update=update | {"forced": forced}))
 
@@ -119,14 +127,14 @@ def test_reviewers_agreement_is_shown(climbed):
     store = Project.load(climbed).store
     reviews = [
         Review(reviewer=name, case_id=case.id, verdict=True, answer=answer)
-        for place, case in enumerate(list(load_cases(store))[:4])
+        for place, case in enumerate(list(latest_cases(Project.load(climbed)))[:4])
         for name, answer in (("first", "billing"), ("second", "billing" if place else "account"))
     ]
     store.append(REVIEWS, reviews)
 
     text = words(source(climbed))
 
-    assert "3 of 96 cases trusted" in text and "first and second agree on 75.0%" in text
+    assert "3 of all 96 cases checked" in text and "first and second agree on 75.0%" in text
 
 
 def test_graders_that_passed_no_right_answer_are_only_partly_checked(first_climb, climbed):
@@ -151,7 +159,7 @@ def test_a_local_models_latency_is_left_out_of_the_headline(first_climb, climbed
 
 
 def test_a_purged_case_leaves_the_next_report(cli, climbed):
-    [case] = [c for c in load_cases(Project.load(climbed).store) if c.input.startswith("#4 ")]
+    [case] = [c for c in latest_cases(Project.load(climbed)) if c.input.startswith("#4 ")]
     assert case.input in source(climbed)
 
     assert cli("purge", climbed, case.id, "--json").code == 0
@@ -164,7 +172,7 @@ def test_a_report_that_cannot_be_written_fails_no_flow(first_climb, climbed, cap
     shutil.rmtree(reports)
     reports.write_text("in the way")
 
-    ref = RunRef(project=Project.load(climbed), run=first_climb[1].run)
+    ref = LoadedRun(Project.load(climbed), first_climb[1].run)
 
     assert asyncio.run(write_report(ref)) is None
     assert "Could not write the report" in caplog.text
@@ -172,7 +180,8 @@ def test_a_report_that_cannot_be_written_fails_no_flow(first_climb, climbed, cap
 
 def test_the_command_reports_a_run_and_a_climb_that_a_gate_stopped(cli, router, tmp_path):
     path = write_desk(tmp_path, count=24, climb={"min_gain": 0.01})
-    assert "holds no run or climb or nightly yet" in cli("report", path).err
+    router.script = lambda request: "billing"
+    assert "holds no run yet" in cli("report", path).err
     assert cli("climb", path).code == 3
     run = cli("run", path, "--json").json["run"]
 
@@ -180,8 +189,8 @@ def test_the_command_reports_a_run_and_a_climb_that_a_gate_stopped(cli, router, 
 
     assert done.json == {"run": run, "report": str(tmp_path / "out" / "page.html")}
     scores = units(trials_of(path, run)).squeeze()
-    low, high = interval(scores, 0)
     text = words(Path(done.json["report"]).read_text(encoding="utf-8"))
+    low, high = interval(scores, 0)
     assert f"scores {scores.mean():.1%} On more cases like these, expect {low:.1%} to " in text
     assert f"{high:.1%}." in text and "Trusted" in text
     assert "a gate stopped the climb Too noisy" in words(source(path, "climb"))

@@ -4,21 +4,24 @@ import json
 import re
 
 import pytest
+from markupsafe import Markup
 
-from evalclimb.cases.case import Case
-from evalclimb.cases.stored import CASES
-from evalclimb.conversation import Message, ToolCall
-from evalclimb.frozen import now
-from evalclimb.project import Project, RunRef
+from evalclimb.base.case import Case
+from evalclimb.base.conversation import Message, ToolCall
+from evalclimb.base.frozen import now
+from evalclimb.base.variant import Variant
+from evalclimb.cases.case_sets import CASES
+from evalclimb.graders.specs import GRADERS
+from evalclimb.report import turned
 from evalclimb.report.breakdown import breakdown
 from evalclimb.report.changes import changes
 from evalclimb.report.records import Records
+from evalclimb.report.terms import Glossary
 from evalclimb.report.write import render
+from evalclimb.spec.project import Project
 from evalclimb.store.runs import RUNS, Run, save_variant
-from evalclimb.trials.harness import GRADERS
-from evalclimb.trials.stored import save_run_cases
+from evalclimb.trials.run import LoadedRun, save_run_cases
 from evalclimb.trials.trial import GRADES, TRIALS, Grade, Trial
-from evalclimb.variant import Variant
 
 
 @pytest.fixture
@@ -44,7 +47,7 @@ def stored(write_eval):
         store.append(TRIALS, trials, "r")
         store.append(GRADES, grades, "r")
         store.append(RUNS, [Run(command="run", name="odd", started_at=now(), **ids)], "r")
-        return RunRef(project=project, run="r")
+        return LoadedRun(project, "r")
 
     return store_run
 
@@ -54,7 +57,9 @@ def case(number, expected="yes", text="", **fields):
 
 
 def embedded(page):
-    return json.loads(re.search(r'type="application/json">(.*?)</script>', page, re.DOTALL)[1])
+    return json.loads(
+        re.search(r'"transcripts" type="application/json">(.*?)</script>', page, re.DOTALL)[1]
+    )
 
 
 def results(ref):
@@ -103,6 +108,13 @@ def test_labels_are_inferred_and_an_answer_that_is_none_of_them_is_counted_apart
     assert matrix.counts == {("yes", "yes"): 1, ("yes", None): 1, ("no", "no"): 2, ("no", "yes"): 1}
 
 
+def test_end_states_are_no_labels_so_an_agent_gets_no_confusion_matrix(stored):
+    states = ["A104 cancelled", "nothing changed"]
+    answered = [(case(n, states[n % 2]), ["Done. Anything else?"]) for n in range(12)]
+
+    assert results(stored(answered)).confusions == []
+
+
 def test_many_labels_give_a_list_of_mix_ups_and_no_matrix(stored):
     page = render(stored([(case(n, f"label {n % 30}"), ["label 0"]) for n in range(90)]))
 
@@ -121,10 +133,12 @@ def test_a_transcript_has_its_tool_calls_and_passages_and_equal_repeats_once(sto
     call = ToolCall(name="find", arguments={"id": 7}, result="gone", is_error=True)
     transcript = (Message(role="assistant", tool_calls=(call,)),)
 
-    page = render(stored([(case(1), ["yes", "yes"])], transcript=transcript, context=("FAQ",)))
+    run = stored([(case(1), ["yes", "yes"])], transcript=transcript, context=("FAQ",))
+    page, side = render(run), Records(run).side("Score", run.baseline)
 
     turns = [["passage", "FAQ"], ["tool call", 'find {"id":7}'], ["tool error", "gone"]]
     assert embedded(page)[0]["sides"] == [[["pass", 2, [*turns, ["assistant", "yes"]], []]]]
+    assert turned.turns(side, side, [case(1).id]).quoted[0].after == "[called find] yes"
 
 
 @pytest.mark.parametrize("answers", [[], [None]])
@@ -147,3 +161,12 @@ def test_a_diff_marks_the_changed_words_and_keeps_lines_that_look_like_headers()
         "+Send late parcels to delivery.",
     ]
     assert [text for text, changed in lines[-1].parts if changed] == ["delivery"]
+
+
+def test_users_own_words_bring_no_definitions():
+    case_text = "<a><bdi>A pair of boots</bdi></a>"
+    diff_line = '<div class="added" data-sign="+"><span>Ask for the <mark>gate</mark></span></div>'
+
+    explained = Glossary().new_in(Markup(f"<p>One trial</p>{case_text}{diff_line}"))
+
+    assert [term for term, _ in explained] == ["Trial"]

@@ -1,121 +1,279 @@
-import asyncio
 import json
 import os
 import signal
 import subprocess
 import sys
-import threading
-from contextlib import AsyncExitStack, contextmanager
+from itertools import product
 from urllib.request import ProxyHandler, build_opener
 
 import pytest
 from playwright.sync_api import expect
 
 from evalclimb.review.admit import admit
-from evalclimb.review.desk import Desk
-from evalclimb.review.server import serving
+from evalclimb.review.queue import ReviewQueue
+from evalclimb.review.server import ReviewApi
 from evalclimb.review.status import review_status
+from tests.evals import odd_rows
 from tests.graders.doubles import built, rubric
+from tests.review.browsing import asked, press, reload, served, settle
 
 pytestmark = pytest.mark.slow
-expect.set_options(timeout=30_000)  # CI machines are busy
 MARKUP = '<img src=x onerror="document.title=1"><script>document.title=1</script><b>bold</b>'
+THINGS = ["card", "top_up", "transfer", "refund", "pin", "cash", "cheque_or_cash_deposit"]
+TROUBLES = ["arrival", "failed", "pending", "fee", "limit", "declined", "reverted", "blocked"]
+TROUBLES += ["lost", "wrong_amount", "balance_not_updated_after"]
+INTENTS = [f"{thing}_{trouble}" for thing, trouble in product(THINGS, TROUBLES)]
+PHONE = {"viewport": {"width": 360, "height": 720}, "is_mobile": True, "has_touch": True}
 
 
-@contextmanager
-def served(desk):
-    loop, stack = asyncio.new_event_loop(), AsyncExitStack()
-    thread = threading.Thread(target=loop.run_forever)
-    thread.start()
-    try:
-        opening = stack.enter_async_context(serving(desk, "127.0.0.1", 0))
-        yield asyncio.run_coroutine_threadsafe(opening, loop).result()
-    finally:
-        asyncio.run_coroutine_threadsafe(stack.aclose(), loop).result()
-        loop.call_soon_threadsafe(loop.stop)
-        thread.join()
-        loop.close()
+@pytest.fixture
+def queue(write_eval):
+    return ReviewQueue(built(write_eval(odd_rows(6))))
 
 
-def press(page, *keys):
-    for key in keys:
-        page.keyboard.press(key)
-        expect(page.locator("body")).to_have_attribute("aria-busy", "false")
+def stored(queue, name="Reviewer A"):
+    """Read afresh from the store, by input."""
+    answers = ReviewQueue(queue.project).answers_of(name)
+    return {queue.cases[question.case_id].input: review for question, review in answers.items()}
 
 
-def sign_in(browser, link, name, requested=None):
-    page = browser.new_page()
-    page.on("request", lambda request: requested is None or requested.append(request.url))
-    page.goto(link)
-    page.get_by_label("Your name").fill(name)
-    press(page, "Enter")
-    return page
+def dispute(queue, *positions):
+    for question in (queue.in_order()[at] for at in positions):
+        queue.save([queue.review(f"Reviewer {name}", question, True, name) for name in "BC"])
 
 
-def test_two_reviewers_at_once_dispute_a_case_and_settle_it(browser, write_eval):
+def logged(write_eval, messages, **sections):
+    files = {"log.jsonl": json.dumps({"messages": messages, "part": "train"})}
+    cases = [{"path": "log.jsonl", "split": "part", "turn": "last"}]
+    graders = [rubric("It gives a date.")]
+    return ReviewQueue(built(write_eval(files=files, cases=cases, graders=graders, **sections)))
+
+
+def test_two_reviewers_at_once_dispute_a_case_and_settle_it(sign_in, write_eval):
     texts = [MARKUP, "Where is my parcel?", "I was charged twice."]
     project = built(write_eval([{"text": text, "answer": "billing"} for text in texts]))
-    desk, requested = Desk(project), []
+    queue = ReviewQueue(project)
 
     def running():
-        return {case.input: case.expected for case in admit(project, desk.cases.values())}
+        return {case.input: case.expected for case in admit(project, queue.cases.values())}
 
-    with served(desk) as link:
-        one, two = (sign_in(browser, link, f"Reviewer {name}", requested) for name in "AB")
+    with served(ReviewApi(queue)) as link:
+        one, two = (sign_in(link, f"Reviewer {name}") for name in "AB")
         seen = []
         for _ in texts:
-            seen.append(one.locator("#input .text").inner_text())
+            seen.append(asked(one))
             assert not one.locator("#reading img, #reading script, #reading b").count()
             press(one, "y")
-            expect(two.locator("#input .text")).to_have_text(seen[-1])
-            assert not two.locator("[aria-pressed=true]").count()
+            assert asked(two) == seen[-1] and not two.locator("[aria-pressed=true]").count()
             if "parcel" in seen[-1]:
                 press(two, "e")
                 two.keyboard.type("delivery")
             press(two, "Enter" if "parcel" in seen[-1] else "y")
         expect(two.get_by_text("Everything is saved")).to_be_visible()
         assert sorted(seen) == sorted(texts) and one.title() == "Review: test"
-        assert all(url.startswith(link) for url in requested)
+        assert all(response.url.startswith(link) for response in one.traffic)
     assert set(running()) == {MARKUP, "I was charged twice."}
 
-    settling = Desk(project, settling=True)
-    with served(settling) as link:
-        one = sign_in(browser, link, "Reviewer A")
+    settling = ReviewQueue(project, settling=True)
+    with served(ReviewApi(settling)) as link:
+        one = sign_in(link)
         expect(one.locator("#options")).to_contain_text("2delivery")
         assert "Reviewer B" not in one.content()
         press(one, "2")
+        expect(one.get_by_text("No case is disputed")).to_be_visible()
     assert running()["Where is my parcel?"] == "delivery"
     assert review_status(settling).cases["trusted"] == 3
 
 
-def test_a_reply_is_judged_with_its_tool_calls_and_an_answer_is_undone(browser, write_eval):
-    call = {"id": "1", "type": "function", "function": {"name": "find_order", "arguments": "{}"}}
+def test_one_of_77_labels_takes_a_few_letters_and_enter(sign_in, write_eval):
+    app = {"model": "claude-haiku-5-5", "labels": INTENTS}
+    queue = ReviewQueue(built(write_eval(odd_rows(4, answer="pin_lost"), app=app)))
+    meant = {"card arr": "card_arrival", "Topup FEE": "top_up_fee", "cheq bal": INTENTS[-1]}
+    meant["pending pin"] = "pin_pending"
+
+    with served(ReviewApi(queue)) as link:
+        page, wanted = sign_in(link), {}
+        rows = page.get_by_role("option")
+        assert rows.all_inner_texts() == INTENTS and len(INTENTS) == 77
+        assert rows.evaluate_all("rows => rows.every(row => row.scrollWidth <= row.clientWidth)")
+        press(page, *"rcash", "Enter")
+        expect(page.get_by_text("No label has those letters")).to_be_visible()
+        press(page, "Escape")
+        for typed, label in meant.items():
+            wanted[asked(page)] = label
+            press(page, *typed, "Enter")
+        press(page, "Control+z")
+        expect(page.locator("#tab-cases")).to_have_text("Cases 3 of 4 done")
+        wanted[asked(page)] = "pin_lost"
+        press(page, "Enter")
+        expect(page.locator("#problem")).to_be_hidden()
+
+    assert {text: review.answer for text, review in stored(queue).items()} == wanted
+
+
+def test_a_double_click_gives_one_answer(sign_in, queue):
+    with served(ReviewApi(queue)) as link:
+        page = sign_in(link)
+        page.get_by_role("button", name="this answer is right").hover()
+        for count in (1, 2):  # the next case is on screen before the second click
+            page.mouse.down(click_count=count)
+            page.mouse.up(click_count=count)
+            settle(page)
+        expect(page.locator("#place")).to_have_text("Case 2 of 6")
+
+    assert len(stored(queue)) == 1
+
+
+def test_a_comment_is_kept_with_or_without_an_answer(sign_in, queue):
+    with served(ReviewApi(queue)) as link:
+        page = sign_in(link)
+        first, note = asked(page), page.locator("#note")
+        note.fill("not sure yet")
+        page.get_by_role("button", name="Skip").click()
+        settle(page)
+        expect(note).to_have_value("")
+        press(page, "ArrowLeft")
+        expect(note).to_have_value("not sure yet")
+        assert not stored(queue)
+
+        press(page, "y", "ArrowLeft")
+        note.fill("sure now")
+        reload(page)
+        expect(note).to_have_value("sure now")
+
+    assert (stored(queue)[first].verdict, stored(queue)[first].note) == (True, "sure now")
+
+
+def test_a_reload_keeps_the_order_and_the_place_whatever_others_say(sign_in, queue):
+    def walk(page):
+        for _ in range(6):
+            yield asked(page)
+            press(page, "ArrowRight")
+
+    with served(ReviewApi(queue)) as link:
+        page = sign_in(link)
+        before = list(walk(page))
+        press(page, *["ArrowLeft"] * 3)
+        dispute(queue, 4, 5)
+        reload(page)
+
+        assert asked(page) == before[3]
+        press(page, *["ArrowLeft"] * 3)
+        assert list(walk(page)) == before and "disput" not in page.inner_text("body").lower()
+
+
+def test_settling_says_what_is_still_disputed_and_undoes_one_step(sign_in, queue, prefect, cli):
+    dispute(queue, 0, 1, 2)
+    settling = ReviewQueue(queue.project, settling=True)
+
+    with served(ReviewApi(settling)) as link:
+        page, texts = sign_in(link), []
+        for keys in (["1"], ["n"], ["ArrowRight"]):  # a majority, a third opinion, a skip
+            texts.append(asked(page))
+            press(page, *keys)
+        expect(page.get_by_role("heading", name="2 cases are still disputed")).to_be_visible()
+        assert page.locator("#disputes button").all_inner_texts() == texts[1:]
+        expect(page.locator("#tab-cases")).to_have_text("Disputes 1 of 3 settled")
+
+        press(page, "u")
+        assert asked(page) == texts[2] and len(stored(queue)) == 2
+        reload(page)
+        press(page, "u")
+        assert asked(page) == texts[1] and list(stored(queue)) == texts[:1]
+
+    with served(ReviewApi(ReviewQueue(queue.project))) as link:
+        press(sign_in(link), "u")
+    status = cli("review", queue.project.path, "--status").out
+    assert "1 trusted, 2 disputed" in status and status.count("B / C") == 2
+    assert all(f"Disputed: {q.case_id}" in status for q in queue.in_order()[1:3])
+
+
+@pytest.mark.parametrize("labels", [INTENTS, []], ids=["labels", "free text"])
+def test_a_case_with_no_label_asks_for_one(sign_in, write_eval, labels):
+    app = {"model": "claude-haiku-5-5", "labels": labels}
+    queue = ReviewQueue(built(write_eval(odd_rows(1, answer=""), app=app)))
+
+    with served(ReviewApi(queue)) as link:
+        for name in "AB":
+            page = sign_in(link, name)
+            assert page.locator("#options button").count() == 1  # only that it is unclear
+            press(page, "Enter")
+            assert not stored(queue, name)
+            press(page, *"card_lost", "Enter")
+
+    assert [case.expected for case in admit(queue.project, queue.cases.values())] == ["card_lost"]
+
+
+def test_a_long_conversation_reads_as_one_from_its_start(sign_in, write_eval):
+    function = {"name": "find_order", "arguments": '{"order_id": 12345678901234567890}'}
+    found = {"status": "shipped", "items": [{"item_name": MARKUP}]}
+    earlier = [
+        {"role": role, "content": f"{role} says {n}"}
+        for n, role in enumerate(["user", "assistant"] * 8)
+    ]
     messages = [
+        *earlier,
         {"role": "user", "content": "Where is my order?"},
-        {"role": "assistant", "tool_calls": [call]},
-        {"role": "tool", "tool_call_id": "1", "content": MARKUP},
+        {"role": "assistant", "tool_calls": [{"id": "1", "function": function}]},
+        {"role": "tool", "tool_call_id": "1", "content": json.dumps(found)},
         {"role": "assistant", "content": "It left today."},
     ]
-    files = {"log.jsonl": json.dumps({"messages": messages, "part": "train"})}
-    source = {"path": "log.jsonl", "split": "part"}
-    desk = Desk(
-        built(write_eval(files=files, cases=[source], graders=[rubric("It gives a date.")]))
-    )
+    queue = logged(write_eval, messages)
 
-    with served(desk) as link:
-        page = sign_in(browser, link, "Reviewer A")
-        press(page, "y", "Enter", "y", "c")
-        page.keyboard.type("no date")
-        press(page, "Enter", "y", "u")
+    with served(ReviewApi(queue)) as link:
+        page = sign_in(link)
+        press(page, "y", "Enter")
+        expect(page.get_by_text("user says 0")).to_be_in_viewport()
+        said = page.locator(".message > .text").all_inner_texts()
+        assert said == [m["content"] for m in messages if m["role"] != "tool" and "content" in m]
+        press(page, "j")
+        expect(page.get_by_text("It left today.")).to_be_in_viewport()
+        tool = page.locator(".judged .tool")
+        assert tool.locator("dt").all_inner_texts() == ["order id", "status", "items", "item name"]
+        assert MARKUP in tool.inner_text() and "{" not in tool.inner_text()
+
+        press(page, "y", "n", "u")
         expect(page.locator("#question")).to_have_text("It gives a date.")
-        expect(page.locator(".judged")).to_contain_text(f"find_orderAsked{{}}Got back{MARKUP}")
-        page.reload()
         expect(page.locator("#tab-outputs")).to_have_text("Replies 1 of 2 done")
-        press(page, "Shift", "n")
 
-    answers = Desk(desk.project).answers_of("Reviewer A")
-    assert [review.verdict for review in answers.values()] == [True, True, False]
-    assert "no date" in [review.note for review in desk.reviews]
+
+def test_a_stopped_server_gives_one_true_message_and_a_retry(sign_in, queue):
+    with served(ReviewApi(queue)) as link:
+        page = sign_in(link)
+        press(page, "y")
+        second = asked(page)
+    press(page, "n")
+
+    expect(page.get_by_role("alert")).to_contain_text("Your answer is not saved yet.")
+    assert "Saved" not in page.inner_text("body") and len(stored(queue)) == 1
+
+    with served(ReviewApi(ReviewQueue(queue.project))) as again:
+        page.route("**/api/question", lambda route: route.abort(), times=1)
+        press(page, "Enter")
+        expect(page.get_by_role("alert")).to_contain_text("Your answer is saved, but the next")
+        page.get_by_role("button", name="Retry").click()
+        expect(page.locator("#place")).to_have_text("Case 3 of 6")
+        expect(page.get_by_role("alert")).to_be_hidden()
+    assert again == link and stored(queue)[second].verdict is False
+    assert len(ReviewQueue(queue.project).reviews) == 2
+
+
+def test_a_phone_shows_each_paragraph_in_its_own_direction(sign_in, write_eval):
+    text = "Order A-17 is late.\nמה המצב?\nأين طلبي؟"
+    messages = [{"role": "user", "content": text}, {"role": "assistant", "content": "Soon."}]
+    queue = logged(write_eval, messages, name="customer-support-triage-for-the-whole-of-europe")
+
+    with served(ReviewApi(queue)) as link:
+        page = sign_in(link, "A reviewer with rather a long name", **PHONE)
+        lines = page.locator("#input .text > div")
+        directions = lines.evaluate_all("all => all.map(it => getComputedStyle(it).direction)")
+        parts = page.locator("header :is(strong, button, bdi):visible, footer button:visible")
+        boxes = [part.bounding_box() for part in parts.all()]
+
+        assert directions == ["ltr", "rtl", "rtl"]
+        assert page.evaluate("document.documentElement.scrollWidth") == 360
+        assert all(0 <= b["x"] <= 360 - b["width"] and b["height"] < 44 for b in boxes)
+        assert page.locator("header").bounding_box()["height"] < 110
 
 
 def test_the_command_prints_its_link_and_ends_with_the_status_on_ctrl_c(prefect, write_eval):

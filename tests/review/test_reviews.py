@@ -2,33 +2,33 @@ import csv
 
 import pytest
 
-from evalclimb.errors import InputError
+from evalclimb.base.errors import InputError
+from evalclimb.cases.case_sets import flag_cases
 from evalclimb.review.admit import admit, unreviewed
-from evalclimb.review.answers import Question, names_a_model
-from evalclimb.review.desk import Desk
-from evalclimb.review.queue import flag_cases
+from evalclimb.review.answers import Question, Review, names_a_model
+from evalclimb.review.queue import ReviewQueue
+from evalclimb.review.server import view_of
 from evalclimb.review.sheet import export_sheet, import_sheet
 from evalclimb.review.status import review_status
-from evalclimb.review.view import view_of
 from tests.evals import odd_rows
 from tests.graders.doubles import built
 
 
 @pytest.fixture
-def desk(write_eval):
-    return Desk(built(write_eval(odd_rows(6))))
+def queue(write_eval):
+    return ReviewQueue(built(write_eval(odd_rows(6))))
 
 
-def first(desk):
-    return next(Question(case.id) for case in desk.cases.values() if case.input == "Is 1 odd?")
+def first(queue):
+    return next(Question(case.id) for case in queue.cases.values() if case.input == "Is 1 odd?")
 
 
-def say(desk, reviewer, verdict=True, answer=""):
-    desk.save([desk.review(reviewer, first(desk), verdict, answer)])
+def say(queue, reviewer, verdict=True, answer=""):
+    queue.save([queue.review(reviewer, first(queue), verdict, answer)])
 
 
-def admitted(desk, project=None):
-    cases = admit(project or desk.project, desk.cases.values())
+def admitted(queue, project=None):
+    cases = admit(project or queue.project, queue.cases.values())
     return {case.input: case.expected for case in cases}
 
 
@@ -44,85 +44,87 @@ def write(file, rows, **dialect):
         table.writerows(rows)
 
 
-def test_a_case_is_trusted_only_once_two_different_people_agree(desk):
+def test_a_case_is_trusted_only_once_two_different_people_agree(queue):
     for name in ("Reviewer A", " reviewer  a", "claude-opus-5-6", "GPT-4o", "judge"):
-        say(desk, name)
-    assert unreviewed(desk.project, desk.cases) == 6
+        say(queue, name)
+    assert unreviewed(queue.project, queue.cases) == 6
 
-    say(desk, "Reviewer B", answer="YES")
+    say(queue, "Reviewer B", answer="YES")
 
-    assert unreviewed(desk.project, desk.cases) == 5
-    assert admitted(desk, desk.project.with_settings("review", required=2)) == {"Is 1 odd?": "yes"}
+    assert unreviewed(queue.project, queue.cases) == 5
+    assert admitted(queue, queue.project.with_settings("review", required=2)) == {
+        "Is 1 odd?": "yes"
+    }
 
 
 @pytest.mark.parametrize("name", ["Claude Martin", "Ai Tanaka", "Opusz", "Bota"])
-def test_a_person_is_not_taken_for_a_model(desk, name):
-    assert not names_a_model(desk.project, name)
+def test_a_person_is_not_taken_for_a_model(queue, name):
+    assert not names_a_model(queue.project, name)
 
 
-def test_a_disputed_case_leaves_until_a_majority_settles_its_answer(desk):
-    say(desk, "A")
-    say(desk, "B", answer="always")
-    assert "Is 1 odd?" not in admitted(desk) and len(admitted(desk)) == 5
+def test_a_disputed_case_leaves_until_a_majority_settles_its_answer(queue):
+    say(queue, "A")
+    say(queue, "B", answer="always")
+    assert "Is 1 odd?" not in admitted(queue) and len(admitted(queue)) == 5
 
-    say(desk, "C", answer="Always.")
+    say(queue, "C", answer="Always.")
 
-    assert admitted(desk)["Is 1 odd?"] == "always"
-
-
-def test_one_reviewer_changes_nothing_and_two_can_reject_a_case(desk):
-    say(desk, "A", verdict=False)
-    assert admitted(desk)["Is 1 odd?"] == "yes"
-
-    say(desk, "B", verdict=False)
-
-    assert "Is 1 odd?" not in admitted(desk)
-    assert review_status(desk).rejected == [first(desk).case_id]
+    assert admitted(queue)["Is 1 odd?"] == "always"
 
 
-def test_requiring_reviews_that_do_not_exist_is_explained(desk):
+def test_one_reviewer_changes_nothing_and_two_can_reject_a_case(queue):
+    say(queue, "A", verdict=False)
+    assert admitted(queue)["Is 1 odd?"] == "yes"
+
+    say(queue, "B", verdict=False)
+
+    assert "Is 1 odd?" not in admitted(queue)
+    assert review_status(queue).rejected == [first(queue).case_id]
+
+
+def test_requiring_reviews_that_do_not_exist_is_explained(queue):
     with pytest.raises(InputError, match="none of the 6 cases is admitted"):
-        admitted(desk, desk.project.with_settings("review", required=2))
+        admitted(queue, queue.project.with_settings("review", required=2))
 
 
-def test_undo_brings_back_the_answer_before_and_touches_no_one_elses(desk):
-    say(desk, "A", answer="one")
-    say(desk, "A", answer="two")
-    say(desk, "B", answer="three")
+def test_undo_brings_back_the_answer_before_and_touches_no_one_elses(queue):
+    say(queue, "A", answer="one")
+    say(queue, "A", answer="two")
+    say(queue, "B", answer="three")
 
-    desk.undo("A")
+    queue.undo("A")
 
-    reopened = Desk(desk.project)
-    assert [view_of(reopened, first(desk), name).own.answer for name in "AB"] == ["one", "three"]
-    desk.undo("A")
+    reopened = ReviewQueue(queue.project)
+    assert [view_of(reopened, first(queue), name).own.answer for name in "AB"] == ["one", "three"]
+    queue.undo("A")
     with pytest.raises(InputError, match="nothing to undo"):
-        desk.undo("A")
+        queue.undo("A")
 
 
-def test_each_reviewer_gets_every_case_and_nothing_of_another(desk, tmp_path):
-    desk.save([desk.review("Reviewer A", first(desk), True, "SECRET", note="SECRET")])
-    export_sheet(desk, tmp_path / "b.csv", "B")
+def test_each_reviewer_gets_every_case_and_nothing_of_another(queue, tmp_path):
+    queue.save([queue.review("Reviewer A", first(queue), True, "SECRET", note="SECRET")])
+    export_sheet(queue, tmp_path / "b.csv", "B")
 
-    shown = view_of(desk, first(desk), "B").model_dump_json() + (tmp_path / "b.csv").read_text()
+    shown = view_of(queue, first(queue), "B").model_dump_json() + (tmp_path / "b.csv").read_text()
 
-    assert len(desk.queue()) == len(read(tmp_path / "b.csv")) == 6
+    assert len(queue.in_order()) == len(read(tmp_path / "b.csv")) == 6
     assert "SECRET" not in shown and "Reviewer A" not in shown
 
 
-def test_flagged_cases_come_first(desk):
-    last = desk.queue()[-1]
+def test_flagged_cases_come_first(queue):
+    last = queue.in_order()[-1]
 
-    flag_cases(desk.project.store, {last.case_id: "fails on every repeat"})
+    flag_cases(queue.project.store, {last.case_id: "fails on every repeat"})
 
-    assert desk.queue()[0] == last
+    assert queue.in_order()[0] == last
 
 
-def test_agreement_is_reported_on_blind_answers_only(desk):
+def test_agreement_is_reported_on_blind_answers_only(queue):
     for reviewer in "AB":
-        desk.save([desk.review(reviewer, question, True) for question in desk.queue()])
-    say(desk, "B", answer="no")
-    settling = Desk(desk.project, settling=True)
-    assert settling.queue() == [first(desk)]
+        queue.save([queue.review(reviewer, question, True) for question in queue.in_order()])
+    say(queue, "B", answer="no")
+    settling = ReviewQueue(queue.project, settling=True)
+    assert settling.in_order() == [first(queue)]
 
     say(settling, "B")
 
@@ -134,12 +136,12 @@ def test_agreement_is_reported_on_blind_answers_only(desk):
 def test_no_cell_becomes_a_formula_and_answers_come_back_as_typed(write_eval, tmp_path):
     texts = ["=1+1", "+A1", "-2", "@SUM(A1)", "'=quoted", 'a,"b"\nc', "007"]
     rows = [{"text": f"{text} ?", "answer": "=old"} for text in texts]
-    desk = Desk(built(write_eval(rows)))
-    pairs = zip(desk.queue(), texts, strict=True)
-    desk.save([desk.review("=A", question, True, text, note=text) for question, text in pairs])
+    queue = ReviewQueue(built(write_eval(rows)))
+    pairs = zip(queue.in_order(), texts, strict=True)
+    queue.save([queue.review("=A", question, True, text, note=text) for question, text in pairs])
 
-    export_sheet(desk, tmp_path / "out.csv", None)
-    fresh = Desk(built(write_eval(rows, store="other")))
+    export_sheet(queue, tmp_path / "out.csv", None)
+    fresh = ReviewQueue(built(write_eval(rows, store="other")))
 
     assert not any(
         cell[:1] in tuple("=+-@") for row in read(tmp_path / "out.csv") for cell in row.values()
@@ -148,18 +150,18 @@ def test_no_cell_becomes_a_formula_and_answers_come_back_as_typed(write_eval, tm
     assert {(r.reviewer, r.answer, r.note) for r in fresh.reviews} == {("=A", t, t) for t in texts}
     assert import_sheet(fresh, tmp_path / "out.csv", None) == 0
     with pytest.raises(InputError, match="new file"):
-        export_sheet(desk, tmp_path / "out.csv", None)
+        export_sheet(queue, tmp_path / "out.csv", None)
 
 
-def test_a_sheet_filled_in_and_saved_with_semicolons_is_read(desk, tmp_path):
-    export_sheet(desk, tmp_path / "a.csv", "A")
+def test_a_sheet_filled_in_and_saved_with_semicolons_is_read(queue, tmp_path):
+    export_sheet(queue, tmp_path / "a.csv", "A")
     rows = read(tmp_path / "a.csv")
     filled = [{"verdict": "Yes "}, {"verdict": "N"}, {"right_answer": "maybe"}, {}, {}, {}]
     write(tmp_path / "a.csv", [a | b for a, b in zip(rows, filled, strict=True)], delimiter=";")
 
-    import_sheet(desk, tmp_path / "a.csv", None)
+    import_sheet(queue, tmp_path / "a.csv", None)
 
-    assert [r.position for r in desk.reviews] == [
+    assert [r.position for r in queue.reviews] == [
         (True, rows[0]["expected"]),
         (False, ""),
         (True, "maybe"),
@@ -175,14 +177,14 @@ def test_a_sheet_filled_in_and_saved_with_semicolons_is_read(desk, tmp_path):
         ({"verdict": "no", "right_answer": "x"}, "the verdict `no` says"),
     ],
 )
-def test_one_bad_row_imports_nothing(desk, tmp_path, cells, message):
-    export_sheet(desk, tmp_path / "a.csv", "A")
+def test_one_bad_row_imports_nothing(queue, tmp_path, cells, message):
+    export_sheet(queue, tmp_path / "a.csv", "A")
     rows = [row | {"verdict": "yes"} for row in read(tmp_path / "a.csv")]
     write(tmp_path / "a.csv", [*rows[:-1], rows[-1] | cells])
 
     with pytest.raises(InputError, match=f"a.csv, row 7: {message}"):
-        import_sheet(desk, tmp_path / "a.csv", None)
-    assert not Desk(desk.project).reviews
+        import_sheet(queue, tmp_path / "a.csv", None)
+    assert not ReviewQueue(queue.project).reviews
 
 
 def test_imported_reviews_decide_what_a_run_scores(prefect, cli, server, write_eval, tmp_path):
@@ -198,3 +200,26 @@ def test_imported_reviews_decide_what_a_run_scores(prefect, cli, server, write_e
     assert "1 trusted, 1 disputed" in status.out and "A and B agree on 50.0%" in status.out
     assert (result["attempted"], result["unreviewed"]) == (3, 2)
     assert result["score"] == pytest.approx(1 / 3)
+
+
+def test_a_case_with_no_answer_is_not_trusted_until_one_is_given(write_eval):
+    app = {"model": "claude-haiku-5-5", "labels": ["is_odd", "is_even"]}
+    queue = ReviewQueue(built(write_eval(odd_rows(2, answer=""), app=app)))
+    case_id = first(queue).case_id
+    queue.save([Review(reviewer=name, case_id=case_id, verdict=True) for name in "AB"])
+
+    assert review_status(ReviewQueue(queue.project)).cases["unreviewed"] == 2
+    with pytest.raises(InputError, match="Give the right answer"):
+        say(queue, "A")
+    for name in "AB":
+        say(queue, name, answer="Is odd")
+    assert admitted(queue)["Is 1 odd?"] == "is_odd"
+
+
+def test_a_comment_with_no_answer_reaches_the_sheet(queue, tmp_path):
+    queue.save([queue.review("A", first(queue), None, note="ask billing")])
+
+    export_sheet(queue, tmp_path / "all.csv", None)
+
+    [row] = [row for row in read(tmp_path / "all.csv") if row["note"]]
+    assert (row["reviewer"], row["verdict"], row["note"]) == ("A", "", "ask billing")

@@ -4,24 +4,23 @@ import pytest
 from aiohttp import CookieJar
 from aiohttp.test_utils import TestClient, TestServer
 
-from evalclimb.review.desk import Desk
-from evalclimb.review.guard import token_for
-from evalclimb.review.server import review_app
+from evalclimb.review.queue import ReviewQueue
+from evalclimb.review.server import ReviewApi, review_app, token_for
 from tests.evals import odd_rows
 from tests.graders.doubles import built
 
 
 @pytest.fixture
-def desk(write_eval):
-    return Desk(built(write_eval(odd_rows(4))))
+def queue(write_eval):
+    return ReviewQueue(built(write_eval(odd_rows(4))))
 
 
-def answer(desk, headers=None, token=None, link=None, **fields):
+def answer(queue, headers=None, token=None, link=None, **fields):
     """Posts one answer, after following `link`. Gives the status and the text."""
-    body = {"reviewer": "A", "id": desk.queue()[0].id, "verdict": True} | fields
+    body = {"reviewer": "A", "id": queue.in_order()[0].id, "verdict": True} | fields
 
     async def work():
-        server = TestServer(review_app(desk, token))
+        server = TestServer(review_app(ReviewApi(queue), token))
         async with TestClient(server, cookie_jar=CookieJar(unsafe=True)) as client:
             if link:
                 await client.get(link)
@@ -31,9 +30,9 @@ def answer(desk, headers=None, token=None, link=None, **fields):
     return asyncio.run(work())
 
 
-def test_an_answer_is_in_the_store_before_it_is_confirmed(desk):
-    assert answer(desk)[0] == 200
-    assert [review.reviewer for review in Desk(desk.project).reviews] == ["A"]
+def test_an_answer_is_in_the_store_before_it_is_confirmed(queue):
+    assert answer(queue)[0] == 200
+    assert [review.reviewer for review in ReviewQueue(queue.project).reviews] == ["A"]
 
 
 @pytest.mark.parametrize(
@@ -47,17 +46,17 @@ def test_an_answer_is_in_the_store_before_it_is_confirmed(desk):
         {"Host": "localhost.other.example:80"},
     ],
 )
-def test_other_origins_and_hosts_are_refused(desk, headers):
-    assert answer(desk, headers)[0] == 403 and not desk.reviews
+def test_other_origins_and_hosts_are_refused(queue, headers):
+    assert answer(queue, headers)[0] == 403 and not queue.reviews
 
 
-def test_beyond_loopback_the_link_holds_a_token_that_every_request_needs(desk):
+def test_beyond_loopback_the_link_holds_a_token_that_every_request_needs(queue):
     assert [token_for(host) for host in ("127.0.0.1", "localhost", "::1")] == [None] * 3
     token = token_for("0.0.0.0")
 
-    assert answer(desk, token=token)[0] == 403
-    assert answer(desk, token=token, link="/?token=wröng")[0] == 403
-    assert answer(desk, token=token, link=f"/?token={token}")[0] == 200
+    assert answer(queue, token=token)[0] == 403
+    assert answer(queue, token=token, link="/?token=wröng")[0] == 403
+    assert answer(queue, token=token, link=f"/?token={token}")[0] == 200
 
 
 @pytest.mark.parametrize(
@@ -69,7 +68,7 @@ def test_beyond_loopback_the_link_holds_a_token_that_every_request_needs(desk):
         ({"note": "x" * 20_001}, "at most 20000"),
     ],
 )
-def test_a_bad_answer_is_explained_and_not_saved(desk, fields, message):
-    status, text = answer(desk, **fields)
+def test_a_bad_answer_is_explained_and_not_saved(queue, fields, message):
+    status, text = answer(queue, **fields)
 
-    assert status == 400 and message in text and not desk.reviews
+    assert status == 400 and message in text and not queue.reviews

@@ -1,10 +1,13 @@
-from evalclimb.cases.case import Case
-from evalclimb.monitor.scorecard import Scorecard
-from evalclimb.trials.trial import Score, TrialKey
+from evalclimb.base.case import Case
+from evalclimb.monitor.run_scores import RunScores
+from evalclimb.trials.trial import TrialKey
+from tests.climb.dry import CRASH, trial
+
+RESULTS = {"1": True, "0": False, "?": None, "!": CRASH}
 
 
 def card(results, run="run", panel="panel", first=0, repeats=1, **fields):
-    """One case per character: 1 passed, 0 failed, ? was not scored.
+    """One case per character: 1 passed, 0 failed, ? met an API error, ! crashed.
 
     Other keywords are functions from a case's number to that field of it.
     """
@@ -12,10 +15,8 @@ def card(results, run="run", panel="panel", first=0, repeats=1, **fields):
     for number, result in enumerate(results, first):
         case = Case(id=f"c{number}", input="", **{k: value(number) for k, value in fields.items()})
         cases[case.id] = case
-        passed = None if result == "?" else result == "1"
-        for repeat in range(repeats):
-            scores.append(Score(TrialKey("v", case.id, repeat), passed, "answered", {}, 0, 0))
-    return Scorecard.of(run, panel, cases, scores)
+        scores += [trial(TrialKey("v", case.id, n), RESULTS[result]) for n in range(repeats)]
+    return RunScores.of(run, panel, cases, scores)
 
 
 def failing(count, of=100, **options):

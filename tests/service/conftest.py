@@ -6,6 +6,7 @@ import subprocess
 import tempfile
 import threading
 import uuid
+from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 from types import SimpleNamespace
@@ -99,6 +100,12 @@ def s3(tmp_path_factory, pytestconfig):
 
 @pytest.fixture
 def webhook():
+    with listening() as hook:
+        yield hook
+
+
+@contextmanager
+def listening():
     """Keeps the JSON bodies that are posted to `url`."""
     posted = []
 

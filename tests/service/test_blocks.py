@@ -10,9 +10,9 @@ import pytest
 from prefect import get_client
 
 from evalclimb.blocks import AnthropicKey, EvalStore, S3Source, SqlSource
-from evalclimb.cases.stored import load_cases
+from evalclimb.cases.case_sets import latest_cases
 from evalclimb.deployments.catalog import register_blocks
-from evalclimb.project import Project
+from evalclimb.spec.project import Project
 from tests.scripted import HANG
 from tests.service.conftest import DATABASE_PASSWORD, S3_SECRET
 from tests.service.parity import CLIMB, PROPOSER, app, rows, sloppy_until_patched
@@ -26,7 +26,7 @@ COLUMNS = {"input": "text", "expected": "answer"}
 
 
 def inputs(eval_file):
-    return sorted(case.input for case in load_cases(Project.load(eval_file).store))
+    return sorted(case.input for case in latest_cases(Project.load(eval_file)))
 
 
 def all_that_prefect_shows():
@@ -122,7 +122,7 @@ def test_rows_and_files_become_cases_exactly_once_wherever_a_night_dies(
 
     server.script = app()
     arrive(20, "2026-03-11")
-    for target in ("evalclimb.flows.build.gather_cases", "evalclimb.tasks.pull.Pulled.commit"):
+    for target in ("evalclimb.flows.build.gather_cases", "evalclimb.tasks.build.Pulled.commit"):
         with monkeypatch.context() as patched:
             patched.setattr(target, die)
             assert cli("nightly", eval_file).code == 130

@@ -3,14 +3,15 @@ import sys
 
 import pytest
 
-from evalclimb.errors import InputError
-from evalclimb.monitor.claim import Claim, claim
+from evalclimb.base.errors import InputError
+from evalclimb.base.frozen import fingerprint
+from evalclimb.store.claim import Claim, claim
 from evalclimb.store.store import Store
 from tests.service.processes import running, wait_until
 
 HOLDER = """
 import sys, time
-from evalclimb.monitor.claim import claim
+from evalclimb.store.claim import claim
 from evalclimb.store.store import Store
 with claim(Store(sys.argv[1]), "climb"):
     print("holding", flush=True)
@@ -24,7 +25,7 @@ def store(tmp_path):
 
 
 def claims(store):
-    return store.fs.glob(f"{store.root}/claims/*/*.json")
+    return store.fs.glob(f"{store.root}/claims/*.json")
 
 
 def test_a_live_process_blocks_and_a_killed_one_does_not(store, tmp_path):
@@ -43,12 +44,12 @@ def test_a_live_process_blocks_and_a_killed_one_does_not(store, tmp_path):
 def test_another_machine_blocks_while_its_claim_is_rewritten(store, monkeypatch):
     with claim(store, "climb", beat_s=0.02):
         monkeypatch.setattr(socket, "gethostname", lambda: "second-machine")
-        with pytest.raises(InputError, match="Another climb"), claim(store, "climb", beat_s=0.3):
+        with pytest.raises(InputError, match="climb is running"), claim(store, "climb", beat_s=0.3):
             pass
 
 
 def test_a_silent_claim_of_another_machine_is_displaced(store):
     silent = Claim(host="second-machine", pid=1, process_started=0)
-    store.put("claims/climb/silent.json", silent.model_dump_json().encode())
+    store.put(f"claims/{fingerprint('climb')}-silent.json", silent.model_dump_json().encode())
     with claim(store, "climb", beat_s=0.01):
         assert not any("silent.json" in path for path in claims(store))

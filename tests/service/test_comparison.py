@@ -3,16 +3,16 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
-from evalclimb.errors import InputError
-from evalclimb.monitor.change import unpaired
-from evalclimb.monitor.comparison import compare_scorecards
-from evalclimb.monitor.junit import junit_xml
-from evalclimb.monitor.wording import comparison_markdown
+from evalclimb.base.errors import InputError
+from evalclimb.monitor.run_scores import Pairing
+from evalclimb.monitor.verdict import compare_scores
+from evalclimb.monitor.wording import comparison_markdown, junit_xml
+from evalclimb.stats.interval import unpaired
 from tests.service.cards import card, failing
 
 
 def compare(before, after, **options):
-    return compare_scorecards(before, after, max_unscored=0.1, **options)
+    return compare_scores(before, after, Pairing(), **options)
 
 
 @pytest.mark.parametrize(
@@ -62,7 +62,14 @@ def test_unscored_trials_are_inconclusive_not_a_regression():
     assert "50 of 100" in comparison.reason
 
 
-@pytest.mark.parametrize(("result", "code"), [("1", 0), ("0", 1), ("?", 3)])
+def test_crashes_are_failures_unless_neither_run_finished_those_cases():
+    crashing = card("!" * 50 + "1" * 50)
+    assert compare(failing(0), crashing).verdict == "regression"
+    assert compare(crashing, failing(0)).verdict == "improvement"
+    assert compare(crashing, crashing).verdict == "inconclusive"
+
+
+@pytest.mark.parametrize(("result", "code"), [("1", 0), ("0", 1), ("!", 1), ("?", 3)])
 def test_one_must_pass_case_decides_the_gate_and_its_junit_test(result, code):
     comparison = compare(failing(0), card(result + "1" * 99, must_pass=lambda n: n == 0))
     suite = ElementTree.fromstring(junit_xml(comparison, 'a <b> & "c"'))[0]

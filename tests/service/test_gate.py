@@ -60,6 +60,9 @@ def test_a_git_ref_is_run_on_todays_cases_and_the_work_tree_stays(
     before, server.script = git(tmp_path, "status", "--porcelain"), app(careless_if_told)
 
     gated = cli("run", eval_file, "--against", "HEAD", "--json")
+    assert (
+        cli("show", eval_file, gated.json["failed"][0], "--json").json["run"] == gated.json["run"]
+    )
 
     comparison = gated.json["comparison"]
     assert (gated.code, comparison["cases"], comparison["before_score"]) == (1, 45, 1)

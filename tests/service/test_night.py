@@ -1,15 +1,16 @@
 import pytest
 
 from benchmarks import nights
-from evalclimb.errors import InputError
+from evalclimb.base.errors import InputError
 from evalclimb.monitor.night import Watch
+from evalclimb.monitor.run_scores import Pairing
 from evalclimb.spec.load import check_settings
 from evalclimb.spec.service import NightlySpec
 from tests.service.cards import card, failing
 
 
 def watch(baseline, last_good=None, logged=False):
-    return Watch(baseline, last_good, max_unscored=0.1, logged=logged)
+    return Watch(baseline, last_good, Pairing(logged=logged))
 
 
 def test_a_drop_alarms_only_if_a_rerun_confirms_it():

@@ -3,7 +3,11 @@ import json
 import pytest
 from prefect import get_client
 
+from evalclimb.api.commands import nightly
 from evalclimb.blocks import FileSource
+from evalclimb.monitor.history import stored_night
+from evalclimb.spec.project import Project
+from evalclimb.tasks.runs import start_run
 from tests.evals import right
 from tests.scripted import Fail
 from tests.service.parity import app, rows, worse
@@ -125,3 +129,19 @@ def test_a_logged_night_grades_only_new_answers_and_calls_no_app(write_eval, ser
     assert (dropped["verdict"], dropped["score"], dropped["attempted"]) == ("regression", 0, 40)
     assert (dropped["baseline"]["paired"], dropped["baseline"]["before_score"]) == (False, 1)
     assert server.requests == []
+
+
+def test_a_night_that_raises_or_is_killed_is_announced_once(write_eval, cli, webhook, monkeypatch):
+    eval_file = write_eval(rows(12), nightly={"notify": [notifier(webhook.url)]})
+    project = Project.load(eval_file)
+    cli("build", eval_file)
+    killed = start_run(project, "nightly")
+    monkeypatch.setattr("evalclimb.flows.nightly.load_watch", lambda run: {}["a case's text"])
+
+    with pytest.raises(KeyError):
+        nightly(eval_file, resume=False, batch=False)
+
+    stopped, raised = (posted["body"] for posted in webhook.posted)
+    assert f"{killed.id} was stopped" in stopped
+    assert "failed with KeyError" in raised and "a case's text" not in raised
+    assert all(stored_night(project.store, run.id) for run in project.runs("nightly"))

@@ -3,8 +3,8 @@ import gzip
 import pytest
 import s3fs
 
-from evalclimb.api.preview import preview
-from evalclimb.errors import InputError
+from evalclimb.base.errors import InputError
+from evalclimb.cases.preview import preview
 from evalclimb.formats.files import find_files
 
 

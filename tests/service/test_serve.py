@@ -3,69 +3,27 @@
 import json
 import os
 import signal
-import subprocess
-import sys
-from types import SimpleNamespace
+import sqlite3
+import threading
+from contextlib import closing
 
 import httpx
 import pandas as pd
 import psutil
 import pytest
+from playwright.sync_api import expect
 
 from tests.scripted import HANG, ScriptedServer
-from tests.service.parity import CLIMB, PROPOSER, app, rows, sloppy_until_patched
+from tests.service.parity import CLIMB, PROPOSER, app, sloppy_until_patched
 from tests.service.processes import EVALCLIMB, free_ports, running, wait_until
+from tests.service.team import ENDS, Team, write_eval
 
 pytestmark = pytest.mark.slow
 
-PREFECT = [sys.executable, "-m", "prefect"]
-ENDS = ["COMPLETED", "FAILED", "CRASHED"]
-
-
-def write_eval(folder, name, cases, **sections):
-    folder.mkdir()
-    pd.DataFrame(rows(cases)).to_csv(folder / "cases.csv", index=False)
-    (folder / "prompt.md").write_text(f"Answer briefly for {name}.\n")
-    (folder / "propose.py").write_text(PROPOSER)
-    spec = {
-        "name": name,
-        "app": {"model": "claude-haiku-5-5", "system": "prompt.md"},
-        "cases": [{"path": "cases.csv", "input": "text", "expected": "answer"}],
-        "graders": [{"type": "exact"}],
-    }
-    (folder / "eval.yaml").write_text(json.dumps(spec | sections))
-    return folder
-
-
-class Team(SimpleNamespace):
-    def get(self, path):
-        return self.api.get(path).raise_for_status().json()
-
-    def post(self, path, **body):
-        return self.api.post(path, json=body).raise_for_status().json()
-
-    def deployment(self, name):
-        return self.get(f"/deployments/name/{name}")["id"]
-
-    def start(self, name, **parameters):
-        path = f"/deployments/{self.deployment(name)}/create_flow_run"
-        return self.post(path, parameters=parameters)["id"]
-
-    def wait_for(self, run, *types):
-        def reached():
-            state = self.get(f"/flow_runs/{run}")["state"]
-            return state["type"] in (*types, *ENDS) and state
-
-        state = wait_until(reached, f"{types} in flow run {run}")
-        assert state["type"] in types, state["message"]
-        return state
-
-    def command(self, *arguments):
-        done = subprocess.run(
-            arguments, env=self.env, cwd=self.folder, capture_output=True, text=True
-        )
-        assert done.returncode == 0, done.stderr
-        return done
+# Its patch is far longer than a dialog.
+LONG_PROPOSER = PROPOSER.replace(
+    '"Think twice."', '"Think twice." + "".join(f"\\nRule {n}." for n in range(80))'
+)
 
 
 @pytest.fixture(scope="module")
@@ -73,7 +31,8 @@ def team(tmp_path_factory):
     folder, [port] = tmp_path_factory.mktemp("team"), free_ports()
     log, ui = folder / "serve.log", f"http://127.0.0.1:{port}"
     evals = [
-        write_eval(folder / "climbed", "parity.v2", 100, climb=CLIMB),
+        write_eval(folder / "climbed", "parity.v2", 100, LONG_PROPOSER, climb=CLIMB),
+        write_eval(folder / "resumed", "resumed", 100, climb=CLIMB | {"max_rounds": 4}),
         write_eval(folder / "cancelled", "cancelled", 100, climb=CLIMB),
         write_eval(folder / "watched", "watched", 12, nightly={"cron": "* * * * *"}),
     ]
@@ -87,44 +46,110 @@ def team(tmp_path_factory):
             yield Team(folder=folder, ui=ui, api=api, env=env, claude=claude, serve=serve)
 
 
-def test_a_climb_is_started_approved_and_read_in_the_ui(team, page, tmp_path):
+@pytest.fixture
+def ui(team, page):
+    page.set_viewport_size({"width": 1280, "height": 720})
     page.set_default_timeout(120_000)
     page.route(lambda url: not url.startswith(team.ui), lambda route: route.abort())
+    return page
 
-    page.goto(f"{team.ui}/v2/deployments/deployment/{team.deployment('climb/parity.v2')}/run")
-    page.get_by_role("spinbutton", name="smallest_gain").fill("0.45")
-    page.get_by_role("button", name="Select approve").click()
-    page.get_by_role("option", name="patches").click()
-    page.screenshot(path=tmp_path / "form.png")
+
+def open_form(team, page, deployment):
+    page.goto(f"{team.ui}/v2/deployments/deployment/{team.deployment(deployment)}/run")
+    page.get_by_role("spinbutton", name="budget_usd").wait_for()
+
+
+def submit(page):
     with page.expect_response("**/create_flow_run") as created:
         page.get_by_role("button", name="Submit").click()
     run = created.value.json()["id"]
+    page.goto("about:blank")
+    return run
 
-    team.wait_for(run, "PAUSED")
+
+def open_question(team, page, run):
     page.goto(f"{team.ui}/v2/runs/flow-run/{run}")
     page.get_by_role("button", name="Open menu").click()
     page.get_by_role("menuitem", name="Resume").click()
-    page.get_by_role("dialog").get_by_text("+Think twice.").wait_for()
-    page.screenshot(path=tmp_path / "pause.png")
+    dialog = page.get_by_role("dialog")
+    dialog.get_by_text("+Think twice.").wait_for()
+    return dialog
+
+
+def resume(page):
     with page.expect_response("**/resume"):
         page.get_by_role("dialog").get_by_role("button", name="Resume").click()
     page.goto("about:blank")  # the run's live graph takes a whole core
-    team.wait_for(run, "COMPLETED")
 
-    artifacts = {artifact["key"]: artifact["id"] for artifact in team.post("/artifacts/filter")}
-    for key, text in {
-        "noise": "Noise floor",
-        "round-1": "+Think twice.",
-        "progress": "Round 1 of at most 1",
-        "sealed-result": "100.0%",
-        "tables": "climbed/.evalclimb/trials",
-    }.items():
-        page.goto(f"{team.ui}/v2/artifacts/artifact/{artifacts[f'parity-v2-{key}']}")
-        page.get_by_text(text).first.wait_for()
-        page.screenshot(path=tmp_path / f"{key}.png")
+
+def test_a_climb_is_started_approved_and_read_in_the_ui(team, ui, tmp_path):
+    open_form(team, ui, "climb/parity.v2")
+    form = ui.locator("form").inner_text()
+    assert "If empty: no cap" in form and not {"float", "None", "int", "str"} & set(form.split())
+    ui.get_by_label("Run Name").fill("Shorter prompt")
+    ui.get_by_role("spinbutton", name="smallest_gain").fill("0.45")
+    ui.get_by_role("button", name="Select approve").click()
+    ui.get_by_role("option", name="both").click()
+    ui.screenshot(path=tmp_path / "form.png")
+    run = submit(ui)
+
+    team.answer(run, approve=True)
+    wait_until(lambda: "Rule 79." in str(team.post("/artifacts/filter")), "the patch")
+    team.wait_for_question(run)
+    dialog = open_question(team, ui, run)
+    ui.screenshot(path=tmp_path / "pause.png")
+    expect(dialog.get_by_role("switch")).to_be_in_viewport(ratio=1)
+    resume(ui)
+    message = team.wait_for(run, "COMPLETED")["message"]
+
+    [stored] = pd.read_parquet(team.folder / "climbed/.evalclimb/runs").itertuples()
+    apply = f"evalclimb apply {team.folder}/climbed/eval.yaml {stored.id}"
+    assert json.loads(stored.options)["overrides"] == {"min_gain": 0.45}
+    assert team.get(f"/flow_runs/{run}")["name"] == "Shorter prompt"
+    assert message.startswith("Recommended: ") and apply in message
     assert "round 1: held-out" in [task["name"] for task in team.post("/task_runs/filter")]
-    [options] = pd.read_parquet(team.folder / "climbed/.evalclimb/runs").options
-    assert json.loads(options)["overrides"]["min_gain"] == 0.45
+
+    ui.goto(f"{team.ui}/v2/runs/flow-run/{run}?tab=Artifacts")
+    assert team.summary(run)["description"] == "Ship this change"
+    ui.get_by_text("Ship this change").click()
+    for text in ("100.0%", "No file has changed yet", apply, "+Think twice.", "Round 1: kept"):
+        ui.get_by_text(text).first.wait_for()
+    ui.screenshot(path=tmp_path / "summary.png")
+    with ui.expect_response("**/reports/**") as report:
+        ui.get_by_role("link", name="Open the report").click()
+    assert report.value.headers["content-security-policy"] == "sandbox allow-scripts"
+    ui.locator("#found summary").first.wait_for()
+    assert ui.locator("h1").inner_text() == "Ship this change"
+
+
+def test_a_resume_keeps_the_settings_and_approvals_and_a_no_is_a_persons(team, ui):
+    first = team.start("climb/resumed", rounds=1, approve="patches", budget_usd=None)
+    team.wait_for_question(first)
+    team.post(f"/flow_runs/{first}/set_state", state={"type": "CANCELLING"})
+    team.wait_for(first, "CANCELLED")
+
+    open_form(team, ui, "climb/resumed")
+    ui.get_by_role("switch", name="resume").click()
+    run = submit(ui)
+    team.wait_for_question(run)
+    open_question(team, ui, run).get_by_role("switch").click()
+    resume(ui)
+
+    assert "No file has changed." in team.wait_for(run, "COMPLETED")["message"]
+    rounds = pd.read_parquet(team.folder / "resumed/.evalclimb/rounds")
+    assert (list(rounds.decision), list(rounds.declined)) == (["reverted"], [True])
+    assert "Round 1: declined by a person" in team.summary(run)["data"]
+
+
+def test_a_run_starts_while_another_writer_holds_the_database(team):
+    database = sqlite3.connect(team.folder / "home/prefect.db", 60, check_same_thread=False)
+    path = f"/deployments/{team.deployment('build/watched')}/create_flow_run"
+    with closing(database):
+        database.execute("BEGIN IMMEDIATE")
+        threading.Timer(2, database.commit).start()
+        started = team.api.post(path, json={})
+    assert started.status_code == 201
+    assert team.wait_for(started.json()["id"], "COMPLETED")["message"] == "The cases are built."
 
 
 def test_the_schedule_fires_a_night(team):
@@ -169,7 +194,7 @@ def test_a_cancelled_climb_keeps_what_was_paid_for(team):
 
     resumed = team.command(*EVALCLIMB, "climb", "cancelled", "--resume", "--json")
     assert json.loads(resumed.stdout)["run"] == trials.run[0]
-    assert "temporary" not in resumed.stderr
+    assert "Starting a Prefect" not in resumed.stderr
 
 
 def test_a_spend_that_is_not_approved_calls_no_model(team):
@@ -178,24 +203,11 @@ def test_a_spend_that_is_not_approved_calls_no_model(team):
 
     before = calls()
     run = team.start("climb/cancelled", approve="spend")
-    team.wait_for(run, "PAUSED")
-    wait_until(lambda: team.post(f"/flow_runs/{run}/input/filter", prefix=""), "the approval form")
-    team.post(f"/flow_runs/{run}/resume", run_input={"approve": False})
+    team.answer(run, approve=False)
 
     ended = team.wait_for(run, "FAILED")
     assert (ended["name"], ended["message"]) == ("Inconclusive", "The spend was not approved.")
     assert calls() == before
-
-
-def test_a_process_pool_runs_the_same_deployments(team):
-    write_eval(team.folder / "pooled", "pooled", 12)
-    env = team.env | {"PREFECT_API_URL": f"{team.ui}/api"}
-    team.post("/work_pools/", name="evals", type="process")
-    team.command(*EVALCLIMB, "deploy", "pooled", "--pool", "evals")
-    run = team.start("run/pooled")
-    with running([*PREFECT, "worker", "start", "--pool", "evals"], team.folder / "worker", env=env):
-        team.wait_for(run, "COMPLETED")
-    assert len(pd.read_parquet(team.folder / "pooled/.evalclimb/trials")) == 9
 
 
 def test_it_listens_on_loopback_only_and_ctrl_c_leaves_nothing_running(team):

@@ -8,25 +8,25 @@ from pathlib import Path
 
 import pytest
 
+from evalclimb.base.errors import InputError, TransientError
 from evalclimb.blocks import FileSource, Record, S3Source, SqlSource
-from evalclimb.errors import InputError, TransientError
-from evalclimb.monitor.watermark import RECEIPTS, Watermark, load_watermark, spool
-from evalclimb.store.store import Store
+from evalclimb.cases.watermark import Watermark, advance_watermark, load_watermark, spool
+from evalclimb.spec.project import Project
 from tests.service.conftest import DATABASE_PASSWORD
 from tests.service.processes import free_ports
 
 
 @pytest.fixture
-def take(tmp_path):
+def take(tmp_path, write_eval):
     """Pulls a source as a build does, and gives the new files' content by name."""
-    store = Store(str(tmp_path / "store"))
+    project = Project.load(write_eval())
 
     def pull(source, commit=True):
         folder = Path(tempfile.mkdtemp(dir=tmp_path))
-        watermark = load_watermark(store, "source")
+        watermark = load_watermark(project, "source")
         receipts = spool(source.read(watermark), watermark, "source", folder)
         if commit:
-            store.append(RECEIPTS, receipts, "source")
+            advance_watermark(project, receipts)
         return {path.name: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
     return pull
@@ -73,6 +73,15 @@ def test_a_row_is_taken_once_however_late_or_often_it_comes(database, take):
     add(5, "2026-03-02", "sent twice")
     assert texts(take(source)) == ["no time", "same instant", "sent twice", "years late"]
     assert take(source) == {}
+
+
+@pytest.mark.parametrize("spell", [str.lower, str.upper])
+def test_the_id_and_time_columns_match_in_any_case(database, take, spell):
+    source, add = database
+    add(1, "2026-03-01", "first")
+    source.query = f'SELECT id AS "{spell("id")}", created_at AS "{spell("at")}", text FROM chats'
+    source.id_column, source.time_column = "Id", spell("at").swapcase()
+    assert (texts(take(source)), take(source)) == (["first"], {})
 
 
 def test_the_watermark_stays_until_it_is_committed(database, take):

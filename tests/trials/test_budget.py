@@ -1,12 +1,12 @@
 import asyncio
 
-from evalclimb.conversation import Message
-from evalclimb.errors import BudgetError
+from evalclimb.base.conversation import Message
+from evalclimb.base.errors import BudgetError
 from evalclimb.models.ledger import Ledger, budget_left
 from evalclimb.models.model import Prompt
 from evalclimb.models.session import open_models
 from evalclimb.models.spend import spent
-from evalclimb.project import Amount, Project, RunRef
+from evalclimb.spec.project import Amount, Project, RunRef
 from evalclimb.spec.section import ModelSpec
 from tests.evals import odd_rows, right
 from tests.scripted import DROP, Say

@@ -5,13 +5,8 @@ from importlib.resources import files
 
 import pytest
 from aiohttp import web
-from prefect import flow, get_client
+from prefect import get_client
 
-from evalclimb.api.runtime import run_flow
-from evalclimb.cases.builder import build_case_set
-from evalclimb.project import Project
-from evalclimb.tasks.canary import prove_edits_reach
-from evalclimb.tasks.runs import start_run
 from tests.conftest import DUMMY_KEY
 from tests.evals import number_in, odd_rows, parity, table
 from tests.scripted import Fail, use_tool
@@ -23,25 +18,49 @@ def copy_of(example, tmp_path):
     return shutil.copytree(files("evalclimb.data") / example, tmp_path / example) / "eval.yaml"
 
 
-def test_the_agent_example_is_graded_by_its_end_state(cli, server, tmp_path):
-    def cancels_whatever_is_named(request):
-        order = re.search(r"A\d+", request.user)
-        acted = isinstance(request.body["messages"][-1]["content"], list)
-        return use_tool("cancel_order", number=order[0]) if order and not acted else "Done."
+POLICY, DESCRIPTION = "Look an order up before you answer.", "Use it if the policy allows."
+AGENT_PROPOSER = f"""
+def propose(brief):
+    file, line = "prompt.md", {POLICY!r}
+    if line in brief.files[file]:
+        file, line = "tools/refund_order.md", {DESCRIPTION!r}
+    return dict(why="To see.", edits=[dict(file=file, old="", new=line)])
+"""
 
-    server.script = cancels_whatever_is_named
+
+def shop_talk(request):
+    """The customer reads out the scenario. The agent looks up and refunds only if told to."""
+    if not request.body.get("tools"):
+        scenario = request.system.rpartition("\n")[2]
+        return "###STOP###" if request.user == "Done." else scenario
+    order, *_ = re.findall(r"A\d+", json.dumps(request.body["messages"]))[-1:] or [None]
+    if not order:
+        return "Which order?"
+    if '"tool_result"' not in request.text:
+        return use_tool("find_order", number=order) if POLICY in request.system else "Done."
+    is_recent = re.search(r'"days_since_delivery": (6|29)\b', request.user)
+    may_refund = is_recent and DESCRIPTION in request.text
+    return use_tool("refund_order", number=order) if may_refund else "Done."
+
+
+@pytest.mark.slow
+def test_the_agent_example_climbs_its_policy_and_a_tool_description(cli, server, tmp_path):
+    server.script = shop_talk
     path = copy_of("agent", tmp_path)
+    (path.parent / "proposer.py").write_text(AGENT_PROPOSER)
+    climb = {"max_rounds": 2, "drafts": 1, "proposer": {"python": "proposer.py:propose"}}
+    path.write_text(path.read_text().replace("repeats: 2", f"climb: {json.dumps(climb)}"))
 
-    result = cli("run", path, "--json", "--sealed", "--repeats", 1).json
+    done = cli("climb", path, "--json", "--force")
 
-    cases = table(path, "cases").set_index("id")
-    grades = table(path, "grades").join(cases.input, on="case_id").set_index("input")
-    assert (result["scored"], result["attempted"]) == (16, 16)
-    assert grades.passed["Please cancel A104, I ordered the wrong size."]
-    assert not grades.passed["cancel A117 pls"]
-    assert grades.reason["cancel A117 pls"] == "The order book shows: A117 cancelled."
+    assert [it["decision"] for it in done.json["rounds"]] == ["kept", "kept"], done.err
+    assert POLICY in done.json["diff"]
+    assert DESCRIPTION in done.json["diff"]
+    assert set(table(path, "trials").ended_by) == {"user"}
+    assert "The order book shows: A121 refunded." in set(table(path, "grades").reason)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("node"), reason="node is not on PATH")
 def test_the_node_example_runs_and_its_rate_limits_are_retried(cli, server, tmp_path):
     server.script = lambda request: Fail(429) if request is server.requests[0] else "now"
@@ -85,22 +104,6 @@ def answer(request):
     assert "[secret]" in seen
     for secret in (DUMMY_KEY, "typed-in-the-file", "dHlwZWQtaW4tdGhlLWZpbGU"):
         assert secret not in seen
-
-
-@pytest.mark.parametrize(
-    ("reads", "reaches"), [("open('prompt.md').read()", True), ("'a copy of its own'", False)]
-)
-def test_the_canary_tells_whether_edits_reach_the_app(write_eval, reads, reaches):
-    code = f"def answer(request): return 'yes' if 'brief' in {reads} else 'no'"
-    app = {"python": "app.py:answer", "files": ["prompt.md"]}
-    project = Project.load(write_eval(files={"app.py": code}, app=app))
-    build_case_set(project, {})
-
-    @flow
-    async def canary(project):
-        return await prove_edits_reach(await start_run(project, "climb"))
-
-    assert (run_flow(canary, project) is None) is reaches
 
 
 @pytest.mark.parametrize("leaks", [True, False])

@@ -28,6 +28,7 @@ def recorded_retries(path, patience_s=60):
             time.sleep(0.2)
 
 
+@pytest.mark.slow
 def test_with_30_percent_of_requests_failing_the_score_is_that_of_a_clean_run(
     cli, server, write_eval
 ):

@@ -16,7 +16,7 @@ import pytest
 
 from evalclimb.api.runtime import run_flow
 from evalclimb.cli.main import main
-from evalclimb.project import Project
+from evalclimb.spec.project import Project
 from tests.climb.shop import obey, write_climb
 from tests.evals import odd_rows, right, table
 from tests.scripted import Fail, Say
@@ -92,7 +92,7 @@ def test_a_climb_killed_at_ten_moments_decides_alike_and_repeats_only_the_last_c
     assert not needless(calls, needed, killed_at)
 
 
-def test_ctrl_c_on_a_temporary_server_keeps_every_finished_call(server, write_eval, tmp_path):
+def test_ctrl_c_on_a_background_server_keeps_every_finished_call(server, write_eval, tmp_path):
     path = write_eval(odd_rows(150, part="train"), concurrency=2)
     command = [sys.executable, "-m", "evalclimb", "run", path, "--json"]
     variables = os.environ | {"PREFECT_HOME": str(tmp_path / "prefect")}

@@ -12,8 +12,8 @@ from jinja2 import TemplateError
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from tokenizers import Tokenizer
 
-from evalclimb.conversation import Message
-from evalclimb.errors import CallError, InputError
+from evalclimb.base.conversation import Message
+from evalclimb.base.errors import CallError, InputError
 
 # Some templates print today's date, which would change a prompt's score from day to day.
 _TODAY = date(2025, 7, 1)

@@ -1,16 +1,86 @@
 """Three ways to answer a prompt: free text, a label, and JSON in a given shape."""
 
 import heapq
+import json
+import string
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from itertools import islice
+from typing import Any, NamedTuple
 
 import numpy as np
+import regex
 
-from evalclimb.errors import CallError
+from evalclimb.base.errors import CallError
 from evalclimb.models.local.chat import ChatTemplate
 from evalclimb.models.local.engine import Engine, Generated, Request
-from evalclimb.models.local.shape import Shape
+from evalclimb.models.structured import alternatives, resolved
+
+_CHARACTER = r'(?:[^"\\\x00-\x1f]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})'
+_INTEGER = r"-?(?:0|[1-9][0-9]{0,15})"
+_SCALARS = {
+    "boolean": "(?:true|false)",
+    "null": "null",
+    "integer": _INTEGER,
+    "number": rf"{_INTEGER}(?:\.[0-9]{{1,15}})?",
+}
+_MAX_DEPTH = 16
+
+
+def _json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+class Shape:
+    """A JSON Schema as a pattern that text can be held to while it is being written.
+
+    It allows one layout only: one line, with every property, in the schema's order.
+    """
+
+    def __init__(self, schema: dict[str, Any]) -> None:
+        self._root = schema
+        self._pattern = regex.compile(self._compile(schema, 0))
+        self._alphabet = sorted(set(string.printable + _json(schema)))
+
+    def allows(self, start: str) -> bool:
+        return self._pattern.fullmatch(start, partial=True) is not None
+
+    def is_whole(self, text: str) -> bool:
+        return self._pattern.fullmatch(text) is not None
+
+    def extend(self, start: str) -> str:
+        """Adds the characters about which there is no choice."""
+        while not self.is_whole(start):
+            allowed = (start + char for char in self._alphabet if self.allows(start + char))
+            longer = list(islice(allowed, 2))
+            if len(longer) != 1:
+                break
+            start = longer[0]
+        return start
+
+    def _compile(self, schema: dict[str, Any], depth: int) -> str:
+        if depth > _MAX_DEPTH:
+            raise CallError("A local model cannot follow a recursive JSON Schema.")
+        schema = resolved(schema, self._root)
+        values = [schema["const"]] if "const" in schema else schema.get("enum", [])
+        options = [regex.escape(_json(value)) for value in values]
+        if options := options or [self._compile(one, depth + 1) for one in alternatives(schema)]:
+            return f"(?:{'|'.join(options)})"
+        kind = schema.get("type", "string")
+        if kind == "object":
+            members = ", ".join(
+                regex.escape(f"{_json(name)}: ") + self._compile(member, depth + 1)
+                for name, member in schema.get("properties", {}).items()
+            )
+            return rf"\{{{members}\}}"
+        if kind == "array":
+            item = self._compile(schema.get("items", {}), depth + 1)
+            fewest, most = schema.get("minItems", 0), schema.get("maxItems")
+            more = f"{{{max(fewest - 1, 0)},{most - 1 if most else ''}}}"
+            return rf"\[(?:{item}(?:, {item}){more}){'' if fewest else '?'}\]"
+        if kind == "string":
+            return f'"{_CHARACTER}{{{schema.get("minLength", 0)},{schema.get("maxLength", "")}}}"'
+        return _SCALARS[kind]
 
 
 class Answer(NamedTuple):

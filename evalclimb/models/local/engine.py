@@ -16,7 +16,7 @@ import numpy as np
 import psutil
 from numpy.typing import NDArray
 
-from evalclimb.models.local.config import ModelConfig
+from evalclimb.models.local.checkpoint import ModelConfig
 
 PREFIX_CACHE_BYTES = 2 * 2**30
 BATCH_BYTES = 2 * 2**30

@@ -4,16 +4,17 @@ import threading
 from functools import lru_cache
 from pathlib import Path
 
-from evalclimb.errors import CallError, InputError
+from evalclimb.base.errors import CallError, InputError
 from evalclimb.models.model import Model, Prompt, Reply, Usage
+from evalclimb.models.names import ANSWER_TOKENS
+from evalclimb.models.structured import with_outline
 
 try:
-    from evalclimb.models.local.cache import converted
     from evalclimb.models.local.chat import ChatTemplate
-    from evalclimb.models.local.config import ModelConfig
-    from evalclimb.models.local.decoding import Decoder
+    from evalclimb.models.local.checkpoint import ModelConfig
+    from evalclimb.models.local.convert import converted
+    from evalclimb.models.local.decoding import Decoder, Shape
     from evalclimb.models.local.engine import Engine
-    from evalclimb.models.local.shape import Shape
 except ModuleNotFoundError as missing:
     raise InputError(
         f"A local: model needs {missing.name}. In evalclimb's folder, run: pip install '.[local]'"
@@ -40,17 +41,14 @@ class LocalModel:
 
     async def complete(self, prompt: Prompt) -> Reply:
         shape = Shape(prompt.json_schema) if prompt.json_schema else None
-        system = prompt.system
-        if shape:
-            system += f"\n\nReply with one line of JSON in this form: {shape.outline}"
-        prefix, rest = self._chat.prompt(system.lstrip("\n"), prompt.messages)
+        prefix, rest = self._chat.prompt(with_outline(prompt).system.lstrip("\n"), prompt.messages)
         length = len(prefix) + len(rest)
         if length >= self._context:
             raise CallError(
                 f"The prompt has {length:,} tokens, and this model reads {self._context:,}."
             )
         decoder = Decoder(self._engine, self._chat, self._end_tokens, prefix, rest)
-        max_tokens = min(prompt.max_tokens, self._context - length)
+        max_tokens = min(prompt.max_tokens or ANSWER_TOKENS, self._context - length)
         if prompt.labels:
             answer = await decoder.label(prompt.labels)
         elif shape:

@@ -1,7 +1,8 @@
 // Cases' text reaches the page only through textContent.
 const FIRST_PAGE = 12;
 const PAGE = 100;
-const MARKS = { fixed: "kept", passing: "kept", pass: "kept", broken: "reverted", failing: "reverted", fail: "reverted" };
+const MOST_UNMET = 8;
+const MARKS = { fixed: "kept", passing: "kept", pass: "kept", broken: "reverted", lower: "reverted", failing: "reverted", fail: "reverted" };
 
 const one = (selector) => document.querySelector(selector);
 const all = (selector) => [...document.querySelectorAll(selector)];
@@ -45,12 +46,13 @@ function transcript(item, names) {
     ...item.turns.map((each) => turn(each)),
     item.expected === null ? "" : turn(["expected", item.expected]),
     element("div", "pair", ...sides),
-    element("p", "quiet", [item.id, ...item.tags].join(" · ")),
+    element("p", "quiet", [item.id, item.kind, ...item.tags].join(" · ")),
   );
 }
 
 function row(item, names, open) {
   const input = element("span", "subject", item.turns.at(-1)[1].slice(0, 300));
+  input.dir = "auto";
   const made = element("details", "", element("summary", "case", marked(item.status), input, element("small", "", item.split)));
   made.addEventListener("toggle", () => made.append(transcript(item, names)), { once: true });
   made.open = open;
@@ -59,48 +61,70 @@ function row(item, names, open) {
 
 function searchable(item) {
   const turns = [...item.turns, ...item.sides.flat().flatMap(([, , said, notes]) => [...said, ...notes])];
-  const texts = [item.id, item.split, item.expected, ...item.tags, ...turns.map(([, text]) => text)];
+  const texts = [item.id, item.split, item.kind, item.expected, ...item.tags, ...turns.map(([, text]) => text)];
   return texts.join("\n").toLowerCase();
 }
 
+function commonest(names) {
+  const counts = new Map();
+  for (const name of names) counts.set(name, (counts.get(name) ?? 0) + 1);
+  return [...counts].sort(([, a], [, b]) => b - a);
+}
+
 function setUpCases() {
-  const cases = JSON.parse(one("#transcripts").textContent);
-  const names = one("#cases").dataset.sides.split(",");
-  const statuses = all("[data-status]");
-  let filter = { keeps: () => true, title: "" };
+  const read = (selector) => JSON.parse(one(selector).textContent);
+  const whole = { cases: read("#transcripts"), names: JSON.parse(one("#cases").dataset.sides), title: "" };
+  const [search, tag, statuses] = [one("#search"), one("#tag"), all("[data-status]")];
+  const number = (count) => count.toLocaleString("en");
+  // The list is of the whole page's cases, unless a link has picked some.
+  let source = whole;
+  let status = "";
 
   function show(most = FIRST_PAGE) {
-    const words = one("#search").value.toLowerCase().split(/\s+/).filter(Boolean);
-    const found = cases.filter(
-      (item) => filter.keeps(item) && words.every((word) => (item.text ??= searchable(item)).includes(word)),
-    );
+    const words = search.value.toLowerCase().split(/\s+/).filter(Boolean);
+    const matches = (item) =>
+      (!tag.value || item.tags.includes(tag.value)) && words.every((word) => (item.text ??= searchable(item)).includes(word));
+    const counts = new Map(commonest(whole.cases.filter(matches).map((item) => item.status)));
+    for (const button of statuses.slice(1)) button.lastChild.textContent = number(counts.get(button.dataset.status) ?? 0);
+    press(statuses, source === whole && statuses.find((button) => button.dataset.status === status));
+
+    const found = source.cases.filter((item) => matches(item) && (!status || item.status === status));
     const list = one("#found");
     if (most === FIRST_PAGE) list.replaceChildren();
-    list.append(...found.slice(list.children.length, most).map((item) => row(item, names, found.length === 1)));
+    list.append(...found.slice(list.children.length, most).map((item) => row(item, source.names, found.length === 1)));
     list.hidden = !found.length;
-    const count = `${list.children.length.toLocaleString("en")} of ${found.length.toLocaleString("en")} shown.`;
-    one("#count").textContent = filter.title + (found.length ? count : "No case matches.");
+    const unmet = commonest(found.flatMap((item) => item.unmet)).slice(0, MOST_UNMET);
+    const failed = unmet.map(([name, count]) => `${name} (${number(count)})`).join("; ");
+    one("#unmet").textContent = source.title + (failed && `Checks that these cases fail, with the number of cases: ${failed}.`);
+    const count = `${number(list.children.length)} of ${number(found.length)} shown.`;
+    one("#count").textContent = source.title + (found.length ? count : "No case matches.");
     one("#more").hidden = found.length <= most;
   }
 
+  function showOnly(picked, tagged = "") {
+    [source, status, search.value, tag.value] = [picked, "", "", tagged];
+    show();
+  }
+
+  for (const [name] of commonest(whole.cases.flatMap((item) => item.tags))) tag.append(new Option(name, name));
+  tag.hidden = tag.length === 1;
   for (const button of statuses) {
     button.addEventListener("click", () => {
-      const { status } = button.dataset;
-      filter = { keeps: (item) => !status || item.status === status, title: "" };
-      press(statuses, button);
+      [source, status] = [whole, button.dataset.status];
       show();
     });
   }
   for (const link of all("[data-cases]")) {
     link.addEventListener("click", () => {
-      const ids = new Set(link.dataset.cases.split(" "));
-      filter = { keeps: (item) => ids.has(item.id), title: `${link.dataset.title}: ` };
-      one("#search").value = "";
-      press(statuses, null);
-      show();
+      const { cases, round, title } = link.dataset;
+      const ids = new Set(cases.split(" "));
+      const names = [`Before round ${round}`, `With round ${round}'s change`];
+      const from = round ? { cases: read(`#transcripts-${round}`), names } : whole;
+      showOnly({ ...from, cases: from.cases.filter((item) => ids.has(item.id)), title: `${title}: ` });
     });
   }
-  one("#search").addEventListener("input", () => show());
+  for (const link of all("[data-tag]")) link.addEventListener("click", () => showOnly(whole, link.dataset.tag));
+  for (const field of [search, tag]) field.addEventListener("input", () => show());
   one("#more").addEventListener("click", () => show(one("#found").children.length + PAGE));
   show();
 }

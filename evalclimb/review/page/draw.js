@@ -1,5 +1,7 @@
 // Turns a question into elements. Text only ever enters as text nodes, never as markup.
 
+export const $ = (id) => document.getElementById(id);
+
 export function element(tag, className, ...children) {
   const made = document.createElement(tag);
   if (className) made.className = className;
@@ -7,10 +9,14 @@ export function element(tag, className, ...children) {
   return made;
 }
 
-function prose(text) {
-  const made = text.trim() ? element("div", "text", text) : element("div", "quiet", "(empty)");
-  made.dir = "auto";
-  return made;
+// Numbers stay as they were written: a long order number has more digits than a float.
+export const parse = (json) => JSON.parse(json, (_, value, at) => (typeof value === "number" ? at?.source ?? value : value));
+
+// Each paragraph has its own direction, since one message may mix scripts.
+export function prose(text) {
+  if (!text.trim()) return element("div", "quiet", "(empty)");
+  const paragraphs = text.split(/\r\n|[\r\n]/).map((line) => Object.assign(element("div", "", line), { dir: "auto" }));
+  return element("div", "text", ...paragraphs);
 }
 
 function fold(summary, open, ...children) {
@@ -19,53 +25,87 @@ function fold(summary, open, ...children) {
   return made;
 }
 
-const LONG = 600;
+const LONG = 400;
+
+// JSON as a person would jot it down: a name and its value on each line.
+function facts(value) {
+  if (value === null || (typeof value === "object" && !Object.keys(value).length)) return element("div", "quiet", "(nothing)");
+  if (typeof value !== "object") return prose(String(value));
+  if (Array.isArray(value)) return element("ul", "", ...value.map((item) => element("li", "", facts(item))));
+  const line = ([name, item]) => {
+    const nested = item !== null && typeof item === "object" && Object.keys(item).length;
+    return element("div", nested ? "nested" : "", element("dt", "", name.replaceAll("_", " ")), element("dd", "", facts(item)));
+  };
+  return element("dl", "", ...Object.entries(value).map(line));
+}
+
+function result(text) {
+  if (text === null) return element("div", "quiet", "(nothing was recorded)");
+  try {
+    return facts(parse(text));
+  } catch {
+    return prose(text);
+  }
+}
 
 function toolCall(call) {
-  const given = JSON.stringify(call.arguments ?? {}, null, 2);
-  const result = call.result ?? "(nothing was recorded)";
   const title = element("span", "", "Used the tool ", element("code", "", call.name));
   if (call.is_error) title.append(element("span", "tag failed", "failed"));
-  return fold(
+  const made = fold(
     title,
-    given.length + result.length < LONG,
-    element("h3", "", "Asked"), element("pre", "", given),
-    element("h3", "", "Got back"), element("pre", "", result),
+    JSON.stringify(call.arguments).length + (call.result ?? "").length < LONG,
+    element("h3", "", "Asked"), facts(call.arguments),
+    element("h3", "", "Got back"), result(call.result),
   );
+  made.classList.add("tool");
+  return made;
 }
 
 function message({ role, text, tool_calls: calls = [] }, label) {
+  if (!text && calls.length) return element("div", "steps", ...calls.map(toolCall));
   return element(
     "article", `message ${role}`,
-    element("h3", "", label ?? (role === "user" ? "User" : "Assistant")),
-    text || !calls.length ? prose(text) : null,
-    ...calls.map(toolCall),
+    element("h3", "", label ?? (role === "user" ? "User" : "Assistant")), prose(text), ...calls.map(toolCall),
   );
 }
 
+const messages = (turns) => turns.map((turn) => message(turn));
+
+function passages(context) {
+  const quotes = context.map((text) => element("blockquote", "", prose(text)));
+  return quotes.length ? [fold(`Passages that the assistant was given (${quotes.length})`, true, ...quotes)] : [];
+}
+
+function reply(view) {
+  const isTalk = view.reply.some((turn) => turn.role === "user");
+  const title = view.output
+    ? (isTalk ? "The rest of the conversation, to judge" : "The reply to judge")
+    : "What was answered at the time (it may be wrong)";
+  return element("section", view.output ? "judged" : "logged", element("h2", "", title), ...messages(view.reply));
+}
+
+function side({ reply: turns, context }, index) {
+  return element("section", "judged", element("h2", "", `Answer ${"AB"[index]}`), ...passages(context), ...messages(turns));
+}
+
 export function conversation(view) {
-  const earlier = view.conversation.slice(0, -1).map((turn) => message(turn));
-  const input = message(view.conversation.at(-1));
+  const earlier = messages(view.conversation.slice(0, -1));
+  const scenario = () => message({ role: "user", text: view.scenario }, "What the simulated user wants");
+  const asked = view.conversation.at(-1);
+  const input = asked.text ? message(asked) : scenario();
   input.id = "input";
   const parts = earlier.length
     ? [element("h2", "", "Earlier in the conversation"), ...earlier, element("h2", "", "The message to answer"), input]
     : [input];
   for (const text of view.follow_ups) parts.push(message({ role: "user", text }, "User, after the next reply"));
+  if (asked.text && view.scenario) parts.push(scenario());
   for (const [name, text] of Object.entries(view.fixtures)) {
     parts.push(fold(`File: ${name}`, false, element("pre", "", text)));
   }
-  if (view.context.length) {
-    const passages = view.context.map((text) => element("blockquote", "", prose(text)));
-    parts.push(fold(`Passages that the assistant was given (${passages.length})`, true, ...passages));
-  }
-  if (view.reply.length) {
-    const title = view.output ? "The reply to judge" : "What was answered at the time (it may be wrong)";
-    const turns = view.reply.map((turn) => message(turn));
-    parts.push(element("div", view.output ? "judged" : "logged", element("h2", "", title), ...turns));
-  }
-  if (view.later_turns.length) {
-    parts.push(fold("How the conversation went on", false, ...view.later_turns.map((turn) => message(turn))));
-  }
+  parts.push(...passages(view.context));
+  if (view.reply.length) parts.push(reply(view));
+  if (view.sides?.length) parts.push(element("div", "sides", ...view.sides.map(side)));
+  if (view.later_turns.length) parts.push(fold("How the conversation went on", true, ...messages(view.later_turns)));
   return parts;
 }
 
@@ -76,11 +116,4 @@ export function reference(view) {
   const title = view.output ? "The answer on file" : "Proposed answer";
   const shown = answers.map((text, index) => prose(index ? `or: ${text}` : text));
   return [element("div", "reference", element("h3", "", title), ...shown)];
-}
-
-export function optionButton({ key, label, detail, chosen, compact }) {
-  const text = element("span", "text", label, detail ? element("small", "", detail) : null);
-  const button = element("button", compact ? "option compact" : "option", element("kbd", "", key.toUpperCase()), text);
-  button.setAttribute("aria-pressed", Boolean(chosen));
-  return button;
 }

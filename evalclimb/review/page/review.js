@@ -1,196 +1,238 @@
-// The reviewer's way through the queues.
+// The reviewer's way through the queues: saving, moving, undoing, and what happens when that fails.
 
-import { conversation, element, optionButton, reference } from "./draw.js";
+import { $, conversation, element, parse, prose } from "./draw.js";
+import { actionFor, ask } from "./question.js";
 
-const $ = (id) => document.getElementById(id);
-const KINDS = { cases: "Cases", outputs: "Replies" };
-const MOST_NUMBERED = 9;
+const KINDS = { cases: "Cases", outputs: "Replies", pairs: "Pairs" };
+const PATIENCE_MS = 30_000;
 
 let reviewer, queues, view;
 let kind = "cases";
 let position = 0; // past the end of the queue, the closing card shows
-let options = [];
+let steps = []; // the answers and skips that Undo takes back
 let busy = false;
 
-async function call(action, fields) {
-  const request = { method: "POST", body: JSON.stringify({ reviewer, ...fields }) };
+class Refusal extends Error {}
+
+async function call(action, fields, keepalive = false) {
+  const request = { method: "POST", body: JSON.stringify({ reviewer, ...fields }), keepalive, signal: AbortSignal.timeout(PATIENCE_MS) };
   const response = await fetch(`api/${action}`, request).catch(() => {
-    throw new Error("The review server is not answering, so nothing was saved. Earlier answers are safe.");
+    throw new Error("The server is not answering. Once it has been started again, retry.");
   });
-  if (!response.ok) throw new Error(await response.text());
-  return response.json();
+  const text = await response.text();
+  if (!response.ok) throw new (response.status === 400 ? Refusal : Error)(text);
+  return parse(text);
 }
 
+// Runs stages in turn. Each is a function, with the sentence that is true if it fails.
 // One action at a time: a key pressed early must not answer a question that is not on screen yet.
-async function act(action) {
+async function act(...stages) {
   if (busy) return;
   document.body.ariaBusy = busy = true;
   $("problem").hidden = true;
   try {
-    await action();
+    for (; stages.length; stages.shift()) await stages[0].run();
   } catch (error) {
-    $("problem").textContent = error.message;
+    $("saved").textContent = "";
+    $("cause").textContent = `${stages[0].failure} ${error.message}`;
+    $("retry").hidden = error instanceof Refusal;
+    $("retry").onclick = () => act(...stages);
     $("problem").hidden = false;
+    $("retry").focus();
   } finally {
     document.body.ariaBusy = busy = false;
+    remember();
   }
 }
 
+const loading = (run) => ({ run, failure: "The page could not be loaded." });
+const hasNewComment = () => Boolean(view) && $("note").value.trim() !== view.note;
+const comment = () => ({ id: view.id, verdict: null, note: $("note").value.trim() });
+const keepingComment = {
+  failure: "Your comment is not saved yet.",
+  async run() {
+    if (!hasNewComment()) return;
+    const said = comment();
+    await call("answer", said);
+    view.note = said.note;
+    $("saved").textContent = "Comment saved.";
+  },
+};
+
 const open = (queue) => queue.filter((item) => !item.done).length;
+const placeKey = () => JSON.stringify([queues.eval, queues.settling, reviewer]);
+
+// A reload comes back to the same question, with the same steps to undo.
+function remember() {
+  if (!queues) return;
+  sessionStorage[placeKey()] = JSON.stringify({ id: view?.id, steps });
+  $("undo").disabled = !steps.length;
+}
 
 function nextOpen(from) {
   const found = queues[kind].findIndex((item, index) => index >= from && !item.done);
   return found < 0 ? queues[kind].length : found;
 }
 
+async function loadQueues() {
+  queues = { cases: [], outputs: [], pairs: [], ...await call("queue") };
+}
+
+const kindOf = (id) => Object.keys(KINDS).find((each) => queues[each].some((item) => item.id === id));
+
 async function start(name) {
   reviewer = name;
-  queues = await call("queue");
+  await loadQueues();
   sessionStorage.reviewer = name;
   document.title = `Review: ${queues.eval}`;
   $("eval").textContent = queues.eval;
   $("reviewer").textContent = name;
   $("instructions").hidden = !queues.instructions;
-  $("instructions").lastElementChild.textContent = queues.instructions;
+  $("instructions").lastElementChild.replaceWith(prose(queues.instructions));
   $("welcome").hidden = true;
   $("desk").hidden = false;
-  await enter(!open(queues.cases) && open(queues.outputs) ? "outputs" : "cases");
+  const place = JSON.parse(sessionStorage[placeKey()] ?? "{}");
+  steps = (place.steps ?? []).filter((step) => kindOf(step.id));
+  if (kindOf(place.id)) return visit(place.id);
+  const kinds = Object.keys(KINDS);
+  await enter(kinds.find((each) => open(queues[each])) ?? kinds.find((each) => queues[each].length) ?? "cases");
 }
 
 function enter(chosen) {
-  kind = chosen;
-  return go(nextOpen(0));
+  const first = queues[chosen].findIndex((item) => !item.done);
+  return go(first < 0 ? queues[chosen].length : first, chosen);
 }
 
-async function go(to) {
-  const item = queues[kind][to];
+const visit = (id) => go(queues[kindOf(id)].findIndex((item) => item.id === id), kindOf(id));
+
+async function go(to, among = kind) {
+  const item = queues[among][to];
   const next = item ? await call("question", { id: item.id }) : null;
   const sameReply = Boolean(next?.output) && next.output === view?.output;
-  [position, view] = [to, next];
+  [kind, position, view] = [among, to, next];
   $("work").hidden = !view;
   $("finished").hidden = Boolean(view);
+  $("back").disabled = !position;
+  $("skip").disabled = !view;
   document.activeElement.blur();
   drawProgress();
+  if (!sameReply) drawReading();
   if (!view) return drawFinished();
-  if (item.done !== Boolean(view.own)) {
-    item.done = Boolean(view.own);
-    drawProgress();
-  }
-  drawQuestion();
-  if (sameReply) return;
-  $("reading").replaceChildren(...conversation(view));
-  $("unfold").hidden = !$("reading").querySelector("details");
-  scrollTo(0, 0);
-  if (view.conversation.length > 1) $("input").scrollIntoView();
+  const counted = `${view.sides ? "Pair" : "Case"} ${position + 1} of ${queues[kind].length}`;
+  $("place").replaceChildren(view.output ? "Is this true of the reply?" : counted, ...view.tags.map((tag) => element("bdi", "tag", tag)));
+  $("place").title = `Case ${view.case_id}`;
+  $("note").value = view.note;
+  ask(view, queues, answer);
 }
 
+function drawReading() {
+  $("reading").replaceChildren(...(view ? conversation(view) : []));
+  $("unfold").hidden = !$("reading").querySelector("details");
+  scrollTo(0, 0);
+  $("jump").hidden = !view || $("input").getBoundingClientRect().bottom < innerHeight * 0.75 || view.conversation.length < 2;
+}
+
+const jump = () => $("input")?.scrollIntoView();
+
 function drawProgress() {
+  const left = (queue) => (queues.settling ? queue.filter((item) => "disputed" in item).length : open(queue));
   for (const [name, title] of Object.entries(KINDS)) {
     const [tab, queue] = [$(`tab-${name}`), queues[name]];
-    const count = element("span", "quiet", `${queue.length - open(queue)} of ${queue.length} done`);
-    tab.replaceChildren(queues.settling ? "Disputed cases " : `${title} `, count);
+    const count = `${queue.length - left(queue)} of ${queue.length} ${queues.settling ? "settled" : "done"}`;
+    tab.replaceChildren(queues.settling ? "Disputes " : `${title} `, element("span", "quiet", count));
     tab.hidden = name !== kind && !queue.length;
     tab.setAttribute("aria-current", name === kind);
   }
   $("progress").max = queues[kind].length || 1;
-  $("progress").value = queues[kind].length - open(queues[kind]);
+  $("progress").value = queues[kind].length - left(queues[kind]);
+}
+
+function ending(disputed, remaining) {
+  if (disputed.length) {
+    const title = disputed.length > 1 ? `${disputed.length} cases are still disputed` : "1 case is still disputed";
+    return [title, "A case stays out of the eval until more than half of its reviewers agree. Change your answer, or ask one more person."];
+  }
+  if (remaining) {
+    return [remaining === kind ? "That was the last one" : `${KINDS[kind]} done`, `${KINDS[remaining]} still open: ${open(queues[remaining])}.`];
+  }
+  const saved = "Everything is saved. You can close this page.";
+  if (queues.settling) return ["No case is disputed", saved];
+  if (kind === "pairs") return ["Every pair is labelled. Thank you!", `${saved} Whoever started it gets the result by pressing Ctrl-C in their terminal.`];
+  return ["All done. Thank you!", saved];
 }
 
 function drawFinished() {
-  options = [];
-  const other = kind === "cases" ? "outputs" : "cases";
-  const remaining = [kind, other].find((name) => open(queues[name]));
+  const disputed = queues.cases.filter((item) => "disputed" in item);
+  const remaining = !queues.settling && [kind, ...Object.keys(KINDS)].find((name) => open(queues[name]));
   const [title, text] = $("finished").children;
-  title.textContent = remaining === kind ? "That was the last one" : `${KINDS[kind]} done. Thank you!`;
-  if (!queues[kind].length) title.textContent = "No case is disputed";
-  text.textContent = remaining
-    ? `${KINDS[remaining]} still open: ${open(queues[remaining])}.`
-    : "Everything is saved. You can close this page.";
+  [title.textContent, text.textContent] = ending(disputed, remaining);
+  $("disputes").replaceChildren(...disputed.map((item) => {
+    const button = element("button", "option", prose(item.disputed));
+    button.onclick = () => move(() => visit(item.id));
+    return button;
+  }));
   $("carry-on").hidden = !remaining;
-  $("carry-on").textContent = remaining === kind ? "Go back to what you skipped" : `Go on to the ${KINDS[other].toLowerCase()}`;
-  $("carry-on").onclick = () => act(() => enter(remaining));
+  $("carry-on").textContent = remaining === kind ? "Go back to what you skipped" : `Go on to the ${KINDS[remaining]?.toLowerCase()}`;
+  $("carry-on").onclick = () => move(() => enter(remaining));
   $("carry-on").focus();
 }
 
-function optionsFor({ output, expected, disputed }) {
-  if (output) return [{ key: "y", label: "Yes", verdict: true }, { key: "n", label: "No", verdict: false }];
-  const unclear = { key: "n", label: "Not clear: ambiguous or incomplete", verdict: false };
-  const numbered = (list) => list.slice(0, MOST_NUMBERED).map((option, index) => ({ ...option, key: `${index + 1}` }));
-  const typed = { key: "e", label: expected === null ? "Clear, and I will write the answer" : "Clear, but the answer is different", types: true };
-  if (disputed.length) {
-    const sides = disputed.map(({ verdict, answer, note }) => ({
-      label: verdict ? (answer ?? "Clear, with no answer written") : unclear.label,
-      detail: note && `Comment: ${note}`, verdict, answer,
-    }));
-    return [...numbered(sides), typed, ...(disputed.every((side) => side.verdict) ? [unclear] : [])];
-  }
-  const confirm = { key: "y", label: expected === null ? "Yes, it is clear" : "Clear, and this answer is right", verdict: true, answer: expected };
-  if (!queues.choices.length || queues.choices.length > MOST_NUMBERED) return [confirm, typed, unclear];
-  const labels = queues.choices.map((answer) => ({ label: answer, verdict: true, answer, compact: true }));
-  return [confirm, ...numbered(labels), ...(queues.only_choices ? [] : [typed]), unclear];
+// With pairs and disputes, what is done depends on other people too.
+const isShared = () => kind === "pairs" || queues.settling;
+const newId = () => [...crypto.getRandomValues(new Uint8Array(16))].map((byte) => byte.toString(16).padStart(2, "0")).join("");
+
+function answer({ verdict, answer: text, label }) {
+  const said = { id: view.id, entry: newId(), verdict, answer: text ?? "", note: $("note").value.trim() };
+  const item = () => queues[kind].find(({ id }) => id === said.id);
+  return act({
+    failure: "Your answer is not saved yet.",
+    async run() {
+      await call("answer", said);
+      steps.push({ id: said.id, entry: said.entry });
+      item().done = true;
+      view.note = said.note;
+    },
+  }, {
+    failure: "Your answer is saved, but the next question could not be loaded.",
+    async run() {
+      if (isShared()) await loadQueues();
+      $("saved").textContent = "disputed" in item() ? "Saved, but that case is still disputed." : `Saved: ${label}`;
+      await go(nextOpen(queues[kind].indexOf(item()) + 1));
+    },
+  });
 }
 
-function drawQuestion() {
-  const { own, output, criterion, disputed } = view;
-  const about = output ? "Is this true of the reply?" : `Case ${position + 1} of ${queues[kind].length}`;
-  $("place").replaceChildren(about, ...view.tags.map((tag) => element("span", "tag", tag)));
-  $("place").title = `Case ${view.case_id}`;
-  $("question").textContent = criterion
-    || (disputed.length ? "Reviewers disagree. Which is right?" : "Is this case clear, and what is the right answer?");
-  $("reference").replaceChildren(...(disputed.length ? [] : reference(view)));
-  $("note").value = own?.note ?? "";
-  $("typing").hidden = true;
-  $("options").hidden = false;
-  options = optionsFor(view);
-  const isOwn = (option) => option.verdict === own.verdict && (option.answer ?? null) === own.answer;
-  const chosen = own && (options.find(isOwn) ?? options.find((option) => option.types));
-  $("options").replaceChildren(...options.flatMap((option, index) => {
-    const detail = option === chosen && option.types ? `You wrote: ${own.answer}` : option.detail;
-    const button = optionButton({ ...option, detail, chosen: option === chosen });
-    button.onclick = () => choose(option);
-    const opensLabels = option.compact && !options[index - 1].compact;
-    return opensLabels ? [element("h3", "", "Or pick the right answer"), button] : [button];
-  }));
-}
-
-function choose(option) {
-  if (!option.types) return act(() => save(option));
-  $("options").hidden = true;
-  $("typing").hidden = false;
-  $("typed").value = view.own?.answer ?? view.expected ?? "";
-  $("typed").select();
-  $("suggestions").replaceChildren();
-}
-
-function suggest() {
-  const typed = $("typed").value.trim().toLowerCase();
-  const matching = queues.choices.filter((label) => typed && label.toLowerCase().includes(typed));
-  $("suggestions").replaceChildren(...matching.slice(0, MOST_NUMBERED).map((answer) => {
-    const button = element("button", "option compact", answer);
-    button.type = "button";
-    button.onclick = () => act(() => save({ verdict: true, answer, label: answer }));
-    return button;
-  }));
-}
-
-async function save({ verdict, answer, label }) {
-  await call("answer", { id: view.id, verdict, answer: answer ?? "", note: $("note").value });
-  queues[kind][position].done = true;
-  $("saved").textContent = `Saved: ${label}`;
-  await go(nextOpen(position + 1));
-}
-
-async function undo() {
-  const undone = await call("undo");
-  kind = undone.kind;
-  if (!queues[kind].some((item) => item.id === undone.id)) queues = await call("queue");
-  $("saved").textContent = "Undone.";
-  await go(Math.max(queues[kind].findIndex((item) => item.id === undone.id), 0));
-}
-
-function step(by) {
+function move(run) {
   $("saved").textContent = "";
-  return act(() => go(Math.min(Math.max(position + by, 0), queues[kind].length)));
+  return act(keepingComment, loading(run));
+}
+
+function skip() {
+  const item = queues[kind][position];
+  return item && move(async () => {
+    await go(position + 1);
+    if (!item.done) steps.push({ id: item.id });
+  });
+}
+
+const back = () => position && move(() => go(position - 1));
+
+function undo() {
+  const step = steps.at(-1);
+  return step && act(keepingComment, {
+    failure: "Nothing is undone yet.",
+    async run() {
+      if (step.entry) await call("undo", { entry: step.entry });
+      steps.pop();
+    },
+  }, {
+    failure: "It is undone, but the question could not be loaded.",
+    async run() {
+      await loadQueues();
+      await visit(step.id);
+      $("saved").textContent = step.entry ? "Your answer to this one is taken back." : "Back at the one you skipped.";
+    },
+  });
 }
 
 function toggleFolds() {
@@ -199,52 +241,44 @@ function toggleFolds() {
   for (const fold of folds) fold.open = opening;
 }
 
-function onKeyInField(event) {
-  const inAnswer = event.target === $("typed");
-  if (event.key === "Escape" || (event.key === "Enter" && !inAnswer)) {
-    event.target.blur();
-    $("typing").hidden = true;
-    $("options").hidden = false;
-  } else if (event.key === "Enter" && !event.shiftKey) {
-    event.preventDefault();
-    $("typing").requestSubmit();
-  }
-}
+const KEYS = { arrowleft: back, arrowright: skip, u: undo, o: toggleFolds, j: jump, c: () => $("note").focus() };
 
 addEventListener("keydown", (event) => {
-  if ($("desk").hidden || event.isComposing || event.ctrlKey || event.metaKey || event.altKey) return;
-  if (event.target.matches("input, textarea")) return onKeyInField(event);
-  const key = event.key.toLowerCase();
-  const option = options.find((candidate) => candidate.key === key);
-  const action = option ? () => choose(option) : {
-    arrowleft: () => step(-1),
-    arrowright: () => step(1),
-    u: () => act(undo),
-    o: toggleFolds,
-    c: () => $("note").focus(),
-  }[key];
+  if ($("desk").hidden || event.isComposing || event.altKey) return;
+  const [key, field] = [event.key.toLowerCase(), event.target.closest("input, textarea")];
+  if (field && (key === "escape" || (key === "enter" && field === $("note")))) {
+    field.blur();
+    return act(keepingComment);
+  }
+  const isChord = event.ctrlKey || event.metaKey;
+  if (field && (field.value || !(isChord || key.startsWith("arrow")))) return;
+  const action = isChord ? key === "z" && undo : (view && actionFor(event)) || KEYS[key];
   if (!action) return;
   event.preventDefault();
   if (!event.repeat && !busy) action(); // a held key must not answer a run of questions
 });
 
+// The second click of a double-click would land on the next question's button.
+addEventListener("click", (event) => {
+  if (event.detail < 2 || !event.target.closest("#asking, #finished, #undo, #retry")) return;
+  event.stopPropagation();
+  event.preventDefault();
+}, true);
+
+// A comment also outlives a reload, or a closed tab.
+addEventListener("beforeunload", () => {
+  if (hasNewComment()) call("answer", comment(), true).catch(() => {});
+});
+document.addEventListener("visibilitychange", () => document.hidden && hasNewComment() && act(keepingComment));
+
 $("welcome").onsubmit = (event) => {
   event.preventDefault();
-  act(() => start($("name").value.trim()));
+  act({ run: () => start($("name").value.trim()), failure: "" });
 };
-$("typing").onsubmit = (event) => {
-  event.preventDefault();
-  const answer = $("typed").value;
-  act(() => save({ verdict: true, answer, label: answer }));
-};
-$("typed").oninput = suggest;
-$("back").onclick = () => step(-1);
-$("skip").onclick = () => step(1);
-$("unfold").onclick = toggleFolds;
-$("undo").onclick = () => act(undo);
-$("leave").onclick = () => {
+Object.entries({ back, skip, undo, jump, unfold: toggleFolds }).forEach(([id, action]) => { $(id).onclick = action; });
+$("leave").onclick = () => move(() => {
   sessionStorage.removeItem("reviewer");
   location.reload();
-};
-for (const name of Object.keys(KINDS)) $(`tab-${name}`).onclick = () => act(() => enter(name));
-if (sessionStorage.reviewer) act(() => start(sessionStorage.reviewer));
+});
+for (const name of Object.keys(KINDS)) $(`tab-${name}`).onclick = () => move(() => enter(name));
+if (sessionStorage.reviewer) act(loading(() => start(sessionStorage.reviewer)));

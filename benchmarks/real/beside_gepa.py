@@ -1,0 +1,255 @@
+"""Runs one search on a real task, and scores its winner on cases that it never saw.
+
+python -m benchmarks.real.beside_gepa TASK SEARCH
+
+SEARCH is `evalclimb`, `gepa`, or `none` for the starting files. Both searches run at their
+defaults, and ask their proposer through the files of `relay`. A result is kept in --out, and
+`table` in the place of TASK prints those that are there.
+"""
+
+import argparse
+import asyncio
+import json
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from statistics import fmean
+from typing import Any, NamedTuple
+
+import gepa
+from gepa import optimize_anything as anything
+
+from benchmarks.real import torch_engine
+from benchmarks.real.relay import relay
+from benchmarks.real.tasks import MODEL, TASKS, Task
+from evalclimb import Eval
+from evalclimb.apps.choose import open_app
+from evalclimb.base.case import Case, case_id
+from evalclimb.base.conversation import Message
+from evalclimb.base.figures import percent, points, points_range
+from evalclimb.climb.result import finished_climb
+from evalclimb.graders.grader import combined_score
+from evalclimb.graders.panel import Panel
+from evalclimb.models.local.model import open_local
+from evalclimb.models.model import Prompt
+from evalclimb.models.names import ServedModels
+from evalclimb.models.session import open_models
+from evalclimb.spec.project import Project, RunRef
+from evalclimb.stats.interval import paired
+from evalclimb.store.runs import is_finished, load_variants
+from evalclimb.trials.attempt import attempt
+from tests.scripted import ScriptedServer
+
+Pair = tuple[str, str]
+"""An input and its expected answer."""
+
+
+class Graded(NamedTuple):
+    score: float
+    record: dict[str, str]
+    """What GEPA's proposer is shown of the trial."""
+
+
+class Bench:
+    """One task's app and grader. They are evalclimb's own for every search."""
+
+    def __init__(self, task: Task, folder: Path, url: str) -> None:
+        self.task, self.folder, self.calls = task, folder, 0
+        self.file, *self.context = task.files
+        # The name only says that the proposer is strong. Whoever answers the files is the model.
+        proposer = {"model": "claude-opus-5-6", "base_url": url}
+        climb = {"proposer": proposer, "context": self.context, "min_gain": 0.15}
+        if "python" in task.app:
+            task = task._replace(app=task.app | {"env": {"MODEL_URL": f"{url}/model"}})
+        self.path = task.write(
+            folder / "eval", climb=climb, budget_calls=task.budget, faults={"silence_s": 3600}
+        )
+
+    def grade(self, text: str, pairs: Sequence[Pair]) -> list[Graded]:
+        """Runs the app with this text in its file."""
+        self.calls += len(pairs)
+        return asyncio.run(self._grade(text, pairs))
+
+    async def _grade(self, text: str, pairs: Sequence[Pair]) -> list[Graded]:
+        project = Project.load(self.path)
+        project = project.model_copy(
+            update={"spec": project.spec.model_copy(update={"budget_calls": None})}
+        )
+        variant = project.baseline().model_copy(update={"files": {self.file: text}})
+        ref = RunRef(project=project, run="benchmark")
+        async with open_models(ref) as models, open_app(project, models) as app:
+            panel, slots = Panel(project, models), asyncio.Semaphore(project.spec.concurrency)
+
+            async def one(question: str, expected: str) -> Graded:
+                case = Case(id=case_id(question), input=question, expected=expected)
+                key = {"variant": variant.id, "case_id": case.id, "repeat": 0}
+                key |= {"run": "", "step": ""}
+                async with slots:
+                    trial, _ = await attempt(app, case, variant, key, ServedModels({}))
+                verdicts = await panel.grade(case, trial.output) if trial.is_graded else []
+                score = (combined_score(verdicts) or 0) if verdicts else 0
+                found = trial.error or " ".join(verdict.reason or "" for verdict in verdicts)
+                feedback = f"Score {score:.2f}. The expected answer is: {expected}\n{found}"
+                shown = {"Inputs": question, "Generated Outputs": trial.answer}
+                return Graded(score, shown | {"Feedback": feedback.strip()})
+
+            return await asyncio.gather(*(one(*pair) for pair in pairs))
+
+    def ask(self, request: str, schema: object = None) -> str:
+        return relay(self.folder / "relay", request, schema)
+
+
+class Found(NamedTuple):
+    text: str
+    """The winner's file."""
+    calls: int
+    details: dict[str, Any]
+
+
+def none(bench: Bench) -> Found:
+    return Found(bench.task.files[bench.file], 0, {})
+
+
+def evalclimb(bench: Bench) -> Found:
+    """A search that is started again goes on with its climb, or takes the finished one's winner."""
+    project = Project.load(bench.path)
+    if not any(is_finished(project.store, run.id) for run in project.runs("climb")):
+        Eval(bench.path).climb(resume=True)
+    result = finished_climb(project, None)
+    winner = load_variants(project.store, result.run)[result.winner]
+    details = {
+        "reported": [result.sealed.gain, result.sealed.interval],
+        "recommend": result.recommend,
+        "rounds": [played.decision for played in result.rounds],
+    }
+    return Found(winner.files[bench.file], result.calls, details)
+
+
+class _Adapter(NamedTuple):
+    bench: Bench
+    propose_new_texts: None = None  # GEPA reads this to decide that it should reflect by itself
+
+    def evaluate(
+        self, batch: Sequence[Pair], candidate: dict[str, str], capture_traces: bool = False
+    ) -> Any:
+        scores, records = map(list, zip(*self.bench.grade(candidate["text"], batch), strict=True))
+        return gepa.EvaluationBatch(records, scores, records if capture_traces else None)
+
+    def make_reflective_dataset(
+        self, candidate: dict[str, str], eval_batch: Any, components_to_update: list[str]
+    ) -> dict[str, Any]:
+        return {"text": eval_batch.trajectories}
+
+
+def gepa_search(bench: Bench) -> Found:
+    """Half of the cases train, and half validate. Code goes to GEPA's own entry point for code."""
+    pairs, start = list(bench.task.cases.items()), bench.task.files[bench.file]
+    train, validation = pairs[: len(pairs) // 2], pairs[len(pairs) // 2 :]
+    result: Any
+    if bench.context:
+
+        def grade_all(asked: Sequence[tuple[dict[str, str], Pair]]) -> list[Graded]:
+            texts = [candidate["text"] for candidate, _ in asked]
+            by_text = {
+                text: iter(bench.grade(text, [pair for c, pair in asked if c["text"] == text]))
+                for text in set(texts)
+            }
+            return [next(by_text[text]) for text in texts]
+
+        read_only = (f"{name}, which is fixed:\n{bench.task.files[name]}" for name in bench.context)
+        result = anything.optimize_anything(
+            {"text": start},
+            batch_evaluator=grade_all,
+            dataset=train,
+            valset=validation,
+            objective=f"Edit {bench.file} so that `answer` gives the expected answer most often.",
+            background="\n\n".join(read_only),
+            config=anything.GEPAConfig(
+                engine=anything.EngineConfig(max_metric_calls=bench.task.budget),
+                reflection=anything.ReflectionConfig(reflection_lm=bench.ask),
+            ),
+        )
+    else:
+        result = gepa.optimize(
+            {"text": start},
+            train,
+            validation,
+            adapter=_Adapter(bench),
+            reflection_lm=bench.ask,
+            max_metric_calls=bench.task.budget,
+        )
+    reflections = len(list((bench.folder / "relay").glob("*.reply.md")))
+    details = {"validation": result.val_aggregate_scores, "reflections": reflections}
+    return Found(result.best_candidate["text"], bench.calls + reflections, details)
+
+
+SEARCHES: dict[str, Callable[[Bench], Found]] = {
+    "none": none,
+    "evalclimb": evalclimb,
+    "gepa": gepa_search,
+}
+
+
+@contextmanager
+def serving(task: Task, folder: Path) -> Iterator[Bench]:
+    """Serves the relay as a Messages API, and the local model to an app that is code."""
+    with ScriptedServer() as server:
+        bench = Bench(task, folder, server.url)
+
+        async def answer(request: Any) -> object:
+            if request.path != "/model":
+                asked = f"{request.system}\n\n{request.user}"
+                return await asyncio.to_thread(bench.ask, asked, request.schema)
+            turn = Message(role="user", text=request.body.pop("user"))
+            reply = await open_local(MODEL, folder).complete(
+                Prompt(messages=(turn,), **request.body)
+            )
+            return {"text": reply.text}
+
+        server.script = answer
+        os.environ["ANTHROPIC_API_KEY"] = "unused"
+        yield bench
+
+
+def measure(name: str, search: str, out: Path) -> None:
+    task, folder = TASKS[name](), out / name / search
+    with serving(task, folder) as bench:
+        found = SEARCHES[search](bench)
+        scores = [graded.score for graded in bench.grade(found.text, list(task.unseen.items()))]
+    result = found._asdict() | {"scores": scores}
+    (folder / "result.json").write_text(json.dumps(result, indent=2), encoding="utf-8")
+    print(f"{name}, {search}: {percent(fmean(scores))} on unseen cases; {found.calls:,} calls.")
+
+
+def table(out: Path) -> Iterator[str]:
+    yield "| Task | Start | Search | Calls | Score | Gain | evalclimb less GEPA |"
+    yield "|---|---|---|---|---|---|---|"
+    for task in TASKS:
+        paths = {name: out / task / name / "result.json" for name in SEARCHES}
+        if not all(path.exists() for path in paths.values()):
+            continue
+        start, ours, theirs = (json.loads(path.read_text("utf-8")) for path in paths.values())
+        lead = paired(a - b for a, b in zip(ours["scores"], theirs["scores"], strict=True))
+        for name, found in (("evalclimb", ours), ("GEPA", theirs)):
+            before, after = fmean(start["scores"]), fmean(found["scores"])
+            ahead = f"{points(lead.mean)} ({points_range(lead.interval)})" * (found is ours)
+            cells = [percent(before), name, found["calls"], percent(after), points(after - before)]
+            yield f"| {' | '.join(map(str, [task, *cells, ahead]))} |"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("task", choices=[*TASKS, "table"])
+    parser.add_argument("search", choices=SEARCHES, nargs="?", default="evalclimb")
+    parser.add_argument("--out", type=Path, default=Path("build/benchmarks"))
+    given = parser.parse_args()
+    if given.task == "table":
+        print("\n".join(table(given.out)))
+    else:
+        torch_engine.install()
+        measure(given.task, given.search, given.out)
+
+
+if __name__ == "__main__":
+    main()

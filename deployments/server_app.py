@@ -1,0 +1,118 @@
+"""Prefect's server as evalclimb starts it: it also opens reports, and waits out a busy database."""
+
+import asyncio
+import base64
+import hmac
+import time
+from typing import TYPE_CHECKING
+
+from fastapi import FastAPI, Request, Response
+from fastapi.responses import HTMLResponse, PlainTextResponse
+from prefect import get_client
+from prefect.exceptions import ObjectNotFound
+from prefect.server.api import server
+from prefect.settings import (
+    PREFECT_API_AUTH_STRING,
+    PREFECT_API_URL,
+    get_current_settings,
+    temporary_settings,
+)
+from starlette.routing import Route
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from evalclimb.base.errors import EvalclimbError, InputError
+
+if TYPE_CHECKING:
+    from evalclimb.spec.project import Project
+
+LOCK_PATIENCE_S = 30
+_RETRY_S = 0.1
+_one_report = asyncio.Lock()  # matplotlib's settings are global
+
+
+def create_app(ephemeral: bool) -> FastAPI:
+    app = server.create_app(ephemeral=ephemeral, final=True)
+    api: FastAPI = app.api_app  # type: ignore[attr-defined]
+    api.add_middleware(WaitForDatabase)
+    # A flow asks for this before it links to a report, since a team's own server has none.
+    api.add_route("/reports", lambda _: Response(status_code=204))
+    app.router.routes.insert(0, Route("/reports/{name}/{run}", _report))
+    return app
+
+
+class WaitForDatabase:
+    """Tries a request again if SQLite was locked, as Prefect's Python client does and its UI not.
+
+    SQLite does not wait for a transaction that reads and then writes: it fails at once.
+    """
+
+    def __init__(self, app: ASGIApp) -> None:
+        self.app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self.app(scope, receive, send)
+        heard: list[Message] = []
+        unheard: list[Message] = []
+
+        async def receive_again() -> Message:
+            heard.append(unheard.pop(0) if unheard else await receive())
+            return heard[-1]
+
+        deadline = time.monotonic() + LOCK_PATIENCE_S
+        while True:
+            try:
+                return await self.app(dict(scope), receive_again, send)
+            except Exception as error:
+                if not _is_lock(error) or time.monotonic() > deadline:
+                    raise
+            heard, unheard = [], heard + unheard
+            await asyncio.sleep(_RETRY_S)
+
+
+def _is_lock(error: Exception) -> bool:
+    cause = getattr(error, "orig", None)  # SQLAlchemy wraps the driver's error
+    return getattr(cause, "sqlite_errorname", "").startswith("SQLITE_BUSY")
+
+
+async def _report(request: Request) -> Response:
+    """Writes a deployed eval's report afresh, for whoever may use the UI. None is sealed."""
+    secret = get_current_settings().server.api.auth_string
+    password = secret.get_secret_value() if secret else None
+    if password is not None and not _bears(request, password):
+        ask = {"WWW-Authenticate": 'Basic realm="Prefect", charset="UTF-8"'}
+        return PlainTextResponse("Sign in as you do in the Prefect UI.", 401, ask)
+    name, run = request.path_params["name"], request.path_params["run"]
+    own_api = "http://{}:{}/api".format(*request.scope["server"])
+    try:
+        with temporary_settings({PREFECT_API_URL: own_api, PREFECT_API_AUTH_STRING: password}):
+            project = await _deployed(name)
+        async with _one_report:
+            page = await asyncio.to_thread(_render, project, run)
+    except ObjectNotFound:
+        return PlainTextResponse(f"{name!r} is not served. Give `evalclimb serve` its file.", 404)
+    except EvalclimbError as error:
+        return PlainTextResponse(str(error), 404)
+    # The page holds cases' text, so it gets an origin of its own, with no reach into the UI's.
+    return HTMLResponse(page, headers={"Content-Security-Policy": "sandbox allow-scripts"})
+
+
+def _bears(request: Request, password: str) -> bool:
+    wanted = b"Basic " + base64.b64encode(password.encode())
+    return hmac.compare_digest(request.headers.get("authorization", "").encode(), wanted)
+
+
+async def _deployed(name: str) -> "Project":
+    from evalclimb.deployments.binding import project_of  # a server starts faster without these
+
+    async with get_client() as client:
+        return await project_of((await client.read_deployment_by_name(f"climb/{name}")).pull_steps)
+
+
+def _render(project: "Project", run: str) -> str:
+    from evalclimb.report.write import render
+    from evalclimb.trials.run import LoadedRun
+
+    if run not in (own.id for own in project.runs()):
+        raise InputError(f"The store of {project.spec.name!r} holds no {run!r}.")
+    return render(LoadedRun(project, run))

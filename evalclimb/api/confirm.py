@@ -1,0 +1,74 @@
+"""The parts of `confirm`: its trials, its sheets, its page and its report."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from evalclimb.api.runtime import EvalPath, open_project, run_flow, serve_page
+from evalclimb.base.errors import InputError
+from evalclimb.climb.result import finished_climb
+from evalclimb.confirm.confirmation import Confirmation
+from evalclimb.confirm.design import Forecast
+from evalclimb.confirm.labelling import PairsApi, export_pairs, import_labels
+from evalclimb.confirm.result import ConfirmResult, add_cases, conclude, draw_more
+from evalclimb.report.write import store_report
+from evalclimb.spec.project import Project
+from evalclimb.trials.run import LoadedRun
+
+
+def open_confirmation(
+    project: Project, run: str | None, runs_trials: bool, *, more: bool, afresh: bool
+) -> Confirmation:
+    """Returns the climb's confirmation, once its trials have run if they are to."""
+    if (more or afresh) and (not runs_trials or more == afresh):
+        raise InputError(
+            "--more and --afresh each draw new pairs. Use one of them, and without --import, "
+            "--status or --add-cases."
+        )
+    climb = finished_climb(project, run).run
+    found = None if afresh else Confirmation.of_climb(project, climb)
+    if runs_trials and not more and not (found and found.is_ready):
+        from evalclimb.flows.confirm import confirm
+
+        return Confirmation(project, run_flow(confirm, project, climb=climb, afresh=afresh))
+    if found is None:
+        raise InputError(f"{climb} has no confirmation yet. `evalclimb confirm` begins one.")
+    if more:
+        draw_more(found)
+    return found
+
+
+def report_confirmation(
+    confirmation: Confirmation,
+    export_to: str | Path | None = None,
+    import_from: str | Path | None = None,
+    reviewer: str | None = None,
+    joins_cases: bool = False,
+) -> ConfirmResult:
+    """Exchanges sheets, and returns the result after writing it into the climb's report."""
+    done: dict[str, object] = {}
+    if import_from:
+        done["imported"] = import_labels(confirmation, Path(import_from), reviewer)
+    if export_to and confirmation.is_ready:
+        done["exported"] = export_pairs(confirmation, Path(export_to))
+    result = conclude(confirmation)
+    if joins_cases:
+        done["added"] = add_cases(confirmation)
+    done["report"] = store_report(LoadedRun(confirmation.project, result.climb))
+    return result.model_copy(update=done)
+
+
+def label_on_page(
+    eval_file: EvalPath, run: str, host: str, port: int, on_ready: Callable[[str], None]
+) -> ConfirmResult:
+    """Serves a confirmation's pairs until Ctrl-C. `on_ready` is given the page's link."""
+    confirmation = Confirmation(open_project(eval_file), run)
+    serve_page(PairsApi(confirmation), host, port, on_ready)
+    return report_confirmation(confirmation)
+
+
+def plan_confirmation(eval_file: EvalPath, run: str | None) -> Forecast:
+    """Returns what a confirmation would cost and could show. The app is not called."""
+    from evalclimb.flows import confirm
+
+    project = open_project(eval_file)
+    return run_flow(confirm.plan_confirmation, project, climb=finished_climb(project, run).run)

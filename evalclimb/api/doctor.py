@@ -1,0 +1,163 @@
+"""Tries each part of an eval once, so that a fault is found before a run pays for it."""
+
+import uuid
+from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
+from functools import partial
+from tempfile import TemporaryDirectory
+
+from pydantic import ValidationError
+
+from evalclimb.api.runtime import EvalPath, open_project, run_async
+from evalclimb.api.server import prefect_server
+from evalclimb.apps.app import FINISHED, CrashError
+from evalclimb.apps.choose import open_app
+from evalclimb.apps.sandbox import is_sandboxed
+from evalclimb.base.case import Case
+from evalclimb.base.errors import CheckFailedError, EvalclimbError, ServiceError
+from evalclimb.base.figures import counted
+from evalclimb.base.frozen import Frozen, Result
+from evalclimb.cases.builder import source_files
+from evalclimb.cases.sources import Gatherer, preview_sources
+from evalclimb.models.faults import THEN_RESUME
+from evalclimb.models.names import same_model
+from evalclimb.models.prices import is_priced
+from evalclimb.models.session import STRUCTURED_ROLES, Models, Ready, open_models
+from evalclimb.models.spend import Role, spent
+from evalclimb.spec.cases import SourceSpec
+from evalclimb.spec.project import Project, RunRef
+from evalclimb.spec.section import ModelSpec
+from evalclimb.tasks.build import pull
+from evalclimb.tasks.roles import later_models
+from evalclimb.trials.secrets import hide, secrets_of
+
+# No case of the eval is sent anywhere.
+GREETING = Case(id="doctor", input="Hello. Please answer in a few words.")
+Examination = Callable[[], Awaitable[str]]
+"""Returns what it found, or raises what is wrong."""
+
+
+class Check(Frozen):
+    part: str
+    passed: bool
+    detail: str
+
+
+class Diagnosis(Result):
+    checks: list[Check]
+    calls: int
+    cost_usd: float | None
+
+    @property
+    def exit_code(self) -> int:
+        return 0 if all(check.passed for check in self.checks) else CheckFailedError.exit_code
+
+
+def doctor(eval_file: EvalPath) -> Diagnosis:
+    """Checks the store, the sandbox and the sources, and makes one small call for each role."""
+    project = open_project(eval_file)
+    has_blocks = any(source.block for source in project.spec.cases)
+    with prefect_server() if has_blocks else nullcontext(), TemporaryDirectory() as scratch:
+        # The calls are metered apart from the eval's store, which may be what is broken.
+        access = project.access.model_copy(update={"store_url": scratch, "store_options": {}})
+        ref = RunRef(project=project.model_copy(update={"access": access}), run="doctor")
+        checks = run_async(_examine(project, ref))
+        spend = spent(ref.store, ref.run)
+    return Diagnosis(checks=checks, calls=spend.calls, cost_usd=spend.usd)
+
+
+async def _examine(project: Project, ref: RunRef) -> list[Check]:
+    async with open_models(ref) as models:
+        parts: list[tuple[str, Examination]] = [
+            ("store", partial(_store, project)),
+            ("sandbox", partial(_sandbox, project)),
+            *(
+                (f"source {source.block or source.path}", partial(_source, project, source))
+                for source in project.spec.cases
+            ),
+            ("app", partial(_app, project, models)),
+            *(
+                (f"{role} {spec.model}", partial(_model, project, models, role, spec))
+                for role, spec in later_models(project, climbing=True)
+            ),
+        ]
+        return [await _check(project, part, examination) for part, examination in parts]
+
+
+async def _check(project: Project, part: str, examination: Examination) -> Check:
+    try:
+        return Check(part=part, passed=True, detail=await examination())
+    except EvalclimbError as error:
+        cause = str(error).replace(THEN_RESUME, "")  # there is no run to resume
+        return Check(part=part, passed=False, detail=hide(cause, secrets_of(project)))
+
+
+async def _store(project: Project) -> str:
+    store, name = project.store, f"doctor-{uuid.uuid4().hex}.tmp"
+    store.put(name, b"")
+    try:
+        store.fs.rm_file(f"{store.root}/{name}")
+    except OSError as error:
+        raise ServiceError(f"Cannot remove a file from {store.url}: {error}") from None
+    return f"{store.url} takes writes, and holds {counted(len(project.runs()), 'run')}."
+
+
+async def _sandbox(project: Project) -> str:
+    app = project.spec.app
+    if not app.runs_code:
+        return "The app runs no code here, so it needs none."
+    if is_sandboxed(app):
+        return "The app's code runs in bubblewrap."
+    return f"There is none (isolation: {app.isolation}), so the app's code could read the answers."
+
+
+async def _source(project: Project, source: SourceSpec) -> str:
+    if not source.block:
+        files = source_files(project, source)
+        found = preview_sources(source.path or "", Gatherer.of(project.spec), [(source, files)])
+        return f"It gives {counted(len(found.cases), 'case')}, with {len(found.skipped):,} skipped."
+    pulled = await pull(project, source)
+    pulled.folder.cleanup()  # the watermark stays where it is
+    return f"It has {counted(len(pulled.receipts), 'new record')}."
+
+
+async def _app(project: Project, models: Models) -> str:
+    app = project.spec.app
+    if app.logged:
+        return "Its answers are logged, so it is not called."
+    try:
+        async with open_app(project, models) as opened:
+            response = await opened.answer(GREETING, project.baseline())
+    except CrashError as error:
+        raise CheckFailedError(
+            f"{str(error).rstrip()}\nIt was sent a greeting, with no fixtures. If it needs a real "
+            "case, try it with `evalclimb run --sample 1`."
+        ) from None
+    if response.stop_reason not in FINISHED:
+        raise CheckFailedError(f"Its reply stopped early ({response.stop_reason}).")
+    if app.labels and response.answer not in app.labels:
+        raise CheckFailedError(f"It answered {response.answer[:60]!r}, which is no label.")
+    if app.is_users_own or app.model_spec is None:
+        return "It answered."
+    return _answered(project, app.model_spec, response.served_model)
+
+
+async def _model(project: Project, models: Models, role: Role, spec: ModelSpec) -> str:
+    reply = await models.probe(spec, role)
+    try:
+        if role in STRUCTURED_ROLES:
+            Ready.model_validate_json(reply.text)
+    except ValidationError:
+        raise CheckFailedError(
+            f"It must answer in a JSON schema, and wrote {reply.text[:60]!r} "
+            f"({reply.stop_reason}). Use a server with structured output."
+        ) from None
+    return _answered(project, spec, reply.served_model)
+
+
+def _answered(project: Project, spec: ModelSpec, served: str | None) -> str:
+    if not same_model(spec.model, served):
+        raise CheckFailedError(f"Asked for {spec.model}, but {served} answered.")
+    if is_priced(spec, project.spec.prices):
+        return f"{served or spec.model} answered."
+    return f"{served or spec.model} answered. Its price is unknown; add it under `prices`."

@@ -1,0 +1,134 @@
+"""Makes an eval of Python values and functions, by writing the folder that they stand for.
+
+So such an eval is stored, fingerprinted and reported like any other. Each function gets a file that
+fetches it from this process, and that changes when the function's source does.
+"""
+
+import inspect
+import json
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+from uuid import uuid4
+
+import pandas as pd
+from pydantic_core import PydanticSerializationError, to_json
+
+from evalclimb.base.errors import InputError
+from evalclimb.base.frozen import fingerprint
+
+Function = Callable[..., Any]
+
+_MARKER, _NAMELESS = "GENERATED", "function"
+_functions: dict[str, Function] = {}
+_writers: dict[Path, str] = {}
+"""By folder, which `ValuesFolder` wrote it last."""
+
+
+def fetch(key: str) -> Function:
+    if key not in _functions:
+        raise InputError("This eval's functions live in the program that made it. Run it there.")
+    return _functions[key]
+
+
+@dataclass
+class ValuesFolder:
+    path: Path
+    texts: dict[str, bytes] = field(default_factory=dict)
+    functions: dict[str, Function] = field(default_factory=dict)
+    id: str = field(default_factory=lambda: uuid4().hex)
+
+    def write(self) -> Path:
+        """Returns the eval file, written anew if another eval of this name has been used since."""
+        _functions.update(self.functions)  # an eval in another folder may have the same keys
+        if _writers.get(self.path) != self.id or not (self.path / "eval.yaml").exists():
+            try:
+                for stale in self.path.glob("function_*.py"):
+                    stale.unlink()
+                for name, text in self.texts.items():
+                    (self.path / name).parent.mkdir(parents=True, exist_ok=True)
+                    (self.path / name).write_bytes(text)
+            except OSError as error:
+                raise InputError(f"Cannot write to {self.path}: {error.strerror}.") from None
+            _writers[self.path] = self.id
+        return self.path / "eval.yaml"
+
+    def add_file(self, name: str, text: str) -> None:
+        if not (self.path / name).resolve().is_relative_to(self.path):
+            raise InputError(f"files: {name!r} lies outside the eval's folder. Give a plain name.")
+        self.texts[name] = text.encode()
+
+    def add_function(self, function: Function) -> str:
+        """Returns the function as an eval file names it."""
+        name, key = _name_of(function), fingerprint(self.path.name, _source_of(function))
+        while key in self.functions and self.functions[key] is not function:
+            key = fingerprint(key)  # two closures of one source
+        self.functions[key] = function
+        file = f"function_{key}.py"
+        self.add_file(file, f'from evalclimb.api.values import fetch\n\n{name} = fetch("{key}")\n')
+        return f"{file}:{name}"
+
+    def with_files(self, value: Any) -> Any:
+        """Returns settings in which each function is replaced by the name of its file."""
+        if callable(value):
+            return self.add_function(value)
+        if isinstance(value, Mapping):
+            return {key: self.with_files(item) for key, item in value.items()}
+        return [*map(self.with_files, value)] if isinstance(value, list | tuple) else value
+
+
+def values_folder(
+    name: str,
+    app: Function | str | Mapping[str, Any],
+    cases: Iterable[Mapping[str, Any]] | pd.DataFrame,
+    graders: Iterable[Function | str | Mapping[str, Any]],
+    prompt: str | None,
+    folder: str | Path | None,
+    settings: Mapping[str, Any],
+) -> ValuesFolder:
+    place = Path(folder or Path("evalclimb-evals", re.sub(r"[^\w-]+", "-", name))).resolve()
+    if (place / "eval.yaml").exists() and not (place / _MARKER).exists():
+        raise InputError(f"{place} holds an eval that a person wrote. Name another `folder`.")
+    made = ValuesFolder(place, {_MARKER: b"Eval.from_values writes this folder anew.\n"})
+    section = {"python": app} if callable(app) else {"model": app} if isinstance(app, str) else app
+    if prompt is not None:
+        made.add_file("prompt.md", prompt)
+        section = {"system": "prompt.md", **section}
+    sections = {"app": section, "graders": [*map(_grader_section, graders)], **settings}
+    spec = {"name": name, "cases": [{"path": "cases.jsonl"}], **made.with_files(sections)}
+    if made.functions:
+        spec["app"] = {**spec["app"], "isolation": "none"}
+    if isinstance(cases, pd.DataFrame):
+        cases = json.loads(cases.to_json(orient="records", date_format="iso", double_precision=15))
+    try:
+        made.texts["cases.jsonl"] = b"".join(to_json(case) + b"\n" for case in cases)
+        made.texts["eval.yaml"] = to_json(spec, indent=2)
+    except PydanticSerializationError as error:
+        raise InputError(f"Cases and settings must be plain values: {error}.") from None
+    return made
+
+
+def _grader_section(grader: Function | str | Mapping[str, Any]) -> Mapping[str, Any]:
+    if callable(grader):
+        # Lambdas are left to be numbered, as unnamed graders in an eval file are.
+        named = {} if _name_of(grader) == _NAMELESS else {"name": _name_of(grader)}
+        return {"type": "python", "python": grader, **named}
+    return {"type": grader} if isinstance(grader, str) else grader
+
+
+def _name_of(function: Function) -> str:
+    name = getattr(function, "__name__", "")
+    return name if name.isidentifier() and name != "fetch" else _NAMELESS
+
+
+def _source_of(function: Function) -> str:
+    if isinstance(function, partial):
+        return f"{_source_of(function.func)}{function.args!r}{function.keywords!r}"
+    try:
+        return inspect.getsource(function if inspect.isroutine(function) else type(function))
+    except (OSError, TypeError):
+        # With no source, as at a bare prompt, nothing shows that it is the function of before.
+        return uuid4().hex

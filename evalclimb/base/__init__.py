@@ -1,0 +1,1 @@
+"""What every package shares: errors, cases, conversations and variants."""

@@ -1,0 +1,186 @@
+"""Commands about cases: `preview`, `build`, `review` and `purge`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import evalclimb
+from evalclimb.base.figures import counted
+from evalclimb.cli.options import EvalArgument, HostOption, JsonOption, PortOption
+from evalclimb.cli.output import finish, link_announcer, stdout, warn
+
+if TYPE_CHECKING:
+    from evalclimb.cases.audit import BuildResult
+    from evalclimb.cases.purge import PurgeResult
+    from evalclimb.cases.sources import Preview, PreviewedCase
+    from evalclimb.review.status import ReviewStatus
+
+_MOST_REMARKS = 50
+
+
+def preview(
+    file: Annotated[str, typer.Argument(metavar="FILE", help="A file, folder, glob or eval file.")],
+    inputs: Annotated[
+        list[str] | None,
+        typer.Option("--input", help="The input's column; repeat to join several."),
+    ] = None,
+    expected: Annotated[str | None, typer.Option(help="The right answer's column.")] = None,
+    kind: Annotated[str | None, typer.Option(help="transcript, ticket or handwritten.")] = None,
+    turn: Annotated[str | None, typer.Option(help="first, last or each user turn.")] = None,
+    sheet: Annotated[str | None, typer.Option(help="The sheet of a workbook.")] = None,
+    encoding: Annotated[str | None, typer.Option(help="The text's encoding.")] = None,
+    limit: Annotated[int, typer.Option(min=0, help="Cases to show; --json has all.")] = 10,
+    as_json: JsonOption = False,
+) -> None:
+    """Show the cases that a file or an eval's sources give. Nothing is stored."""
+    from evalclimb.cases.preview import preview
+
+    keys = {"expected": expected, "kind": kind, "turn": turn, "sheet": sheet, "encoding": encoding}
+    finish(
+        lambda: preview(file, input=inputs, **keys),
+        lambda found: _show_preview(found, limit),
+        as_json,
+    )
+
+
+def _show_preview(found: "Preview", limit: int) -> None:
+    from evalclimb.cases.audit import listed, tally
+
+    for case in found.cases[:limit]:
+        stdout.print(f"{case.id}  {_line(case.source)}", style="bold")
+        for name, text in _details(case).items():
+            if text:
+                stdout.print(f"  {name:<9} {_line(text)}")
+    more = f"; the first {limit} are shown" if len(found.cases) > limit else ""
+    stdout.print(f"\n{counted(len(found.cases), 'case')}, read as {found.format}{more}.")
+    if found.repeated:
+        stdout.print(f"A build collapses the {found.repeated:,} that repeat another's input.")
+    if found.redacted:
+        stdout.print(f"Redacted: {tally(found.redacted)}.")
+    for remark in found.notes[:_MOST_REMARKS] + listed("Skipped", found.skipped, _MOST_REMARKS):
+        warn(_line(remark, 500))
+
+
+def _details(case: "PreviewedCase") -> dict[str, str | None]:
+    logged = case.logged
+    return {
+        "history": (case.history and counted(len(case.history), "message")) or None,
+        "input": case.input,
+        "scenario": case.scenario,
+        "expected": case.expected,
+        "logged": logged.answer if logged else None,
+        "tools": ", ".join(call.name for call in logged.tool_calls) if logged else None,
+        "context": counted(len(logged.context), "passage") if logged and logged.context else None,
+        "later": (case.later_turns and counted(len(case.later_turns), "message")) or None,
+        "graders": ", ".join(str(grader["type"]) for grader in case.graders),
+        "tags": ", ".join(case.tags),
+    }
+
+
+def _line(text: str, width: int = 160) -> str:
+    """One line, with nothing in it that a terminal would act on."""
+    words = " ".join(text.split())
+    shown = "".join(char if char.isprintable() else "?" for char in words[:width])
+    return shown + "…" * (len(words) > width)
+
+
+def build(eval_file: EvalArgument, as_json: JsonOption = False) -> None:
+    """Read the sources, then clean, split and audit their cases."""
+    finish(lambda: evalclimb.Eval(eval_file).build(), _show_build, as_json)
+
+
+def _show_build(result: "BuildResult") -> None:
+    from evalclimb.cases.audit import cautions, describe
+
+    stdout.print("\n".join(describe(result)))
+    for caution in cautions(result):
+        warn(caution)
+
+
+def review(
+    eval_file: EvalArgument,
+    settle: Annotated[
+        bool, typer.Option("--settle", help="Show only disputed cases, with the answers given.")
+    ] = False,
+    host: HostOption = "127.0.0.1",
+    port: PortOption = 0,
+    status: Annotated[
+        bool, typer.Option("--status", help="Say where the review stands, and serve no page.")
+    ] = False,
+    export_to: Annotated[
+        Path | None, typer.Option("--export", help="Write the questions and answers as CSV.")
+    ] = None,
+    import_from: Annotated[
+        Path | None, typer.Option("--import", help="Read answers from a filled-in sheet.")
+    ] = None,
+    reviewer: Annotated[
+        str | None, typer.Option(help="Whose sheet it is. Its export holds no one else's answers.")
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Open the page on which people review cases and outputs, until Ctrl-C."""
+    from evalclimb.api.commands import exchange_reviews, review
+
+    announce = link_announcer(as_json)
+
+    def work() -> "ReviewStatus":
+        if status or export_to or import_from:
+            return exchange_reviews(
+                eval_file, import_from=import_from, export_to=export_to, reviewer=reviewer
+            )
+        return review(eval_file, host=host, port=port, settle=settle, on_ready=announce)
+
+    finish(work, _show_review, as_json)
+
+
+def _show_review(result: "ReviewStatus") -> None:
+    from evalclimb.validation.wording import show_kappa, show_rate
+
+    if result.imported is not None:
+        stdout.print(f"Imported {counted(result.imported, 'new answer')}.")
+    if result.exported is not None:
+        stdout.print(f"Exported {counted(result.exported, 'row')}.")
+    stdout.print("Cases: " + ", ".join(f"{n:,} {name}" for name, n in result.cases.items()))
+    for reviewer, count in result.answers.items():
+        stdout.print(f"{reviewer}: {counted(count, 'answer')}")
+    for pair in result.agreement:
+        names = " and ".join(pair.reviewers)
+        if pair.cases:
+            stdout.print(f"{names} agree on {show_rate(pair.cases)} of {pair.cases.n:,} cases.")
+        if pair.outputs:
+            stdout.print(
+                f"{names} agree on {show_rate(pair.outputs)} of {pair.outputs.n:,} questions "
+                f"about outputs; kappa {show_kappa(pair.outputs_kappa)}."
+            )
+    if result.model_answers:
+        warn(f"Answers under a model's name never count; there are {result.model_answers:,}.")
+    for dispute in result.disputes[:_MOST_REMARKS]:
+        said = ("unclear" if it is None else it or "clear" for it in dispute.answers)
+        stdout.print(f"Disputed: {dispute.case}  {_line(dispute.input or '(sealed)', 60)}")
+        stdout.print("  " + " / ".join(_line(text, 60) for text in said))
+    if more := len(result.disputes[_MOST_REMARKS:]):
+        stdout.print(f"--json lists the other {more:,}.")
+    if result.disputed:
+        warn("Disputed cases are out of the eval until `evalclimb review --settle` settles them.")
+
+
+def purge(
+    eval_file: EvalArgument,
+    case_ids: Annotated[list[str], typer.Argument(metavar="CASE...", help="Ids, or their starts.")],
+    as_json: JsonOption = False,
+) -> None:
+    """Erase cases, with their trials, from the store for good."""
+    from evalclimb.api.runtime import open_project
+    from evalclimb.cases.purge import purge_cases
+
+    finish(lambda: purge_cases(open_project(eval_file).store, case_ids), _show_purge, as_json)
+
+
+def _show_purge(result: "PurgeResult") -> None:
+    stdout.print(f"Purged {counted(len(result.purged), 'case')}: {', '.join(result.purged)}")
+    for table, rows in result.rows.items():
+        stdout.print(f"  {table}: {counted(rows, 'row')}")
+    if result.reports:
+        stdout.print(f"Deleted {counted(result.reports, 'stored report')}; `report` writes anew.")
+    stdout.print("Your source files are unchanged. Builds leave these cases out from now on.")

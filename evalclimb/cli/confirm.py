@@ -1,0 +1,100 @@
+"""The `confirm` command."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import evalclimb
+from evalclimb.base.figures import counted, dollars
+from evalclimb.cli.options import (
+    BudgetCallsOption,
+    BudgetUsdOption,
+    ClimbArgument,
+    EvalArgument,
+    HostOption,
+    JsonOption,
+    PortOption,
+)
+from evalclimb.cli.output import finish, link_announcer, stdout, warn
+
+if TYPE_CHECKING:
+    from evalclimb.confirm.result import ConfirmResult
+
+
+def confirm(
+    eval_file: EvalArgument,
+    run: ClimbArgument = None,
+    export_to: Annotated[
+        Path | None, typer.Option("--export", help="Write the pairs as CSV, and serve no page.")
+    ] = None,
+    import_from: Annotated[
+        Path | None, typer.Option("--import", help="Read labels from a filled-in sheet.")
+    ] = None,
+    reviewer: Annotated[str | None, typer.Option(help="Whose sheet it is.")] = None,
+    plan: Annotated[
+        bool, typer.Option("--plan", help="Only say what it would cost and could show.")
+    ] = False,
+    status: Annotated[
+        bool, typer.Option("--status", help="Say where it stands, with no call and no page.")
+    ] = False,
+    more: Annotated[bool, typer.Option("--more", help="Draw a further batch of pairs.")] = False,
+    afresh: Annotated[
+        bool, typer.Option("--afresh", help="Start again, on today's traffic and settings.")
+    ] = False,
+    add_cases: Annotated[
+        bool, typer.Option("--add-cases", help="Let the labelled inputs join the cases.")
+    ] = False,
+    budget_usd: BudgetUsdOption = None,
+    budget_calls: BudgetCallsOption = None,
+    host: HostOption = "127.0.0.1",
+    port: PortOption = 0,
+    as_json: JsonOption = False,
+) -> None:
+    """Prove a climb's gain on fresh traffic, from a few blind labels."""
+    from evalclimb.api.confirm import label_on_page, plan_confirmation
+
+    if plan:
+        finish(lambda: plan_confirmation(eval_file, run), lambda it: stdout.print(str(it)), as_json)
+    announce = link_announcer(as_json)
+
+    def work() -> "ConfirmResult":
+        result = evalclimb.Eval(eval_file).confirm(
+            run,
+            export_to=export_to,
+            import_from=import_from,
+            reviewer=reviewer,
+            status=status,
+            more=more,
+            afresh=afresh,
+            add_cases=add_cases,
+            budget_usd=budget_usd,
+            budget_calls=budget_calls,
+        )
+        if result.finding == "unlabelled" and not (export_to or import_from or status):
+            return label_on_page(eval_file, result.run, host, port, announce)
+        return result
+
+    finish(work, _show, as_json)
+
+
+def _show(result: "ConfirmResult") -> None:
+    if result.imported is not None:
+        stdout.print(f"Imported {counted(result.imported, 'new label')}.")
+    if result.exported:
+        stdout.print(
+            f"Exported {counted(result.exported, 'pair')}. Write yes or no under a_right and "
+            "b_right, then run this command with --import."
+        )
+    stdout.print(
+        f"{result.run} took {counted(result.calls, 'call')}; cost: {dollars(result.cost_usd)}."
+    )
+    stdout.print(result.headline, style="bold")
+    stdout.print(result.recommendation, style="bold green" if result.recommend else "bold yellow")
+    if result.recommend:
+        stdout.print("`evalclimb apply` writes it to your files.")
+    if result.added is not None:
+        stdout.print(f"The next build adds {counted(result.added, 'case')} to train and held-out.")
+    for warning in result.warnings:
+        warn(warning)
+    stdout.print(f"Report: {result.report}")

@@ -1,0 +1,129 @@
+"""Commands about graders: `draft`, `validate` and `regrade`."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from rich.table import Table
+
+import evalclimb
+from evalclimb.base.figures import counted, dollars, percent
+from evalclimb.cli.options import EvalArgument, JsonOption, ResumeOption
+from evalclimb.cli.output import finish, stdout, warn
+
+if TYPE_CHECKING:
+    from evalclimb.validation.drafting import DraftResult
+    from evalclimb.validation.findings import Validation
+    from evalclimb.validation.prompts import JudgePrompts
+    from evalclimb.validation.regrade import RegradeResult
+
+
+def draft(
+    eval_file: EvalArgument,
+    model: Annotated[
+        str | None, typer.Option(help="Else the eval's judge, its proposer or its app.")
+    ] = None,
+    sample: Annotated[
+        int, typer.Option(min=1, max=100, metavar="N", help="Train transcripts to read.")
+    ] = 20,
+    output: Annotated[
+        Path | None, typer.Option(help="Else graders.draft.yaml, beside the eval file.")
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Have a model name the failure modes in train transcripts, and draft graders for them."""
+    from evalclimb.api.commands import draft
+
+    finish(
+        lambda: draft(eval_file, model=model, sample=sample, output=output), _show_draft, as_json
+    )
+
+
+def _show_draft(result: "DraftResult") -> None:
+    table = Table("Failure mode", "Count", "Grader", "Example case", box=None)
+    for mode in result.failure_modes:
+        table.add_row(mode.name, str(mode.count), mode.grader or "none", mode.cases[0])
+    stdout.print(f"{result.model} read {result.transcripts} train transcripts.")
+    stdout.print(table if result.failure_modes else "It saw no failure in them.")
+    if result.file:
+        stdout.print(f"Edit {result.file}, and move what you keep into the eval file.")
+
+
+def validate(
+    eval_file: EvalArgument,
+    show_prompt: Annotated[
+        bool, typer.Option("--show-prompt", help="Print what each judge is sent, and call none.")
+    ] = False,
+    accept_drift: Annotated[
+        bool, typer.Option("--accept-drift", help="Measure drift from today's verdicts on.")
+    ] = False,
+    resume: ResumeOption = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Check the graders on known answers, on repeats, against people, and for drift."""
+    from evalclimb.api.commands import judge_prompts
+
+    if show_prompt:
+        finish(lambda: judge_prompts(eval_file), _show_prompts, as_json)
+    finish(
+        lambda: evalclimb.Eval(eval_file).validate(resume=resume, accept_drift=accept_drift),
+        _show_validation,
+        as_json,
+    )
+
+
+def _show_validation(result: "Validation") -> None:
+    from evalclimb.validation.wording import findings, verdict
+
+    stdout.print("\n".join(findings(result)))
+    for note in result.notes:
+        warn(note)
+    stdout.print("\n".join(verdict(result)), style="green" if result.trusted else "red")
+
+
+def _show_prompts(result: "JudgePrompts") -> None:
+    for prompt in result.prompts:
+        parts = {
+            "system": prompt.system,
+            "user": prompt.user,
+            "schema": json.dumps(prompt.json_schema),
+        }
+        for part, text in parts.items():
+            stdout.print(f"{prompt.grader} on {prompt.model}: {part}", style="bold")
+            stdout.print(text, end="\n\n")
+
+
+def regrade(
+    eval_file: EvalArgument,
+    runs: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[RUN]...", help="Else the latest run of each recent variant."),
+    ] = None,
+    resume: ResumeOption = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Apply today's graders to stored trials, with no call to the app."""
+    finish(
+        lambda: evalclimb.Eval(eval_file).regrade(runs=runs or (), resume=resume),
+        _show_regrade,
+        as_json,
+    )
+
+
+def _show_regrade(result: "RegradeResult") -> None:
+    table = Table("Variant", "Run", "Score now", "Scored", "Rank before", "Rank now", box=None)
+    for row in result.variants:
+        ranks = (str(rank or "-") for rank in (row.rank_before, row.rank))
+        scored = f"{row.scored}/{row.attempted}"
+        table.add_row(row.variant[:8], row.run, percent(row.score), scored, *ranks)
+    stdout.print(table)
+    if result.ranking_changed is None:
+        stdout.print("Fewer than two variants share scored cases, so there is no ranking.")
+    else:
+        ground = counted(result.ranked_cases, f"shared {result.ranked_on} case")
+        change = "changed" if result.ranking_changed else "did not change"
+        stdout.print(f"The ranking {change}, on {ground}.", style="bold")
+    if result.inconclusive:
+        stdout.print("Inconclusive: too many trials are unscored.", style="red")
+    stdout.print(f"Grading cost {dollars(result.cost_usd)}. The grades are stored in {result.run}.")

@@ -1,0 +1,111 @@
+"""Commands that look into the store. They start no server and call no model."""
+
+import json
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from rich import box
+from rich.table import Table
+
+import evalclimb
+from evalclimb.base.figures import dollars, percent, points, printable
+from evalclimb.cli.options import EvalArgument, JsonOption
+from evalclimb.cli.output import finish, stdout
+
+if TYPE_CHECKING:
+    from evalclimb.base.conversation import Message
+    from evalclimb.monitor.lookup import ListedRun, RunList, ShownCase, ShownTrial
+
+
+def runs(
+    eval_file: EvalArgument,
+    limit: Annotated[int, typer.Option(min=1, help="Runs to list; --json has all.")] = 20,
+    as_json: JsonOption = False,
+) -> None:
+    """List the stored runs, the latest first."""
+    most = None if as_json else limit
+    finish(lambda: evalclimb.Eval(eval_file).runs(limit=most), _show_runs, as_json)
+
+
+def _show_runs(found: "RunList") -> None:
+    if not found.runs:
+        stdout.print("This eval has no run yet. `evalclimb run` makes one.")
+        return
+    table = Table("Run", "Result", "Calls", "Cost", "Notes", box=box.SIMPLE_HEAD)
+    table.columns[0].no_wrap = True
+    for run in found.runs:
+        result = percent(run.score) if run.score is not None else ""
+        result = f"{points(run.gain)} points" if run.gain is not None else result
+        table.add_row(run.run, result, f"{run.calls:,}", dollars(run.cost_usd), _notes(run))
+    stdout.print(table, soft_wrap=False)
+    if earlier := found.total - len(found.runs):
+        stdout.print(f"{earlier:,} earlier ones are left out; raise --limit to see them.")
+
+
+def _notes(run: "ListedRun") -> str:
+    notes = [
+        "" if run.finished else "unfinished",
+        (run.verdict or "").replace("_", " "),
+        run.filter and f"only {run.filter}",
+        run.sample and f"a sample of {run.sample}",
+        *(f"pinned as {name}" for name in run.pinned_as),
+    ]
+    return "; ".join(printable(str(note)) for note in notes if note)
+
+
+def show(
+    eval_file: EvalArgument,
+    case: Annotated[str, typer.Argument(help="A case's id, or its start.")],
+    run: Annotated[
+        str | None, typer.Argument(help="A run or a pinned name; else the latest with that case.")
+    ] = None,
+    sealed: Annotated[
+        bool, typer.Option("--sealed", help="Allow a sealed case. Reading it wears it out.")
+    ] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Show one case: its conversation, the answer and each grader's reason."""
+    finish(lambda: evalclimb.Eval(eval_file).show(case, run, sealed=sealed), _show_case, as_json)
+
+
+def _show_case(found: "ShownCase") -> None:
+    about = ", ".join([found.split, *found.tags])
+    stdout.print(printable(f"Case {found.case} ({about}) in {found.run}"), style="bold")
+    asked = [("scenario", found.scenario), *_turns(found.history), ("user", found.input)]
+    _print([*asked, ("expected", found.expected)])
+    for trial in found.trials:
+        style = {True: "bold green", False: "bold red", None: "bold yellow"}[trial.passed]
+        stdout.print(
+            f"\n{printable(trial.name)}, trial {trial.repeat + 1}: {_fate(trial)}", style=style
+        )
+        said = [*(("passage", passage) for passage in trial.context), *_turns(trial.transcript)]
+        if ("assistant", trial.answer) not in said:
+            said.append(("assistant", trial.answer))
+        _print([*said, ("error", trial.error)])
+        for grade in trial.grades:
+            verdict = {True: "passed", False: "failed", None: "gave no verdict"}[grade.passed]
+            credit = "" if grade.score is None else f" at {grade.score:.2f}"
+            reason = f": {grade.reason}" if grade.reason else ""
+            _print([("grader", f"{grade.grader} {verdict}{credit}{reason}")])
+
+
+def _fate(trial: "ShownTrial") -> str:
+    if trial.score is None:
+        return f"unscored ({trial.outcome.replace('_', ' ')})"
+    credit = "" if trial.score in (0, 1) else f", scoring {trial.score:.2f}"
+    return ("passed" if trial.passed else "failed") + credit
+
+
+def _turns(messages: "Sequence[Message]") -> Iterator[tuple[str, str | None]]:
+    for message in messages:
+        yield message.role, message.text
+        for call in message.tool_calls:
+            yield "tool call", f"{call.name} {json.dumps(call.arguments, ensure_ascii=False)}"
+            yield "tool error" if call.is_error else "result", call.result
+
+
+def _print(lines: Sequence[tuple[str, str | None]]) -> None:
+    for who, text in lines:
+        if text:
+            stdout.print(f"  {who:<11}" + f"\n{'':13}".join(map(printable, text.splitlines())))

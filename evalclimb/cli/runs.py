@@ -1,0 +1,317 @@
+"""Commands that score the app, and those that read or name stored runs."""
+
+import shlex
+from datetime import timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from rich import box
+from rich.table import Table
+
+import evalclimb
+from evalclimb.base.figures import (
+    counted,
+    dollars,
+    listed,
+    percent,
+    percent_range,
+    points,
+    points_range,
+    printable,
+)
+from evalclimb.cli.options import (
+    BatchOption,
+    BudgetCallsOption,
+    BudgetUsdOption,
+    EvalArgument,
+    JsonOption,
+    RepeatsOption,
+    ResumeOption,
+    SampleOption,
+)
+from evalclimb.cli.output import finish, printable_lines, stdout, warn
+
+if TYPE_CHECKING:
+    from evalclimb.api.eval import ReportResult
+    from evalclimb.climb.estimate import Plan
+    from evalclimb.monitor.side_by_side import SideBySide
+    from evalclimb.monitor.summary import RunResult
+    from evalclimb.monitor.verdict import RunComparison
+    from evalclimb.trials.order import OrderCheck
+
+MarginOption = Annotated[
+    float | None, typer.Option(help="Exit 3 unless a larger loss is ruled out; 0.05 is 5 points.")
+]
+JunitOption = Annotated[Path | None, typer.Option(help="Write the verdict as JUnit XML.")]
+MarkdownOption = Annotated[Path | None, typer.Option(help="Write the verdict as Markdown.")]
+_VERDICT_STYLES = {0: "bold green", 1: "bold red", 3: "bold yellow"}
+
+
+def plan(
+    eval_file: EvalArgument,
+    sample: SampleOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Estimate calls, cost and time, with no model call."""
+    finish(lambda: evalclimb.Eval(eval_file).plan(sample=sample), _show_plan, as_json)
+
+
+def _show_plan(plan: "Plan") -> None:
+    table = Table("", "Trials", "Calls", "Cost", "Time", box=box.SIMPLE_HEAD)
+    rows = {"run": plan.run, "short climb": plan.shortest_climb, "long climb": plan.longest_climb}
+    for name, it in rows.items():
+        time = str(timedelta(seconds=it.seconds))
+        table.add_row(name, f"{it.trials:,}", f"{it.calls:,}", dollars(it.cost_usd), time)
+    stdout.print(table)
+    basis = "its latest run" if plan.measured else "assumptions; `run --sample 20` measures them"
+    stdout.print(f"The app's cost and time come from {basis}.")
+    short = plan.shortest_climb
+    if plan.budget_usd and (short.cost_usd or 0) > plan.budget_usd:
+        warn(f"budget_usd ({plan.budget_usd:g}) may not cover a short climb.")
+    if plan.budget_calls and short.calls > plan.budget_calls:
+        warn(f"budget_calls ({plan.budget_calls:,}) may not cover a short climb.")
+
+
+def run(
+    eval_file: EvalArgument,
+    resume: ResumeOption = False,
+    sample: SampleOption = None,
+    sealed: Annotated[
+        bool, typer.Option("--sealed", help="Score the sealed split too, which wears it out.")
+    ] = False,
+    case: Annotated[
+        list[str] | None, typer.Option(metavar="ID", help="Run only this case; may be repeated.")
+    ] = None,
+    tag: Annotated[
+        list[str] | None, typer.Option(help="Run only the cases with this tag; may be repeated.")
+    ] = None,
+    failed: Annotated[
+        bool, typer.Option("--failed", help="Run only the cases that failed in the latest run.")
+    ] = False,
+    repeats: RepeatsOption = None,
+    budget_usd: BudgetUsdOption = None,
+    budget_calls: BudgetCallsOption = None,
+    batch: BatchOption = False,
+    against: Annotated[
+        str | None,
+        typer.Option(help="A run, a pinned name or a git ref. Exit 1 on a regression from it."),
+    ] = None,
+    margin: MarginOption = None,
+    junit: JunitOption = None,
+    markdown: MarkdownOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Score the app on train and held-out."""
+    finish(
+        lambda: evalclimb.Eval(eval_file).run(
+            resume=resume,
+            sample=sample,
+            sealed=sealed,
+            case=case or (),
+            tag=tag or (),
+            failed=failed,
+            repeats=repeats,
+            budget_usd=budget_usd,
+            budget_calls=budget_calls,
+            batch=batch,
+            against=against,
+            margin=margin,
+            junit=junit,
+            markdown=markdown,
+        ),
+        lambda result: _show_run(result, eval_file),
+        as_json,
+    )
+
+
+def _show_run(result: "RunResult", eval_file: Path) -> None:
+    from evalclimb.monitor.wording import app_failure_note
+
+    table = Table("", "Score", "95% interval", "Cases", "Trials scored", box=box.SIMPLE_HEAD)
+    rows = [("all", result), *result.splits.items()]
+    for breakdown in (result.kinds, result.metrics):
+        rows += breakdown.items() if len(breakdown) > 1 else []
+    for name, rate in rows:
+        counts = f"{rate.cases:,}", f"{rate.scored:,} of {rate.attempted:,}"
+        table.add_row(name, percent(rate.score), percent_range(rate.interval), *counts)
+    stdout.print(table)
+    stdout.print(f"{result.run}: {counted(result.calls, 'call')}, cost {dollars(result.cost_usd)}.")
+    if result.failed:
+        stdout.print(f"Failed ({len(result.failed):,}): {listed(result.failed, 10)}.")
+        command = shlex.join(["evalclimb", "show", str(eval_file), result.failed[0], result.run])
+        stdout.print(f"To see why: {command}")
+    if result.refused:
+        stdout.print(f"The model refused {counted(result.refused, 'trial')}; those were graded.")
+    if result.unscored:
+        classes = ", ".join(f"{count:,} {name}" for name, count in result.unscored.items())
+        stdout.print(f"Unscored: {classes}. --resume retries errors and timeouts.")
+    if note := app_failure_note(result):
+        warn(note)
+    if result.unreviewed:
+        stdout.print(f"Provisional: {counted(result.unreviewed, 'case')} not yet reviewed.")
+    for note in [*result.warnings, *(diagnostic.message for diagnostic in result.diagnostics)]:
+        warn(note)
+    if result.inconclusive:
+        stdout.print("Inconclusive: too many trials are unscored.", style="bold red")
+    if comparison := getattr(result, "comparison", None):
+        stdout.print()
+        _show_comparison(comparison)
+
+
+def side_by_side(
+    eval_file: EvalArgument,
+    model: Annotated[list[str] | None, typer.Option(help="A model; may be repeated.")] = None,
+    prompt: Annotated[
+        list[Path] | None, typer.Option(help="A file to use as the prompt; may be repeated.")
+    ] = None,
+    resume: ResumeOption = False,
+    sample: SampleOption = None,
+    repeats: RepeatsOption = None,
+    budget_usd: BudgetUsdOption = None,
+    budget_calls: BudgetCallsOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Score several prompts and models on the same cases."""
+    finish(
+        lambda: evalclimb.Eval(eval_file).side_by_side(
+            model=model or (),
+            prompt=prompt or (),
+            resume=resume,
+            sample=sample,
+            repeats=repeats,
+            budget_usd=budget_usd,
+            budget_calls=budget_calls,
+        ),
+        _show_sides,
+        as_json,
+    )
+
+
+def _show_sides(result: "SideBySide") -> None:
+    columns = ("Score", "Change (95% interval)", "Cost a trial", "Latency", "Scored")
+    table = Table(f"On {counted(result.cases, 'case')}", *columns, box=box.SIMPLE_HEAD)
+    table.columns[0].overflow = "fold"
+    for row in result.variants:
+        table.add_row(
+            printable(row.name),
+            percent(row.score),
+            f"{points(row.change)} ({points_range(row.interval)})" if row.interval else "",
+            dollars(row.cost_usd),
+            "" if row.latency_s is None else f"{row.latency_s:.2f} s",
+            f"{row.scored:,} of {row.attempted:,}",
+            style="bold" if row.name == result.best else None,
+        )
+    stdout.print(table, soft_wrap=False)
+    for row in result.variants:
+        for doubt in [*row.objections, *["Too many trials are unscored."] * row.inconclusive]:
+            warn(f"{row.name}: {doubt}")
+    if result.best:
+        stdout.print(f"The best is {result.best}. {result.caution}")
+    stdout.print(f"{result.run}: {counted(result.calls, 'call')}, cost {dollars(result.cost_usd)}.")
+    if result.report:
+        stdout.print(f"Report: {result.report}")
+
+
+def check_order(
+    eval_file: EvalArgument,
+    sample: Annotated[int, typer.Option(min=4, metavar="N", help="Cases to draw on.")] = 40,
+    as_json: JsonOption = False,
+) -> None:
+    """Check that no state leaks from one trial to the next."""
+    from evalclimb.api.commands import check_order
+
+    finish(lambda: check_order(eval_file, sample=sample), _show_order, as_json)
+
+
+def _show_order(result: "OrderCheck") -> None:
+    stdout.print(f"{counted(result.cases, 'case')} ran forward and backward, twice each.")
+    for what, cases in (
+        ("Changed with the order", result.order_dependent),
+        ("Changed after the first pass", result.first_time_only),
+    ):
+        if cases:
+            stdout.print(f"{what}: {', '.join(cases)}")
+    if result.contaminated:
+        stdout.print(
+            "Contaminated: that is more than chance explains. Look for state that outlives a "
+            "trial, such as a database, a cache or a server's session.",
+            style="bold red",
+        )
+    else:
+        stdout.print("No dependence on order beyond chance.", style="bold")
+
+
+def compare(
+    eval_file: EvalArgument,
+    before: Annotated[
+        str | None, typer.Argument(help="A run or a pinned name; else the last run but one.")
+    ] = None,
+    after: Annotated[str | None, typer.Argument(help="The same; else the last run.")] = None,
+    margin: MarginOption = None,
+    junit: JunitOption = None,
+    markdown: MarkdownOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Say whether two runs differ beyond noise, paired on the cases that they share."""
+    finish(
+        lambda: evalclimb.Eval(eval_file).compare(
+            before, after, margin=margin, junit=junit, markdown=markdown
+        ),
+        _show_comparison,
+        as_json,
+    )
+
+
+def _show_comparison(comparison: "RunComparison") -> None:
+    from evalclimb.monitor.wording import comparison_lines, title
+
+    stdout.print(printable_lines("\n".join(comparison_lines(comparison))))
+    verdict = f"{title(comparison.verdict)}. {comparison.reason}"
+    stdout.print(verdict, style=_VERDICT_STYLES[comparison.exit_code])
+
+
+def report(
+    eval_file: EvalArgument,
+    run: Annotated[
+        str | None,
+        typer.Argument(
+            help="An id or part of it; or run, climb or nightly for the latest of that kind; "
+            "else the latest of any."
+        ),
+    ] = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="Write here, and not into the store.")
+    ] = None,
+    sealed: Annotated[
+        bool, typer.Option("--sealed", help="Include sealed transcripts. Reading them wears them.")
+    ] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Write one HTML page for a run, a climb or the nightly history."""
+    finish(
+        lambda: evalclimb.Eval(eval_file).report(run, output=output, sealed=sealed),
+        _show_report,
+        as_json,
+    )
+
+
+def _show_report(result: "ReportResult") -> None:
+    stdout.print(f"Report: {result.report}")
+
+
+def pin(
+    eval_file: EvalArgument,
+    run: Annotated[str | None, typer.Argument(help="A run; else the last run or night.")] = None,
+    name: Annotated[str | None, typer.Option(help="Else the nightly baseline's name.")] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Name a run as a baseline, for nights and for `run --against`."""
+    from evalclimb.api.runtime import open_project
+    from evalclimb.monitor.pins import pin_run, run_to_pin
+
+    finish(
+        lambda: pin_run(run_to_pin(open_project(eval_file), run), name),
+        lambda pinned: stdout.print(f"Pinned {pinned.run} as {pinned.name}."),
+        as_json,
+    )

@@ -1,0 +1,90 @@
+"""Commands that run evals as a service: `serve`, `deploy`, `nightly` and `stop`."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from evalclimb.cli.options import BatchOption, EvalArgument, JsonOption, ResumeOption
+from evalclimb.cli.output import finish, stdout
+
+if TYPE_CHECKING:
+    from evalclimb.api.service import Deployed
+    from evalclimb.base.frozen import Result
+    from evalclimb.deployments.background_server import Stopped
+
+EvalsArgument = Annotated[
+    list[Path],
+    typer.Argument(metavar="EVAL...", help="Eval files, or their folders.", show_default=False),
+]
+
+
+def serve(
+    eval_files: EvalsArgument,
+    port: Annotated[
+        int, typer.Option(min=1, max=65535, help="For the local server, on 127.0.0.1.")
+    ] = 4200,
+) -> None:
+    """Serve the Prefect UI, nightly schedules and a runner, until Ctrl-C."""
+    terminal = sys.stdout
+
+    def announce(ui: str) -> None:
+        print(f"Prefect UI: {ui}", file=terminal)
+        print("Start a run under Deployments. Ctrl-C stops.", file=terminal, flush=True)
+
+    def work() -> "Result":
+        from evalclimb.api.service import serve
+        from evalclimb.base.frozen import Result
+
+        serve(eval_files, port=port, on_ready=announce)
+        return Result()
+
+    finish(work, lambda _: stdout.print("Stopped."), as_json=False)
+
+
+def deploy(
+    eval_files: EvalsArgument,
+    pool: Annotated[str, typer.Option(help="A Prefect work pool.", show_default=False)],
+    as_json: JsonOption = False,
+) -> None:
+    """Hand the deployments that `serve` runs to a work pool."""
+    from evalclimb.api.service import deploy
+
+    finish(lambda: deploy(eval_files, pool=pool), _show_deploy, as_json)
+
+
+def _show_deploy(result: "Deployed") -> None:
+    stdout.print(f"Deployed to {result.pool}: {', '.join(result.deployments)}.")
+    stdout.print(f"Start a worker with `prefect worker start --pool {result.pool}`.")
+
+
+def nightly(
+    eval_file: EvalArgument,
+    resume: ResumeOption = False,
+    batch: BatchOption = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Run one night now: pull, rebuild, check the judge, run, compare and notify."""
+    from evalclimb.api.commands import nightly
+    from evalclimb.monitor.wording import night_text
+
+    finish(
+        lambda: nightly(eval_file, resume=resume, batch=batch),
+        lambda night: stdout.print(night_text(night, str(eval_file))),
+        as_json,
+    )
+
+
+def stop(as_json: JsonOption = False) -> None:
+    """Stop the Prefect server that commands leave running in the background."""
+    from evalclimb.deployments.background_server import stop_servers
+
+    finish(stop_servers, _show_stop, as_json)
+
+
+def _show_stop(result: "Stopped") -> None:
+    if result.in_use:
+        stdout.print("The background server is in use. It will stop when its commands end.")
+    else:
+        stdout.print("Stopped." if result.stopped else "No background server is running.")

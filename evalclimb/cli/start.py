@@ -1,0 +1,94 @@
+"""Commands that a new user starts with: `demo`, `init`, `skill` and `doctor`."""
+
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from evalclimb.base.figures import counted, dollars
+from evalclimb.cli.climb import show_climb
+from evalclimb.cli.options import EvalArgument, JsonOption
+from evalclimb.cli.output import finish, printable_lines, stdout
+
+if TYPE_CHECKING:
+    from evalclimb.api.doctor import Diagnosis
+    from evalclimb.api.examples import Started
+
+
+def demo(
+    model: Annotated[
+        str | None,
+        typer.Option(help="A Claude model, or local: and a hub id or folder. Else SmolLM3-3B."),
+    ] = None,
+    folder: Annotated[
+        Path | None, typer.Option("--dir", help="The working folder; else a new ./evalclimb-demo.")
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Watch a model improve a ticket router, from build to sealed result."""
+    from evalclimb.api.examples import DEFAULT_MODEL, demo
+
+    finish(lambda: demo(model=model or DEFAULT_MODEL, folder=folder), show_climb, as_json)
+
+
+def init(
+    folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="Where to write it.")] = Path(),
+    model: Annotated[
+        str | None, typer.Option(help="A Claude model, or local: and a hub id or folder.")
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Write a starter eval file, with its prompt and cases."""
+    from evalclimb.api.examples import init
+
+    finish(lambda: init(folder, model=model), _show_init, as_json)
+
+
+def _show_init(started: "Started") -> None:
+    name = shlex.quote(started.eval_file)
+    stdout.print(
+        f"Wrote {', '.join(started.files)}.\n"
+        "Put in your own prompt and cases, or try these. Claude needs ANTHROPIC_API_KEY.\n\n"
+        f"  evalclimb plan {name}    # estimates calls and cost, and spends nothing\n"
+        f"  evalclimb run {name}     # scores the app\n"
+        f"  evalclimb climb {name}   # improves it"
+    )
+
+
+def skill(
+    skills: Annotated[
+        Path, typer.Argument(metavar="[DIR]", help="The folder in which your agent finds skills.")
+    ] = Path(".claude/skills"),
+    force: Annotated[bool, typer.Option("--force", help="Replace a copy that differs.")] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Install the Agent Skill that teaches a coding agent to build an eval and climb it."""
+    from evalclimb.api.examples import install_skill
+
+    finish(
+        lambda: install_skill(skills, force=force),
+        lambda installed: stdout.print(
+            f"Wrote {', '.join(installed.files)}.\n"
+            'Now ask your coding agent: "Build an eval for this app, and climb it."'
+        ),
+        as_json,
+    )
+
+
+def doctor(eval_file: EvalArgument, as_json: JsonOption = False) -> None:
+    """Make one small call for each role, and check the store, the sandbox and the sources."""
+
+    def work() -> "Diagnosis":
+        from evalclimb.api.doctor import doctor
+
+        return doctor(eval_file)
+
+    finish(work, _show_doctor, as_json)
+
+
+def _show_doctor(diagnosis: "Diagnosis") -> None:
+    for check in diagnosis.checks:
+        mark, style = ("ok", None) if check.passed else ("FAILED", "red")
+        stdout.print(printable_lines(f"{mark:<7}{check.part}: {check.detail}"), style=style)
+    stdout.print(f"{counted(diagnosis.calls, 'call')}, cost {dollars(diagnosis.cost_usd)}.")

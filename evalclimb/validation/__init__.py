@@ -1,0 +1,1 @@
+"""What proves a grader: probes, labels, drift and drafting."""

@@ -1,0 +1,79 @@
+"""Runs a climb's baseline and winner on fresh traffic, and draws the pairs that people label."""
+
+import logging
+
+from prefect import flow
+from prefect.runtime import flow_run
+
+from evalclimb.base.case import Case
+from evalclimb.base.errors import CheckFailedError, InputError
+from evalclimb.climb.result import finished_climb
+from evalclimb.climb.sealed import is_gap
+from evalclimb.confirm.confirmation import Confirmation
+from evalclimb.confirm.design import Design, Forecast, check_affordable, design_for, forecast
+from evalclimb.confirm.result import earlier_confirmations
+from evalclimb.models.ledger import share_budget
+from evalclimb.spec.project import Project
+from evalclimb.tasks.artifacts import publish
+from evalclimb.tasks.build import gather_traffic
+from evalclimb.tasks.runs import one_at_a_time
+from evalclimb.tasks.score import score
+from evalclimb.trials.run import LoadedRun
+from evalclimb.trials.score import Score
+
+log = logging.getLogger("evalclimb")
+
+
+@flow(name="confirm", flow_run_name="confirm {project.spec.name}", persist_result=False)
+async def confirm(project: Project, climb: str, afresh: bool = False) -> str:
+    """Returns the confirmation's id. One that was begun pays only for what it lacks."""
+    with one_at_a_time(project, "confirmation"):
+        confirmation = None if afresh else Confirmation.of_climb(project, climb)
+        confirmation = confirmation or await _start(LoadedRun(project, climb))
+        if not confirmation.is_ready:
+            await _run_both(confirmation)
+            if confirmation.design.labels and confirmation.before_labels().is_settled:
+                confirmation.draw_batch()
+        return confirmation.run.id
+
+
+@flow(name="plan-confirm", flow_run_name="plan {project.spec.name}", persist_result=False)
+async def plan_confirmation(project: Project, climb: str) -> Forecast:
+    run = LoadedRun(project, climb)
+    return forecast(run, *await _prepare(run))
+
+
+async def _prepare(climb: LoadedRun) -> tuple[Design, list[Case]]:
+    project, result = climb.project, finished_climb(climb.project, climb.id)
+    if result.winner == result.baseline:
+        raise InputError(f"{climb.id} kept no change, so there is nothing to confirm.")
+    if objection := result.sealed.objection:
+        raise CheckFailedError(
+            f"{climb.id}: on the sealed cases, {objection}. No confirmation can outweigh that."
+        )
+    inputs = await gather_traffic(project)
+    earlier = earlier_confirmations(project, climb.id, {case.id for case in inputs})
+    return await design_for(climb, result, earlier), inputs
+
+
+async def _start(climb: LoadedRun) -> Confirmation:
+    design, inputs = await _prepare(climb)
+    plan = forecast(climb, design, inputs)
+    check_affordable(climb.project, plan)
+    log.info(str(plan))
+    await publish(climb.project, "The plan of this confirmation", str(plan))
+    return Confirmation.start(climb, design, inputs, flow_run.id)
+
+
+async def _run_both(confirmation: Confirmation) -> None:
+    confirmation.hold_harness()
+    run, keys = confirmation.run, confirmation.keys()
+    share_budget(run.id)
+    answered = {key.case_id for key, known in run.scores.items() if known.is_answered}
+
+    def again(known: Score) -> bool:
+        return is_gap(confirmation.counted(known), answered)
+
+    for grade in (True, False):
+        chosen = [key for key in keys if (key.case_id in confirmation.graded) == grade]
+        await score(run, "fresh traffic", chosen, grade=grade, again=again)

@@ -1,0 +1,44 @@
+"""The flows that work on an eval's graders: draft them, validate them, and apply changed ones."""
+
+from pathlib import Path
+
+from prefect import flow
+
+from evalclimb.flows.build import build
+from evalclimb.spec.project import Project
+from evalclimb.spec.section import ModelSpec
+from evalclimb.tasks.graders import check_graders, draft_graders
+from evalclimb.tasks.runs import open_run
+from evalclimb.tasks.step import step
+from evalclimb.validation.drafting import DraftResult
+from evalclimb.validation.findings import Validation
+from evalclimb.validation.regrade import RegradeResult, choose_runs, regrade_runs
+
+
+@flow(name="draft", flow_run_name="draft {project.spec.name}")
+async def draft(project: Project, model: ModelSpec, sample: int, file: Path) -> DraftResult:
+    """Drafts graders from the failures in train transcripts."""
+    await build(project)
+    with open_run(project, "draft") as run:
+        return run.finish(await draft_graders(run, model, sample, file))
+
+
+@flow(name="validate", flow_run_name="validate {project.spec.name}")
+async def validate(
+    project: Project, resume: bool = False, accept_drift: bool = False
+) -> Validation:
+    """Checks that the graders deserve trust."""
+    await build(project)
+    with open_run(project, "validate", resume) as run:
+        return run.finish(await check_graders(run, accept_drift))
+
+
+@flow(name="regrade", flow_run_name="regrade {project.spec.name}")
+async def regrade(
+    project: Project, runs: list[str] | None = None, resume: bool = False
+) -> RegradeResult:
+    """Applies changed graders to stored trials."""
+    chosen = choose_runs(project, runs or [])
+    await build(project)
+    with open_run(project, "regrade", resume, options={"runs": [*chosen]}) as run:
+        return run.finish(await step(regrade_runs)(run, chosen))

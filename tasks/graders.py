@@ -1,0 +1,81 @@
+"""The steps that draft graders and hold them to account."""
+
+from pathlib import Path
+
+from evalclimb.base.errors import InputError
+from evalclimb.base.figures import fenced
+from evalclimb.models.session import open_models
+from evalclimb.spec.section import ModelSpec
+from evalclimb.store.runs import VALIDATE
+from evalclimb.tasks.artifacts import publish
+from evalclimb.tasks.step import step
+from evalclimb.trials.run import LoadedRun
+from evalclimb.trials.score_table import CaseIndex, ScoreTable
+from evalclimb.validation.drafting import (
+    DraftResult,
+    Observation,
+    draft_yaml,
+    find_failure_modes,
+    summarise,
+)
+from evalclimb.validation.drift import Drift, kept_set
+from evalclimb.validation.findings import Validation
+from evalclimb.validation.gaming import Gaming, answers_of, check_gaming, second_opinion
+from evalclimb.validation.probes import grade_probes, shuffled
+from evalclimb.validation.samples import sample_outputs
+from evalclimb.validation.validate import validate_graders
+from evalclimb.validation.wording import describe
+
+
+@step
+async def check_graders(run: LoadedRun, accept_drift: bool = False) -> Validation:
+    result = await validate_graders(run.ref, list(run.cases.values()), accept_drift)
+    title = f"The graders are {'trusted' if result.trusted else 'not trusted'}"
+    await publish(run.project, title, fenced(describe(result)))
+    return result
+
+
+async def grader_gate(run: LoadedRun) -> Validation:
+    """Validates the graders within a climb or a night, unless an earlier attempt trusted them."""
+    saved = run.result(Validation, VALIDATE)
+    return saved if saved and saved.trusted else run.save(await check_graders(run), VALIDATE)
+
+
+@step
+async def check_drift(run: LoadedRun) -> Drift | None:
+    """Returns None if today's graders have no kept set: they are programmatic, or not validated."""
+    kept = kept_set(run.project)
+    return kept.drift(await grade_probes(run.ref, kept.probes)) if kept else None
+
+
+@step
+async def look_for_gaming(run: LoadedRun, winner: str) -> Gaming:
+    return await check_gaming(run.ref, answers_of(run, winner))
+
+
+@step
+async def ask_second_judge(run: LoadedRun, judge: ModelSpec, cases: CaseIndex) -> ScoreTable:
+    return await second_opinion(run, judge, cases)
+
+
+@step
+async def draft_graders(run: LoadedRun, model: ModelSpec, sample: int, file: Path) -> DraftResult:
+    train = [run.cases[case.id] for case in run.in_splits("train")]
+    logged_first = sorted(shuffled(train, run.project.spec.seed), key=lambda case: not case.logged)
+    cases = logged_first[:sample]
+    outputs = await sample_outputs(run.ref, cases)
+    examples = [Observation(case, outputs[case.id]) for case in cases if case.id in outputs]
+    if not examples:
+        raise InputError(f"{run.project.path}: no train case has an output to draft from.")
+    async with open_models(run.ref) as models:
+        modes = await find_failure_modes(models.get(model, "author"), examples)
+    drafted = any(mode.check or mode.criterion for mode in modes)
+    if drafted:
+        file.write_text(draft_yaml(modes, model, len(examples)), encoding="utf-8")
+    return DraftResult(
+        run=run.id,
+        model=model.model,
+        transcripts=len(examples),
+        failure_modes=[summarise(mode) for mode in modes],
+        file=str(file) if drafted else None,
+    )

@@ -1,0 +1,62 @@
+"""Tries each model once, before the app's trials are paid for.
+
+The app needs no try of its own: its first calls are that, and a refusal of all stops the run.
+"""
+
+from evalclimb.base.errors import CallError, ServiceError, TransientError
+from evalclimb.climb.preflight import can_patch
+from evalclimb.graders.specs import judges
+from evalclimb.models.hosted import has_answered
+from evalclimb.models.session import open_models
+from evalclimb.models.spend import Role
+from evalclimb.proposers.choose import proposer_model
+from evalclimb.spec.project import Project, RunRef
+from evalclimb.spec.section import ModelSpec
+from evalclimb.tasks.step import step
+from evalclimb.trials.secrets import hide, secrets_of
+
+
+def later_models(project: Project, climbing: bool) -> list[tuple[Role, ModelSpec]]:
+    """Returns the models that are first called after the app has been, each with its role."""
+    app, climb = project.spec.app, project.spec.climb
+    named: list[tuple[Role, ModelSpec | None]] = [
+        ("judge", it.model_spec) for it in judges(project)
+    ]
+    named.append(("user", app.user.model_spec if app.user else None))
+    if climbing and can_patch(project):
+        named.append(("proposer", proposer_model(project)))
+    if climbing and climb.objective != "quality" and not app.is_users_own and app.model_spec:
+        for rung in climb.ladder:
+            settings = {"model": rung.model or app.model, "effort": rung.effort}
+            named.append(("app", app.model_spec.model_copy(update=settings)))
+    return [(role, spec) for role, spec in dict.fromkeys(named) if spec]
+
+
+async def try_roles(ref: RunRef, climbing: bool = False) -> None:
+    """Makes one small call to each hosted model that has not yet answered in this run."""
+    task = _try_role.with_options(retries=ref.project.spec.faults.retries)
+    untried = [
+        (role, spec)
+        for role, spec in later_models(ref.project, climbing)
+        if not (spec.is_local or has_answered(ref, role, spec))
+    ]
+    for role, spec in untried:
+        try:
+            await task(ref, role, spec)
+        except TransientError as error:
+            if not error.rate_limited:  # a busy model is there, and the runner paces its calls
+                raise ServiceError(str(error), {"run": ref.run}) from None
+
+
+@step
+async def _try_role(ref: RunRef, role: Role, spec: ModelSpec) -> None:
+    try:
+        async with open_models(ref) as models:
+            await models.probe(spec, role)
+    except (CallError, ServiceError) as error:
+        cause = hide(str(error), secrets_of(ref.project))
+        message = f"The {role} cannot be called, so no trial has been started. {cause}"
+        if isinstance(error, TransientError):
+            raise TransientError(message, error.retry_after_s, error.rate_limited) from None
+        kind = type(error) if isinstance(error, ServiceError) else ServiceError
+        raise kind(message, {"run": ref.run}) from None

@@ -1,0 +1,103 @@
+"""Carries out the steps that `climb.search` asks for, and records its decision."""
+
+import logging
+
+from evalclimb.base.errors import BudgetError
+from evalclimb.climb import wording
+from evalclimb.climb.history import open_drafting
+from evalclimb.climb.preflight import can_patch
+from evalclimb.climb.rounds import ROUNDS, Round
+from evalclimb.climb.search import OpenRound
+from evalclimb.climb.start import load_start, sealed_reserve, stall_step
+from evalclimb.climb.state import Climb, Contender, Merge, Propose, RunTrials
+from evalclimb.proposers.drafting import DRAFTS, Drafting
+from evalclimb.tasks.approval import approve
+from evalclimb.tasks.artifacts import ask_about_round, publish_rounds
+from evalclimb.tasks.propose import draft
+from evalclimb.tasks.score import score
+from evalclimb.tasks.stall import analyse_stall
+from evalclimb.trials.run import LoadedRun
+
+log = logging.getLogger("evalclimb")
+
+
+async def play(run: LoadedRun, climb: Climb) -> Round | None:
+    """Returns the next round's record, or None if there is nothing to try."""
+    playing, out_of_budget, drafting = OpenRound(climb), False, None
+    try:
+        for step in playing.steps():
+            if isinstance(step, RunTrials):
+                await _run_trials(run, climb, playing.number, step)
+            elif isinstance(step, Merge):
+                merged = await drafting.merged(step.parts) if drafting else None
+                step.merged.extend([merged.variant] if merged and merged.variant else [])
+            elif can_patch(run.project):
+                drafting = open_drafting(run, climb, step.parent, step.goal)
+                await _propose(drafting, climb, step)
+    except BudgetError:
+        out_of_budget = True
+    ruled = playing.decide(out_of_budget)
+    return _with_details(run, climb, ruled) if ruled else None
+
+
+async def _run_trials(run: LoadedRun, climb: Climb, number: int, step: RunTrials) -> None:
+    label, keys = f"round {number}: {step.stage}", step.table.next_keys(step.wanted)
+    with run.reserving(sealed_reserve(run, climb, step.wanted)):
+        step.table.record(await score(run, label, keys, round=number))
+
+
+async def _propose(drafting: Drafting, climb: Climb, step: Propose) -> None:
+    with drafting.run.reserving(sealed_reserve(drafting.run, climb)):
+        drafts = await draft(drafting, climb.spec.drafts)
+    step.drafts.extend(
+        Contender(d.variant, tuple(d.patch.fixes) if d.patch else ()) for d in drafts
+    )
+
+
+def _with_details(run: LoadedRun, climb: Climb, ruled: Round) -> Round:
+    """Adds what the search does not know: the patch, the model and the cost."""
+    drafts = run.store.read(DRAFTS, run.id)
+    own = [d for d in drafts if d.round == ruled.number]
+    # Without a finalist, the draft that lasted longest stands for the round, or a refused one.
+    shown = ruled.variant or max(
+        ruled.discarded, key=lambda name: climb.train[name].attempted, default=None
+    )
+    patches = {d.variant: d.patch for d in (drafts if shown else own)}
+    reason = ruled.reason
+    if ruled.decision == "refused" and own:
+        reason = " ".join(dict.fromkeys(d.refusal or "" for d in own))
+    variant = run.variants[ruled.variant or ruled.parent]
+    before = [load_start(run).budget.spent_usd, *(earlier.cost_usd for earlier in climb.rounds)]
+    total = run.spend.usd
+    return ruled.model_copy(
+        update={
+            "run": run.id,
+            "patch": patches.get(shown),
+            "model": variant.model,
+            "effort": variant.effort,
+            "reason": reason,
+            "cost_usd": None if total is None else max(total - sum(filter(None, before)), 0),
+        }
+    )
+
+
+async def approve_patch(run: LoadedRun, ruled: Round) -> Round:
+    """Lets a person veto a patch that the keep rule has kept."""
+    if ruled.decision != "kept" or await approve(await ask_about_round(run, ruled)):
+        return ruled
+    reason = "It would have been kept, but a person said no."
+    return ruled.model_copy(update={"decision": "reverted", "declined": True, "reason": reason})
+
+
+async def record_round(run: LoadedRun, ruled: Round) -> None:
+    run.store.append(ROUNDS, [ruled], run.id)
+    moves = f" Train {wording.moved(ruled.train)}, held-out {wording.moved(ruled.heldout)}."
+    log.info("Round %d: %s.%s", ruled.number, wording.outcome(ruled), moves if ruled.train else "")
+    await publish_rounds(run)
+
+
+async def explain_stall(run: LoadedRun, climb: Climb) -> None:
+    """Sorts the remaining train failures by cause, and stores that for the loop to read."""
+    with run.reserving(sealed_reserve(run, climb)):
+        step = stall_step(len(climb.rounds))
+        await analyse_stall(run, climb.incumbent, step, climb.train.cases.ids)

@@ -1,0 +1,92 @@
+"""What a store has held decides where later cases go."""
+
+import random
+from collections import defaultdict
+
+import pytest
+
+from evalclimb.base.case import Case, case_id
+from evalclimb.cases.builder import seen_before, shared_wordings
+from evalclimb.cases.purge import purge_cases
+
+
+def sentences(count, words=(3, 12), seed=0):
+    rng = random.Random(seed)
+    vocabulary = ["".join(rng.choices("abcdefghijklmnop", k=5)) for _ in range(150)]
+    return [" ".join(rng.sample(vocabulary, rng.randint(*words))) for _ in range(count)]
+
+
+def rows(texts, **keys):
+    return [{"input": text, **keys} for text in texts]
+
+
+@pytest.mark.parametrize("texts", [sentences(60), [f"Is {n} odd?" for n in range(60)]])
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ("{text}", "{n} {text}"),
+        ("{text}", "{text} Thanks"),
+        ("{text}", "Re: [Ticket #{n}] {text}\n\nSent from my phone"),
+        ("#{n}: {text}", "#9{n}: {text}"),
+        ("{text}\n\nBest, the front desk", "{text}"),
+    ],
+)
+def test_a_new_export_of_the_same_tickets_keeps_their_groups(build, texts, first, second):
+    def export(form):
+        exported = [form.format(n=1000 + n, text=text) for n, text in enumerate(texts)]
+        build(rows(exported))
+        cases = build.cases
+        return [(cases[text].split, cases[text].group) for text in exported]
+
+    assert export(first) == export(second)
+
+
+def test_a_wording_stays_in_one_group_unless_there_are_too_few(build):
+    def orders(wordings, numbers):
+        return [f"{text} order {number} late" for text in wordings for number in numbers]
+
+    many = sentences(40)
+    build(rows(orders(many, range(5))))
+    result = build(rows(orders(many, range(3, 9))))
+    groups = defaultdict(set)
+    for text, case in build.cases.items():
+        groups[text.partition(" order")[0]].add(case.group)
+    assert (result.shared_wordings, result.splits["sealed"]) == (None, 60)
+    assert all(len(found) == 1 for found in groups.values())
+
+    other = build.beside("other")
+    result = other(rows(orders(sentences(12, seed=1), range(25))))
+    caveat = shared_wordings(other.project.store, result.case_set).caveat
+    assert result.splits == {"train": 150, "heldout": 75, "sealed": 75}
+    assert "300 cases repeat 12 wordings" in caveat
+
+
+def test_an_input_is_seen_if_any_case_ever_held_or_purged_resembles_it(build):
+    gone, purged, kept, fresh = sentences(4, words=(10, 12))
+    build(rows([gone, purged, f"{kept} 17"]))
+    purge_cases(build.project.store, [build.cases[purged].id])
+    build(rows([f"{kept} 17"]))
+    seen = [gone, f"12. {gone}", gone.replace(" ", " x ", 1), f"#7 {purged}. Thanks", f"{kept} 18"]
+    cases = [Case(id=case_id(text), input=text) for text in (*seen, fresh)]
+    assert seen_before(build.project, cases) == set(map(case_id, seen))
+
+
+def test_evals_that_share_a_store_keep_their_own_cases_and_share_a_purge(build):
+    texts, other = sentences(8, words=(8, 9)), build.beside("other")
+    build(rows(texts, split="train"))
+    other(rows(texts[:2], split="sealed") + rows(texts[2:6]))
+    assert [other.cases[text].split for text in texts[:6]] == ["sealed"] * 2 + ["train"] * 4
+    assert [case.split for case in build.cases.values()] == ["train"] * 8
+
+    purge_cases(build.project.store, [build.cases[texts[0]].id])
+    assert other(rows(texts[:2])).purged == 1
+
+
+def test_a_new_pattern_keeps_a_purge_and_a_later_purge_reaches_the_older_text(build):
+    tickets = rows(["I am M-111, help", "Refund M-222", "Where is it?"]), {"kind": "ticket"}
+    build(tickets)
+    purge_cases(build.project.store, [build.cases["I am M-111, help"].id])
+    assert build(tickets, redact_patterns={"member": r"M-\d+"}).purged == 1
+    purge_cases(build.project.store, [build.cases["Refund [MEMBER_000001]"].id])
+    assert "m-222" not in build.stored_text
+    assert build(tickets).cases == 1

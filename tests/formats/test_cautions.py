@@ -1,0 +1,131 @@
+"""What looks like a log is redacted, a doubt is said aloud, and a user's own JSON is left alone."""
+
+import json
+
+import pytest
+
+from evalclimb.base.errors import InputError
+
+ASKED = [{"role": "user", "content": "Write to kim@example.org"}]
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        {"input": "Write to kim@example.org", "output": "Done", "timestamp": "2026-03-02"},
+        {"input": '"Write to kim@example.org"', "output": '"Done"', "created": "2026-03-02"},
+        {"input": "Write to kim@example.org", "output": "Done", "start_time": "2026-03-02"},
+        {"prompt": "Write to kim@example.org", "response": "Done", "model": "m"},
+        {"user_message": "Write to kim@example.org", "bot_response": "Done", "session_id": "s"},
+    ],
+)
+def test_a_table_that_looks_like_a_log_is_redacted_and_keeps_its_answer(read, record):
+    found = read([record])
+    (case,) = found.cases
+    assert (case.kind, case.input[:16], case.logged.answer) == (
+        "transcript",
+        "Write to [EMAIL_",
+        "Done",
+    )
+    assert any("look like a log" in note and "`kind: handwritten`" in note for note in found.notes)
+    assert "kim@example.org" in read([record], kind="handwritten").cases[0].input
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"role": "user", "name": "kim@example.org"},
+        {"question": "Write to kim@example.org", "model": "K2", "tier": 2},
+        [{"type": "agent", "id": 1}, {"type": "customer", "email": "kim@example.org"}],
+        [{"type": "lead", "value": 5}, {"type": "contact", "value": "kim@example.org"}],
+        [{"role": "admin", "name": "kim@example.org"}],
+        {"order": {"items": [{"type": "text", "text": "kim@example.org"}]}},
+    ],
+)
+def test_a_users_own_json_input_stays_as_it_is(read, given):
+    for written in (given, json.dumps(given)):
+        for more in ({"expected": "a"}, {}):
+            found = read([{"input": written, **more}])
+            assert (found.cases[0].input, found.notes) == (json.dumps(given), [])
+    logged = read([{"messages": [{"role": "user", "content": json.dumps(given)}]}], redact=False)
+    assert logged.cases[0].input == json.dumps(given)
+
+
+def test_inputs_that_look_like_messages_name_the_key_that_settles_it(read):
+    case = {"input": {"tenant": 7, "chat": ASKED}, "expected": "Done"}
+    found = read([case])
+    assert found.cases[0].input == json.dumps(case["input"])
+    assert "1 of 1 inputs look like serialised" in found.notes[0]
+    assert "`input: input.chat`" in found.notes[0]
+    assert read([case], input="input.chat").cases[0].input == "Write to kim@example.org"
+    assert read([case], kind="handwritten").notes == []
+    assert "[EMAIL_" in read([{"input": case["input"]}]).cases[0].input
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        json.dumps(ASKED * 9)[:-40],
+        "[HumanMessage(content='Hello', additional_kwargs={})]",
+        "Customer: Hello\nAgent: Hi",
+        "<|im_start|>user\nHello<|im_end|>",
+        "\n\nHuman: Hello\n\nAssistant:",
+    ],
+)
+def test_messages_that_cannot_be_read_are_pointed_out(read, text):
+    found = read([{"text": text}])
+    assert found.cases[0].kind == "transcript"
+    assert any("look like serialised" in note for note in found.notes)
+
+
+def test_missing_answers_name_the_key_that_settles_it(read):
+    rows = [{"messages": [{"role": "user", "content": q}], "reply_md": "Done"} for q in "abc"]
+    (note,) = read(rows).notes
+    assert ("3 of 3 logged conversations have no answer" in note, "`logged: reply_md`" in note) == (
+        True,
+        True,
+    )
+    found = read(rows, logged="reply_md")
+    assert (found.notes, found.cases[0].logged.answer) == ([], "Done")
+
+
+def test_a_trace_that_names_no_question_says_that_it_was_kept_whole(read):
+    given = {"lang": "en", "complaint": "My kettle leaks"}
+    trace = {"id": "t", "timestamp": "2026-03-02", "projectId": "p", "input": given, "output": "A"}
+    found = read([trace])
+    assert (found.cases[0].input, found.cases[0].logged.answer) == (json.dumps(given), "A")
+    assert "`input: input.complaint`" in found.notes[0]
+    assert read([trace], input="input.complaint").cases[0].input == "My kettle leaks"
+
+
+def test_speakers_without_roles_are_guessed_aloud(read):
+    found = read("conversation_id,sender,text\n1,Kim,Hi\n1,Kim,It leaks\n1,Lee,Sorry\n")
+    (case,) = found.cases
+    assert (case.input, case.logged.answer) == ("Hi\nIt leaks", "Sorry")
+    assert "A `role` column" in found.notes[0]
+
+
+def test_a_title_is_never_taken_for_a_conversation_whose_speakers_are_unknown(read):
+    with pytest.raises(InputError, match="unknown role 'Kim'"):
+        read([{"title": "A title", "lines": [{"speaker": "Kim", "text": "Hi"}]}])
+
+
+def test_rows_that_name_no_conversation_ask_for_its_column(read):
+    rows = "visit,sender,text\n1,customer,a\n1,agent,b\n2,customer,c\n2,agent,d\n"
+    assert "with `group`" in read(rows).notes[0]
+    found = read(rows, group="visit")
+    assert ([case.input for case in found.cases], found.notes) == (["a", "c"], [])
+
+
+def test_outputs_that_are_taken_for_right_answers_say_so(read):
+    example = {"inputs": {"question": "Why?"}, "outputs": {"answer": "So"}}
+    assert "`input` and `logged`" in read([example]).notes[0]
+    assert read([example | {"dataset_id": "d"}]).notes == []
+
+
+def test_a_data_sets_labels_are_no_speakers(read):
+    found = read("text,author\nOne,ai\nTwo,human\n", expected="author")
+    assert [(case.input, case.expected) for case in found.cases] == [
+        ("One", "ai"),
+        ("Two", "human"),
+    ]

@@ -1,0 +1,55 @@
+"""Better reading and redaction change cases' ids, and must lose nothing that a store knew."""
+
+import json
+import re
+import tarfile
+from pathlib import Path
+
+import pytest
+
+from evalclimb.cases.builder import build_case_set
+from evalclimb.cases.case_sets import latest_cases
+from evalclimb.review.admit import unreviewed
+from evalclimb.spec.project import Project
+
+MARK = re.compile(r"zz[a-h]{5}")
+"""Each conversation has a word of its own."""
+
+
+@pytest.mark.parametrize("edited", ["", "before the upgrade", "after the upgrade"])
+def test_every_case_keeps_its_split_its_reviews_and_its_purge(tmp_path, edited):
+    with tarfile.open(Path(__file__).parent / "format-1" / "misread-logs.tar.gz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    before = json.loads((tmp_path / "cases.json").read_text())
+    project = Project.load(tmp_path)
+    if edited == "after the upgrade":
+        build_case_set(project, {})
+    if edited:
+        header, *rows = (tmp_path / "tickets.csv").read_text("utf-8").splitlines()
+        (tmp_path / "tickets.csv").write_text("\n".join([header, "New", *rows[::-1]]), "utf-8")
+
+    result, _ = build_case_set(project, {})
+
+    cases = list(latest_cases(project))
+    today = {mark[0]: case for case in cases if (mark := MARK.search(case.input))}
+    marked = {mark[0]: old for old in before if (mark := MARK.search(old["input"]))}
+    kept = {mark: old for mark, old in marked.items() if not old["purged"]}
+    assert len(marked) - len(kept) >= 15
+    assert sum(today[mark].id != old["id"] for mark, old in kept.items()) >= 25
+    assert {mark: today[mark].split for mark in kept} == {
+        m: old["split"] for m, old in kept.items()
+    }
+    assert unreviewed(project, [today[mark].id for mark in kept]) == 0
+    everything = "".join(case.model_dump_json() for case in cases)
+    assert [mark for mark in marked.keys() - kept if mark in everything] == []
+    new = [case.id for case in cases if case.input == "New"]
+    assert (len(new), unreviewed(project, new), result.set_aside) == (bool(edited), len(new), [])
+
+    # The release took the app's one instruction for the input of several logs, and put it in train.
+    assert {case.split for case in cases if case.source.startswith("langfuse_prompt")} == {"train"}
+
+    # One conversation, exported in several formats, was several cases.
+    (merged,) = (case for case in cases if case.source.startswith("alike/"))
+    splits = {old["split"] for old in before if old["source"].startswith("alike/")}
+    assert len(splits) > 1
+    assert merged.split == next(split for split in ("train", "heldout") if split in splits)

@@ -1,0 +1,165 @@
+"""The released store, blocks and deployments, used as someone who has upgraded would."""
+
+import asyncio
+from pathlib import Path
+
+import pytest
+from prefect import get_client
+from prefect.blocks.core import Block
+from prefect.flow_engine import load_flow, run_flow
+from pydantic import SecretStr
+
+from evalclimb import Eval, blocks
+from tests.release.models import JUDGE
+
+UNFINISHED_RUN = "run-20261227-131716-486c"
+UNFINISHED_CLIMB = "climb-20261227-131721-4936"
+WINNER = "Answer briefly.\nMend 1 and 3.\nMend 5 and 7.\n"
+
+
+def app_calls(server):
+    return [request for request in server.requests if request.model != JUDGE]
+
+
+def test_cases_and_trials_open_with_their_scores(released, recorded):
+    printed, codes = recorded("printed"), Eval(released)
+
+    assert codes.cases().split.value_counts().to_dict() == printed["build"]["splits"]
+    for name in ("run", "better_run", "nightly"):
+        trials = codes.trials(printed[name]["run"])
+        assert (len(trials), trials.passed.mean()) == (30, printed[name]["score"])
+    climbed = codes.trials(printed["climb"]["run"])
+    sealed = climbed[climbed.split == "sealed"].groupby("variant").passed.mean().to_dict()
+    assert sealed == {printed["climb"]["baseline"]: 0.5, printed["climb"]["winner"]: 0.9}
+
+
+@pytest.mark.parametrize(
+    ("name", "figure"), [("better_run", "80.0%"), ("nightly", "50.0%"), ("climb", "+40.0")]
+)
+def test_each_kind_of_run_is_reported(cli, released, recorded, name, figure):
+    run = recorded("printed")[name]["run"]
+
+    done = cli("report", released, run, "--output", released.with_name("page.html"), "--json")
+
+    assert (done.code, done.json["run"]) == (0, run)
+    assert figure in Path(done.json["report"]).read_text()
+
+
+def test_the_pin_and_a_run_compare_as_they_did(cli, released, recorded):
+    then = recorded("printed")["compare"]
+
+    now = cli("compare", released, "baseline", then["after"], "--json").json
+
+    assert now["interval"] == pytest.approx(then["interval"])
+    same = ("before", "cases", "before_score", "after_score", "verdict", "better", "worse")
+    assert {key: now[key] for key in same} == {key: then[key] for key in same}
+
+
+def test_the_finished_climb_is_applied(released, recorded):
+    applied = Eval(released).apply()
+
+    assert (applied.run, applied.forced) == (recorded("printed")["climb"]["run"], False)
+    assert released.with_name("prompt.md").read_text() == WINNER
+
+
+def test_the_unfinished_run_resumes_and_is_held_against_the_pin(prefect, server, released):
+    answered = set(Eval(released).trials(UNFINISHED_RUN).dropna(subset="passed").input)
+
+    result = Eval(released).run(resume=True, against="baseline")
+
+    assert (result.run, result.score, result.scored) == (UNFINISHED_RUN, 0.5, 30)
+    assert (result.unreviewed, result.comparison.change, result.exit_code) == (27, 0, 0)
+    asked = [request.user for request in app_calls(server)]
+    assert answered and answered.isdisjoint(asked) and len(answered) + len(asked) == 30
+
+
+def test_the_unfinished_climb_resumes_in_mid_round_and_is_applied(prefect, cli, server, released):
+    done = cli("climb", released, "--resume", "--json")
+
+    assert done.code == 0, done.err
+    result = done.json
+    assert (result["run"], result["recommend"]) == (UNFINISHED_CLIMB, True)
+    assert [played["decision"] for played in result["rounds"]] == ["kept", "kept"]
+    assert (result["sealed"]["gain"], result["sealed"]["opening"]) == (pytest.approx(0.4), 2)
+    unsealed = [request for request in app_calls(server) if "sealed" not in request.user]
+    assert 0 < len(unsealed) < 30 and all("Mend 5" in request.system for request in unsealed)
+    assert cli("apply", released, "--json").json["run"] == UNFINISHED_CLIMB
+    assert released.with_name("prompt.md").read_text() == WINNER
+
+
+def test_reviews_still_stand(prefect, cli, released, recorded):
+    status = cli("review", released, "--status", "--json").json
+
+    then = recorded("printed")["review"]
+    assert (status["cases"], status["answers"]) == (then["cases"], then["answers"])
+
+
+@pytest.mark.slow
+def test_the_next_night_is_held_against_the_released_pin(prefect, cli, released, recorded):
+    night = cli("nightly", released, "--json").json
+
+    assert (night["verdict"], night["pinned"]) == ("steady", False)
+    assert night["baseline"]["before"] == recorded("printed")["pin"]["run"]
+
+
+@pytest.fixture
+def api(prefect):
+    """Posts to the Prefect server, and so stores records with no help from today's classes."""
+    with get_client(sync_client=True) as client:
+        yield lambda path, **body: client.request("POST", path, json=body).json()
+
+
+def store_block(api, block, name):
+    slug = {"slug": {"any_": [block["type"]["slug"]]}}
+    [kind] = api("/block_types/filter", block_types=slug) or [api("/block_types/", **block["type"])]
+    schema = api("/block_schemas/", fields=block["schema"], block_type_id=kind["id"])
+    ids = {"block_type_id": kind["id"], "block_schema_id": schema["id"]}
+    api("/block_documents/", name=name, data=block["data"], **ids)
+
+
+def test_block_documents_load(api, recorded):
+    for stored in recorded("prefect")["blocks"]:
+        store_block(api, stored, "released")
+
+        block = Block.load(f"{stored['type']['slug']}/released")
+
+        assert type(block) is getattr(blocks, stored["schema"]["title"])
+        for field, value in stored["data"].items():
+            found = getattr(block, field)
+            assert (found.get_secret_value() if isinstance(found, SecretStr) else found) == value
+
+
+def test_a_deployment_runs_its_bound_eval_with_stored_blocks(api, server, released, recorded):
+    stored = recorded("prefect")
+    for block in stored["blocks"]:
+        store_block(api, block, "bound")
+    with released.open("a") as eval_file:
+        eval_file.write("credentials: {block: bound}\nstore: {block: bound}\n")
+    flow_runs = {}
+    for name, deployment in stored["deployments"].items():
+        made = api("/deployments/", flow_id=api("/flows/", name=name)["id"], **deployment)
+        with get_client(sync_client=True) as client:
+            flow_runs[name] = client.create_flow_run_from_deployment(made["id"])
+        assert load_flow(flow_runs[name]).name == name
+
+    run = flow_runs["run"]
+    state = run_flow(load_flow(run), run, {"resume": True}, return_type="state")
+
+    assert asyncio.run(state).is_completed()
+    assert Eval(released).trials(UNFINISHED_RUN).passed.count() == 30
+    assert all("dummy-key-from-a-block" in str(request.headers) for request in server.requests)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [lambda whole: whole[: len(whole) // 2], lambda whole: b"", lambda whole: whole[200:]],
+    ids=["truncated", "empty", "headless"],
+)
+def test_a_damaged_compacted_part_is_named(cli, released, recorded, damage):
+    run = recorded("printed")["run"]["run"]
+    [part] = released.parent.glob(f".evalclimb/trials/{run}/*+*.parquet")
+    part.write_bytes(damage(part.read_bytes()))
+
+    done = cli("report", released, run, "--json")
+
+    assert done.code == 2 and f"{part} is damaged" in done.json["error"]

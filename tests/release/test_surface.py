@@ -1,0 +1,30 @@
+"""All that the release offered is still offered."""
+
+import json
+
+import pytest
+
+from tests.release import surface
+
+
+@pytest.mark.parametrize("part", ["commands", "python_api", "prefect_names"])
+def test_no_released_name_has_gone(recorded, part):
+    assert set(recorded("surface")[part]) - set(getattr(surface, part)()) == set()
+
+
+def test_no_released_key_of_the_eval_file_has_gone(recorded, pytestconfig):
+    schema = json.loads((pytestconfig.rootpath / "docs/eval.schema.json").read_text())
+
+    assert set(recorded("surface")["eval_file"]) - surface.keys(schema) == set()
+
+
+def test_each_released_result_has_a_successor_with_all_its_fields(recorded):
+    results = surface.results().values()
+
+    missing = {
+        name: min((set(fields).difference(result) for result in results), key=len)
+        for name, fields in recorded("surface")["results"].items()
+        if name != "EarlierRun"  # it passed between flows, and no command printed it
+    }
+
+    assert {name: fields for name, fields in missing.items() if fields} == {}

@@ -1,0 +1,95 @@
+"""The rules of the Chat Completions API, and the ways in which its servers differ."""
+
+import json
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from tests.scripted.script import RejectedError, require, schemas_in, tokens_in
+
+_FINISH_REASONS = {"end_turn": "stop", "max_tokens": "length", "refusal": "content_filter"}
+
+
+@dataclass
+class ChatApi:
+    """As OpenAI's own, unless a test changes a field."""
+
+    limit: str | None = None
+    """The one name of the token limit that is known; else the old name, for all but `gpt-`."""
+    honours_schemas: bool = True
+    reports_usage: bool = True
+    reasoning_in: str | None = None
+    """A field of the message, or `content`."""
+    ends_tool_calls_with: str = "tool_calls"
+    _seen: set = field(default_factory=set)
+
+    def check(self, request):
+        body = request.body
+        require(request.model and body.get("messages"), "model and messages are required")
+        require(not body.keys() & {"system", "output_config"}, "Unrecognized request argument")
+        if self._limit_of(request) != "max_tokens":
+            advice = "'max_tokens' is not supported with this model. Use 'max_completion_tokens'"
+            require("max_tokens" not in body, f"Unsupported parameter: {advice} instead.")
+        for tool in body.get("tools", ()):
+            require(tool["function"]["parameters"]["type"] == "object", "tools: not an object")
+        for schema in schemas_in(request.schema or {}):
+            if schema.get("type") == "object":
+                require(schema.get("additionalProperties") is False, "objects must be closed")
+                require({*schema["required"]} == {*schema["properties"]}, "all must be required")
+        asked = []
+        for turn in body["messages"]:
+            if turn["role"] == "tool":
+                require(asked and asked.pop(0) == turn["tool_call_id"], "unexpected tool message")
+                continue
+            require(not asked, "each tool call needs its tool message")
+            require(turn.get("content") or turn.get("tool_calls"), "a message has no content")
+            asked = [_checked(call)["id"] for call in turn.get("tool_calls", ())]
+        require(not asked, "each tool call needs its tool message")
+
+    def answer(self, request, say):
+        text, finish_reason = say.text, _FINISH_REASONS.get(say.stop_reason, say.stop_reason)
+        if tokens_in(text) >= (limit := request.body.get(self._limit_of(request), 2**20)):
+            text, finish_reason = text[: 4 * limit], "length"
+        message = {"role": "assistant", "content": text or None, "refusal": None}
+        if self.reasoning_in == "content":
+            message["content"] = f"<think>Hmm.</think>\n{text}"
+        elif self.reasoning_in:
+            message[self.reasoning_in] = "Hmm."
+        if say.blocks:
+            message["tool_calls"] = [_tool_call(block) for block in say.blocks]
+            finish_reason = self.ends_tool_calls_with
+        usage = say.usage or self._usage(request, text)
+        return {
+            "object": "chat.completion",
+            "model": say.model or request.model,
+            "choices": [{"index": 0, "message": message, "finish_reason": finish_reason}],
+            "usage": usage if self.reports_usage else None,
+        }
+
+    def _limit_of(self, request):
+        usual = "max_completion_tokens" if request.model.startswith("gpt-") else "max_tokens"
+        return self.limit or usual
+
+    def _usage(self, request, text):
+        """`prompt_tokens` includes the cached ones. A long prefix is cached unasked."""
+        prefix = (request.model, request.system)
+        is_hit = prefix in self._seen and tokens_in(request.system) >= 1024
+        self._seen.add(prefix)
+        return {
+            "prompt_tokens": tokens_in(request.text),
+            "completion_tokens": tokens_in(text) + 1,
+            "prompt_tokens_details": {"cached_tokens": tokens_in(request.system) * is_hit},
+        }
+
+
+def _tool_call(block):
+    """A script gives `input` as text to send arguments that do not parse."""
+    written = block["input"] if isinstance(block["input"], str) else json.dumps(block["input"])
+    function = {"name": block["name"], "arguments": written}
+    return {"id": block["id"], "type": "function", "function": function}
+
+
+def _checked(call):
+    with suppress(ValueError, TypeError):
+        json.loads(call["function"]["arguments"])
+        return call
+    raise RejectedError("the arguments of an earlier tool call are not JSON text")

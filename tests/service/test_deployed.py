@@ -1,0 +1,113 @@
+"""What a deployment's flow run says in the Prefect UI. The flows run in this process."""
+
+import asyncio
+import re
+import uuid
+from types import SimpleNamespace
+
+import httpx
+import pytest
+from prefect import get_client
+from prefect.flow_engine import run_flow
+from prefect.settings import PREFECT_API_AUTH_STRING
+
+from evalclimb.blocks import AnthropicKey
+from evalclimb.climb.preflight import Choices
+from evalclimb.deployments import entrypoints
+from evalclimb.deployments.catalog import deployments_of
+from evalclimb.spec.project import Project
+from evalclimb.tasks import approval
+from tests.evals import number_in, parity
+from tests.scripted import Fail
+from tests.service.parity import CLIMB, PROPOSER, app, rows, sloppy_until_patched, worse
+from tests.service.saving import saved
+
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("prefect")]
+
+
+@pytest.fixture
+def deploy(write_eval):
+    def deploy(**sections):
+        name = f"eval {uuid.uuid4().hex[:8]}"
+        path = write_eval(rows(100), {"propose.py": PROPOSER}, name=name, climb=CLIMB, **sections)
+        for deployment in deployments_of(Project.load(path)):
+            deployment.apply()
+            deployment.apply()  # the second time stores its pull step
+        return Project.load(path)
+
+    return deploy
+
+
+def start(project, flow, **form):
+    with get_client(sync_client=True) as client:
+        deployment = client.read_deployment_by_name(f"{flow}/{project.spec.name}")
+        run = client.create_flow_run_from_deployment(deployment.id, parameters=form)
+        state = asyncio.run(run_flow(getattr(entrypoints, flow), run, form, return_type="state"))
+        wanted = {"flow_runs": {"id": {"any_": [str(run.id)]}}}
+        artifacts = client.request("POST", "/artifacts/filter", json=wanted).json()
+    assert len(artifacts) <= 1
+    summary = "".join(artifact["data"] for artifact in artifacts)
+    return SimpleNamespace(name=state.name, message=state.message, summary=summary)
+
+
+def test_the_noise_gate_advises_in_the_forms_fields_and_each_resume_keeps_the_changes(
+    deploy, server, monkeypatch
+):
+    project, server.script = deploy(), app(sloppy_until_patched)
+    monkeypatch.setattr(approval, "WAIT_HOURS", 3 / 3600)
+
+    stopped = start(project, "climb", smallest_gain=0.01, rounds=2, approve="patches")
+    for text in (stopped.message, stopped.summary):
+        assert "`smallest_gain: " in text and "min_gain" not in text and "--" not in text
+
+    unanswered = start(project, "climb", resume=True, smallest_gain=0.45)
+    assert unanswered.name == "Inconclusive"
+    assert "Nobody answered" in unanswered.message and "with `resume` on" in unanswered.message
+
+    finished = start(project, "climb", resume=True, approve="never")
+    assert (finished.name, finished.message[:11]) == ("Completed", "Recommended")
+    [run] = project.runs("climb")
+    assert Choices.of(project.store, run).overrides == {"min_gain": 0.45, "max_rounds": 2}
+
+
+@pytest.mark.parametrize("from_block", [False, True])
+def test_a_refused_key_is_named(deploy, server, from_block):
+    block = saved(AnthropicKey(api_key="a-key-that-is-wrong"))
+    project = deploy(credentials=block) if from_block else deploy()
+    server.script = lambda request: Fail(401)
+
+    ended = start(project, "run")
+
+    assert ended.name == "KeyRefused"
+    assert (block["block"] if from_block else "ANTHROPIC_API_KEY") in ended.message
+    assert "{" not in ended.message and "--" not in ended.message
+
+
+def test_a_regression_names_its_cases_and_its_report_needs_the_uis_password(
+    deploy, server, prefect
+):
+    project, server.script = deploy(), app()
+    assert start(project, "nightly").message.startswith("Steady")
+    server.script = app(worse)
+
+    fell = start(project, "nightly")
+
+    night = project.runs("nightly")[-1].id
+    assert fell.name == "CheckFailed"
+    assert "points below the baseline" in fell.message and "Worse: " in fell.message
+    for text in (fell.message, fell.summary):
+        assert f"evalclimb pin {project.path} {night}" in text
+    quoted = re.search(r"Case \w+: (.+)\nExpected: .+\nBefore: (.+)\nTonight: (.+)", fell.summary)
+    number, before, tonight = quoted.groups()
+    assert (before, tonight) == (parity(number_in(number)), parity(number_in(number) + 1))
+
+    link = f"/reports/{project.spec.name.replace(' ', '%20')}/{night}"
+    assert f"({link})" in fell.summary
+    url, user = prefect.removesuffix("/api") + link, PREFECT_API_AUTH_STRING.value().split(":")
+    with httpx.Client(auth=tuple(user), timeout=120) as browser:
+        assert "<h1>Regression</h1>" in browser.get(url).text
+        assert browser.get(f"{url}-sealed").status_code == 404
+        assert browser.get(url.replace("eval%20", "other")).status_code == 404
+        for stranger in (None, (user[0], "wrong")):
+            refused = browser.get(url, auth=stranger)
+            assert (refused.status_code, "www-authenticate" in refused.headers) == (401, True)
