@@ -32,6 +32,8 @@ log = logging.getLogger("evalclimb")
 LOOPBACK = ("127.0.0.1", "localhost", "::1")
 SLOW_IMPORTS = ("anthropic", "pandas", "scipy.special")
 PROBE_S = 1
+LAST_PROBE_S = 5
+"""How long a finished flow waits for a probe of a server that hangs."""
 RESTART_S = 30
 """How long a server on another machine may be away before the command stops waiting for it."""
 
@@ -105,11 +107,14 @@ class Watchdog:
         self._finished = threading.Event()
 
     def __enter__(self) -> "Watchdog":
-        threading.Thread(target=copy_context().run, args=[self._watch], daemon=True).start()
+        self._thread = threading.Thread(target=copy_context().run, args=[self._watch], daemon=True)
+        self._thread.start()
         return self
 
     def __exit__(self, *_: object) -> None:
         self._finished.set()
+        # Python aborts if it exits while a daemon thread is inside pydantic's Rust code.
+        self._thread.join(LAST_PROBE_S)
         if self.server_is_gone:
             _drop_unsent_events()
 

@@ -287,7 +287,8 @@ def test_the_command_prints_its_link_and_ends_with_the_status_on_ctrl_c(prefect,
                 assert "default-src 'none'" in page.headers["Content-Security-Policy"]
         finally:
             child.send_signal(signal.SIGINT)
-        status = json.loads(child.communicate(timeout=60)[0])
+        out, err = child.communicate(timeout=60)
 
     assert link.startswith("http://127.0.0.1:")
-    assert (child.returncode, status["cases"]["unreviewed"]) == (0, 40)
+    assert child.returncode == 0, err
+    assert json.loads(out)["cases"]["unreviewed"] == 40
