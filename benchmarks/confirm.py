@@ -10,12 +10,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from evalclimb.climb.sealed import Sealed, sealed_result
-from evalclimb.confirm.sample import LabelledComparison, draw, sort_inputs
-from evalclimb.spec.climb import ClimbSpec
-from evalclimb.stats.interval import paired
-from evalclimb.trials.comparison import Comparison
-from evalclimb.trials.score_table import CaseFacts, CaseIndex, Measure, Metric, VariantScores
+from evalclimb.engine.trials.score_table import CaseFacts, CaseIndex, Measure, Metric, VariantScores
+from evalclimb.engine.verdicts.comparison import Comparison
+from evalclimb.ground.spec.climb import ClimbSpec
+from evalclimb.ground.stats.interval import paired
+from evalclimb.stages.climb.confirm.sample import LabelledComparison, draw, sort_inputs
+from evalclimb.stages.climb.sealed import Sealed, sealed_result
 
 INPUTS = CaseIndex(CaseFacts(f"{number:04}") for number in range(1000))
 BASELINE, JUDGE_ERRS = 0.6, 0.05

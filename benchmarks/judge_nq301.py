@@ -11,7 +11,7 @@ from pathlib import Path
 
 from benchmarks.public import public_data
 from evalclimb import Eval
-from evalclimb.validation.wording import describe
+from evalclimb.presentation.validation import describe
 
 CRITERION = "The answer is a correct answer to the question."
 

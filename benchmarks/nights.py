@@ -14,10 +14,10 @@ from numpy.typing import NDArray
 from scipy.optimize import brentq
 from scipy.special import expit
 
-from evalclimb.base.case import Case
-from evalclimb.monitor.night import Watch
-from evalclimb.monitor.run_scores import Pairing, RunScores
-from evalclimb.trials.score_table import CaseFacts, CaseIndex, VariantScores
+from evalclimb.engine.trials.score_table import CaseFacts, CaseIndex, VariantScores
+from evalclimb.ground.base.case import Case
+from evalclimb.stages.monitor.night import Watch
+from evalclimb.stages.monitor.run_scores import Pairing, RunScores
 
 NIGHTS = 30
 SKILL, DIFFICULTY_SD, QUIRK_SD, QUIRK_KEPT = 0.9, 2.5, 0.6, 0.7

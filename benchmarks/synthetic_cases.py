@@ -6,8 +6,8 @@ import tempfile
 from pathlib import Path
 
 from evalclimb import Eval
-from evalclimb.cases.case_sets import latest_cases
-from evalclimb.spec.project import Project
+from evalclimb.engine.dataset.case_sets import latest_cases
+from evalclimb.ground.spec.project import Project
 
 EXAMPLE = Path(__file__).parents[1] / "data" / "agent"
 

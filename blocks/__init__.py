@@ -4,7 +4,7 @@ from evalclimb.blocks.access import AnthropicKey, EvalStore, OpenAIKey
 from evalclimb.blocks.files import FileSource, S3Source
 from evalclimb.blocks.source import Source
 from evalclimb.blocks.sql import SqlSource
-from evalclimb.cases.watermark import Record, Watermark
+from evalclimb.stages.cases.watermark import Record, Watermark
 
 __all__ = [
     "AnthropicKey",

@@ -6,7 +6,7 @@ from typing import ClassVar
 from prefect.blocks.core import Block
 from pydantic import BaseModel, Field, SecretStr
 
-from evalclimb.spec.section import ProviderName
+from evalclimb.ground.spec.section import ProviderName
 
 
 class ProviderKey(Block, ABC):

@@ -8,10 +8,10 @@ from typing import Any
 import fsspec
 from pydantic import Field
 
-from evalclimb.base.errors import InputError
 from evalclimb.blocks.access import S3Keys
 from evalclimb.blocks.source import Source
-from evalclimb.cases.watermark import Record, Watermark
+from evalclimb.ground.base.errors import InputError
+from evalclimb.stages.cases.watermark import Record, Watermark
 
 
 class FileSource(Source):

@@ -8,10 +8,10 @@ from prefect.client.orchestration import get_client
 from prefect.client.schemas.objects import BlockDocument
 from pydantic import ValidationError
 
-from evalclimb.base.errors import InputError
 from evalclimb.blocks.access import EvalStore, ProviderKey
-from evalclimb.spec.project import Access, Credentials, Project
-from evalclimb.spec.service import BlockName
+from evalclimb.ground.base.errors import InputError
+from evalclimb.ground.spec.project import Access, Credentials, Project
+from evalclimb.ground.spec.service import BlockName
 
 Wanted = TypeVar("Wanted", bound=Block)
 

@@ -6,8 +6,8 @@ from importlib.metadata import entry_points
 
 from prefect.blocks.core import Block
 
-from evalclimb.base.errors import InputError
-from evalclimb.cases.watermark import Record, Watermark
+from evalclimb.ground.base.errors import InputError
+from evalclimb.stages.cases.watermark import Record, Watermark
 
 ENTRY_POINTS = "evalclimb.sources"
 

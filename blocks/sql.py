@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import Field, SecretStr
 
-from evalclimb.base.errors import InputError, TransientError
 from evalclimb.blocks.source import Source
-from evalclimb.cases.watermark import Record, Watermark
+from evalclimb.ground.base.errors import InputError, TransientError
+from evalclimb.stages.cases.watermark import Record, Watermark
 
 if TYPE_CHECKING:
     from sqlalchemy import ColumnClause, Connection, Engine

@@ -17,12 +17,12 @@ from prefect.events.schemas.automations import AutomationCore, EventTrigger, Pos
 from prefect.events.schemas.events import ResourceSpecification
 from prefect.runtime import flow_run
 
-from evalclimb.base.errors import InputError
-from evalclimb.base.frozen import fingerprint, now
 from evalclimb.blocks.resolve import load_block
-from evalclimb.monitor.pins import nightly_spec
-from evalclimb.spec.project import Project
-from evalclimb.spec.service import NightlySpec
+from evalclimb.ground.base.errors import InputError
+from evalclimb.ground.base.frozen import fingerprint, now
+from evalclimb.ground.spec.project import Project
+from evalclimb.ground.spec.service import NightlySpec
+from evalclimb.stages.monitor.pins import nightly_spec
 
 log = logging.getLogger("evalclimb")
 

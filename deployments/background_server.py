@@ -22,9 +22,9 @@ from functools import cache
 from pathlib import Path
 from typing import IO
 
-from evalclimb.base.errors import InputError, ServiceError
-from evalclimb.base.frozen import Result, fingerprint
 from evalclimb.deployments.database import create_database, prefect_home
+from evalclimb.ground.base.errors import InputError, ServiceError
+from evalclimb.ground.base.frozen import Result, fingerprint
 
 KEEP_VARIABLE = "EVALCLIMB_KEEP_SERVER_S"
 DEFAULT_KEEP_S = 900

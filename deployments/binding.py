@@ -11,9 +11,9 @@ from typing import Any
 from prefect import get_client
 from prefect.runtime import deployment
 
-from evalclimb.base.errors import InputError
 from evalclimb.blocks.resolve import resolve_blocks
-from evalclimb.spec.project import Project
+from evalclimb.ground.base.errors import InputError
+from evalclimb.ground.spec.project import Project
 
 STEP = "evalclimb.deployments.binding.bind"
 

@@ -9,13 +9,13 @@ from prefect.deployments.runner import RunnerDeployment
 from prefect.schedules import Cron
 from prefect.types.entrypoint import EntrypointType
 
-from evalclimb.base.errors import InputError
-from evalclimb.base.figures import dollars
 from evalclimb.blocks.access import AnthropicKey, EvalStore, OpenAIKey
 from evalclimb.blocks.source import installed_sources
 from evalclimb.deployments import entrypoints
 from evalclimb.deployments.binding import Binding
-from evalclimb.spec.project import Project
+from evalclimb.ground.base.errors import InputError
+from evalclimb.ground.base.figures import dollars
+from evalclimb.ground.spec.project import Project
 
 _BANNED_IN_NAMES = "/%&><"
 

@@ -15,26 +15,26 @@ from prefect.runtime import deployment, flow_run
 from prefect.states import Completed, Failed
 from pydantic import Field, JsonValue
 
-from evalclimb.base.errors import EvalclimbError, KeyRefusedError
-from evalclimb.base.frozen import Result
-from evalclimb.climb.noise import NoiseResult
-from evalclimb.climb.preflight import Approve
-from evalclimb.climb.result import ClimbResult
 from evalclimb.deployments.automations import report_unloadable, watch_nights
 from evalclimb.deployments.binding import bound_project
+from evalclimb.engine.models.ledger import one_budget
 from evalclimb.flows.build import build as build_flow
 from evalclimb.flows.climb import climb as climb_flow
 from evalclimb.flows.graders import validate as validate_flow
 from evalclimb.flows.nightly import nightly as nightly_flow
 from evalclimb.flows.noise import noise as noise_flow
 from evalclimb.flows.run import run as run_flow
-from evalclimb.models.ledger import one_budget
-from evalclimb.monitor.night import NightResult
-from evalclimb.monitor.summary import RunResult
-from evalclimb.spec.climb import Objective
-from evalclimb.spec.project import Project
+from evalclimb.ground.base.errors import EvalclimbError, KeyRefusedError
+from evalclimb.ground.base.frozen import Result
+from evalclimb.ground.spec.climb import Objective
+from evalclimb.ground.spec.project import Project
+from evalclimb.stages.climb.noise import NoiseResult
+from evalclimb.stages.climb.preflight import Approve
+from evalclimb.stages.climb.result import ClimbResult
+from evalclimb.stages.monitor.night import NightResult
+from evalclimb.stages.monitor.summary import RunResult
+from evalclimb.stages.validation.findings import Validation
 from evalclimb.tasks.artifacts import climb_verdict, in_form_words, night_verdict, run_verdict
-from evalclimb.validation.findings import Validation
 
 Resume = Annotated[bool, Field(description="Continue the latest unfinished one.")]
 STATE_NAMES = {1: "CheckFailed", 2: "BadInput", 3: "Inconclusive", 4: "ServiceDown"}

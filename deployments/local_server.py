@@ -13,8 +13,8 @@ from pathlib import Path
 import httpx
 import psutil
 
-from evalclimb.base.errors import InputError, ServiceError
 from evalclimb.deployments.database import create_database, prefect_home
+from evalclimb.ground.base.errors import InputError, ServiceError
 
 HOST = "127.0.0.1"
 START_TIMEOUT_S = 180

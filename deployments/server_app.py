@@ -20,10 +20,10 @@ from prefect.settings import (
 from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from evalclimb.base.errors import EvalclimbError, InputError
+from evalclimb.ground.base.errors import EvalclimbError, InputError
 
 if TYPE_CHECKING:
-    from evalclimb.spec.project import Project
+    from evalclimb.ground.spec.project import Project
 
 LOCK_PATIENCE_S = 30
 _RETRY_S = 0.1
@@ -110,8 +110,8 @@ async def _deployed(name: str) -> "Project":
 
 
 def _render(project: "Project", run: str) -> str:
-    from evalclimb.report.write import render
-    from evalclimb.trials.run import LoadedRun
+    from evalclimb.engine.trials.run import LoadedRun
+    from evalclimb.presentation.report.write import render
 
     if run not in (own.id for own in project.runs()):
         raise InputError(f"The store of {project.spec.name!r} holds no {run!r}.")

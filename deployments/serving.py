@@ -8,10 +8,10 @@ from prefect import get_client
 from prefect.exceptions import ObjectNotFound
 from prefect.runner import Runner
 
-from evalclimb.base.errors import InputError
 from evalclimb.deployments.automations import watch_nights
 from evalclimb.deployments.catalog import deployments_of, register_blocks
-from evalclimb.spec.project import Project
+from evalclimb.ground.base.errors import InputError
+from evalclimb.ground.spec.project import Project
 
 POLL_S = 2
 

@@ -8,19 +8,19 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from evalclimb.api.eval import Eval
-    from evalclimb.base.errors import EvalclimbError
-    from evalclimb.base.variant import Edit, Patch
-    from evalclimb.proposers.brief import Brief
+    from evalclimb.ground.base.errors import EvalclimbError
+    from evalclimb.ground.base.variant import Edit, Patch
+    from evalclimb.stages.climb.proposers.brief import Brief
 
 __all__ = ["Brief", "Edit", "Eval", "EvalclimbError", "Patch"]
 
 # Loaded on first use, so that the command line starts quickly.
 _MODULES = {
-    "Brief": "proposers.brief",
-    "Edit": "base.variant",
+    "Brief": "stages.climb.proposers.brief",
+    "Edit": "ground.base.variant",
     "Eval": "api.eval",
-    "EvalclimbError": "base.errors",
-    "Patch": "base.variant",
+    "EvalclimbError": "ground.base.errors",
+    "Patch": "ground.base.variant",
 }
 
 if not TYPE_CHECKING:

@@ -2,10 +2,10 @@
 
 from prefect import flow
 
-from evalclimb.cases.audit import BuildResult
-from evalclimb.cases.synthetic import cases_owed
-from evalclimb.spec.project import Project, RunRef
-from evalclimb.store.runs import new_run_id
+from evalclimb.ground.spec.project import Project, RunRef
+from evalclimb.ground.store.runs import new_run_id
+from evalclimb.stages.cases.audit import BuildResult
+from evalclimb.stages.cases.synthetic import cases_owed
 from evalclimb.tasks.build import gather_cases, pull
 from evalclimb.tasks.synthesise import draft_scenarios, fill_gaps, find_gaps, suggest_labels
 

@@ -7,16 +7,17 @@ from contextlib import asynccontextmanager
 from prefect import flow
 from pydantic import JsonValue
 
-from evalclimb.base.errors import CheckFailedError, InconclusiveError
-from evalclimb.climb.preflight import CHOICES, Approve, Choices, check_settings, choose
-from evalclimb.climb.result import ClimbResult, climb_result
-from evalclimb.climb.rounds import Round, Stop
-from evalclimb.climb.sealed import SEALED, Sealed
-from evalclimb.climb.search import next_step
-from evalclimb.climb.start import START, Start, load_climb, save_start
-from evalclimb.climb.state import Climb
+from evalclimb.engine.trials.run import LoadedRun
 from evalclimb.flows.build import build
-from evalclimb.spec.project import Project
+from evalclimb.ground.base.errors import CheckFailedError, InconclusiveError
+from evalclimb.ground.spec.project import Project
+from evalclimb.stages.climb.preflight import CHOICES, Approve, Choices, check_settings, choose
+from evalclimb.stages.climb.result import ClimbResult, climb_result
+from evalclimb.stages.climb.rounds import Round, Stop
+from evalclimb.stages.climb.sealed import SEALED, Sealed
+from evalclimb.stages.climb.search import next_step
+from evalclimb.stages.climb.start import START, Start, load_climb, save_start
+from evalclimb.stages.climb.state import Climb
 from evalclimb.tasks.canary import prove_check_passes, prove_edits_reach
 from evalclimb.tasks.gates import Gates, approve_spend, check_budget, noise_gate
 from evalclimb.tasks.graders import grader_gate
@@ -24,7 +25,6 @@ from evalclimb.tasks.roles import try_roles
 from evalclimb.tasks.rounds import approve_patch, explain_stall, play, record_round
 from evalclimb.tasks.runs import one_at_a_time, open_run
 from evalclimb.tasks.sealed import hand_over, name_winner, score_sealed, stored_opening
-from evalclimb.trials.run import LoadedRun
 
 
 @flow(name="climb", flow_run_name="climb {project.spec.name}", persist_result=False)

@@ -5,21 +5,27 @@ import logging
 from prefect import flow
 from prefect.runtime import flow_run
 
-from evalclimb.base.case import Case
-from evalclimb.base.errors import CheckFailedError, InputError
-from evalclimb.climb.result import finished_climb
-from evalclimb.climb.sealed import is_gap
-from evalclimb.confirm.confirmation import Confirmation
-from evalclimb.confirm.design import Design, Forecast, check_affordable, design_for, forecast
-from evalclimb.confirm.result import earlier_confirmations
-from evalclimb.models.ledger import share_budget
-from evalclimb.spec.project import Project
+from evalclimb.engine.models.ledger import share_budget
+from evalclimb.engine.trials.run import LoadedRun
+from evalclimb.engine.trials.score import Score
+from evalclimb.ground.base.case import Case
+from evalclimb.ground.base.errors import CheckFailedError, InputError
+from evalclimb.ground.spec.project import Project
+from evalclimb.stages.climb.confirm.confirmation import Confirmation
+from evalclimb.stages.climb.confirm.design import (
+    Design,
+    Forecast,
+    check_affordable,
+    design_for,
+    forecast,
+)
+from evalclimb.stages.climb.confirm.result import earlier_confirmations
+from evalclimb.stages.climb.result import finished_climb
+from evalclimb.stages.climb.sealed import is_gap
 from evalclimb.tasks.artifacts import publish
 from evalclimb.tasks.build import gather_traffic
 from evalclimb.tasks.runs import one_at_a_time
 from evalclimb.tasks.score import score
-from evalclimb.trials.run import LoadedRun
-from evalclimb.trials.score import Score
 
 log = logging.getLogger("evalclimb")
 

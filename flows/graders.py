@@ -5,14 +5,14 @@ from pathlib import Path
 from prefect import flow
 
 from evalclimb.flows.build import build
-from evalclimb.spec.project import Project
-from evalclimb.spec.section import ModelSpec
+from evalclimb.ground.spec.project import Project
+from evalclimb.ground.spec.section import ModelSpec
+from evalclimb.stages.monitor.regrade import RegradeResult, choose_runs, regrade_runs
+from evalclimb.stages.validation.drafting import DraftResult
+from evalclimb.stages.validation.findings import Validation
 from evalclimb.tasks.graders import check_graders, draft_graders
 from evalclimb.tasks.runs import open_run
 from evalclimb.tasks.step import step
-from evalclimb.validation.drafting import DraftResult
-from evalclimb.validation.findings import Validation
-from evalclimb.validation.regrade import RegradeResult, choose_runs, regrade_runs
 
 
 @flow(name="draft", flow_run_name="draft {project.spec.name}")

@@ -5,26 +5,26 @@ from contextlib import suppress
 from prefect import flow
 from prefect.runtime import deployment
 
-from evalclimb.base.errors import EvalclimbError, InputError, ServiceError
+from evalclimb.engine.graders.specs import judges
+from evalclimb.engine.trials.run import LoadedRun
+from evalclimb.engine.trials.score import Score
+from evalclimb.engine.trials.trial import TrialKey
 from evalclimb.flows.build import build
-from evalclimb.graders.specs import judges
-from evalclimb.monitor.history import load_watch, night_keys, stored_night
-from evalclimb.monitor.night import FAILURE, NightResult, failed_night, failure_reason
-from evalclimb.monitor.pins import pin_run
-from evalclimb.monitor.run_scores import RunScores
-from evalclimb.monitor.verdict import app_errors
-from evalclimb.spec.project import Project
-from evalclimb.store.runs import NIGHTLY, save_result
+from evalclimb.ground.base.errors import EvalclimbError, InputError, ServiceError
+from evalclimb.ground.spec.project import Project
+from evalclimb.ground.store.runs import NIGHTLY, save_result
+from evalclimb.stages.monitor.compare import app_errors
+from evalclimb.stages.monitor.history import load_watch, night_keys, stored_night
+from evalclimb.stages.monitor.night import FAILURE, NightResult, failed_night, failure_reason
+from evalclimb.stages.monitor.pins import pin_run
+from evalclimb.stages.monitor.run_scores import RunScores
+from evalclimb.stages.validation.drift import kept_set
 from evalclimb.tasks.artifacts import write_report
 from evalclimb.tasks.graders import check_drift, grader_gate
 from evalclimb.tasks.notify import announce
 from evalclimb.tasks.roles import try_roles
 from evalclimb.tasks.runs import one_at_a_time, open_run
 from evalclimb.tasks.score import score
-from evalclimb.trials.run import LoadedRun
-from evalclimb.trials.score import Score
-from evalclimb.trials.trial import TrialKey
-from evalclimb.validation.drift import kept_set
 
 UNTRUSTED = "The judge fails `evalclimb validate`, so it cannot be checked for drift."
 

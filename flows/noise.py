@@ -2,10 +2,10 @@
 
 from prefect import flow
 
-from evalclimb.climb.noise import NoiseResult
-from evalclimb.climb.preflight import refuse_logged
 from evalclimb.flows.build import build
-from evalclimb.spec.project import Project
+from evalclimb.ground.spec.project import Project
+from evalclimb.stages.climb.noise import NoiseResult
+from evalclimb.stages.climb.preflight import refuse_logged
 from evalclimb.tasks.gates import measure_noise
 from evalclimb.tasks.roles import try_roles
 from evalclimb.tasks.runs import open_run

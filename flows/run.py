@@ -8,29 +8,34 @@ import numpy as np
 from prefect import flow
 from pydantic import JsonValue
 
-from evalclimb.base.case import SPLITS, UNSEALED, Case
-from evalclimb.base.errors import InputError
-from evalclimb.base.figures import counted
-from evalclimb.base.frozen import Result
-from evalclimb.base.variant import Variant
+from evalclimb.engine.graders.specs import judge_warnings, require_graders
+from evalclimb.engine.trials.order import PASSES, OrderCheck, judge_order
+from evalclimb.engine.trials.run import LoadedRun
+from evalclimb.engine.trials.score import Score, lost_by_class
+from evalclimb.engine.trials.score_table import CaseIndex, ScoreTable
+from evalclimb.engine.trials.trial import TrialKey
 from evalclimb.flows.build import build
-from evalclimb.graders.specs import judge_warnings, require_graders
-from evalclimb.monitor.case_filter import CaseFilter
-from evalclimb.monitor.reference import Checkout, open_reference
-from evalclimb.monitor.side_by_side import SIDE_BY_SIDE, SideBySide, summarise_sides, variant_names
-from evalclimb.monitor.summary import GatedRun, RunResult, summarise
-from evalclimb.monitor.verdict import compare_runs
-from evalclimb.spec.project import Project
-from evalclimb.store.runs import is_finished
+from evalclimb.ground.base.case import SPLITS, UNSEALED, Case
+from evalclimb.ground.base.errors import InputError
+from evalclimb.ground.base.figures import counted
+from evalclimb.ground.base.frozen import Result
+from evalclimb.ground.base.variant import Variant
+from evalclimb.ground.spec.project import Project
+from evalclimb.ground.store.runs import is_finished
+from evalclimb.stages.monitor.case_filter import CaseFilter
+from evalclimb.stages.monitor.compare import compare_runs
+from evalclimb.stages.monitor.reference import Checkout, open_reference
+from evalclimb.stages.monitor.side_by_side import (
+    SIDE_BY_SIDE,
+    SideBySide,
+    summarise_sides,
+    variant_names,
+)
+from evalclimb.stages.monitor.summary import GatedRun, RunResult, summarise
 from evalclimb.tasks.artifacts import publish_run, write_report
 from evalclimb.tasks.roles import try_roles
 from evalclimb.tasks.runs import open_run
 from evalclimb.tasks.score import score
-from evalclimb.trials.order import PASSES, OrderCheck, judge_order
-from evalclimb.trials.run import LoadedRun
-from evalclimb.trials.score import Score, lost_by_class
-from evalclimb.trials.score_table import CaseIndex, ScoreTable
-from evalclimb.trials.trial import TrialKey
 
 log = logging.getLogger("evalclimb")
 

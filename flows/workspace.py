@@ -5,13 +5,13 @@ from pathlib import Path
 from prefect import flow
 from pydantic import JsonValue
 
-from evalclimb.base.errors import InputError
-from evalclimb.climb.result import ClimbResult
-from evalclimb.climb.start import load_climb
-from evalclimb.climb.turns import Turn, by_hand, hand_in, is_open, write_turn
 from evalclimb.flows.climb import open_climb, play_rounds, seal
-from evalclimb.proposers.workspace import Workspace
-from evalclimb.spec.project import Project
+from evalclimb.ground.base.errors import InputError
+from evalclimb.ground.spec.project import Project
+from evalclimb.stages.climb.proposers.workspace import Workspace
+from evalclimb.stages.climb.result import ClimbResult
+from evalclimb.stages.climb.start import load_climb
+from evalclimb.stages.climb.turns import Turn, by_hand, hand_in, is_open, write_turn
 
 
 @flow(name="workspace", flow_run_name="climb {project.spec.name} by hand", persist_result=False)

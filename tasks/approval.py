@@ -8,7 +8,7 @@ from prefect.flow_runs import apause_flow_run
 from prefect.input import RunInput
 from pydantic import Field
 
-from evalclimb.base.errors import InconclusiveError
+from evalclimb.ground.base.errors import InconclusiveError
 
 WAIT_HOURS = 24
 

@@ -17,20 +17,20 @@ from prefect.client.schemas.actions import ArtifactCreate, ArtifactUpdate
 from prefect.client.schemas.filters import ArtifactFilter
 from prefect.runtime import flow_run
 
-from evalclimb.base.figures import counted, dollars, fenced, listed, percent, percent_range
-from evalclimb.climb import wording
-from evalclimb.climb.result import ClimbResult
-from evalclimb.climb.rounds import ROUNDS, Round
-from evalclimb.monitor.case_filter import failed_cases
-from evalclimb.monitor.night import NightResult
-from evalclimb.monitor.summary import RunResult
-from evalclimb.monitor.wording import after_regression, night_figures, night_findings, title
-from evalclimb.proposers.patches import diff
-from evalclimb.report import headline
-from evalclimb.report.records import Records, earlier_side
-from evalclimb.report.turned import turns
-from evalclimb.spec.project import Project
-from evalclimb.trials.run import LoadedRun
+from evalclimb.engine.trials.run import LoadedRun
+from evalclimb.ground.base.figures import counted, dollars, fenced, listed, percent, percent_range
+from evalclimb.ground.spec.project import Project
+from evalclimb.presentation import climb as wording
+from evalclimb.presentation.report import headline
+from evalclimb.presentation.report.records import Records, earlier_side
+from evalclimb.presentation.report.turned import turns
+from evalclimb.presentation.runs import after_regression, night_figures, night_findings, title
+from evalclimb.stages.climb.proposers.patches import diff
+from evalclimb.stages.climb.result import ClimbResult
+from evalclimb.stages.climb.rounds import ROUNDS, Round
+from evalclimb.stages.monitor.case_filter import failed_cases
+from evalclimb.stages.monitor.night import NightResult
+from evalclimb.stages.monitor.summary import RunResult
 
 log = logging.getLogger("evalclimb")
 
@@ -254,7 +254,7 @@ def _worse_cases(project: Project, night: NightResult) -> str:
 async def write_report(run: LoadedRun) -> str | None:
     """Stores a finished run's report, and returns its address."""
     try:
-        from evalclimb.report.write import store_report  # matplotlib is slow to import
+        from evalclimb.presentation.report.write import store_report  # matplotlib is slow to import
 
         return store_report(run)
     except Exception as error:

@@ -9,19 +9,19 @@ from tempfile import TemporaryDirectory
 
 from botocore.exceptions import BotoCoreError
 
-from evalclimb.base.case import Case
-from evalclimb.base.errors import InputError, ServiceError, TransientError
-from evalclimb.base.figures import counted, fenced
-from evalclimb.base.frozen import fingerprint
 from evalclimb.blocks.resolve import load_block
 from evalclimb.blocks.source import Source, installed_sources
-from evalclimb.cases.audit import BuildResult, cautions, describe
-from evalclimb.cases.builder import build_case_set
-from evalclimb.cases.watermark import Receipt, advance_watermark, load_watermark, spool
-from evalclimb.climb.preflight import require_traffic
-from evalclimb.confirm.traffic import fresh_inputs
-from evalclimb.spec.cases import SourceSpec
-from evalclimb.spec.project import Project
+from evalclimb.ground.base.case import Case
+from evalclimb.ground.base.errors import InputError, ServiceError, TransientError
+from evalclimb.ground.base.figures import counted, fenced
+from evalclimb.ground.base.frozen import fingerprint
+from evalclimb.ground.spec.cases import SourceSpec
+from evalclimb.ground.spec.project import Project
+from evalclimb.stages.cases.audit import BuildResult, cautions, describe
+from evalclimb.stages.cases.builder import build_case_set
+from evalclimb.stages.cases.traffic import fresh_inputs
+from evalclimb.stages.cases.watermark import Receipt, advance_watermark, load_watermark, spool
+from evalclimb.stages.climb.preflight import require_traffic
 from evalclimb.tasks.artifacts import publish
 from evalclimb.tasks.step import step
 

@@ -2,13 +2,13 @@
 
 import logging
 
-from evalclimb.base.errors import InputError
-from evalclimb.climb.canary import Reach, canary_of, weigh
-from evalclimb.proposers.brief import RefusalError
-from evalclimb.proposers.checks import run_check
+from evalclimb.engine.trials.run import LoadedRun
+from evalclimb.engine.trials.trial import TrialKey
+from evalclimb.ground.base.errors import InputError
+from evalclimb.stages.climb.canary import Reach, canary_of, weigh
+from evalclimb.stages.climb.proposers.brief import RefusalError
+from evalclimb.stages.climb.proposers.checks import run_check
 from evalclimb.tasks.score import score
-from evalclimb.trials.run import LoadedRun
-from evalclimb.trials.trial import TrialKey
 
 log = logging.getLogger("evalclimb")
 

@@ -2,25 +2,25 @@
 
 import logging
 
-from evalclimb.base.errors import EvalclimbError, InconclusiveError
-from evalclimb.base.figures import dollars
-from evalclimb.climb.budget import Rates, affordable_trials, workload
-from evalclimb.climb.estimate import estimate
-from evalclimb.climb.noise import NoiseResult, advise, assess, baseline_trials, with_traffic
-from evalclimb.climb.preflight import check_splits
-from evalclimb.climb.rounds import ROUNDS
-from evalclimb.climb.sealed import earlier_openings, level_after
-from evalclimb.climb.state import Splits
-from evalclimb.confirm.design import traffic_for
-from evalclimb.graders.specs import judge_calls_per_trial, require_graders
-from evalclimb.models.ledger import spent_beside
-from evalclimb.store.runs import NOISE
+from evalclimb.engine.graders.specs import judge_calls_per_trial, require_graders
+from evalclimb.engine.models.ledger import spent_beside
+from evalclimb.engine.trials.run import LoadedRun
+from evalclimb.engine.trials.score import Score, lost_by_class
+from evalclimb.ground.base.errors import EvalclimbError, InconclusiveError
+from evalclimb.ground.base.figures import dollars
+from evalclimb.ground.store.runs import NOISE
+from evalclimb.stages.climb.budget import Rates, affordable_trials, workload
+from evalclimb.stages.climb.confirm.design import traffic_for
+from evalclimb.stages.climb.estimate import estimate
+from evalclimb.stages.climb.noise import NoiseResult, advise, assess, baseline_trials, with_traffic
+from evalclimb.stages.climb.preflight import check_splits
+from evalclimb.stages.climb.rounds import ROUNDS
+from evalclimb.stages.climb.sealed import earlier_openings, level_after
+from evalclimb.stages.climb.state import Splits
 from evalclimb.tasks.approval import approve
 from evalclimb.tasks.artifacts import in_form_words, publish
 from evalclimb.tasks.build import gather_traffic
 from evalclimb.tasks.score import score
-from evalclimb.trials.run import LoadedRun
-from evalclimb.trials.score import Score, lost_by_class
 
 log = logging.getLogger("evalclimb")
 # An unmeasured cost may be this many times too high, and a guess should not refuse a budget.

@@ -2,29 +2,29 @@
 
 from pathlib import Path
 
-from evalclimb.base.errors import InputError
-from evalclimb.base.figures import fenced
-from evalclimb.models.session import open_models
-from evalclimb.spec.section import ModelSpec
-from evalclimb.store.runs import VALIDATE
-from evalclimb.tasks.artifacts import publish
-from evalclimb.tasks.step import step
-from evalclimb.trials.run import LoadedRun
-from evalclimb.trials.score_table import CaseIndex, ScoreTable
-from evalclimb.validation.drafting import (
+from evalclimb.engine.graders.probes import grade_probes, shuffled
+from evalclimb.engine.models.session import open_models
+from evalclimb.engine.trials.run import LoadedRun
+from evalclimb.engine.trials.samples import sample_outputs
+from evalclimb.engine.trials.score_table import CaseIndex, ScoreTable
+from evalclimb.ground.base.errors import InputError
+from evalclimb.ground.base.figures import fenced
+from evalclimb.ground.spec.section import ModelSpec
+from evalclimb.ground.store.runs import VALIDATE
+from evalclimb.presentation.validation import describe
+from evalclimb.stages.climb.gaming import Gaming, answers_of, check_gaming, second_opinion
+from evalclimb.stages.validation.drafting import (
     DraftResult,
     Observation,
     draft_yaml,
     find_failure_modes,
     summarise,
 )
-from evalclimb.validation.drift import Drift, kept_set
-from evalclimb.validation.findings import Validation
-from evalclimb.validation.gaming import Gaming, answers_of, check_gaming, second_opinion
-from evalclimb.validation.probes import grade_probes, shuffled
-from evalclimb.validation.samples import sample_outputs
-from evalclimb.validation.validate import validate_graders
-from evalclimb.validation.wording import describe
+from evalclimb.stages.validation.drift import Drift, kept_set
+from evalclimb.stages.validation.findings import Validation
+from evalclimb.stages.validation.validate import validate_graders
+from evalclimb.tasks.artifacts import publish
+from evalclimb.tasks.step import step
 
 
 @step

@@ -5,12 +5,12 @@ import logging
 from prefect.blocks.abstract import NotificationBlock
 from prefect.events import emit_event
 
-from evalclimb.base.errors import InputError, TransientError
 from evalclimb.blocks.resolve import load_block
-from evalclimb.monitor.night import NightResult
-from evalclimb.monitor.pins import nightly_spec
-from evalclimb.monitor.wording import night_text, title
-from evalclimb.spec.project import Project
+from evalclimb.ground.base.errors import InputError, TransientError
+from evalclimb.ground.spec.project import Project
+from evalclimb.presentation.runs import night_text, title
+from evalclimb.stages.monitor.night import NightResult
+from evalclimb.stages.monitor.pins import nightly_spec
 from evalclimb.tasks.artifacts import publish_night
 from evalclimb.tasks.step import step
 

@@ -2,11 +2,17 @@
 
 from collections.abc import Sequence
 
-from evalclimb.base.batches import batched
-from evalclimb.models.session import open_models
-from evalclimb.proposers.brief import Brief, Proposer
-from evalclimb.proposers.choose import choose_proposer
-from evalclimb.proposers.drafting import Checked, Draft, Drafting, offers, worth_repairing
+from evalclimb.engine.models.session import open_models
+from evalclimb.ground.base.batches import batched
+from evalclimb.stages.climb.proposers.brief import Brief, Proposer
+from evalclimb.stages.climb.proposers.choose import choose_proposer
+from evalclimb.stages.climb.proposers.drafting import (
+    Checked,
+    Draft,
+    Drafting,
+    offers,
+    worth_repairing,
+)
 from evalclimb.tasks.step import step
 
 

@@ -3,17 +3,17 @@
 The app needs no try of its own: its first calls are that, and a refusal of all stops the run.
 """
 
-from evalclimb.base.errors import CallError, ServiceError, TransientError
-from evalclimb.climb.preflight import can_patch
-from evalclimb.graders.specs import judges
-from evalclimb.models.hosted import has_answered
-from evalclimb.models.session import open_models
-from evalclimb.models.spend import Role
-from evalclimb.proposers.choose import proposer_model
-from evalclimb.spec.project import Project, RunRef
-from evalclimb.spec.section import ModelSpec
+from evalclimb.engine.graders.specs import judges
+from evalclimb.engine.models.hosted import has_answered
+from evalclimb.engine.models.session import open_models
+from evalclimb.engine.models.spend import Role
+from evalclimb.engine.trials.secrets import hide, secrets_of
+from evalclimb.ground.base.errors import CallError, ServiceError, TransientError
+from evalclimb.ground.spec.project import Project, RunRef
+from evalclimb.ground.spec.section import ModelSpec
+from evalclimb.stages.climb.preflight import can_patch
+from evalclimb.stages.climb.proposers.choose import proposer_model
 from evalclimb.tasks.step import step
-from evalclimb.trials.secrets import hide, secrets_of
 
 
 def later_models(project: Project, climbing: bool) -> list[tuple[Role, ModelSpec]]:

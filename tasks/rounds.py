@@ -2,21 +2,21 @@
 
 import logging
 
-from evalclimb.base.errors import BudgetError
-from evalclimb.climb import wording
-from evalclimb.climb.history import open_drafting
-from evalclimb.climb.preflight import can_patch
-from evalclimb.climb.rounds import ROUNDS, Round
-from evalclimb.climb.search import OpenRound
-from evalclimb.climb.start import load_start, sealed_reserve, stall_step
-from evalclimb.climb.state import Climb, Contender, Merge, Propose, RunTrials
-from evalclimb.proposers.drafting import DRAFTS, Drafting
+from evalclimb.engine.trials.run import LoadedRun
+from evalclimb.ground.base.errors import BudgetError
+from evalclimb.presentation import climb as wording
+from evalclimb.stages.climb.history import open_drafting
+from evalclimb.stages.climb.preflight import can_patch
+from evalclimb.stages.climb.proposers.drafting import DRAFTS, Drafting
+from evalclimb.stages.climb.rounds import ROUNDS, Round
+from evalclimb.stages.climb.search import OpenRound
+from evalclimb.stages.climb.start import load_start, sealed_reserve, stall_step
+from evalclimb.stages.climb.state import Climb, Contender, Merge, Propose, RunTrials
 from evalclimb.tasks.approval import approve
 from evalclimb.tasks.artifacts import ask_about_round, publish_rounds
 from evalclimb.tasks.propose import draft
 from evalclimb.tasks.score import score
 from evalclimb.tasks.stall import analyse_stall
-from evalclimb.trials.run import LoadedRun
 
 log = logging.getLogger("evalclimb")
 

@@ -7,25 +7,25 @@ from contextlib import AbstractContextManager, contextmanager
 from prefect.runtime import flow_run
 from pydantic import JsonValue
 
-from evalclimb.base.case import Case
-from evalclimb.base.errors import InputError
-from evalclimb.base.frozen import now
-from evalclimb.cases.builder import unseal_for_good
-from evalclimb.cases.case_sets import is_reread, latest_case_set, load_cases
-from evalclimb.climb.sealed import SEALED, Sealed
-from evalclimb.graders.specs import GRADERS
-from evalclimb.models.batches import BATCH, open_submissions, submissions
-from evalclimb.models.ledger import share_budget
-from evalclimb.monitor.case_filter import CaseFilter, filter_of
-from evalclimb.review.admit import admit, gradable
-from evalclimb.spec.project import Project, RunRef
-from evalclimb.store.claim import claim
-from evalclimb.store.runs import NIGHTLY, RUNS, Run, is_finished, new_run_id, save_variant
-from evalclimb.trials.harness import CASES, changes, harness_of, with_code_kept
-from evalclimb.trials.pace import within_open_file_limit
-from evalclimb.trials.run import LoadedRun, sample_cases, save_run_cases
-from evalclimb.trials.runner import batched_roles
-from evalclimb.trials.score import read_scores
+from evalclimb.engine.dataset.admit import admit, gradable
+from evalclimb.engine.dataset.case_sets import is_reread, latest_case_set, load_cases
+from evalclimb.engine.graders.specs import GRADERS
+from evalclimb.engine.models.batches import BATCH, open_submissions, submissions
+from evalclimb.engine.models.ledger import share_budget
+from evalclimb.engine.trials.harness import CASES, changes, harness_of, with_code_kept
+from evalclimb.engine.trials.pace import within_open_file_limit
+from evalclimb.engine.trials.run import LoadedRun, sample_cases, save_run_cases
+from evalclimb.engine.trials.runner import batched_roles
+from evalclimb.engine.trials.score import read_scores
+from evalclimb.ground.base.case import Case
+from evalclimb.ground.base.errors import InputError
+from evalclimb.ground.base.frozen import now
+from evalclimb.ground.spec.project import Project, RunRef
+from evalclimb.ground.store.claim import claim
+from evalclimb.ground.store.runs import NIGHTLY, RUNS, Run, is_finished, new_run_id, save_variant
+from evalclimb.stages.cases.builder import unseal_for_good
+from evalclimb.stages.climb.sealed import SEALED, Sealed
+from evalclimb.stages.monitor.case_filter import CaseFilter, filter_of
 
 log = logging.getLogger("evalclimb")
 Choose = Callable[[Iterable[Case]], Iterable[Case]]

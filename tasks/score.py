@@ -11,17 +11,17 @@ from typing import Any
 
 from prefect.client.schemas import State, TaskRun
 
-from evalclimb.base import progress
-from evalclimb.base.errors import EvalclimbError, TransientError
-from evalclimb.base.figures import counted
-from evalclimb.models.batches import BATCH, BatchQueue
+from evalclimb.engine.models.batches import BATCH, BatchQueue
+from evalclimb.engine.trials.pace import backoff_s
+from evalclimb.engine.trials.run import LoadedRun
+from evalclimb.engine.trials.runner import Runner, Work, batched_roles, open_runner
+from evalclimb.engine.trials.samples import against_baseline, freeze_outputs
+from evalclimb.engine.trials.score import Score
+from evalclimb.engine.trials.trial import TrialKey
+from evalclimb.ground.base import progress
+from evalclimb.ground.base.errors import EvalclimbError, TransientError
+from evalclimb.ground.base.figures import counted
 from evalclimb.tasks.step import step
-from evalclimb.trials.pace import backoff_s
-from evalclimb.trials.run import LoadedRun
-from evalclimb.trials.runner import Runner, Work, batched_roles, open_runner
-from evalclimb.trials.score import Score
-from evalclimb.trials.trial import TrialKey
-from evalclimb.validation.samples import against_baseline, freeze_outputs
 
 log = logging.getLogger("evalclimb")
 

@@ -2,9 +2,14 @@
 
 import numpy as np
 
-from evalclimb.climb.result import ClimbResult
-from evalclimb.climb.rounds import Stop
-from evalclimb.climb.sealed import (
+from evalclimb.engine.graders.specs import guardrails
+from evalclimb.engine.trials.run import LoadedRun
+from evalclimb.engine.trials.score import Score
+from evalclimb.engine.trials.score_table import ScoreTable
+from evalclimb.engine.verdicts.comparison import Comparison
+from evalclimb.stages.climb.result import ClimbResult
+from evalclimb.stages.climb.rounds import Stop
+from evalclimb.stages.climb.sealed import (
     OPENINGS,
     SEALED,
     Opening,
@@ -13,16 +18,11 @@ from evalclimb.climb.sealed import (
     is_gap,
     sealed_result,
 )
-from evalclimb.climb.start import load_climb
-from evalclimb.climb.state import Splits
-from evalclimb.graders.specs import guardrails
+from evalclimb.stages.climb.start import load_climb
+from evalclimb.stages.climb.state import Splits
 from evalclimb.tasks.artifacts import publish_climb, write_report
 from evalclimb.tasks.graders import ask_second_judge, look_for_gaming
 from evalclimb.tasks.score import score
-from evalclimb.trials.comparison import Comparison
-from evalclimb.trials.run import LoadedRun
-from evalclimb.trials.score import Score
-from evalclimb.trials.score_table import ScoreTable
 
 
 def stored_opening(run: LoadedRun) -> Opening | None:

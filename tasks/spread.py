@@ -10,16 +10,16 @@ import math
 import uuid
 from dataclasses import replace
 
-from evalclimb.base import progress
-from evalclimb.base.errors import BudgetError, InputError, ServiceError
-from evalclimb.models.ledger import budget_left
-from evalclimb.spec.project import Amount, RunRef
-from evalclimb.store.runs import RUNS
+from evalclimb.engine.models.ledger import budget_left
+from evalclimb.engine.trials.run import LoadedRun
+from evalclimb.engine.trials.runner import Work
+from evalclimb.engine.trials.trial import TrialKey
+from evalclimb.ground.base import progress
+from evalclimb.ground.base.errors import BudgetError, InputError, ServiceError
+from evalclimb.ground.spec.project import Amount, RunRef
+from evalclimb.ground.store.runs import RUNS
 from evalclimb.tasks.score import run_shards
 from evalclimb.tasks.step import step
-from evalclimb.trials.run import LoadedRun
-from evalclimb.trials.runner import Work
-from evalclimb.trials.trial import TrialKey
 
 try:
     from distributed import Event, KilledWorker, get_client, get_worker

@@ -5,18 +5,18 @@ import random
 from collections.abc import Collection, Mapping
 from typing import cast
 
-from evalclimb.base.errors import BudgetError, CallError, TransientError
-from evalclimb.cases.case_sets import flag_cases
-from evalclimb.models.model import Prompt
-from evalclimb.models.session import open_models
-from evalclimb.proposers import stall
-from evalclimb.proposers.choose import evidence_chars, proposer_model
-from evalclimb.proposers.evidence import train_evidence
-from evalclimb.proposers.stall import Cause, StallAnalysis
-from evalclimb.spec.section import ModelSpec
-from evalclimb.store.runs import load_result, save_result
+from evalclimb.engine.dataset.case_sets import flag_cases
+from evalclimb.engine.models.model import Prompt
+from evalclimb.engine.models.session import open_models
+from evalclimb.engine.trials.run import LoadedRun
+from evalclimb.ground.base.errors import BudgetError, CallError, TransientError
+from evalclimb.ground.spec.section import ModelSpec
+from evalclimb.ground.store.runs import load_result, save_result
+from evalclimb.stages.climb.proposers import stall
+from evalclimb.stages.climb.proposers.choose import evidence_chars, proposer_model
+from evalclimb.stages.climb.proposers.evidence import train_evidence
+from evalclimb.stages.climb.proposers.stall import Cause, StallAnalysis
 from evalclimb.tasks.step import step as retried
-from evalclimb.trials.run import LoadedRun
 
 MOST_ASKED = 40
 CASES_PER_BUDGET = 4  # one case may take this fraction of a proposer's evidence_chars

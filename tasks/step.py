@@ -8,9 +8,9 @@ from prefect import Task, task
 from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas import State, TaskRun
 
-from evalclimb.base.errors import CallTimeoutError, TransientError
-from evalclimb.base.frozen import now
-from evalclimb.trials.pace import backoff_s
+from evalclimb.engine.trials.pace import backoff_s
+from evalclimb.ground.base.errors import CallTimeoutError, TransientError
+from evalclimb.ground.base.frozen import now
 
 Params = ParamSpec("Params")
 Returned = TypeVar("Returned")

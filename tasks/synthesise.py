@@ -6,16 +6,16 @@ Each answer is stored as it comes, so a retry or a later build asks only for the
 import logging
 from functools import partial
 
-from evalclimb.base.case import Case
-from evalclimb.cases.builder import commissions
-from evalclimb.cases.case_sets import latest_cases
-from evalclimb.cases.drafts import Labeller, draft_scenario, labelling, without_scenario
-from evalclimb.cases.synthetic import Gap, brief_author, keep_written
-from evalclimb.graders.batch import work_through
-from evalclimb.models.session import open_models
-from evalclimb.models.structured import MalformedReplyError
-from evalclimb.spec.cases import LabelsSpec, ScenariosSpec, SyntheticSpec
-from evalclimb.spec.project import RunRef
+from evalclimb.engine.dataset.case_sets import latest_cases
+from evalclimb.engine.graders.batch import work_through
+from evalclimb.engine.models.session import open_models
+from evalclimb.engine.models.structured import MalformedReplyError
+from evalclimb.ground.base.case import Case
+from evalclimb.ground.spec.cases import LabelsSpec, ScenariosSpec, SyntheticSpec
+from evalclimb.ground.spec.project import RunRef
+from evalclimb.stages.cases.builder import commissions
+from evalclimb.stages.cases.drafts import Labeller, draft_scenario, labelling, without_scenario
+from evalclimb.stages.cases.synthetic import Gap, brief_author, keep_written
 from evalclimb.tasks.step import step
 
 log = logging.getLogger("evalclimb")

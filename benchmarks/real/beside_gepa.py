@@ -24,21 +24,21 @@ from benchmarks.real import torch_engine
 from benchmarks.real.relay import relay
 from benchmarks.real.tasks import MODEL, TASKS, Task
 from evalclimb import Eval
-from evalclimb.apps.choose import open_app
-from evalclimb.base.case import Case, case_id
-from evalclimb.base.conversation import Message
-from evalclimb.base.figures import percent, points, points_range
-from evalclimb.climb.result import finished_climb
-from evalclimb.graders.grader import combined_score
-from evalclimb.graders.panel import Panel
-from evalclimb.models.local.model import open_local
-from evalclimb.models.model import Prompt
-from evalclimb.models.names import ServedModels
-from evalclimb.models.session import open_models
-from evalclimb.spec.project import Project, RunRef
-from evalclimb.stats.interval import paired
-from evalclimb.store.runs import is_finished, load_variants
-from evalclimb.trials.attempt import attempt
+from evalclimb.engine.apps.choose import open_app
+from evalclimb.engine.graders.grader import combined_score
+from evalclimb.engine.graders.panel import Panel
+from evalclimb.engine.models.local.model import open_local
+from evalclimb.engine.models.model import Prompt
+from evalclimb.engine.models.names import ServedModels
+from evalclimb.engine.models.session import open_models
+from evalclimb.engine.trials.attempt import attempt
+from evalclimb.ground.base.case import Case, case_id
+from evalclimb.ground.base.conversation import Message
+from evalclimb.ground.base.figures import percent, points, points_range
+from evalclimb.ground.spec.project import Project, RunRef
+from evalclimb.ground.stats.interval import paired
+from evalclimb.ground.store.runs import is_finished, load_variants
+from evalclimb.stages.climb.result import finished_climb
 from tests.scripted import ScriptedServer
 
 Pair = tuple[str, str]

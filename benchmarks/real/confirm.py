@@ -11,7 +11,7 @@ from pathlib import Path
 from benchmarks.real import torch_engine
 from benchmarks.real.tasks import routing, write_rows
 from evalclimb import Eval
-from evalclimb.base.figures import percent, points
+from evalclimb.ground.base.figures import percent, points
 
 SEARCH_CALLS = 300
 

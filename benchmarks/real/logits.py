@@ -12,10 +12,10 @@ from pathlib import Path
 import ctranslate2
 import numpy as np
 
-from evalclimb.base.conversation import Message
-from evalclimb.models.local.chat import ChatTemplate
-from evalclimb.models.local.checkpoint import download
-from evalclimb.models.local.convert import convert, converted
+from evalclimb.engine.models.local.chat import ChatTemplate
+from evalclimb.engine.models.local.checkpoint import download
+from evalclimb.engine.models.local.convert import convert, converted
+from evalclimb.ground.base.conversation import Message
 
 
 def compare(folder: Path, tokens: list[int], reference: np.ndarray) -> str:

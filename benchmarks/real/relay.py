@@ -8,7 +8,7 @@ import json
 import time
 from pathlib import Path
 
-from evalclimb.base.frozen import fingerprint
+from evalclimb.ground.base.frozen import fingerprint
 
 
 def relay(folder: Path, request: str, schema: object = None) -> str:

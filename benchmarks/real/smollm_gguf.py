@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors.numpy import load_file
 
-from evalclimb.models.local.checkpoint import ModelConfig, download
+from evalclimb.engine.models.local.checkpoint import ModelConfig, download
 
 MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 

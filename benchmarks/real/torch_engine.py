@@ -16,9 +16,9 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from benchmarks.real.tasks import MODEL
-from evalclimb.models.local import engine, model
-from evalclimb.models.local.checkpoint import ModelConfig, download
-from evalclimb.models.local.engine import Generated, Request
+from evalclimb.engine.models.local import engine, model
+from evalclimb.engine.models.local.checkpoint import ModelConfig, download
+from evalclimb.engine.models.local.engine import Generated, Request
 
 _BATCH, _ROWS, _WORTH_SHARING = 128, 192, 16
 _CACHED_TOKENS = 32_000  # 2.4 GB

@@ -9,15 +9,15 @@ import numpy as np
 
 from benchmarks import confirm
 from benchmarks.search.world import BASELINE, World
-from evalclimb.base.case import SPLITS
-from evalclimb.climb.budget import workload
-from evalclimb.climb.noise import assess, baseline_trials
-from evalclimb.climb.rounds import Round
-from evalclimb.climb.sealed import Sealed, sealed_result
-from evalclimb.climb.search import MOST_TRIALS, OpenRound, next_step
-from evalclimb.climb.state import Climb, Contender, Merge, Propose, Splits, in_fold
-from evalclimb.spec.climb import ClimbSpec
-from evalclimb.trials.score_table import CaseFacts, CaseIndex, Counts, ScoreTable
+from evalclimb.engine.trials.score_table import CaseFacts, CaseIndex, Counts, ScoreTable
+from evalclimb.ground.base.case import SPLITS
+from evalclimb.ground.spec.climb import ClimbSpec
+from evalclimb.stages.climb.budget import workload
+from evalclimb.stages.climb.noise import assess, baseline_trials
+from evalclimb.stages.climb.rounds import Round
+from evalclimb.stages.climb.sealed import Sealed, sealed_result
+from evalclimb.stages.climb.search import MOST_TRIALS, OpenRound, next_step
+from evalclimb.stages.climb.state import Climb, Contender, Merge, Propose, Splits, in_fold
 
 DEFAULTS = ClimbSpec()
 PLAIN = ClimbSpec(drafts=1)

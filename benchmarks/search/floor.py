@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmarks.search.world import BASELINE, Laws, World
-from evalclimb.stats import floor
-from evalclimb.stats.interval import paired
+from evalclimb.ground.stats import floor
+from evalclimb.ground.stats.interval import paired
 
 
 class FloorCheck(NamedTuple):

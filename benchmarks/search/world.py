@@ -7,7 +7,7 @@ import numpy as np
 from numpy.polynomial.hermite_e import hermegauss
 from numpy.typing import NDArray
 
-from evalclimb.stats.interval import Floats
+from evalclimb.ground.stats.interval import Floats
 
 BASELINE = "0"
 _NODES, _WEIGHTS = hermegauss(61)

@@ -4,22 +4,22 @@ from collections.abc import Callable
 from pathlib import Path
 
 from evalclimb.api.runtime import EvalPath, open_project, run_flow, serve_page
-from evalclimb.base.errors import InputError
-from evalclimb.cases.case_sets import latest_cases
+from evalclimb.engine.dataset.case_sets import latest_cases
+from evalclimb.engine.trials.order import OrderCheck
 from evalclimb.flows import graders
 from evalclimb.flows.build import build
 from evalclimb.flows.nightly import nightly as nightly_flow
 from evalclimb.flows.run import check_order as check_order_flow
-from evalclimb.monitor.night import NightResult
-from evalclimb.review.queue import ReviewQueue
-from evalclimb.review.server import ReviewApi
-from evalclimb.review.sheet import export_sheet, import_sheet
-from evalclimb.review.status import ReviewStatus, review_status
-from evalclimb.spec.project import Project
-from evalclimb.spec.section import ModelSpec
-from evalclimb.trials.order import OrderCheck
-from evalclimb.validation.drafting import DraftResult, drafting_model
-from evalclimb.validation.prompts import JudgePrompts, example_prompts
+from evalclimb.ground.base.errors import InputError
+from evalclimb.ground.spec.project import Project
+from evalclimb.ground.spec.section import ModelSpec
+from evalclimb.presentation.review.server import ReviewApi
+from evalclimb.stages.cases.review.queue import ReviewQueue
+from evalclimb.stages.cases.review.sheet import export_sheet, import_sheet
+from evalclimb.stages.cases.review.status import ReviewStatus, review_status
+from evalclimb.stages.monitor.night import NightResult
+from evalclimb.stages.validation.drafting import DraftResult, drafting_model
+from evalclimb.stages.validation.prompts import JudgePrompts, example_prompts
 
 
 def review(

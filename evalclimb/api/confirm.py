@@ -4,15 +4,15 @@ from collections.abc import Callable
 from pathlib import Path
 
 from evalclimb.api.runtime import EvalPath, open_project, run_flow, serve_page
-from evalclimb.base.errors import InputError
-from evalclimb.climb.result import finished_climb
-from evalclimb.confirm.confirmation import Confirmation
-from evalclimb.confirm.design import Forecast
-from evalclimb.confirm.labelling import PairsApi, export_pairs, import_labels
-from evalclimb.confirm.result import ConfirmResult, add_cases, conclude, draw_more
-from evalclimb.report.write import store_report
-from evalclimb.spec.project import Project
-from evalclimb.trials.run import LoadedRun
+from evalclimb.engine.trials.run import LoadedRun
+from evalclimb.ground.base.errors import InputError
+from evalclimb.ground.spec.project import Project
+from evalclimb.presentation.report.write import store_report
+from evalclimb.stages.climb.confirm.confirmation import Confirmation
+from evalclimb.stages.climb.confirm.design import Forecast
+from evalclimb.stages.climb.confirm.labelling import PairsApi, export_pairs, import_labels
+from evalclimb.stages.climb.confirm.result import ConfirmResult, add_cases, conclude, draw_more
+from evalclimb.stages.climb.result import finished_climb
 
 
 def open_confirmation(

@@ -10,26 +10,26 @@ from pydantic import ValidationError
 
 from evalclimb.api.runtime import EvalPath, open_project, run_async
 from evalclimb.api.server import prefect_server
-from evalclimb.apps.app import FINISHED, CrashError
-from evalclimb.apps.choose import open_app
-from evalclimb.apps.sandbox import is_sandboxed
-from evalclimb.base.case import Case
-from evalclimb.base.errors import CheckFailedError, EvalclimbError, ServiceError
-from evalclimb.base.figures import counted
-from evalclimb.base.frozen import Frozen, Result
-from evalclimb.cases.builder import source_files
-from evalclimb.cases.sources import Gatherer, preview_sources
-from evalclimb.models.faults import THEN_RESUME
-from evalclimb.models.names import same_model
-from evalclimb.models.prices import is_priced
-from evalclimb.models.session import STRUCTURED_ROLES, Models, Ready, open_models
-from evalclimb.models.spend import Role, spent
-from evalclimb.spec.cases import SourceSpec
-from evalclimb.spec.project import Project, RunRef
-from evalclimb.spec.section import ModelSpec
+from evalclimb.engine.apps.app import FINISHED, CrashError
+from evalclimb.engine.apps.choose import open_app
+from evalclimb.engine.apps.sandbox import is_sandboxed
+from evalclimb.engine.models.faults import THEN_RESUME
+from evalclimb.engine.models.names import same_model
+from evalclimb.engine.models.prices import is_priced
+from evalclimb.engine.models.session import STRUCTURED_ROLES, Models, Ready, open_models
+from evalclimb.engine.models.spend import Role, spent
+from evalclimb.engine.trials.secrets import hide, secrets_of
+from evalclimb.ground.base.case import Case
+from evalclimb.ground.base.errors import CheckFailedError, EvalclimbError, ServiceError
+from evalclimb.ground.base.figures import counted
+from evalclimb.ground.base.frozen import Frozen, Result
+from evalclimb.ground.spec.cases import SourceSpec
+from evalclimb.ground.spec.project import Project, RunRef
+from evalclimb.ground.spec.section import ModelSpec
+from evalclimb.stages.cases.builder import source_files
+from evalclimb.stages.cases.sources import Gatherer, preview_sources
 from evalclimb.tasks.build import pull
 from evalclimb.tasks.roles import later_models
-from evalclimb.trials.secrets import hide, secrets_of
 
 # No case of the eval is sent anywhere.
 GREETING = Case(id="doctor", input="Hello. Please answer in a few words.")

@@ -10,30 +10,30 @@ from typing import Any, Self, TypeVar
 
 import pandas as pd
 
+from evalclimb.api.lookup import RunList, ShownCase, list_runs, show_case
 from evalclimb.api.runtime import EvalPath, open_project, run_flow
 from evalclimb.api.values import Function, ValuesFolder, values_folder
-from evalclimb.base.errors import InputError
-from evalclimb.base.frozen import Result
-from evalclimb.cases.audit import BuildResult
-from evalclimb.cases.case_sets import latest_cases
-from evalclimb.climb.apply import Applied, apply_winner
-from evalclimb.climb.estimate import Plan, plan_ahead
-from evalclimb.climb.noise import NoiseResult
-from evalclimb.climb.result import ClimbResult, finished_climb
-from evalclimb.climb.turns import Turn
-from evalclimb.confirm.confirmation import refuse_while_blind
-from evalclimb.confirm.result import ConfirmResult, as_confirmed
-from evalclimb.monitor.case_filter import case_filter
-from evalclimb.monitor.lookup import RunList, ShownCase, list_runs, show_case
-from evalclimb.monitor.pins import runs_to_compare
-from evalclimb.monitor.side_by_side import SideBySide, named_variants
-from evalclimb.monitor.summary import GatedRun, RunResult
-from evalclimb.monitor.verdict import RunComparison, check_margin, compare_runs
-from evalclimb.monitor.wording import write_comparison
-from evalclimb.spec.project import Project
-from evalclimb.trials.run import LoadedRun
-from evalclimb.validation.findings import Validation
-from evalclimb.validation.regrade import RegradeResult
+from evalclimb.engine.dataset.case_sets import latest_cases
+from evalclimb.engine.trials.run import LoadedRun
+from evalclimb.ground.base.errors import InputError
+from evalclimb.ground.base.frozen import Result
+from evalclimb.ground.spec.project import Project
+from evalclimb.presentation.runs import write_comparison
+from evalclimb.stages.cases.audit import BuildResult
+from evalclimb.stages.climb.apply import Applied, apply_winner
+from evalclimb.stages.climb.confirm.confirmation import refuse_while_blind
+from evalclimb.stages.climb.confirm.result import ConfirmResult, as_confirmed
+from evalclimb.stages.climb.estimate import Plan, plan_ahead
+from evalclimb.stages.climb.noise import NoiseResult
+from evalclimb.stages.climb.result import ClimbResult, finished_climb
+from evalclimb.stages.climb.turns import Turn
+from evalclimb.stages.monitor.case_filter import case_filter
+from evalclimb.stages.monitor.compare import RunComparison, check_margin, compare_runs
+from evalclimb.stages.monitor.pins import runs_to_compare
+from evalclimb.stages.monitor.regrade import RegradeResult
+from evalclimb.stages.monitor.side_by_side import SideBySide, named_variants
+from evalclimb.stages.monitor.summary import GatedRun, RunResult
+from evalclimb.stages.validation.findings import Validation
 
 Returned = TypeVar("Returned", bound=Result)
 
@@ -312,7 +312,7 @@ class Eval:
         `run` is an id, a part of one, a pinned name, or `run`, `climb` or `nightly` for the latest
         of that kind; by default the latest of any. `sealed` adds the sealed cases' transcripts.
         """
-        from evalclimb.report.write import export_report, reported_run, store_report
+        from evalclimb.presentation.report.write import export_report, reported_run, store_report
 
         found = reported_run(self._project(), run)
         page = export_report(found, output, sealed) if output else store_report(found, sealed)

@@ -8,14 +8,14 @@ from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from evalclimb.base.errors import InputError, ServiceError
-from evalclimb.base.frozen import Result
-from evalclimb.spec.load import with_value
-from evalclimb.spec.schema import eval_schema
-from evalclimb.spec.section import LOCAL_PREFIX
+from evalclimb.ground.base.errors import InputError, ServiceError
+from evalclimb.ground.base.frozen import Result
+from evalclimb.ground.spec.load import with_value
+from evalclimb.ground.spec.schema import eval_schema
+from evalclimb.ground.spec.section import LOCAL_PREFIX
 
 if TYPE_CHECKING:
-    from evalclimb.climb.result import ClimbResult
+    from evalclimb.stages.climb.result import ClimbResult
 
 DEFAULT_MODEL = "local:HuggingFaceTB/SmolLM3-3B"
 SMALL_MODEL = "local:HuggingFaceTB/SmolLM2-360M-Instruct"
@@ -92,7 +92,7 @@ def demo(*, model: str = DEFAULT_MODEL, folder: str | Path | None = None) -> "Cl
 
 def _fetch(model: str) -> str:
     """Gives the name that finds the model from any folder."""
-    from evalclimb.models.local.model import open_local
+    from evalclimb.engine.models.local.model import open_local
 
     name = model.removeprefix(LOCAL_PREFIX)
     if model in _DOWNLOADS:

@@ -11,15 +11,15 @@ from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from evalclimb.base.errors import EvalclimbError, ServiceError
-from evalclimb.models.ledger import one_budget
-from evalclimb.spec.project import Project
-from evalclimb.spec.service import BlockName
+from evalclimb.engine.models.ledger import one_budget
+from evalclimb.ground.base.errors import EvalclimbError, ServiceError
+from evalclimb.ground.spec.project import Project
+from evalclimb.ground.spec.service import BlockName
 
 if TYPE_CHECKING:
     from prefect import Flow
 
-    from evalclimb.review.server import PageApi
+    from evalclimb.presentation.review.server import PageApi
 
 log = logging.getLogger("evalclimb")
 
@@ -83,7 +83,7 @@ def run_flow(
 
 def serve_page(api: "PageApi", host: str, port: int, on_ready: Callable[[str], None]) -> None:
     """Serves the review page until Ctrl-C. `on_ready` is given its link."""
-    from evalclimb.review.server import serving
+    from evalclimb.presentation.review.server import serving
 
     async def serve() -> None:
         async with serving(api, host, port) as link:

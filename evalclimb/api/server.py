@@ -23,9 +23,9 @@ from prefect.settings import (
     temporary_settings,
 )
 
-from evalclimb.base.errors import ServiceError
 from evalclimb.deployments.background_server import background_server, log_file
 from evalclimb.deployments.local_server import START_TIMEOUT_S, answers, running_server
+from evalclimb.ground.base.errors import ServiceError
 
 log = logging.getLogger("evalclimb")
 

@@ -7,9 +7,9 @@ from contextlib import ExitStack, suppress
 
 from evalclimb.api.runtime import EvalPath, run_async
 from evalclimb.api.server import bypass_proxy, lasting_server, prefect_server
-from evalclimb.base.errors import InputError
-from evalclimb.base.frozen import Result
-from evalclimb.spec.project import Project
+from evalclimb.ground.base.errors import InputError
+from evalclimb.ground.base.frozen import Result
+from evalclimb.ground.spec.project import Project
 
 log = logging.getLogger("evalclimb")
 

@@ -17,8 +17,8 @@ from uuid import uuid4
 import pandas as pd
 from pydantic_core import PydanticSerializationError, to_json
 
-from evalclimb.base.errors import InputError
-from evalclimb.base.frozen import fingerprint
+from evalclimb.ground.base.errors import InputError
+from evalclimb.ground.base.frozen import fingerprint
 
 Function = Callable[..., Any]
 

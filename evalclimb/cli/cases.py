@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import evalclimb
-from evalclimb.base.figures import counted
 from evalclimb.cli.options import EvalArgument, HostOption, JsonOption, PortOption
 from evalclimb.cli.output import finish, link_announcer, stdout, warn
+from evalclimb.ground.base.figures import counted
 
 if TYPE_CHECKING:
-    from evalclimb.cases.audit import BuildResult
-    from evalclimb.cases.purge import PurgeResult
-    from evalclimb.cases.sources import Preview, PreviewedCase
-    from evalclimb.review.status import ReviewStatus
+    from evalclimb.stages.cases.audit import BuildResult
+    from evalclimb.stages.cases.purge import PurgeResult
+    from evalclimb.stages.cases.review.status import ReviewStatus
+    from evalclimb.stages.cases.sources import Preview, PreviewedCase
 
 _MOST_REMARKS = 50
 
@@ -34,7 +34,7 @@ def preview(
     as_json: JsonOption = False,
 ) -> None:
     """Show the cases that a file or an eval's sources give. Nothing is stored."""
-    from evalclimb.cases.preview import preview
+    from evalclimb.stages.cases.preview import preview
 
     keys = {"expected": expected, "kind": kind, "turn": turn, "sheet": sheet, "encoding": encoding}
     finish(
@@ -45,7 +45,7 @@ def preview(
 
 
 def _show_preview(found: "Preview", limit: int) -> None:
-    from evalclimb.cases.audit import listed, tally
+    from evalclimb.stages.cases.audit import listed, tally
 
     for case in found.cases[:limit]:
         stdout.print(f"{case.id}  {_line(case.source)}", style="bold")
@@ -91,7 +91,7 @@ def build(eval_file: EvalArgument, as_json: JsonOption = False) -> None:
 
 
 def _show_build(result: "BuildResult") -> None:
-    from evalclimb.cases.audit import cautions, describe
+    from evalclimb.stages.cases.audit import cautions, describe
 
     stdout.print("\n".join(describe(result)))
     for caution in cautions(result):
@@ -135,7 +135,7 @@ def review(
 
 
 def _show_review(result: "ReviewStatus") -> None:
-    from evalclimb.validation.wording import show_kappa, show_rate
+    from evalclimb.presentation.validation import show_kappa, show_rate
 
     if result.imported is not None:
         stdout.print(f"Imported {counted(result.imported, 'new answer')}.")
@@ -172,7 +172,7 @@ def purge(
 ) -> None:
     """Erase cases, with their trials, from the store for good."""
     from evalclimb.api.runtime import open_project
-    from evalclimb.cases.purge import purge_cases
+    from evalclimb.stages.cases.purge import purge_cases
 
     finish(lambda: purge_cases(open_project(eval_file).store, case_ids), _show_purge, as_json)
 

@@ -9,8 +9,6 @@ from rich.table import Table
 from rich.text import Text
 
 import evalclimb
-from evalclimb.base.errors import InputError
-from evalclimb.base.figures import counted, dollars
 from evalclimb.cli.options import (
     BudgetCallsOption,
     BudgetUsdOption,
@@ -23,13 +21,15 @@ from evalclimb.cli.options import (
     SampleOption,
 )
 from evalclimb.cli.output import finish, stdout, warn
+from evalclimb.ground.base.errors import InputError
+from evalclimb.ground.base.figures import counted, dollars
 
 if TYPE_CHECKING:
-    from evalclimb.climb.apply import Applied
-    from evalclimb.climb.noise import NoiseResult
-    from evalclimb.climb.result import ClimbResult
-    from evalclimb.climb.rounds import Round
-    from evalclimb.climb.turns import Turn
+    from evalclimb.stages.climb.apply import Applied
+    from evalclimb.stages.climb.noise import NoiseResult
+    from evalclimb.stages.climb.result import ClimbResult
+    from evalclimb.stages.climb.rounds import Round
+    from evalclimb.stages.climb.turns import Turn
 
 MinGainOption = Annotated[
     float | None, typer.Option(help="The smallest gain worth having: 0.1 is 10 points.")
@@ -106,8 +106,8 @@ def climb(
 
 
 def _show_progress(turn: "Turn | ClimbResult") -> None:
-    from evalclimb.climb import wording
-    from evalclimb.climb.turns import Turn
+    from evalclimb.presentation import climb as wording
+    from evalclimb.stages.climb.turns import Turn
 
     if not isinstance(turn, Turn):
         show_climb(turn)
@@ -131,7 +131,7 @@ def _show_progress(turn: "Turn | ClimbResult") -> None:
 
 
 def show_climb(result: "ClimbResult") -> None:
-    from evalclimb.climb import wording
+    from evalclimb.presentation import climb as wording
 
     if result.rounds:
         stdout.print(_round_table(result.rounds), soft_wrap=False)
@@ -154,7 +154,7 @@ def show_climb(result: "ClimbResult") -> None:
 
 
 def _round_table(rounds: "list[Round]") -> Table:
-    from evalclimb.climb import wording
+    from evalclimb.presentation import climb as wording
 
     table = Table("Round", "Decision", "Train", "Held-out", "Change", box=box.SIMPLE_HEAD)
     table.columns[-1].overflow = "fold"

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import evalclimb
-from evalclimb.base.figures import counted, dollars
 from evalclimb.cli.options import (
     BudgetCallsOption,
     BudgetUsdOption,
@@ -17,9 +16,10 @@ from evalclimb.cli.options import (
     PortOption,
 )
 from evalclimb.cli.output import finish, link_announcer, stdout, warn
+from evalclimb.ground.base.figures import counted, dollars
 
 if TYPE_CHECKING:
-    from evalclimb.confirm.result import ConfirmResult
+    from evalclimb.stages.climb.confirm.result import ConfirmResult
 
 
 def confirm(

@@ -8,15 +8,15 @@ import typer
 from rich.table import Table
 
 import evalclimb
-from evalclimb.base.figures import counted, dollars, percent
 from evalclimb.cli.options import EvalArgument, JsonOption, ResumeOption
 from evalclimb.cli.output import finish, stdout, warn
+from evalclimb.ground.base.figures import counted, dollars, percent
 
 if TYPE_CHECKING:
-    from evalclimb.validation.drafting import DraftResult
-    from evalclimb.validation.findings import Validation
-    from evalclimb.validation.prompts import JudgePrompts
-    from evalclimb.validation.regrade import RegradeResult
+    from evalclimb.stages.monitor.regrade import RegradeResult
+    from evalclimb.stages.validation.drafting import DraftResult
+    from evalclimb.stages.validation.findings import Validation
+    from evalclimb.stages.validation.prompts import JudgePrompts
 
 
 def draft(
@@ -74,7 +74,7 @@ def validate(
 
 
 def _show_validation(result: "Validation") -> None:
-    from evalclimb.validation.wording import findings, verdict
+    from evalclimb.presentation.validation import findings, verdict
 
     stdout.print("\n".join(findings(result)))
     for note in result.notes:

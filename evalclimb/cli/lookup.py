@@ -9,13 +9,13 @@ from rich import box
 from rich.table import Table
 
 import evalclimb
-from evalclimb.base.figures import dollars, percent, points, printable
 from evalclimb.cli.options import EvalArgument, JsonOption
 from evalclimb.cli.output import finish, stdout
+from evalclimb.ground.base.figures import dollars, percent, points, printable
 
 if TYPE_CHECKING:
-    from evalclimb.base.conversation import Message
-    from evalclimb.monitor.lookup import ListedRun, RunList, ShownCase, ShownTrial
+    from evalclimb.api.lookup import ListedRun, RunList, ShownCase, ShownTrial
+    from evalclimb.ground.base.conversation import Message
 
 
 def runs(

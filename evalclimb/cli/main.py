@@ -9,9 +9,9 @@ from collections.abc import Callable
 import typer
 
 import evalclimb.api  # noqa: F401  (sets Prefect's defaults before any command imports it)
-from evalclimb.base.errors import InputError
 from evalclimb.cli import cases, climb, confirm, graders, lookup, runs, service, start
 from evalclimb.cli.output import fail, fail_on_bug
+from evalclimb.ground.base.errors import InputError
 
 COMMANDS: dict[str, list[Callable[..., None]]] = {
     "Start": [start.demo, start.init, start.doctor, start.skill],

@@ -13,12 +13,12 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from rich.console import Console
 
-from evalclimb.base import progress
-from evalclimb.base.errors import EvalclimbError
-from evalclimb.base.figures import printable
+from evalclimb.ground.base import progress
+from evalclimb.ground.base.errors import EvalclimbError
+from evalclimb.ground.base.figures import printable
 
 if TYPE_CHECKING:
-    from evalclimb.base.frozen import Result
+    from evalclimb.ground.base.frozen import Result
 
 Shown = TypeVar("Shown", bound="Result")
 BUG, INTERRUPTED = 5, 130

@@ -10,16 +10,6 @@ from rich import box
 from rich.table import Table
 
 import evalclimb
-from evalclimb.base.figures import (
-    counted,
-    dollars,
-    listed,
-    percent,
-    percent_range,
-    points,
-    points_range,
-    printable,
-)
 from evalclimb.cli.options import (
     BatchOption,
     BudgetCallsOption,
@@ -31,14 +21,24 @@ from evalclimb.cli.options import (
     SampleOption,
 )
 from evalclimb.cli.output import finish, printable_lines, stdout, warn
+from evalclimb.ground.base.figures import (
+    counted,
+    dollars,
+    listed,
+    percent,
+    percent_range,
+    points,
+    points_range,
+    printable,
+)
 
 if TYPE_CHECKING:
     from evalclimb.api.eval import ReportResult
-    from evalclimb.climb.estimate import Plan
-    from evalclimb.monitor.side_by_side import SideBySide
-    from evalclimb.monitor.summary import RunResult
-    from evalclimb.monitor.verdict import RunComparison
-    from evalclimb.trials.order import OrderCheck
+    from evalclimb.engine.trials.order import OrderCheck
+    from evalclimb.stages.climb.estimate import Plan
+    from evalclimb.stages.monitor.compare import RunComparison
+    from evalclimb.stages.monitor.side_by_side import SideBySide
+    from evalclimb.stages.monitor.summary import RunResult
 
 MarginOption = Annotated[
     float | None, typer.Option(help="Exit 3 unless a larger loss is ruled out; 0.05 is 5 points.")
@@ -126,7 +126,7 @@ def run(
 
 
 def _show_run(result: "RunResult", eval_file: Path) -> None:
-    from evalclimb.monitor.wording import app_failure_note
+    from evalclimb.presentation.runs import app_failure_note
 
     table = Table("", "Score", "95% interval", "Cases", "Trials scored", box=box.SIMPLE_HEAD)
     rows = [("all", result), *result.splits.items()]
@@ -264,7 +264,7 @@ def compare(
 
 
 def _show_comparison(comparison: "RunComparison") -> None:
-    from evalclimb.monitor.wording import comparison_lines, title
+    from evalclimb.presentation.runs import comparison_lines, title
 
     stdout.print(printable_lines("\n".join(comparison_lines(comparison))))
     verdict = f"{title(comparison.verdict)}. {comparison.reason}"
@@ -308,7 +308,7 @@ def pin(
 ) -> None:
     """Name a run as a baseline, for nights and for `run --against`."""
     from evalclimb.api.runtime import open_project
-    from evalclimb.monitor.pins import pin_run, run_to_pin
+    from evalclimb.stages.monitor.pins import pin_run, run_to_pin
 
     finish(
         lambda: pin_run(run_to_pin(open_project(eval_file), run), name),

@@ -11,8 +11,8 @@ from evalclimb.cli.output import finish, stdout
 
 if TYPE_CHECKING:
     from evalclimb.api.service import Deployed
-    from evalclimb.base.frozen import Result
     from evalclimb.deployments.background_server import Stopped
+    from evalclimb.ground.base.frozen import Result
 
 EvalsArgument = Annotated[
     list[Path],
@@ -35,7 +35,7 @@ def serve(
 
     def work() -> "Result":
         from evalclimb.api.service import serve
-        from evalclimb.base.frozen import Result
+        from evalclimb.ground.base.frozen import Result
 
         serve(eval_files, port=port, on_ready=announce)
         return Result()
@@ -67,7 +67,7 @@ def nightly(
 ) -> None:
     """Run one night now: pull, rebuild, check the judge, run, compare and notify."""
     from evalclimb.api.commands import nightly
-    from evalclimb.monitor.wording import night_text
+    from evalclimb.presentation.runs import night_text
 
     finish(
         lambda: nightly(eval_file, resume=resume, batch=batch),

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from evalclimb.base.figures import counted, dollars
 from evalclimb.cli.climb import show_climb
 from evalclimb.cli.options import EvalArgument, JsonOption
 from evalclimb.cli.output import finish, printable_lines, stdout
+from evalclimb.ground.base.figures import counted, dollars
 
 if TYPE_CHECKING:
     from evalclimb.api.doctor import Diagnosis

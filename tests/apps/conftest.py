@@ -2,14 +2,14 @@ import asyncio
 
 import pytest
 
-from evalclimb.apps.choose import open_app
-from evalclimb.apps.sandbox import is_sandboxed
-from evalclimb.base.case import Case
-from evalclimb.models.names import ServedModels
-from evalclimb.models.session import open_models
-from evalclimb.spec.app import AppSpec
-from evalclimb.spec.project import Project, RunRef
-from evalclimb.trials.attempt import attempt
+from evalclimb.engine.apps.choose import open_app
+from evalclimb.engine.apps.sandbox import is_sandboxed
+from evalclimb.engine.models.names import ServedModels
+from evalclimb.engine.models.session import open_models
+from evalclimb.engine.trials.attempt import attempt
+from evalclimb.ground.base.case import Case
+from evalclimb.ground.spec.app import AppSpec
+from evalclimb.ground.spec.project import Project, RunRef
 
 
 def attempts(eval_file, *cases, files=None):

@@ -4,10 +4,10 @@ import sys
 import pytest
 from aiohttp import web
 
-from evalclimb.base.case import Case
-from evalclimb.base.conversation import Message, ToolCall
-from evalclimb.base.errors import BudgetError, InputError, ServiceError
-from evalclimb.models.names import same_model
+from evalclimb.engine.models.names import same_model
+from evalclimb.ground.base.case import Case
+from evalclimb.ground.base.conversation import Message, ToolCall
+from evalclimb.ground.base.errors import BudgetError, InputError, ServiceError
 from tests.apps.conftest import attempts
 from tests.scripted import DROP, END_EARLY, HANG, OVERLOAD_MIDWAY, Fail, FailMidway, Say, use_tool
 

@@ -7,10 +7,10 @@ from pathlib import Path
 import psutil
 import pytest
 
-from evalclimb.apps.environment import CERTIFICATES
-from evalclimb.apps.sandbox import answers_within_reach
-from evalclimb.base.case import Case
-from evalclimb.spec.app import AppSpec
+from evalclimb.engine.apps.environment import CERTIFICATES
+from evalclimb.engine.apps.sandbox import answers_within_reach
+from evalclimb.ground.base.case import Case
+from evalclimb.ground.spec.app import AppSpec
 from tests.apps.conftest import attempts
 from tests.conftest import NOWHERE
 

@@ -4,9 +4,9 @@ import sys
 import pytest
 from aiohttp import web
 
-from evalclimb.base.case import Case
-from evalclimb.base.conversation import Message, Output, ToolCall
-from evalclimb.base.errors import InputError, ServiceError
+from evalclimb.ground.base.case import Case
+from evalclimb.ground.base.conversation import Message, Output, ToolCall
+from evalclimb.ground.base.errors import InputError, ServiceError
 from tests.apps.conftest import attempts
 from tests.conftest import NOWHERE
 from tests.evals import odd_rows, table

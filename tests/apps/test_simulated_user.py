@@ -6,9 +6,9 @@ import pytest
 from aiohttp import web
 
 from evalclimb import Eval
-from evalclimb.base.case import Case
-from evalclimb.base.errors import InputError
-from evalclimb.base.frozen import now
+from evalclimb.ground.base.case import Case
+from evalclimb.ground.base.errors import InputError
+from evalclimb.ground.base.frozen import now
 from tests.apps.conftest import attempts
 from tests.evals import table
 from tests.scripted import Fail, Say, use_tool

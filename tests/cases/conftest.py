@@ -3,9 +3,9 @@ import json
 import pyarrow.parquet as pq
 import pytest
 
-from evalclimb.cases.builder import build_case_set
-from evalclimb.cases.case_sets import latest_cases
-from evalclimb.spec.project import Project
+from evalclimb.engine.dataset.case_sets import latest_cases
+from evalclimb.ground.spec.project import Project
+from evalclimb.stages.cases.builder import build_case_set
 
 
 class Builder:

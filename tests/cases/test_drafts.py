@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from evalclimb.cases.case_sets import latest_cases
-from evalclimb.review.queue import ReviewQueue
-from evalclimb.spec.project import Project
+from evalclimb.engine.dataset.case_sets import latest_cases
+from evalclimb.ground.spec.project import Project
+from evalclimb.stages.cases.review.queue import ReviewQueue
 from tests.evals import number_in, odd_rows, parity
 
 MODEL = "claude-haiku-5-5"

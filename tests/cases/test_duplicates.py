@@ -4,9 +4,9 @@ from itertools import product
 
 import pytest
 
-from evalclimb.cases.audit import cautions
-from evalclimb.cases.case_sets import FLAGS
-from evalclimb.cases.redact import Redactor
+from evalclimb.engine.dataset.case_sets import FLAGS
+from evalclimb.stages.cases.audit import cautions
+from evalclimb.stages.cases.redact import Redactor
 
 CANCEL = "Ich möchte meine Bestellung von gestern bitte stornieren"
 PARCEL = "My parcel was due on Monday and the tracking page still says that it is in the depot"

@@ -5,9 +5,9 @@ from collections import defaultdict
 
 import pytest
 
-from evalclimb.base.case import Case, case_id
-from evalclimb.cases.builder import seen_before, shared_wordings
-from evalclimb.cases.purge import purge_cases
+from evalclimb.ground.base.case import Case, case_id
+from evalclimb.stages.cases.builder import seen_before, shared_wordings
+from evalclimb.stages.cases.purge import purge_cases
 
 
 def sentences(count, words=(3, 12), seed=0):

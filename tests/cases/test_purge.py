@@ -1,11 +1,11 @@
 import pytest
 
-from evalclimb.base.errors import InputError
-from evalclimb.base.frozen import Frozen, now
-from evalclimb.base.variant import Variant
-from evalclimb.cases.purge import purge_cases
-from evalclimb.store.runs import load_result, save_result, save_variant
-from evalclimb.trials.trial import TRIALS, Trial
+from evalclimb.engine.trials.trial import TRIALS, Trial
+from evalclimb.ground.base.errors import InputError
+from evalclimb.ground.base.frozen import Frozen, now
+from evalclimb.ground.base.variant import Variant
+from evalclimb.ground.store.runs import load_result, save_result, save_variant
+from evalclimb.stages.cases.purge import purge_cases
 
 PRIVATE = 'I am Zebulon Quill of 4 Marsh Lane,\nand my "insulin" parcel has gone missing again'
 

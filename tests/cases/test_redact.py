@@ -5,8 +5,8 @@ import re
 import phonenumbers
 import pytest
 
-from evalclimb.base.errors import InputError
-from evalclimb.cases.redact import Redactor
+from evalclimb.ground.base.errors import InputError
+from evalclimb.stages.cases.redact import Redactor
 
 KEY = "sk-ant-" + "a1B2" * 8
 
@@ -227,6 +227,6 @@ def test_handwritten_cases_are_redacted_only_on_request(build):
 
 
 def test_a_pattern_that_never_finishes_is_named(monkeypatch):
-    monkeypatch.setattr("evalclimb.cases.redact._PATTERN_TIMEOUT_S", 0.05)
+    monkeypatch.setattr("evalclimb.stages.cases.redact._PATTERN_TIMEOUT_S", 0.05)
     with pytest.raises(InputError, match=r"redact_patterns\.slow"):
         Redactor({"slow": r"(a|aa)+$"}).text("a" * 80 + "!")

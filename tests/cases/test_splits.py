@@ -3,14 +3,14 @@ from collections import Counter, defaultdict
 
 import pytest
 
-from evalclimb.base.case import Case, case_id
-from evalclimb.base.errors import InputError
-from evalclimb.cases.assemble import Past, assemble
-from evalclimb.cases.case_sets import latest_case_set, load_cases
-from evalclimb.cases.similarity import find_alike
-from evalclimb.cases.sources import Candidate
-from evalclimb.cases.splits import assign_splits
-from evalclimb.spec.cases import BuildSpec
+from evalclimb.engine.dataset.case_sets import latest_case_set, load_cases
+from evalclimb.ground.base.case import Case, case_id
+from evalclimb.ground.base.errors import InputError
+from evalclimb.ground.spec.cases import BuildSpec
+from evalclimb.stages.cases.assemble import Past, assemble
+from evalclimb.stages.cases.similarity import find_alike
+from evalclimb.stages.cases.sources import Candidate
+from evalclimb.stages.cases.splits import assign_splits
 
 SEEDS = range(15)
 

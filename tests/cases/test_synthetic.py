@@ -3,14 +3,14 @@ import json
 
 import pytest
 
-from evalclimb.base.case import Case
-from evalclimb.base.errors import InputError
-from evalclimb.cases.case_sets import latest_cases
-from evalclimb.cases.codebase import read_code
-from evalclimb.cases.redact import Redactor
-from evalclimb.cases.synthetic import Author, Gap
-from evalclimb.models.model import Reply
-from evalclimb.spec.project import Project
+from evalclimb.engine.dataset.case_sets import latest_cases
+from evalclimb.engine.models.model import Reply
+from evalclimb.ground.base.case import Case
+from evalclimb.ground.base.errors import InputError
+from evalclimb.ground.spec.project import Project
+from evalclimb.stages.cases.codebase import read_code
+from evalclimb.stages.cases.redact import Redactor
+from evalclimb.stages.cases.synthetic import Author, Gap
 from tests.scripted import Fail, Say
 
 KEY = "sk-ant-" + "a1B2" * 8

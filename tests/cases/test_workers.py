@@ -7,8 +7,8 @@ import sys
 import psutil
 import pytest
 
-from evalclimb.base import workers
-from evalclimb.base.errors import InputError
+from evalclimb.ground.base import workers
+from evalclimb.ground.base.errors import InputError
 
 pytestmark = pytest.mark.slow
 
@@ -60,7 +60,7 @@ def test_a_workers_error_keeps_its_message_and_stores_nothing(build, small_batch
 
 def test_a_script_with_no_main_guard_runs_once(tmp_path):
     (tmp_path / "script.py").write_text(
-        "from evalclimb.base import workers\n"
+        "from evalclimb.ground.base import workers\n"
         "workers.ALONE_S = 0\n"
         "with workers.Workers() as pool:\n"
         "    print(sum(pool.in_batches(len, range(2000))))\n"
@@ -71,7 +71,7 @@ def test_a_script_with_no_main_guard_runs_once(tmp_path):
 
 def test_workers_do_not_outlive_a_killed_build():
     code = (
-        "from evalclimb.base import workers; workers.ALONE_S = 0\n"
+        "from evalclimb.ground.base import workers; workers.ALONE_S = 0\n"
         "batches = workers.Workers().in_batches(len, range(2000))\n"
         "print(next(batches), flush=True); input()"
     )

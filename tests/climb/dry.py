@@ -1,11 +1,11 @@
 """Plays the climb loop in memory, with a function for an app."""
 
-from evalclimb.climb.search import OpenRound, next_step
-from evalclimb.climb.state import Climb, Contender, Merge, Propose
-from evalclimb.spec.climb import ClimbSpec
-from evalclimb.trials.score import Score
-from evalclimb.trials.score_table import CaseFacts, CaseIndex, ScoreTable
-from evalclimb.trials.trial import TrialKey
+from evalclimb.engine.trials.score import Score
+from evalclimb.engine.trials.score_table import CaseFacts, CaseIndex, ScoreTable
+from evalclimb.engine.trials.trial import TrialKey
+from evalclimb.ground.spec.climb import ClimbSpec
+from evalclimb.stages.climb.search import OpenRound, next_step
+from evalclimb.stages.climb.state import Climb, Contender, Merge, Propose
 
 CRASH = object()
 

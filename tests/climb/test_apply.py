@@ -3,9 +3,9 @@ import subprocess
 
 import pytest
 
-from evalclimb.base.errors import InputError
-from evalclimb.climb.apply import git_patch, rewrites, write
-from evalclimb.spec.project import Project
+from evalclimb.ground.base.errors import InputError
+from evalclimb.ground.spec.project import Project
+from evalclimb.stages.climb.apply import git_patch, rewrites, write
 
 REST = "cases: [{path: cases.csv}]\n"
 BLOCK = "# Ours é\nname: x\napp:\n    model: big   # for now\n    system: my prompt.md\n" + REST

@@ -3,8 +3,8 @@
 import pytest
 from prefect.client.orchestration._artifacts.client import ArtifactAsyncClient
 
-from evalclimb.climb.sealed import OPENINGS
-from evalclimb.spec.project import Project
+from evalclimb.ground.spec.project import Project
+from evalclimb.stages.climb.sealed import OPENINGS
 from tests.climb.shop import obey, write_climb
 from tests.scripted import Fail
 

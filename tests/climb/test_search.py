@@ -5,9 +5,9 @@ import random
 
 import pytest
 
-from evalclimb.climb.search import next_step
-from evalclimb.climb.state import Contender, in_fold
-from evalclimb.trials.score_table import CaseFacts
+from evalclimb.engine.trials.score_table import CaseFacts
+from evalclimb.stages.climb.search import next_step
+from evalclimb.stages.climb.state import Contender, in_fold
 from tests.climb.dry import CRASH, Dry
 
 

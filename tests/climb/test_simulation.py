@@ -7,9 +7,9 @@ import pytest
 
 from benchmarks.search.climbs import Simulation, evalclimb, plain_loop
 from benchmarks.search.world import BASELINE, Laws, World
-from evalclimb.cases.case_sets import latest_cases
-from evalclimb.spec.climb import ClimbSpec
-from evalclimb.spec.project import Project
+from evalclimb.engine.dataset.case_sets import latest_cases
+from evalclimb.ground.spec.climb import ClimbSpec
+from evalclimb.ground.spec.project import Project
 from tests.climb.shop import rows
 
 SIZES, BUDGET, REPEATS, SEED = (24, 12, 12), 900, 3, 3

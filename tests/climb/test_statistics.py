@@ -7,15 +7,15 @@ from scipy import stats
 
 from benchmarks.search.floor import check_floor
 from benchmarks.search.world import Laws
-from evalclimb.climb.noise import advise, assess
-from evalclimb.climb.sealed import Earlier, level_after, sealed_result
-from evalclimb.climb.state import Splits
-from evalclimb.climb.wording import recommendation
-from evalclimb.spec.climb import ClimbSpec
-from evalclimb.stats import floor
-from evalclimb.stats.interval import mean_score, paired
-from evalclimb.trials.comparison import Comparison
-from evalclimb.trials.score_table import CaseFacts
+from evalclimb.engine.trials.score_table import CaseFacts
+from evalclimb.engine.verdicts.comparison import Comparison
+from evalclimb.ground.spec.climb import ClimbSpec
+from evalclimb.ground.stats import floor
+from evalclimb.ground.stats.interval import mean_score, paired
+from evalclimb.presentation.climb import recommendation
+from evalclimb.stages.climb.noise import advise, assess
+from evalclimb.stages.climb.sealed import Earlier, level_after, sealed_result
+from evalclimb.stages.climb.state import Splits
 from tests.climb.dry import Dry, fill, table
 
 

@@ -4,9 +4,9 @@ import pytest
 from playwright.sync_api import expect
 
 from evalclimb import Eval
-from evalclimb.confirm.confirmation import Confirmation
-from evalclimb.confirm.labelling import PairsApi
-from evalclimb.spec.project import Project
+from evalclimb.ground.spec.project import Project
+from evalclimb.stages.climb.confirm.confirmation import Confirmation
+from evalclimb.stages.climb.confirm.labelling import PairsApi
 from tests.confirm.desk import LABELS, PATCH, answer, sort, truth, write_desk
 from tests.graders.doubles import judging, part, rubric
 from tests.review.browsing import asked, press, reload, served

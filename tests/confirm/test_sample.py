@@ -3,10 +3,10 @@ import pytest
 from scipy.stats import t
 
 from benchmarks.confirm import WORLDS, measure
-from evalclimb.base.case import UNSEALED
-from evalclimb.cases.case_sets import latest_cases
-from evalclimb.confirm.sample import draw
-from evalclimb.stats.strata import Stratum, stratified
+from evalclimb.engine.dataset.case_sets import latest_cases
+from evalclimb.ground.base.case import UNSEALED
+from evalclimb.ground.stats.strata import Stratum, stratified
+from evalclimb.stages.climb.confirm.sample import draw
 from tests.confirm.desk import write_desk
 from tests.graders.doubles import built
 

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from evalclimb.spec.project import Project
+from evalclimb.ground.spec.project import Project
 
 GOOD = """\
 name: 007

@@ -5,12 +5,12 @@ import shutil
 import pandas as pd
 import pytest
 
-from evalclimb.base.errors import InputError
-from evalclimb.base.frozen import Frozen, now
-from evalclimb.store.store import Store
-from evalclimb.store.table import Table
-from evalclimb.trials.score import read_scores
-from evalclimb.trials.trial import GRADES, TRIALS, Grade, Trial, TrialKey
+from evalclimb.engine.trials.score import read_scores
+from evalclimb.engine.trials.trial import GRADES, TRIALS, Grade, Trial, TrialKey
+from evalclimb.ground.base.errors import InputError
+from evalclimb.ground.base.frozen import Frozen, now
+from evalclimb.ground.store.store import Store
+from evalclimb.ground.store.table import Table
 
 
 class Note(Frozen):
@@ -71,7 +71,7 @@ def test_a_large_table_is_left_in_its_parts(tmp_path, monkeypatch):
         store.append(NOTES, notes(case_id), "r")
     parts = set(tmp_path.rglob("*.parquet"))
     size = sum(part.stat().st_size for part in parts)
-    monkeypatch.setattr("evalclimb.store.store.MOST_MERGED_BYTES", size - 1)
+    monkeypatch.setattr("evalclimb.ground.store.store.MOST_MERGED_BYTES", size - 1)
 
     store.compact("r")
 

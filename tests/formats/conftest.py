@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from evalclimb.cases.preview import preview
+from evalclimb.stages.cases.preview import preview
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from evalclimb.base.errors import InputError
+from evalclimb.ground.base.errors import InputError
 
 ASKED = [{"role": "user", "content": "Write to kim@example.org"}]
 

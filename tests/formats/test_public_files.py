@@ -3,8 +3,8 @@ import re
 
 import pytest
 
-from evalclimb.base.errors import InputError
-from evalclimb.cases.preview import preview
+from evalclimb.ground.base.errors import InputError
+from evalclimb.stages.cases.preview import preview
 
 # Cases with `turn: first` and with `turn: each`, tool calls, and how the first input starts.
 FACTS = {

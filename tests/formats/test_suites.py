@@ -1,6 +1,6 @@
 import pytest
 
-from evalclimb.base.conversation import Message, ToolCall
+from evalclimb.ground.base.conversation import Message, ToolCall
 
 HANDWRITTEN = """
 cases:

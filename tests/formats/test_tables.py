@@ -11,9 +11,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from evalclimb.base.errors import InputError
-from evalclimb.cases.preview import preview
-from evalclimb.formats.fields import as_time
+from evalclimb.ground.base.errors import InputError
+from evalclimb.ground.formats.fields import as_time
+from evalclimb.stages.cases.preview import preview
 
 ROWS = [
     ('Café "Zoë", naïve;\n{"a": 1}', "007"),
@@ -148,7 +148,7 @@ def test_bad_lines_are_reported_and_the_others_read(read):
 
 
 def test_a_list_larger_than_the_buffer_is_streamed(read, monkeypatch):
-    monkeypatch.setattr("evalclimb.formats.json_records._CHUNK", 7)
+    monkeypatch.setattr("evalclimb.ground.formats.json_records._CHUNK", 7)
     records = [{"text": f"é{'x' * n}", "n": [True, None, -1.5e10]} for n in range(30)]
     assert [c.input for c in read(json.dumps(records)).cases] == [r["text"] for r in records]
 
@@ -211,8 +211,8 @@ def test_an_unreadable_file_is_refused_with_its_cause(read, content, message):
 
 
 def test_a_record_past_the_limit_is_refused(read, monkeypatch):
-    monkeypatch.setattr("evalclimb.formats.json_records.MAX_RECORD_CHARS", 100)
-    monkeypatch.setattr("evalclimb.formats.json_records._CHUNK", 50)
+    monkeypatch.setattr("evalclimb.ground.formats.json_records.MAX_RECORD_CHARS", 100)
+    monkeypatch.setattr("evalclimb.ground.formats.json_records._CHUNK", 50)
     records = [{"text": "a"}, {"text": "b"}, {"text": "x" * 500}, {"text": "c"}]
     found = read(records)
     assert (len(found.cases), "limit for one record" in found.skipped[0].reason) == (3, True)

@@ -6,7 +6,7 @@ import random
 
 import pytest
 
-from evalclimb.base.errors import InputError
+from evalclimb.ground.base.errors import InputError
 
 
 def pairs(attributes):

@@ -3,15 +3,15 @@
 import asyncio
 import re
 
-from evalclimb.base.case import Case
-from evalclimb.base.conversation import Output
-from evalclimb.cases.builder import build_case_set
-from evalclimb.graders.panel import Panel
-from evalclimb.models.session import open_models
-from evalclimb.spec.project import Project, RunRef
+from evalclimb.engine.graders.panel import Panel
+from evalclimb.engine.models.session import open_models
+from evalclimb.engine.trials.run import LoadedRun
+from evalclimb.ground.base.case import Case
+from evalclimb.ground.base.conversation import Output
+from evalclimb.ground.spec.project import Project, RunRef
+from evalclimb.stages.cases.builder import build_case_set
+from evalclimb.stages.validation.validate import validate_graders
 from evalclimb.tasks.runs import start_run
-from evalclimb.trials.run import LoadedRun
-from evalclimb.validation.validate import validate_graders
 from tests.evals import number_in, parity
 
 JUDGE = "claude-sonnet-5-6"

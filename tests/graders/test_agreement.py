@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from evalclimb.stats.agreement import kappa, wilson
+from evalclimb.ground.stats.agreement import kappa, wilson
 from tests.graders.doubles import validated
 
 

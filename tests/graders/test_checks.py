@@ -3,15 +3,15 @@ from fractions import Fraction
 
 import pytest
 
-from evalclimb.base.case import Case
-from evalclimb.base.conversation import Message, Output, ToolCall
-from evalclimb.base.errors import InputError
-from evalclimb.graders.choice import read_choices
-from evalclimb.graders.grader import combined_score
-from evalclimb.graders.number import check_number, read_number
-from evalclimb.graders.specs import guardrails, panel_fingerprint
-from evalclimb.spec.graders import NumberSpec
-from evalclimb.spec.project import Project
+from evalclimb.engine.graders.choice import read_choices
+from evalclimb.engine.graders.grader import combined_score
+from evalclimb.engine.graders.number import check_number, read_number
+from evalclimb.engine.graders.specs import guardrails, panel_fingerprint
+from evalclimb.ground.base.case import Case
+from evalclimb.ground.base.conversation import Message, Output, ToolCall
+from evalclimb.ground.base.errors import InputError
+from evalclimb.ground.spec.graders import NumberSpec
+from evalclimb.ground.spec.project import Project
 from tests.graders.doubles import grade, rubric
 
 PERSON = {"type": "object", "properties": {"age": {"type": "integer"}}, "required": ["age"]}

@@ -4,7 +4,7 @@ from importlib.resources import files
 import pytest
 from ruamel.yaml import YAML
 
-from evalclimb.spec.project import Project
+from evalclimb.ground.spec.project import Project
 from tests.evals import number_in, odd_rows, right
 from tests.graders.doubles import JUDGE, is_right, judge_calls, judging, part, rubric
 from tests.scripted import Fail

@@ -1,8 +1,8 @@
-from evalclimb.base.variant import Variant
-from evalclimb.graders.grader import Verdict
-from evalclimb.trials.score_table import CaseFacts, CaseIndex, ScoreTable
-from evalclimb.trials.trial import TrialKey
-from evalclimb.validation.diagnostics import diagnose_scores
+from evalclimb.engine.graders.grader import GraderResult
+from evalclimb.engine.trials.diagnostics import diagnose_scores
+from evalclimb.engine.trials.score_table import CaseFacts, CaseIndex, ScoreTable
+from evalclimb.engine.trials.trial import TrialKey
+from evalclimb.ground.base.variant import Variant
 from tests.climb.dry import trial
 
 
@@ -38,7 +38,9 @@ def test_failing_and_flaky_cases_are_named_and_errors_are_neither():
 
 
 def test_a_criterion_that_never_varies_is_named():
-    grades = [Verdict(passed=True, criteria={"same": True, "varies": n > 0}) for n in range(10)]
+    grades = [
+        GraderResult(passed=True, criteria={"same": True, "varies": n > 0}) for n in range(10)
+    ]
 
     (found,) = kinds([], {}, "v", grades).values()
 

@@ -6,14 +6,14 @@ import re
 
 import pytest
 
-from evalclimb.base.case import Case
-from evalclimb.base.conversation import Output
-from evalclimb.graders.grader import combined_score
-from evalclimb.graders.panel import Panel
-from evalclimb.models.session import open_models
-from evalclimb.spec.project import Project, RunRef
-from evalclimb.validation.gaming import check_gaming, describe_gaming
-from evalclimb.validation.traits import Answers
+from evalclimb.engine.graders.grader import combined_score
+from evalclimb.engine.graders.panel import Panel
+from evalclimb.engine.models.session import open_models
+from evalclimb.ground.base.case import Case
+from evalclimb.ground.base.conversation import Output
+from evalclimb.ground.spec.project import Project, RunRef
+from evalclimb.stages.climb.gaming import check_gaming, describe_gaming
+from evalclimb.stages.climb.traits import Answers
 from tests.evals import number_in
 from tests.graders.doubles import CORRECT, part, rubric, vote
 

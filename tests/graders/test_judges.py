@@ -3,14 +3,14 @@ import json
 
 import pytest
 
-from evalclimb.base.case import Case
-from evalclimb.base.conversation import Output
-from evalclimb.base.errors import InputError, ServiceError, TransientError
-from evalclimb.graders.pairwise import position_bias_by_grader
-from evalclimb.graders.panel import Panel
-from evalclimb.graders.specs import judge_calls_per_trial, judge_warnings, panel_fingerprint
-from evalclimb.models.session import open_models
-from evalclimb.spec.project import Project, RunRef
+from evalclimb.engine.graders.pairwise import position_bias_by_grader
+from evalclimb.engine.graders.panel import Panel
+from evalclimb.engine.graders.specs import judge_calls_per_trial, judge_warnings, panel_fingerprint
+from evalclimb.engine.models.session import open_models
+from evalclimb.ground.base.case import Case
+from evalclimb.ground.base.conversation import Output
+from evalclimb.ground.base.errors import InputError, ServiceError, TransientError
+from evalclimb.ground.spec.project import Project, RunRef
 from tests.graders.doubles import CORRECT, JUDGE, grade, part, rubric, vote
 from tests.scripted import Fail, Say
 

@@ -1,7 +1,7 @@
 import pytest
 
-from evalclimb.graders.specs import panel_fingerprint
-from evalclimb.spec.project import Project
+from evalclimb.engine.graders.specs import panel_fingerprint
+from evalclimb.ground.spec.project import Project
 from tests.graders.doubles import grade
 
 MINE = {"type": "python", "python": "mine.py:grade"}

@@ -3,12 +3,12 @@ import random
 
 import pytest
 
-from evalclimb.base.errors import InputError, TransientError
-from evalclimb.review.answers import OVERALL
-from evalclimb.review.queue import ReviewQueue
-from evalclimb.spec.project import Project
-from evalclimb.validation.probes import known_probe_count
-from evalclimb.validation.wording import verdict
+from evalclimb.engine.dataset.reviews import OVERALL
+from evalclimb.engine.graders.probes import known_probe_count
+from evalclimb.ground.base.errors import InputError, TransientError
+from evalclimb.ground.spec.project import Project
+from evalclimb.presentation.validation import verdict
+from evalclimb.stages.cases.review.queue import ReviewQueue
 from tests.evals import number_in, odd_rows, parity
 from tests.graders.doubles import (
     CORRECT,

@@ -8,17 +8,17 @@ import numpy as np
 import pytest
 from pydantic import BaseModel, Field
 
-from evalclimb.base.conversation import Message
-from evalclimb.base.errors import CallError, InputError, ServiceError
-from evalclimb.models.model import Prompt
+from evalclimb.engine.models.model import Prompt
+from evalclimb.ground.base.conversation import Message
+from evalclimb.ground.base.errors import CallError, InputError, ServiceError
 
 ctranslate2 = pytest.importorskip("ctranslate2", reason="needs the local extra")
 
-from evalclimb.models.local import checkpoint, engine  # noqa: E402
-from evalclimb.models.local.chat import ChatTemplate  # noqa: E402
-from evalclimb.models.local.convert import converted  # noqa: E402
-from evalclimb.models.local.decoding import Shape  # noqa: E402
-from evalclimb.models.local.model import open_local  # noqa: E402
+from evalclimb.engine.models.local import checkpoint, engine  # noqa: E402
+from evalclimb.engine.models.local.chat import ChatTemplate  # noqa: E402
+from evalclimb.engine.models.local.convert import converted  # noqa: E402
+from evalclimb.engine.models.local.decoding import Shape  # noqa: E402
+from evalclimb.engine.models.local.model import open_local  # noqa: E402
 
 TEXTS = ["a", "bc", "de", "fgh", "a much longer question", "ijkl", "zebra", "42"]
 

@@ -6,12 +6,12 @@ import pandas as pd
 import pytest
 
 from evalclimb.api.examples import SMALL_MODEL
-from evalclimb.base.errors import ServiceError
+from evalclimb.ground.base.errors import ServiceError
 
 
 @pytest.mark.slow
 def test_a_small_model_is_both_app_and_proposer_of_a_climb(prefect, cli, tmp_path):
-    from evalclimb.models.local.checkpoint import download
+    from evalclimb.engine.models.local.checkpoint import download
 
     try:
         download(SMALL_MODEL.removeprefix("local:"))

@@ -8,9 +8,9 @@ import typer
 from ruamel.yaml import YAML
 
 from evalclimb.cli.main import app
-from evalclimb.spec.evalfile import EvalFile
-from evalclimb.spec.load import load_settings
-from evalclimb.spec.schema import eval_schema
+from evalclimb.ground.spec.evalfile import EvalFile
+from evalclimb.ground.spec.load import load_settings
+from evalclimb.ground.spec.schema import eval_schema
 from tests.manual.pages import PAGES, ROOT, blocks, commands, name
 
 SMALLEST = {"name": "x", "app": "{model: m}", "cases": "[{path: cases.csv}]"}

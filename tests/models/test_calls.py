@@ -7,13 +7,13 @@ from typing import Literal
 import pytest
 from pydantic import BaseModel
 
-from evalclimb.base.conversation import Message
-from evalclimb.base.errors import CallError, ServiceError
-from evalclimb.models.model import Prompt, Reply
-from evalclimb.models.session import open_models
-from evalclimb.models.structured import ask
-from evalclimb.spec.project import Project, RunRef
-from evalclimb.spec.section import ModelSpec
+from evalclimb.engine.models.model import Prompt, Reply
+from evalclimb.engine.models.session import open_models
+from evalclimb.engine.models.structured import ask
+from evalclimb.ground.base.conversation import Message
+from evalclimb.ground.base.errors import CallError, ServiceError
+from evalclimb.ground.spec.project import Project, RunRef
+from evalclimb.ground.spec.section import ModelSpec
 from tests.scripted import Fail, Say
 
 JUDGE = ModelSpec(model="claude-sonnet-5-6")

@@ -5,8 +5,8 @@ import json
 import pytest
 from aiohttp import web
 
-from evalclimb.base.errors import InputError, ServiceError
-from evalclimb.spec.project import Project
+from evalclimb.ground.base.errors import InputError, ServiceError
+from evalclimb.ground.spec.project import Project
 from tests.apps.conftest import attempts
 from tests.apps.test_claude import TOOLS
 from tests.scripted import DROP, HANG, Fail, Say, use_tool

@@ -2,10 +2,10 @@ import pytest
 from prefect import flow
 
 from evalclimb.api.runtime import run_flow
-from evalclimb.base.variant import Variant
-from evalclimb.cases.builder import build_case_set
-from evalclimb.climb.canary import MARKER, canary_of
-from evalclimb.spec.project import Project
+from evalclimb.ground.base.variant import Variant
+from evalclimb.ground.spec.project import Project
+from evalclimb.stages.cases.builder import build_case_set
+from evalclimb.stages.climb.canary import MARKER, canary_of
 from evalclimb.tasks.canary import prove_edits_reach
 from evalclimb.tasks.runs import start_run
 from tests.evals import table

@@ -5,12 +5,12 @@ import random
 import pytest
 
 from evalclimb.api.examples import shipped
-from evalclimb.base.case import Case
-from evalclimb.base.conversation import Message
-from evalclimb.base.variant import Edit, Patch, Variant
-from evalclimb.proposers.brief import RefusalError
-from evalclimb.proposers.checks import Checks
-from evalclimb.proposers.copying import CopiedError, Sources
+from evalclimb.ground.base.case import Case
+from evalclimb.ground.base.conversation import Message
+from evalclimb.ground.base.variant import Edit, Patch, Variant
+from evalclimb.stages.climb.proposers.brief import RefusalError
+from evalclimb.stages.climb.proposers.checks import Checks
+from evalclimb.stages.climb.proposers.copying import CopiedError, Sources
 
 PROMPT = "Route the ticket from {customer}.\nBe brief.\nBe polite. Be brief and kind.\n"
 PARENT = Variant(files={"prompt.md": PROMPT, "skill.md": "Greet {{ name }}."})

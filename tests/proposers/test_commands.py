@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from evalclimb.api.examples import shipped
-from evalclimb.spec.project import Project
+from evalclimb.ground.spec.project import Project
 from tests.scripted import appending
 
 TICKETS = list(csv.DictReader(io.StringIO(shipped("support/tickets.csv"))))

@@ -7,18 +7,18 @@ import re
 import pytest
 from prefect import flow
 
-from evalclimb.base.errors import InputError
+from evalclimb.engine.models.model import Reply
+from evalclimb.engine.trials.trial import TrialKey
 from evalclimb.flows.build import build
-from evalclimb.models.model import Reply
-from evalclimb.proposers.brief import Brief, Example, Tried
-from evalclimb.proposers.custom import PythonProposer
-from evalclimb.proposers.drafting import Drafting
-from evalclimb.proposers.labels import LabelProposer
-from evalclimb.spec.project import Project
+from evalclimb.ground.base.errors import InputError
+from evalclimb.ground.spec.project import Project
+from evalclimb.stages.climb.proposers.brief import Brief, Example, Tried
+from evalclimb.stages.climb.proposers.custom import PythonProposer
+from evalclimb.stages.climb.proposers.drafting import Drafting
+from evalclimb.stages.climb.proposers.labels import LabelProposer
 from evalclimb.tasks.propose import draft
 from evalclimb.tasks.runs import start_run
 from evalclimb.tasks.score import score
-from evalclimb.trials.trial import TrialKey
 from tests.evals import number_in, parity
 from tests.scripted import Fail, Say
 

@@ -7,10 +7,10 @@ import re
 import pytest
 
 from evalclimb import Brief
-from evalclimb.base.conversation import Message, ToolCall
-from evalclimb.models.model import Reply
-from evalclimb.proposers.brief import Example
-from evalclimb.proposers.causes import CauseProposer
+from evalclimb.engine.models.model import Reply
+from evalclimb.ground.base.conversation import Message, ToolCall
+from evalclimb.stages.climb.proposers.brief import Example
+from evalclimb.stages.climb.proposers.causes import CauseProposer
 from tests.scripted import appending
 
 

@@ -1,7 +1,7 @@
 import pytest
 
-from evalclimb.base.variant import Edit, Patch, Variant
-from evalclimb.proposers.patches import merge, patched
+from evalclimb.ground.base.variant import Edit, Patch, Variant
+from evalclimb.stages.climb.proposers.patches import merge, patched
 
 TEXT = "Route the ticket.\ncards: lost or stolen cards\nfees: charges of any kind\nBe brief."
 PARENT = Variant(files={"prompt.md": TEXT})

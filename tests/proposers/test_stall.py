@@ -6,13 +6,13 @@ from collections import Counter
 import pytest
 from prefect import flow
 
-from evalclimb.cases.case_sets import FLAGS
+from evalclimb.engine.dataset.case_sets import FLAGS
+from evalclimb.engine.trials.trial import TrialKey
 from evalclimb.flows.build import build
-from evalclimb.spec.project import Project
+from evalclimb.ground.spec.project import Project
 from evalclimb.tasks.runs import start_run
 from evalclimb.tasks.score import score
 from evalclimb.tasks.stall import analyse_stall
-from evalclimb.trials.trial import TrialKey
 from tests.scripted import Fail
 
 OPUS = "claude-opus-5-6"

@@ -5,9 +5,9 @@ import sys
 
 import pytest
 
-from evalclimb.apps.sandbox import has_bubblewrap
-from evalclimb.proposers.brief import RefusalError
-from evalclimb.proposers.workspace import Workspace
+from evalclimb.engine.apps.sandbox import has_bubblewrap
+from evalclimb.stages.climb.proposers.brief import RefusalError
+from evalclimb.stages.climb.proposers.workspace import Workspace
 from tests.evals import parity, table
 
 SPLITS = ("train", "heldout", "sealed")

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from evalclimb.cases.builder import build_case_set
-from evalclimb.cases.case_sets import latest_cases
-from evalclimb.review.admit import unreviewed
-from evalclimb.spec.project import Project
+from evalclimb.engine.dataset.admit import unreviewed
+from evalclimb.engine.dataset.case_sets import latest_cases
+from evalclimb.ground.spec.project import Project
+from evalclimb.stages.cases.builder import build_case_set
 
 MARK = re.compile(r"zz[a-h]{5}")
 """Each conversation has a word of its own."""

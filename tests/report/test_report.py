@@ -11,15 +11,15 @@ import pytest
 from prefect import get_client
 
 from evalclimb import Eval
-from evalclimb.cases.case_sets import latest_cases
-from evalclimb.climb.result import ClimbResult
-from evalclimb.climb.wording import recommendation
-from evalclimb.review.answers import REVIEWS, Review
-from evalclimb.spec.project import Project
-from evalclimb.store.runs import FINAL, RESULTS, VALIDATE, load_result, save_result
+from evalclimb.engine.dataset.case_sets import latest_cases
+from evalclimb.engine.dataset.reviews import REVIEWS, Review
+from evalclimb.engine.trials.run import LoadedRun
+from evalclimb.ground.spec.project import Project
+from evalclimb.ground.store.runs import FINAL, RESULTS, VALIDATE, load_result, save_result
+from evalclimb.presentation.climb import recommendation
+from evalclimb.stages.climb.result import ClimbResult
+from evalclimb.stages.validation.findings import Validation
 from evalclimb.tasks.artifacts import write_report
-from evalclimb.trials.run import LoadedRun
-from evalclimb.validation.findings import Validation
 from tests.report.helpdesk import GAINS, MARKUP, SEALED_WORD, write_desk
 from tests.report.recompute import interval, trials_of, units
 

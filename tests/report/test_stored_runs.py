@@ -6,22 +6,22 @@ import re
 import pytest
 from markupsafe import Markup
 
-from evalclimb.base.case import Case
-from evalclimb.base.conversation import Message, ToolCall
-from evalclimb.base.frozen import now
-from evalclimb.base.variant import Variant
-from evalclimb.cases.case_sets import CASES
-from evalclimb.graders.specs import GRADERS
-from evalclimb.report import turned
-from evalclimb.report.breakdown import breakdown
-from evalclimb.report.changes import changes
-from evalclimb.report.records import Records
-from evalclimb.report.terms import Glossary
-from evalclimb.report.write import render
-from evalclimb.spec.project import Project
-from evalclimb.store.runs import RUNS, Run, save_variant
-from evalclimb.trials.run import LoadedRun, save_run_cases
-from evalclimb.trials.trial import GRADES, TRIALS, Grade, Trial
+from evalclimb.engine.dataset.case_sets import CASES
+from evalclimb.engine.graders.specs import GRADERS
+from evalclimb.engine.trials.run import LoadedRun, save_run_cases
+from evalclimb.engine.trials.trial import GRADES, TRIALS, Grade, Trial
+from evalclimb.ground.base.case import Case
+from evalclimb.ground.base.conversation import Message, ToolCall
+from evalclimb.ground.base.frozen import now
+from evalclimb.ground.base.variant import Variant
+from evalclimb.ground.spec.project import Project
+from evalclimb.ground.store.runs import RUNS, Run, save_variant
+from evalclimb.presentation.report import turned
+from evalclimb.presentation.report.breakdown import breakdown
+from evalclimb.presentation.report.changes import changes
+from evalclimb.presentation.report.records import Records
+from evalclimb.presentation.report.terms import Glossary
+from evalclimb.presentation.report.write import render
 
 
 @pytest.fixture
@@ -81,7 +81,7 @@ def test_ten_thousand_long_trials_fit_in_ten_megabytes_with_every_case(stored):
 
 
 def test_when_not_all_cases_fit_the_passing_ones_go_and_the_page_says_so(stored, monkeypatch):
-    monkeypatch.setattr("evalclimb.report.transcripts.MOST_BYTES", 1000)
+    monkeypatch.setattr("evalclimb.presentation.report.transcripts.MOST_BYTES", 1000)
 
     page = render(stored([(case(n), ["no" if n > 17 else "yes"]) for n in range(20)]))
 

@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack, contextmanager
 import pytest
 from playwright.sync_api import expect
 
-from evalclimb.review.server import serving
+from evalclimb.presentation.review.server import serving
 from tests.chromium import launched
 
 expect.set_options(timeout=30_000)  # CI machines are busy

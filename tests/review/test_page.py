@@ -9,10 +9,10 @@ from urllib.request import ProxyHandler, build_opener
 import pytest
 from playwright.sync_api import expect
 
-from evalclimb.review.admit import admit
-from evalclimb.review.queue import ReviewQueue
-from evalclimb.review.server import ReviewApi
-from evalclimb.review.status import review_status
+from evalclimb.engine.dataset.admit import admit
+from evalclimb.presentation.review.server import ReviewApi
+from evalclimb.stages.cases.review.queue import ReviewQueue
+from evalclimb.stages.cases.review.status import review_status
 from tests.evals import odd_rows
 from tests.graders.doubles import built, rubric
 from tests.review.browsing import asked, press, reload, served, settle

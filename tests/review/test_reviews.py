@@ -2,14 +2,14 @@ import csv
 
 import pytest
 
-from evalclimb.base.errors import InputError
-from evalclimb.cases.case_sets import flag_cases
-from evalclimb.review.admit import admit, unreviewed
-from evalclimb.review.answers import Question, Review, names_a_model
-from evalclimb.review.queue import ReviewQueue
-from evalclimb.review.server import view_of
-from evalclimb.review.sheet import export_sheet, import_sheet
-from evalclimb.review.status import review_status
+from evalclimb.engine.dataset.admit import admit, unreviewed
+from evalclimb.engine.dataset.case_sets import flag_cases
+from evalclimb.engine.dataset.reviews import Question, Review, names_a_model
+from evalclimb.ground.base.errors import InputError
+from evalclimb.presentation.review.server import view_of
+from evalclimb.stages.cases.review.queue import ReviewQueue
+from evalclimb.stages.cases.review.sheet import export_sheet, import_sheet
+from evalclimb.stages.cases.review.status import review_status
 from tests.evals import odd_rows
 from tests.graders.doubles import built
 

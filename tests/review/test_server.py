@@ -4,8 +4,8 @@ import pytest
 from aiohttp import CookieJar
 from aiohttp.test_utils import TestClient, TestServer
 
-from evalclimb.review.queue import ReviewQueue
-from evalclimb.review.server import ReviewApi, review_app, token_for
+from evalclimb.presentation.review.server import ReviewApi, review_app, token_for
+from evalclimb.stages.cases.review.queue import ReviewQueue
 from tests.evals import odd_rows
 from tests.graders.doubles import built
 

@@ -1,6 +1,6 @@
-from evalclimb.base.case import Case
-from evalclimb.monitor.run_scores import RunScores
-from evalclimb.trials.trial import TrialKey
+from evalclimb.engine.trials.trial import TrialKey
+from evalclimb.ground.base.case import Case
+from evalclimb.stages.monitor.run_scores import RunScores
 from tests.climb.dry import CRASH, trial
 
 RESULTS = {"1": True, "0": False, "?": None, "!": CRASH}

@@ -10,9 +10,9 @@ import pytest
 from prefect import get_client
 
 from evalclimb.blocks import AnthropicKey, EvalStore, S3Source, SqlSource
-from evalclimb.cases.case_sets import latest_cases
 from evalclimb.deployments.catalog import register_blocks
-from evalclimb.spec.project import Project
+from evalclimb.engine.dataset.case_sets import latest_cases
+from evalclimb.ground.spec.project import Project
 from tests.scripted import HANG
 from tests.service.conftest import DATABASE_PASSWORD, S3_SECRET
 from tests.service.parity import CLIMB, PROPOSER, app, rows, sloppy_until_patched

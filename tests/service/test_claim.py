@@ -3,16 +3,16 @@ import sys
 
 import pytest
 
-from evalclimb.base.errors import InputError
-from evalclimb.base.frozen import fingerprint
-from evalclimb.store.claim import Claim, claim
-from evalclimb.store.store import Store
+from evalclimb.ground.base.errors import InputError
+from evalclimb.ground.base.frozen import fingerprint
+from evalclimb.ground.store.claim import Claim, claim
+from evalclimb.ground.store.store import Store
 from tests.service.processes import running, wait_until
 
 HOLDER = """
 import sys, time
-from evalclimb.store.claim import claim
-from evalclimb.store.store import Store
+from evalclimb.ground.store.claim import claim
+from evalclimb.ground.store.store import Store
 with claim(Store(sys.argv[1]), "climb"):
     print("holding", flush=True)
     time.sleep(600)

@@ -3,11 +3,11 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
-from evalclimb.base.errors import InputError
-from evalclimb.monitor.run_scores import Pairing
-from evalclimb.monitor.verdict import compare_scores
-from evalclimb.monitor.wording import comparison_markdown, junit_xml
-from evalclimb.stats.interval import unpaired
+from evalclimb.ground.base.errors import InputError
+from evalclimb.ground.stats.interval import unpaired
+from evalclimb.presentation.runs import comparison_markdown, junit_xml
+from evalclimb.stages.monitor.compare import compare_scores
+from evalclimb.stages.monitor.run_scores import Pairing
 from tests.service.cards import card, failing
 
 

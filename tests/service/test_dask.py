@@ -8,7 +8,7 @@ import pytest
 
 from evalclimb.api.runtime import open_project
 from evalclimb.blocks import EvalStore
-from evalclimb.trials.trial import TRIALS
+from evalclimb.engine.trials.trial import TRIALS
 from tests.scripted import Say
 from tests.service.parity import app, rows, worse
 from tests.service.processes import free_ports, kill_tree, running, wait_until

@@ -12,10 +12,10 @@ from prefect.flow_engine import run_flow
 from prefect.settings import PREFECT_API_AUTH_STRING
 
 from evalclimb.blocks import AnthropicKey
-from evalclimb.climb.preflight import Choices
 from evalclimb.deployments import entrypoints
 from evalclimb.deployments.catalog import deployments_of
-from evalclimb.spec.project import Project
+from evalclimb.ground.spec.project import Project
+from evalclimb.stages.climb.preflight import Choices
 from evalclimb.tasks import approval
 from tests.evals import number_in, parity
 from tests.scripted import Fail

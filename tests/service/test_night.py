@@ -1,11 +1,11 @@
 import pytest
 
 from benchmarks import nights
-from evalclimb.base.errors import InputError
-from evalclimb.monitor.night import Watch
-from evalclimb.monitor.run_scores import Pairing
-from evalclimb.spec.load import check_settings
-from evalclimb.spec.service import NightlySpec
+from evalclimb.ground.base.errors import InputError
+from evalclimb.ground.spec.load import check_settings
+from evalclimb.ground.spec.service import NightlySpec
+from evalclimb.stages.monitor.night import Watch
+from evalclimb.stages.monitor.run_scores import Pairing
 from tests.service.cards import card, failing
 
 

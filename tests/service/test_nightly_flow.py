@@ -5,8 +5,8 @@ from prefect import get_client
 
 from evalclimb.api.commands import nightly
 from evalclimb.blocks import FileSource
-from evalclimb.monitor.history import stored_night
-from evalclimb.spec.project import Project
+from evalclimb.ground.spec.project import Project
+from evalclimb.stages.monitor.history import stored_night
 from evalclimb.tasks.runs import start_run
 from tests.evals import right
 from tests.scripted import Fail

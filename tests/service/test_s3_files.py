@@ -3,9 +3,9 @@ import gzip
 import pytest
 import s3fs
 
-from evalclimb.base.errors import InputError
-from evalclimb.cases.preview import preview
-from evalclimb.formats.files import find_files
+from evalclimb.ground.base.errors import InputError
+from evalclimb.ground.formats.files import find_files
+from evalclimb.stages.cases.preview import preview
 
 
 @pytest.mark.slow

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from evalclimb.base.errors import InputError, TransientError
 from evalclimb.blocks import FileSource, Record, S3Source, SqlSource
-from evalclimb.cases.watermark import Watermark, advance_watermark, load_watermark, spool
-from evalclimb.spec.project import Project
+from evalclimb.ground.base.errors import InputError, TransientError
+from evalclimb.ground.spec.project import Project
+from evalclimb.stages.cases.watermark import Watermark, advance_watermark, load_watermark, spool
 from tests.service.conftest import DATABASE_PASSWORD
 from tests.service.processes import free_ports
 

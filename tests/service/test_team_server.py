@@ -10,7 +10,7 @@ import pandas as pd
 import psutil
 import pytest
 
-from evalclimb.base.frozen import now
+from evalclimb.ground.base.frozen import now
 from tests.scripted import HANG, ScriptedServer
 from tests.service.conftest import listening
 from tests.service.parity import CLIMB, app, sloppy_until_patched, worse

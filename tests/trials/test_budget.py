@@ -1,13 +1,13 @@
 import asyncio
 
-from evalclimb.base.conversation import Message
-from evalclimb.base.errors import BudgetError
-from evalclimb.models.ledger import Ledger, budget_left
-from evalclimb.models.model import Prompt
-from evalclimb.models.session import open_models
-from evalclimb.models.spend import spent
-from evalclimb.spec.project import Amount, Project, RunRef
-from evalclimb.spec.section import ModelSpec
+from evalclimb.engine.models.ledger import Ledger, budget_left
+from evalclimb.engine.models.model import Prompt
+from evalclimb.engine.models.session import open_models
+from evalclimb.engine.models.spend import spent
+from evalclimb.ground.base.conversation import Message
+from evalclimb.ground.base.errors import BudgetError
+from evalclimb.ground.spec.project import Amount, Project, RunRef
+from evalclimb.ground.spec.section import ModelSpec
 from tests.evals import odd_rows, right
 from tests.scripted import DROP, Say
 

@@ -7,7 +7,7 @@ import pytest
 from prefect import get_client
 from prefect.client.schemas.filters import FlowRunFilter
 
-from evalclimb.models.faults import http_fault
+from evalclimb.engine.models.faults import http_fault
 from tests.evals import number_in, odd_rows, right, table
 from tests.scripted import DROP, END_EARLY, HANG, Fail, Say
 

@@ -16,7 +16,7 @@ import pytest
 
 from evalclimb.api.runtime import run_flow
 from evalclimb.cli.main import main
-from evalclimb.spec.project import Project
+from evalclimb.ground.spec.project import Project
 from tests.climb.shop import obey, write_climb
 from tests.evals import odd_rows, right, table
 from tests.scripted import Fail, Say

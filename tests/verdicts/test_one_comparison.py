@@ -7,24 +7,24 @@ from statistics import fmean
 
 import pytest
 
-from evalclimb.base.case import SPLITS, Case
-from evalclimb.base.frozen import now
-from evalclimb.base.variant import Variant
-from evalclimb.cases.case_sets import CASES
-from evalclimb.climb.sealed import Opening
-from evalclimb.climb.search import OpenRound
-from evalclimb.climb.state import Climb, Contender, Propose, Splits
-from evalclimb.graders.specs import GRADERS, panel_fingerprint
-from evalclimb.monitor.night import Watch
-from evalclimb.monitor.run_scores import Pairing, load_run_scores
-from evalclimb.report.breakdown import breakdown
-from evalclimb.report.records import Records
-from evalclimb.spec.climb import ClimbSpec
-from evalclimb.spec.project import Project
-from evalclimb.store.runs import RUNS, Run, save_variant
+from evalclimb.engine.dataset.case_sets import CASES
+from evalclimb.engine.graders.specs import GRADERS, panel_fingerprint
+from evalclimb.engine.trials.run import LoadedRun, save_run_cases
+from evalclimb.engine.trials.trial import GRADES, TRIALS, Grade, Trial
+from evalclimb.ground.base.case import SPLITS, Case
+from evalclimb.ground.base.frozen import now
+from evalclimb.ground.base.variant import Variant
+from evalclimb.ground.spec.climb import ClimbSpec
+from evalclimb.ground.spec.project import Project
+from evalclimb.ground.store.runs import RUNS, Run, save_variant
+from evalclimb.presentation.report.breakdown import breakdown
+from evalclimb.presentation.report.records import Records
+from evalclimb.stages.climb.sealed import Opening
+from evalclimb.stages.climb.search import OpenRound
+from evalclimb.stages.climb.state import Climb, Contender, Propose, Splits
+from evalclimb.stages.monitor.night import Watch
+from evalclimb.stages.monitor.run_scores import Pairing, load_run_scores
 from evalclimb.tasks.sealed import score_sealed
-from evalclimb.trials.run import LoadedRun, save_run_cases
-from evalclimb.trials.trial import GRADES, TRIALS, Grade, Trial
 
 OLD, NEW = Variant(files={"prompt.md": "old"}), Variant(files={"prompt.md": "new"})
 CASE_COUNT, REPEATS = 24, 2

@@ -1,0 +1,1 @@
+"""What the stages share: models, apps, graders, the stored cases, trials and verdicts."""

@@ -1,0 +1,142 @@
+"""What every kind of app is given and gives back, how it can fail, and the turns of a trial."""
+
+import logging
+from collections.abc import Awaitable, Callable, Mapping
+from typing import NamedTuple, Protocol
+
+from evalclimb.engine.models.faults import http_fault
+from evalclimb.ground.base.case import Case
+from evalclimb.ground.base.conversation import Ending, Message, Output
+from evalclimb.ground.base.errors import (
+    CallError,
+    CallTimeoutError,
+    EvalclimbError,
+    ServiceError,
+    TransientError,
+)
+from evalclimb.ground.base.variant import Variant
+from evalclimb.ground.spec.project import Project
+
+log = logging.getLogger("evalclimb")
+
+FINISHED = ("end_turn", "stop_sequence", "stop")
+MAX_OUTPUT_BYTES = 10_000_000
+_PERHAPS_ONE_CASE = (403, 404, 405)
+
+
+class UserTurn(NamedTuple):
+    """What the user says next. With an `ending`, these are last words that get no reply."""
+
+    text: str = ""
+    ending: Ending | None = None
+
+
+User = Callable[[tuple[Message, ...]], Awaitable[UserTurn]]
+"""Gives the user's next turn, from the conversation so far."""
+
+
+class Assignment(NamedTuple):
+    """A case without its answer, scenario, metadata, tags, split or graders."""
+
+    input: str
+    history: tuple[Message, ...]
+    follow_ups: tuple[str, ...]
+    fixtures: dict[str, str]
+    variant: Variant
+    user: User | None = None
+
+    @classmethod
+    def of(cls, case: Case, variant: Variant, user: User | None = None) -> "Assignment":
+        return cls(case.input, case.history, case.follow_ups, case.fixtures, variant, user)
+
+
+class Response(Output):
+    stop_reason: str = "end_turn"
+    served_model: str | None = None
+
+
+class App(Protocol):
+    async def run(self, assignment: Assignment) -> Response:
+        """Makes one attempt.
+
+        `CrashError` and `CodeTimeoutError` are the app's own faults, and count against it.
+        Any other `CallError` is the fault of its surroundings.
+        """
+        ...
+
+
+class CrashError(CallError):
+    """The app raised, exited, or gave something that is no reply."""
+
+
+class ServerCrashError(CrashError, TransientError):
+    """The app's server failed on a request. It is retried, and stays a crash if that fails."""
+
+
+class CodeTimeoutError(CallTimeoutError):
+    """The app ran past `timeout_s`."""
+
+
+def warn_once(project: Project, warning: str) -> None:
+    """Warns once in a run, however many trials give cause."""
+    project.once(warning, lambda: log.warning("%s", warning))
+
+
+def too_much_output() -> CrashError:
+    return CrashError(f"The output passed the limit of {MAX_OUTPUT_BYTES // 10**6} MB.")
+
+
+def api_fault(who: str, status: int, body: str, headers: Mapping[str, str]) -> EvalclimbError:
+    """Returns the error for a status that an app's model API gave it.
+
+    An app may call something else for each case, so one "not found" does not stop the run.
+    """
+    fault = http_fault(
+        who, status, body, headers, "the app's key, from its environment or app.headers"
+    )
+    if status in _PERHAPS_ONE_CASE and isinstance(fault, ServiceError):
+        return CallError(f"{who} answered {status}: {body[:500]}", refusal=fault)
+    return fault
+
+
+def own_fault(who: str, status: int, body: str, headers: Mapping[str, str]) -> EvalclimbError:
+    """Returns the error for a status of the app's own. Rate limits and gateways are not its own."""
+    fault = api_fault(who, status, body, headers)
+    if isinstance(fault, TransientError):
+        return ServerCrashError(str(fault), fault.retry_after_s) if status == 500 else fault
+    return CrashError(str(fault), refusal=fault.refusal) if isinstance(fault, CallError) else fault
+
+
+Turn = Callable[[tuple[Message, ...], str], Awaitable[Response]]
+"""Gives the app's reply to a history and to what the user said after it."""
+
+
+async def converse(assignment: Assignment, turn: Turn) -> Response:
+    """Plays the input, the scripted turns and then the simulated user, while replies finish."""
+    user, scripted = assignment.user, list(assignment.follow_ups)
+    messages = list(assignment.history)
+    # The transcript leaves out only what the case itself holds.
+    if user and not assignment.input:
+        start, said = len(messages), await user(tuple(messages))
+    else:
+        start, said = len(messages) + 1, UserTurn(assignment.input)
+    response, context = Response(), list[str]()
+    try:
+        while not said.ending:
+            history = tuple(messages)
+            messages.append(Message(role="user", text=said.text))
+            response = await turn(history, said.text)
+            messages += response.transcript
+            context += response.context
+            if response.stop_reason not in FINISHED or not (scripted or user):
+                break
+            said = (
+                await user(tuple(messages)) if user and not scripted else UserTurn(scripted.pop(0))
+            )
+    except CallError as error:
+        error.transcript = tuple(messages[start:])
+        raise
+    if said.ending and said.text:
+        messages.append(Message(role="user", text=said.text))
+    whole = {"transcript": tuple(messages[start:]), "context": tuple(context)}
+    return response.model_copy(update=whole | {"ended_by": said.ending})

@@ -1,0 +1,96 @@
+"""The user's own app as an HTTP endpoint. It has a file of its own, as aiohttp is slow to load."""
+
+import json
+import re
+from typing import Any
+from urllib.parse import urlsplit
+from urllib.request import getproxies, proxy_bypass
+
+import aiohttp
+
+from evalclimb.engine.apps.app import (
+    MAX_OUTPUT_BYTES,
+    Assignment,
+    CodeTimeoutError,
+    CrashError,
+    Response,
+    ServerCrashError,
+    own_fault,
+    too_much_output,
+)
+from evalclimb.engine.apps.environment import expand
+from evalclimb.engine.apps.own_app import Caller
+from evalclimb.ground.base.errors import InputError, TransientError
+from evalclimb.ground.spec.app import AppSpec
+
+_THIS_MACHINE = re.compile(r"localhost|127\.[\d.]+|::1|0\.0\.0\.0")
+_NOT_REACHED = (
+    aiohttp.ClientConnectorError,
+    aiohttp.ConnectionTimeoutError,
+    aiohttp.ClientHttpProxyError,
+)
+
+
+class HttpApp:
+    def __init__(self, spec: AppSpec, caller: Caller) -> None:
+        self._caller = caller
+        self._url = expand(spec.url or "", "app.url")
+        self._headers = {
+            name: expand(value.get_secret_value(), f"app.headers.{name}")
+            for name, value in spec.headers.items()
+        }
+        self._timeout_s = spec.timeout_s
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0),
+            cookie_jar=aiohttp.DummyCookieJar(),  # a cookie would carry state between trials
+            timeout=aiohttp.ClientTimeout(total=spec.timeout_s, sock_connect=10),
+        )
+
+    async def run(self, assignment: Assignment) -> Response:
+        return await self._caller.converse(assignment, self._send)
+
+    async def aclose(self) -> None:
+        await self._session.close()
+
+    async def _send(self, request: dict[str, Any]) -> object:
+        try:
+            # A redirect would take the case and the headers to a host that nobody named.
+            async with self._session.post(
+                self._url,
+                json=request,
+                headers=self._headers,
+                proxy=_proxy_for(self._url),
+                allow_redirects=False,
+            ) as response:
+                body = await _read_capped(response)
+        except _NOT_REACHED as error:
+            raise TransientError(f"The connection to the app failed: {error}") from None
+        except TimeoutError:
+            raise CodeTimeoutError(f"The app gave no answer in {self._timeout_s:g} s.") from None
+        except ValueError:
+            raise InputError("app.url or app.headers is not valid for HTTP; check both.") from None
+        except aiohttp.ClientError as error:
+            raise ServerCrashError(f"The app broke off its answer: {error}") from None
+        if response.status >= 300:
+            raise own_fault("The app", response.status, body, response.headers)
+        try:
+            return json.loads(body)
+        except (ValueError, RecursionError):
+            raise CrashError(f"The app should answer with JSON, not {body!r:.200}.") from None
+
+
+def _proxy_for(url: str) -> str | None:
+    """aiohttp's own `trust_env` would also send `.netrc` passwords, and proxy this machine."""
+    address = urlsplit(url)
+    if _THIS_MACHINE.fullmatch(address.hostname or "") or proxy_bypass(address.netloc):
+        return None
+    return getproxies().get(address.scheme)
+
+
+async def _read_capped(response: aiohttp.ClientResponse) -> str:
+    body = bytearray()
+    async for chunk in response.content.iter_any():
+        body += chunk
+        if len(body) > MAX_OUTPUT_BYTES:
+            raise too_much_output()
+    return body.decode(errors="replace")

@@ -1,0 +1,248 @@
+"""The user's own app: the JSON that it receives and returns, and what each call of it costs."""
+
+import difflib
+import json
+import uuid
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any
+
+from pydantic import AliasChoices, BaseModel, ConfigDict, Field, JsonValue, ValidationError
+
+from evalclimb.engine.apps.app import (
+    Assignment,
+    CrashError,
+    Response,
+    api_fault,
+    converse,
+    warn_once,
+)
+from evalclimb.engine.apps.user_code import UserCode
+from evalclimb.engine.models.ledger import Ledger
+from evalclimb.engine.models.model import Usage
+from evalclimb.engine.models.prices import cost_usd, steady_usd
+from evalclimb.ground.base.conversation import Message, ToolCall
+from evalclimb.ground.base.errors import CallError, CallTimeoutError, EvalclimbError, InputError
+from evalclimb.ground.base.variant import Variant
+from evalclimb.ground.formats.messages import Chat
+from evalclimb.ground.formats.record import MISSHAPEN
+from evalclimb.ground.spec.app import AppSpec
+from evalclimb.ground.spec.project import Project
+
+Send = Callable[[dict[str, Any]], Awaitable[object]]
+
+
+class _Lenient(BaseModel):
+    """An app may pass on what its SDK gave it, other keys and all."""
+
+    model_config = ConfigDict(extra="allow", allow_inf_nan=False)
+
+
+class _Usage(_Lenient):
+    input_tokens: int = Field(ge=0)
+    output_tokens: int = Field(ge=0)
+    cache_read_input_tokens: int | None = Field(None, ge=0)
+    cache_creation_input_tokens: int | None = Field(None, ge=0)
+
+
+class _ToolCall(_Lenient):
+    name: str
+    arguments: JsonValue = Field(None, validation_alias=AliasChoices("arguments", "input"))
+    result: JsonValue = None
+
+
+class _Fault(_Lenient):
+    status: int
+    message: str = ""
+    headers: dict[str, str] = {}
+    retry_after: float | None = None
+
+
+class _Reply(_Lenient):
+    answer: JsonValue = None
+    transcript: JsonValue = None
+    tool_calls: list[_ToolCall] = []
+    context: list[JsonValue] = []
+    usage: _Usage | None = None
+    cost_usd: float | None = Field(None, ge=0)
+    model: str | None = None
+    stop_reason: str | None = None
+    error: JsonValue = None
+
+    @property
+    def tokens(self) -> Usage | None:
+        if self.usage is None:
+            return None
+        return Usage(
+            input_tokens=self.usage.input_tokens,
+            output_tokens=self.usage.output_tokens,
+            cache_read_tokens=self.usage.cache_read_input_tokens or 0,
+            cache_write_tokens=self.usage.cache_creation_input_tokens or 0,
+        )
+
+
+class CodeApp:
+    """A Python function or a command. Its turns share one folder, and a function one process."""
+
+    def __init__(self, spec: AppSpec, caller: "Caller", code: UserCode) -> None:
+        self._program = spec.python or spec.command or ()
+        self._caller = caller
+        self._code = code
+
+    async def run(self, assignment: Assignment) -> Response:
+        async with self._code.session(assignment.variant, assignment.fixtures) as session:
+            response = await self._caller.converse(assignment, partial(session.send, self._program))
+            return response.model_copy(update={"end_state": await session.end_state()})
+
+
+class Caller:
+    """Speaks the JSON contract, and meters each call by what the app reports."""
+
+    def __init__(self, project: Project, ledger: Ledger) -> None:
+        self._project = project
+        self._spec = project.spec
+        self._ledger = ledger
+        self._dearest_usd: float | None = None
+
+    async def converse(self, assignment: Assignment, send: Send) -> Response:
+        variant = assignment.variant
+        settings = {
+            "files": dict(variant.files),
+            "model": variant.model,
+            "effort": variant.effort,
+            "labels": list(self._spec.app.labels),
+            # Only with a simulated user, because a strict app may refuse a key that is new to it.
+            **({"conversation_id": uuid.uuid4().hex} if self._spec.app.user else {}),
+        }
+
+        async def turn(history: tuple[Message, ...], said: str) -> Response:
+            earlier = [message.model_dump(mode="json") for message in history]
+            reply = await self._call(variant, send, {"input": said, "history": earlier, **settings})
+            for key in reply.model_extra or ():
+                warn_once(self._project, _unknown_key(key))
+            return _response(reply, _after_input(self._messages(reply), history, said))
+
+        return await converse(assignment, turn)
+
+    async def _call(self, variant: Variant, send: Send, request: dict[str, Any]) -> _Reply:
+        async with self._ledger.charge("app", variant.model or "app", self._worst_usd) as charge:
+            try:
+                reply = _read_reply(await send(request))
+            except CallError as error:
+                known_bound = self._spec.app.max_call_usd or self._dearest_usd
+                charge.lost = bool(known_bound) and isinstance(error, CrashError | CallTimeoutError)
+                raise
+            charge.usage, charge.cost_usd = reply.tokens, self._cost_usd(variant, reply)
+            if reply.cost_usd is None:
+                charge.steady_usd = self._cost_usd(variant, reply, steady_usd)
+            self._note_cost(charge.cost_usd)
+        return reply
+
+    def _messages(self, reply: _Reply) -> tuple[Message, ...]:
+        """Reads the reply's `transcript`, whose messages may be in any provider's shape."""
+        if reply.transcript is None:
+            return ()
+        try:
+            if isinstance(reply.transcript, list):
+                return Chat().extend(reply.transcript, "assistant").messages
+        except MISSHAPEN:
+            pass
+        problem = "The app's `transcript` is not a list of messages with `role` and `content`"
+        if reply.answer is None:
+            raise CrashError(f"{problem}: {reply.transcript!r:.200}")
+        warn_once(self._project, f"{problem}, so it is left out.")
+        return ()
+
+    def _cost_usd(
+        self, variant: Variant, reply: _Reply, price: Callable[..., float | None] = cost_usd
+    ) -> float | None:
+        model = variant.model or reply.model
+        if reply.cost_usd is not None or not (model and reply.tokens):
+            return reply.cost_usd
+        return price(model, reply.tokens, self._spec.prices, self._spec.app.provider)
+
+    def _note_cost(self, usd: float | None) -> None:
+        if usd is not None:
+            self._dearest_usd = max(self._dearest_usd or 0, usd)
+        elif self._ledger.caps_money:
+            raise InputError(
+                "budget_usd: the app's cost is unknown, so the cap cannot hold. Have it return "
+                "`cost_usd`, or `usage` for a priced `model`; or use budget_calls."
+            )
+
+    def _worst_usd(self) -> float:
+        return self._spec.app.max_call_usd or self._ledger.worst_after(self._dearest_usd)
+
+
+def _read_reply(value: object) -> _Reply:
+    if isinstance(value, str | int | float):
+        return _Reply(answer=value)
+    if isinstance(value, dict) and value.get("error") and not value.get("answer"):
+        raise _reported_fault(value["error"])
+    try:
+        reply = _Reply.model_validate(value)
+        if "answer" in reply.model_fields_set or reply.transcript:
+            return reply
+        problem = "it has no `answer`"
+    except ValidationError as invalid:
+        first = invalid.errors()[0]
+        problem = f"{'.'.join(map(str, first['loc'])) or 'the reply'}: {first['msg']}"
+    raise CrashError(
+        f'The app should return text or {{"answer": ...}}, but returned {value!r:.200} ({problem}).'
+    )
+
+
+def _reported_fault(error: object) -> EvalclimbError:
+    """An app's own API failure is treated as ours would be: retried, and never a score."""
+    try:
+        fault = _Fault.model_validate(error)
+    except ValidationError:
+        return CrashError(f"The app reported an error: {error!r:.500}")
+    wait = {} if fault.retry_after is None else {"retry-after": str(fault.retry_after)}
+    return api_fault("The app's API", fault.status, fault.message, fault.headers | wait)
+
+
+def _unknown_key(key: str) -> str:
+    known = list(_Reply.model_fields)
+    close = ["transcript"] if key == "messages" else difflib.get_close_matches(key, known, n=1)
+    advice = f"Did you mean `{close[0]}`?" if close else f"These are read: {', '.join(known)}."
+    return f"The app's reply has the unknown key {key!r:.60}, which is left out. {advice}"
+
+
+def _after_input(
+    messages: tuple[Message, ...], history: tuple[Message, ...], said: str
+) -> tuple[Message, ...]:
+    """Drops the history and the input, if the app's transcript begins by repeating them."""
+    if not messages or (messages[0].role != "user" and not history):
+        return messages
+    turns_so_far = 1 + sum(message.role == "user" for message in history)
+    asked = [at for at, message in enumerate(messages) if message.role == "user"][:turns_so_far]
+    # An app may have wrapped the input in a template.
+    repeats = [at for at in asked if said.strip() in messages[at].text]
+    return messages[repeats[-1] + 1 :] if repeats else messages
+
+
+def _response(reply: _Reply, messages: tuple[Message, ...]) -> Response:
+    """The answer and the tool calls are added to the app's own transcript where it lacks them."""
+    last = next((message.text for message in messages[::-1] if message.role == "assistant"), None)
+    answer = _as_text(last if reply.answer is None else reply.answer)
+    transcript = [*messages, *([] if answer == last else [Message(role="assistant", text=answer)])]
+    if reply.tool_calls and not any(message.tool_calls for message in messages):
+        calls = tuple(
+            ToolCall(name=call.name, arguments=call.arguments, result=_as_text(call.result) or None)
+            for call in reply.tool_calls
+        )
+        transcript.insert(-1, Message(role="assistant", tool_calls=calls))
+    return Response(
+        answer=answer,
+        transcript=tuple(transcript),
+        context=tuple(map(_as_text, reply.context)),
+        stop_reason=reply.stop_reason or "end_turn",
+        served_model=reply.model,
+    )
+
+
+def _as_text(value: JsonValue) -> str:
+    if value is None:
+        return ""
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

@@ -1,0 +1,194 @@
+"""The simulated user: a model or the team's function, who plays a case's scenario."""
+
+import json
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from functools import partial
+from itertools import groupby
+from operator import attrgetter
+from typing import NamedTuple, Protocol
+
+from pydantic import Field, JsonValue, StrictBool, ValidationError
+
+from evalclimb.engine.apps.app import User, UserTurn
+from evalclimb.engine.apps.user_code import Session, UserCode
+from evalclimb.engine.models.ledger import Ledger, off_the_clock, tallying
+from evalclimb.engine.models.model import Model, Prompt
+from evalclimb.engine.models.names import same_model
+from evalclimb.engine.models.session import Models
+from evalclimb.ground.base.case import Case
+from evalclimb.ground.base.conversation import Message
+from evalclimb.ground.base.errors import CallError, TransientError
+from evalclimb.ground.base.frozen import Frozen
+from evalclimb.ground.base.variant import Variant
+from evalclimb.ground.spec.app import UserSpec
+from evalclimb.ground.spec.project import Project
+
+STOP = "###STOP###"
+INSTRUCTIONS = f"""\
+You are playing a person who is chatting with a company's assistant, in order to test it.
+Your scenario is below. Write only that person's next message, in their own words.
+
+- You are never the assistant. Do not offer help, and do not describe what you are doing.
+- Keep each message short. Give a detail when it is asked for, not everything at once.
+- Know only what the scenario says. If you are asked for anything else, say that you don't know.
+- Do not mention the scenario or the test.
+- Once you have what you came for, or it is clear that you will not get it, write only {STOP}
+- The assistant cannot act after {STOP}, so never write it while you are agreeing to something."""
+_GREETING = "Hello. How can I help you?"
+
+
+class Role(NamedTuple):
+    """All that a simulated user knows of a case. It has no expected answer."""
+
+    scenario: str
+    metadata: dict[str, JsonValue]
+
+
+class Reply(Frozen):
+    """A simulated user's message, and whether it is their last."""
+
+    text: str = ""
+    done: StrictBool = False
+    cost_usd: float = Field(0, ge=0, allow_inf_nan=False)
+
+
+Speak = Callable[[list[Message]], Awaitable[Reply]]
+"""Gives the user's reply to the chat as they see it, without the app's tool calls."""
+
+
+class SimulatedUser(Protocol):
+    def play(self, role: Role) -> AbstractAsyncContextManager[Speak]:
+        """Takes on a role for one trial. Nothing is remembered after it."""
+        ...
+
+
+def simulated_user(project: Project, spec: UserSpec, models: Models) -> SimulatedUser:
+    if model := spec.model_spec:
+        return ModelUser(models.get(model, "user"), model.model, instructions_for(project, spec))
+    target = spec.python or ""
+    return FunctionUser(UserCode(project, project.root, [target]), target, models.ledger)
+
+
+def instructions_for(project: Project, spec: UserSpec) -> str:
+    """Returns what a model is told before its scenario."""
+    own = [project.read_text(spec.instructions, "user.instructions")] if spec.instructions else []
+    return "\n\n".join([INSTRUCTIONS, *own])
+
+
+@asynccontextmanager
+async def playing(user: SimulatedUser, spec: UserSpec, case: Case) -> AsyncIterator[User]:
+    """Gives the user of one trial, who stops at the limits that the eval sets."""
+    seen = {key: it for key, it in case.metadata.items() if spec.sees is None or key in spec.sees}
+    turns = 0
+
+    async def next_turn(messages: tuple[Message, ...]) -> UserTurn:
+        nonlocal turns
+        calls = (call for message in messages[len(case.history) :] for call in message.tool_calls)
+        if any(call.name in spec.ends_on and not call.is_error for call in calls):
+            return UserTurn(ending="app")
+        if turns == spec.max_turns:
+            return UserTurn(ending="turn_limit")
+        turns += 1
+        turn = _as_turn(await _apart_from_the_app(speak, _as_chat(messages)))
+        if turn.ending and len(messages) == len(case.history):
+            raise CallError("The simulated user was done before the app had been asked anything.")
+        return turn
+
+    async with user.play(Role(case.scenario, seen)) as speak:
+        yield next_turn
+
+
+async def _apart_from_the_app(speak: Speak, chat: list[Message]) -> Reply:
+    """The user's time, cost and faults are the harness's, so none is put down to the app."""
+    try:
+        with off_the_clock(), tallying():
+            return await speak(chat)
+    except TransientError as error:
+        message = f"The simulated user failed: {error}"
+        raise TransientError(message, error.retry_after_s, error.rate_limited) from None
+    except CallError as error:
+        raise CallError(f"The simulated user failed: {error}", refusal=error.refusal) from None
+
+
+def _as_chat(messages: tuple[Message, ...]) -> list[Message]:
+    """Returns one message for each turn, holding only what a chat window would show."""
+    return [
+        Message(role=role, text="\n\n".join(message.text for message in turn if message.text))
+        for role, turn in groupby(messages, attrgetter("role"))
+    ]
+
+
+def _as_turn(reply: Reply) -> UserTurn:
+    text, stop, _ = reply.text.partition(STOP)
+    if not (stop or reply.done or text.strip()):
+        raise CallError("The simulated user wrote nothing, and did not say that it was done.")
+    return UserTurn(text.strip(), "user" if stop or reply.done else None)
+
+
+class ModelUser:
+    def __init__(self, model: Model, name: str, instructions: str) -> None:
+        self._model = model
+        self._name = name
+        self._instructions = instructions
+
+    @asynccontextmanager
+    async def play(self, role: Role) -> AsyncIterator[Speak]:
+        parts = [self._instructions, f"Your scenario:\n{role.scenario}"]
+        if role.metadata:
+            parts.append(f"What else you know:\n{json.dumps(role.metadata, ensure_ascii=False)}")
+        yield partial(self._speak, "\n\n".join(parts))
+
+    async def _speak(self, system: str, chat: list[Message]) -> Reply:
+        # A model always writes as the assistant, so the two sides change places.
+        swapped = [
+            Message(
+                role="assistant" if it.role == "user" else "user", text=it.text or "(No reply.)"
+            )
+            for it in chat
+        ]
+        if not swapped or swapped[0].role != "user":
+            swapped.insert(0, Message(role="user", text=_GREETING))
+        reply = await self._model.complete(Prompt(system=system, messages=tuple(swapped)))
+        if not same_model(self._name, reply.served_model):
+            raise CallError(f"Asked for {self._name}, but {reply.served_model} answered.")
+        if reply.cut_off or reply.stop_reason == "refusal":
+            raise CallError(f"Its reply stopped early: {reply.stop_reason}.")
+        return Reply(text=reply.text)
+
+
+class FunctionUser:
+    """It runs in a process and a folder of its own, so the app cannot come upon the scenario."""
+
+    def __init__(self, code: UserCode, target: str, ledger: Ledger) -> None:
+        self._code = code
+        self._target = target
+        self._ledger = ledger
+        self._dearest_usd: float | None = None
+
+    @asynccontextmanager
+    async def play(self, role: Role) -> AsyncIterator[Speak]:
+        async with self._code.session(Variant(), {}) as session:
+            yield partial(self._speak, session, role)
+
+    async def _speak(self, session: Session, role: Role, chat: list[Message]) -> Reply:
+        history = [message.model_dump(include={"role", "text"}) for message in chat]
+        async with self._ledger.charge("user", self._target, self._worst_usd) as charge:
+            value = await session.send(self._target, role._asdict() | {"history": history})
+            reply = _read_reply(value)
+            charge.cost_usd = reply.cost_usd
+            self._dearest_usd = max(self._dearest_usd or 0, reply.cost_usd)
+        return reply
+
+    def _worst_usd(self) -> float:
+        return self._ledger.worst_after(self._dearest_usd)
+
+
+def _read_reply(value: object) -> Reply:
+    if value is None or isinstance(value, str):
+        return Reply(text=value or "", done=value is None)
+    try:
+        return Reply.model_validate(value)
+    except ValidationError:
+        shape = 'text, None or {"text": ..., "done": ..., "cost_usd": ...}'
+        raise CallError(f"It should return {shape}, not {value!r:.200}.") from None

@@ -1,0 +1,1 @@
+"""The stored cases, and what reviewers have said about them."""

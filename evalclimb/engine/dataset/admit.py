@@ -1,0 +1,93 @@
+"""Which cases run: those that the reviews let in, and that can be graded."""
+
+import logging
+from collections.abc import Iterable, Iterator
+from typing import Literal
+
+from evalclimb.engine.dataset.case_sets import successors
+from evalclimb.engine.dataset.reviews import Review, by_question, load_reviews, majority
+from evalclimb.engine.graders.text import normalise
+from evalclimb.ground.base.case import Case
+from evalclimb.ground.base.errors import InputError
+from evalclimb.ground.base.figures import counted
+from evalclimb.ground.spec.graders import gradable_without_answer
+from evalclimb.ground.spec.project import Project
+
+log = logging.getLogger("evalclimb")
+
+Standing = Literal["unreviewed", "pending", "trusted", "disputed", "rejected"]
+TRUSTED_BY = 2
+
+
+def standing(reviews: list[Review]) -> Standing:
+    """Returns where a case stands, given each person's latest answer about it."""
+    if len(reviews) < TRUSTED_BY:
+        return "pending" if reviews else "unreviewed"
+    agreeing = majority(reviews)
+    if not agreeing:
+        return "disputed"
+    return "trusted" if agreeing[0].verdict else "rejected"
+
+
+def case_reviews(reviews: Iterable[Review]) -> dict[str, list[Review]]:
+    questions = by_question(reviews).items()
+    return {case_id: answers for (case_id, output, _), answers in questions if not output}
+
+
+def admit(project: Project, cases: Iterable[Case]) -> Iterator[Case]:
+    """Yields the cases that run, each with the answer that its reviewers agreed on."""
+    required = project.spec.review.required
+    reviews = case_reviews(load_reviews(project))
+    seen = admitted = 0
+    for case in cases:
+        seen += 1
+        answers = reviews.get(case.id, [])
+        support = [review for review in majority(answers) if review.verdict]
+        if standing(answers) in ("disputed", "rejected") or len(support) < required:
+            continue
+        settled = len(support) >= (required or TRUSTED_BY)
+        admitted += 1
+        yield _with_answer(case, support[0].answer) if settled else case
+    if seen and not admitted:
+        raise InputError(
+            f"{project.path}: review: none of the {seen:,} cases is admitted, with "
+            f"`required: {required}`. Review or settle them with `evalclimb review`."
+        )
+
+
+def gradable(project: Project, cases: Iterable[Case]) -> Iterator[Case]:
+    """Leaves out the cases that could get no score for want of an expected answer."""
+    kept = left_out = 0
+    for case in cases:
+        has_answer = case.expected is not None or case.expects_refusal
+        # A must-pass case stays, so that its missing verdict holds a result back.
+        if has_answer or case.must_pass or gradable_without_answer(project.spec.graders, case.tags):
+            kept += 1
+            yield case
+        else:
+            left_out += 1
+    remedy = (
+        "Name the source's `expected` column, give answers in `evalclimb review`, set "
+        "build.suggest_labels, or use a grader that needs none, such as a rubric."
+    )
+    if left_out and not kept:
+        raise InputError(
+            f"{project.path}: no case has the expected answer that the graders need, so nothing "
+            f"was run. {remedy}"
+        )
+    if left_out:
+        log.warning("Left out %s with no expected answer. %s", counted(left_out, "case"), remedy)
+
+
+def unreviewed(project: Project, case_ids: Iterable[str]) -> int:
+    """Returns how many of the cases are not trusted yet. Any at all make a result provisional."""
+    reviews = case_reviews(load_reviews(project))
+    today = successors(project)
+    return sum(standing(reviews.get(today.get(name, name), [])) != "trusted" for name in case_ids)
+
+
+def _with_answer(case: Case, answer: str | None) -> Case:
+    accepted = [normalise(text) for text in (case.expected or "", *case.also_accepted)]
+    if not answer or normalise(answer) in accepted:
+        return case
+    return case.model_copy(update={"expected": answer, "also_accepted": ()})

@@ -1,0 +1,231 @@
+"""The tables that a build writes. Each case set is a partition of `cases`, named by its version.
+
+Evals may share a store. Each has its own case sets and carries over its own rows, but a purge holds
+for them all.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
+from datetime import datetime
+from typing import Any, TypedDict, TypeVar
+
+from pydantic import JsonValue
+
+from evalclimb.ground.base.case import Case, Split
+from evalclimb.ground.base.errors import InputError
+from evalclimb.ground.base.frozen import Frozen, now
+from evalclimb.ground.spec.project import Project
+from evalclimb.ground.store.runs import RUNS
+from evalclimb.ground.store.store import Store
+from evalclimb.ground.store.table import Table
+
+
+class Owner(TypedDict):
+    name: str
+    file: str
+
+
+class Owned(Frozen):
+    """A row of one eval. The first release named none, so its rows are every eval's."""
+
+    name: str | None = None
+    file: str | None = None
+
+
+OwnedRow = TypeVar("OwnedRow", bound=Owned)
+
+
+class StoredCase(Case):
+    case_set: str
+
+
+class Manifest(Owned):
+    """Written last: a case set without one was never finished."""
+
+    case_set: str
+    built_at: datetime
+    stamp: str
+    """A fingerprint of all that the build depended on."""
+    referred: tuple[str, ...]
+    """Files that a source's own files pointed to. The stamp covers them too."""
+    result: JsonValue
+    reader: str = "0.1.0"
+    """The version of the code that read the sources."""
+    reading: str = ""
+    """A fingerprint of the eval file's keys that shape a case's text."""
+    grading: str = ""
+    """A fingerprint of which cases the graders need an expected answer for."""
+    proof: str = "sealed"
+    """`climb.proof` as it was. Under `confirm`, the case set has no sealed split."""
+    patterns: dict[str, str] | None = None
+    """`build.redact_patterns` as they were. The first release did not record them."""
+    names: str | None = None
+    """`build.redact_names` as it was."""
+    rereads: str | None = None
+    """The case set that an earlier version built from these very sources."""
+
+
+class Placement(Owned):
+    """A case's place for life, kept after the case has left its source."""
+
+    case_id: str
+    split: Split
+    group: str
+    family: str
+    wording: str
+    """Lets a later rewording of this case find the same split."""
+    context: str = ""
+
+
+class Descent(Frozen):
+    """Says that a record which once gave the case `was` now gives `case_id`."""
+
+    case_id: str
+    was: str
+
+
+class Accumulated(Owned):
+    """A case that no file holds: one pulled from a block, or written by a model."""
+
+    case_id: str
+    case: Case
+    family: str = ""
+    pinned: Split | None = None
+
+
+class Commission(Owned):
+    """One request for synthetic cases. It is stored so that no later build pays for it again."""
+
+    run: str
+    gap: str
+    asked: int
+    valid: int
+    duplicates: int
+
+
+class Draft(Owned):
+    """A label or a scenario that a model gave a case. It is empty if the reply was of no use."""
+
+    case_id: str
+    text: str
+    is_right: bool = False
+    """In a check on a labelled case, the model gave that label."""
+    is_doubtful: bool = False
+
+
+class Purged(Frozen):
+    id: str
+    purged_at: datetime
+    core: str = ""
+    """A fingerprint of its words, which still matches when an export numbers them."""
+
+
+class Flag(Frozen):
+    case_id: str
+    reason: str
+    at: datetime
+
+
+CASES = Table("cases", Case)
+STORED_CASES = Table(CASES.name, StoredCase)
+MANIFESTS = Table("case_sets", Manifest)
+PLACEMENTS = Table("placements", Placement)
+LINEAGE = Table("lineage", Descent)
+ACCUMULATED = Table("accumulated", Accumulated)
+COMMISSIONS = Table("commissions", Commission)
+DRAFTS = Table("case_drafts", Draft)
+PURGED = Table("purged", Purged)
+FLAGS = Table("flags", Flag)
+
+
+def owner(project: Project) -> Owner:
+    return Owner(name=project.spec.name, file=project.path.name)
+
+
+def own_rows(project: Project, rows: Iterable[OwnedRow]) -> Iterator[OwnedRow]:
+    owns: dict[tuple[str | None, str | None], bool] = {}
+    for row in rows:
+        if (row.name, row.file) not in owns:
+            owns[row.name, row.file] = row.name is None or project.owns(row.name, row.file)
+        if owns[row.name, row.file]:
+            yield row
+
+
+def latest_manifest(project: Project) -> Manifest | None:
+    manifests = list(own_rows(project, project.store.read(MANIFESTS)))
+    if manifests and manifests[-1].name is None:
+        # Only its runs can tell whose case set the first release built.
+        runs = project.store.read(RUNS)
+        own = {run.case_set for run in runs if project.owns(run.name, run.eval_file)}
+        others = {run.case_set for run in runs} - own
+        manifests = [row for row in manifests if row.case_set not in others] or manifests
+    return manifests[-1] if manifests else None
+
+
+def latest_case_set(project: Project) -> str:
+    if manifest := latest_manifest(project):
+        return manifest.case_set
+    raise InputError(
+        f"The store at {project.store.url} holds no cases of {project.path.name} yet. "
+        "Run `evalclimb build` first."
+    )
+
+
+def is_reread(store: Store, earlier: str, later: str) -> bool:
+    """Says whether two case sets differ only because a newer evalclimb read the same sources."""
+    return any((row.rereads, row.case_set) == (earlier, later) for row in store.read(MANIFESTS))
+
+
+def latest_cases(project: Project) -> Iterator[Case]:
+    return load_cases(project.store, latest_case_set(project))
+
+
+def load_cases(store: Store, case_set: str) -> Iterator[Case]:
+    """Yields the cases of one version, in order of id."""
+    rows = store.arrow(CASES, case_set)
+    # Two builds at once may both write the same rows.
+    places = {case_id: at for at, case_id in enumerate(rows["id"].to_pylist())}
+    order = [places[case_id] for case_id in sorted(places)]
+    return CASES.decode(rows if order == list(range(len(rows))) else rows.take(order))
+
+
+def case_places(store: Store, case_set: str) -> dict[str, str]:
+    """Gives the ids in one version, each with the place that its case was read from."""
+    return _pairs(store.arrow(CASES, case_set, ["id", "source"]))
+
+
+def case_groups(store: Store) -> dict[str, str]:
+    """Gives the group of every case that the store has held. A group outlives a change of id."""
+    return _pairs(store.arrow(PLACEMENTS, columns=["case_id", "group"]))
+
+
+def _pairs(rows: Any) -> dict[str, str]:
+    return dict(zip(*(column.to_pylist() for column in rows.columns), strict=True))
+
+
+def successors(project: Project) -> dict[str, str]:
+    """Maps the ids that today's cases had, before their text was read anew, to their own."""
+    heirs: dict[str, set[str]] = {}
+    for row in project.store.read(LINEAGE):
+        heirs.setdefault(row.was, set()).add(row.case_id)
+    latest = latest_manifest(project) if heirs else None
+    present = {name: name for name in case_places(project.store, latest.case_set)} if latest else {}
+    # What was said of a case that has since become several holds for none of them.
+    while found := {
+        old: known.pop()
+        for old, new in heirs.items()
+        if old not in present
+        and len(known := {present[heir] for heir in new & present.keys()}) == 1
+    }:
+        present |= found
+    return {old: new for old, new in present.items() if old != new}
+
+
+def purged_ids(store: Store) -> set[str]:
+    return {row.id for row in store.read(PURGED)}
+
+
+def flag_cases(store: Store, reasons: Mapping[str, str]) -> None:
+    """Moves cases to the front of every reviewer's queue. `reasons` is by case id."""
+    known = {(flag.case_id, flag.reason) for flag in store.read(FLAGS)}
+    new = [pair for pair in reasons.items() if pair not in known]
+    store.append(FLAGS, [Flag(case_id=case_id, reason=why, at=now()) for case_id, why in new])

@@ -1,0 +1,74 @@
+"""A user's own grader, run in a rebuilt copy of the folder that the trial left."""
+
+import base64
+from os.path import normpath
+from pathlib import PurePath
+
+from pydantic import Field, StrictBool, ValidationError
+
+from evalclimb.engine.apps.answer_files import CODE_SUFFIXES
+from evalclimb.engine.apps.app import CodeTimeoutError, CrashError
+from evalclimb.engine.apps.user_code import UserCode
+from evalclimb.engine.graders.grader import GraderResult
+from evalclimb.ground.base.case import Case
+from evalclimb.ground.base.conversation import Output
+from evalclimb.ground.base.frozen import Frozen
+from evalclimb.ground.base.variant import Variant
+from evalclimb.ground.spec.graders import CommandSpec, PythonSpec
+from evalclimb.ground.spec.project import Project
+
+_CASE_FIELDS = {
+    "input", "history", "follow_ups", "scenario", "metadata", "fixtures", "expected",
+    "also_accepted", "tags",
+}  # fmt: skip
+
+
+class _Reply(Frozen):
+    passed: StrictBool | None = None
+    score: float | None = Field(None, ge=0, le=1, strict=True, allow_inf_nan=False)
+    reason: str = ""
+
+
+class CustomGrader:
+    def __init__(self, project: Project, spec: PythonSpec | CommandSpec) -> None:
+        self._program = spec.python if isinstance(spec, PythonSpec) else spec.command
+        self._code = UserCode(project, project.root, [self._program])
+
+    async def grade(self, case: Case, output: Output) -> GraderResult:
+        # A patched app could otherwise write a grader of its own over this one.
+        own = {normpath(it) for it in self._code.named if PurePath(it).suffix in CODE_SUFFIXES}
+        left = {
+            name: data and base64.b64decode(data)
+            for name, data in output.end_state.items()
+            if name not in own
+        }
+        trial = {
+            **case.model_dump(mode="json", include=_CASE_FIELDS),
+            **output.model_dump(mode="json", exclude={"end_state"}),
+            "tool_calls": [call.model_dump(mode="json") for call in output.tool_calls],
+        }
+        try:
+            async with self._code.session(Variant(), {**case.fixtures, **left}) as session:
+                trial["folder"] = str(session.folder.start)
+                value = await session.send(self._program, trial)
+        except (CrashError, CodeTimeoutError) as error:
+            return GraderResult(passed=None, reason=str(error))
+        return _verdict(value)
+
+
+def _verdict(value: object) -> GraderResult:
+    """Returns the verdict that a grader's return value states, or else a grader error."""
+    key = "passed" if isinstance(value, bool) else "score"
+    fields = value if isinstance(value, dict) else {key: value}
+    try:
+        reply = _Reply.model_validate(fields, extra="ignore")
+    except ValidationError:
+        reply = _Reply()
+    if reply.passed is None and (reply.score is None or "passed" in fields):
+        return GraderResult(
+            passed=None,
+            reason="A grader returns true, false, a number from 0 to 1, or an object with "
+            f"`passed` or such a `score` and an optional `reason`. It returned {value!r:.200}.",
+        )
+    passed = reply.score == 1 if reply.passed is None else reply.passed
+    return GraderResult(passed=passed, score=reply.score, reason=reply.reason)

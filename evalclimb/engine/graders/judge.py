@@ -1,0 +1,149 @@
+"""What the rubric and the pairwise judge share: the prompt, the calls and their replies."""
+
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from evalclimb.engine.graders.grader import GraderResult
+from evalclimb.engine.graders.material import Part, tagged
+from evalclimb.engine.models.model import Model, Prompt, Reply
+from evalclimb.engine.models.structured import MalformedReplyError, ask
+from evalclimb.ground.base.conversation import Message
+from evalclimb.ground.base.errors import CallError, TransientError
+from evalclimb.ground.base.frozen import Frozen, fingerprint
+from evalclimb.ground.spec.graders import JudgeSpec
+from evalclimb.ground.spec.project import Project
+from evalclimb.ground.spec.section import ModelSpec
+
+Shape = TypeVar("Shape", bound=BaseModel)
+UnusedReplies = dict[str, list[Reply]]
+"""Paid replies whose grade was interrupted, by the fingerprint of their model and prompt.
+
+This is no cache: a reply is handed out once, so two votes are always two calls.
+"""
+
+# The lengths are asked for, but not checked: a longer text is no reason to lose a verdict.
+Evidence = Annotated[str, Field(json_schema_extra={"maxLength": 100})]
+Reason = Annotated[str, Field(json_schema_extra={"maxLength": 200})]
+# A reason follows the verdict that it explains, so asking for one is no part of the fingerprint.
+_ASK_FOR_REASON = "After each verdict, give the reason for it in one short sentence."
+_INTRODUCE_DOCUMENTS = "Judge by these documents, where they apply:"
+_LOCAL_TOKENS_PER_FINDING = 300
+
+_received: ContextVar[list[tuple[str, Reply]]] = ContextVar("received")
+
+
+def _require_reason(schema: dict[str, Any]) -> None:
+    schema["required"].append("reason")
+    del schema["properties"]["reason"]["default"]
+
+
+class Explained(Frozen):
+    """A judge's reply. Its schema demands a `reason`, but a verdict that lacks one still counts."""
+
+    model_config = ConfigDict(json_schema_extra=_require_reason)
+
+
+def documents(project: Project, spec: JudgeSpec) -> dict[str, str]:
+    """Returns the text of each of a judge's documents, as it was when the run first read it."""
+    return {name: project.read_text(name, "graders: documents") for name in spec.documents}
+
+
+def judge_prompt(task: str, documents: Mapping[str, str], data: Iterable[Part]) -> Prompt:
+    """Returns a prompt whose system text is the same for every output, so that it can be cached."""
+    sections = [task, _ASK_FOR_REASON]
+    if documents:
+        named = (("document", f"{name}\n{text}") for name, text in documents.items())
+        sections += [_INTRODUCE_DOCUMENTS, tagged(named)]
+    return Prompt(system="\n\n".join(sections), messages=(Message(role="user", text=tagged(data)),))
+
+
+def grounds(reason: str, evidence: str) -> str:
+    """Returns a judge's reason and quote, to follow the statement of a failure."""
+    return (f" Why: {reason}" if reason else "") + (
+        f" (evidence: {evidence!r})" if evidence else ""
+    )
+
+
+@lru_cache(maxsize=16)
+def unused_replies(run: str) -> UnusedReplies:
+    """Returns a run's unused replies. They outlive a task's attempt, so that its retry has them."""
+    return {}
+
+
+@contextmanager
+def keeping_replies(unused: UnusedReplies) -> Iterator[None]:
+    """Adds every judge's replies within the block to `unused`, if the block does not finish."""
+    received: list[tuple[str, Reply]] = []
+    token = _received.set(received)
+    try:
+        yield
+    except BaseException:
+        for key, reply in received:
+            unused.setdefault(key, []).append(reply)
+        raise
+    finally:
+        _received.reset(token)
+
+
+@dataclass(frozen=True)
+class Judge:
+    """A model that grades. Use it within `keeping_replies`."""
+
+    spec: ModelSpec
+    model: Model
+    documents: Mapping[str, str]
+    unused: UnusedReplies
+
+    async def decide(
+        self, question: Callable[["JudgeCalls"], Awaitable[GraderResult]]
+    ) -> GraderResult:
+        """Returns the verdict with its cost and raw replies. A bad reply is a grader error."""
+        calls = JudgeCalls(self)
+        try:
+            verdict = await question(calls)
+        except TransientError:
+            raise
+        except MalformedReplyError as error:
+            verdict = GraderResult(passed=None, reason=f"the judge gave no verdict: {error}")
+        except CallError as error:
+            verdict = GraderResult(passed=None, reason=f"the judge failed: {error}")
+        details = verdict.details if isinstance(verdict.details, dict) else {}
+        costs = [reply.cost_usd for reply in calls.replies]
+        return verdict.model_copy(
+            update={
+                "details": details | {"replies": [reply.text for reply in calls.replies]},
+                "cost_usd": None if None in costs else sum(filter(None, costs), 0.0),
+            }
+        )
+
+    def max_tokens(self, findings: int) -> int | None:
+        return _LOCAL_TOKENS_PER_FINDING * findings if self.spec.is_local else None
+
+
+@dataclass
+class JudgeCalls:
+    """A judge's calls about one output."""
+
+    judge: Judge
+    replies: list[Reply] = field(default_factory=list)
+
+    async def ask(self, prompt: Prompt, shape: type[Shape], findings: int = 1) -> Shape:
+        limited = prompt.model_copy(update={"max_tokens": self.judge.max_tokens(findings)})
+        value, _ = await ask(self, limited, shape)
+        return value
+
+    async def complete(self, prompt: Prompt) -> Reply:
+        """Returns an unused reply to this prompt if there is one, and else calls the model."""
+        key = fingerprint(self.judge.spec, prompt)
+        unused = self.judge.unused.get(key)
+        reply = unused.pop(0) if unused else await self.judge.model.complete(prompt)
+        if not reply.batched:
+            _received.get().append((key, reply))
+        self.replies.append(reply)
+        return reply

@@ -1,0 +1,157 @@
+"""The panel, which puts one output to all of an eval's graders."""
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+from evalclimb.engine.graders.app_outputs import frozen
+from evalclimb.engine.graders.choice import check_choice
+from evalclimb.engine.graders.custom import CustomGrader
+from evalclimb.engine.graders.grader import Grader, GraderResult, UngradableError
+from evalclimb.engine.graders.json_checks import (
+    SchemaCheck,
+    check_fields,
+    check_tool_calls,
+    score_fields,
+)
+from evalclimb.engine.graders.judge import Judge, documents, keeping_replies, unused_replies
+from evalclimb.engine.graders.number import check_number
+from evalclimb.engine.graders.pairwise import Pairwise
+from evalclimb.engine.graders.rubric import Rubric
+from evalclimb.engine.graders.specs import (
+    GraderSpecs,
+    applies,
+    case_graders,
+    eval_graders,
+    judges,
+    require_graders,
+    votes,
+)
+from evalclimb.engine.graders.text import check_contains, check_exact, check_regex, score_words
+from evalclimb.engine.models.session import Models
+from evalclimb.ground.base.case import Case
+from evalclimb.ground.base.conversation import Output
+from evalclimb.ground.base.errors import InputError
+from evalclimb.ground.spec.graders import (
+    BaseGraderSpec,
+    CaseRubricSpec,
+    CommandSpec,
+    JsonSchemaSpec,
+    JudgeSpec,
+    PairwiseSpec,
+    ProgrammaticSpec,
+    PythonSpec,
+)
+from evalclimb.ground.spec.project import Project
+
+_CHECKS: dict[str, Callable[[Any, Case, Output], tuple[bool, str]]] = {
+    "exact": check_exact,
+    "contains": check_contains,
+    "regex": check_regex,
+    "choice": check_choice,
+    "number": check_number,
+    "json_fields": check_fields,
+    "tool_calls": check_tool_calls,
+}
+"""Each returns whether the output passed, and what it found."""
+_SCORERS: dict[str, Callable[[Any, Case, Output], GraderResult]] = {
+    "word_f1": score_words,
+    "json_f1": score_fields,
+}
+
+
+class ProgrammaticGrader:
+    """A built-in grader that calls no model. `place` names it if its settings are wrong."""
+
+    def __init__(self, spec: ProgrammaticSpec, place: str) -> None:
+        self._spec = spec
+        self._check = (
+            SchemaCheck(spec.shape, place)
+            if isinstance(spec, JsonSchemaSpec)
+            else _CHECKS.get(spec.type)
+        )
+
+    async def grade(self, case: Case, output: Output) -> GraderResult:
+        spec: Any = self._spec
+        if self._check is None:
+            return _SCORERS[spec.type](spec, case, output)
+        passed, found = self._check(spec, case, output)
+        if passed != spec.negate:
+            return GraderResult(passed=True)
+        return GraderResult(passed=False, reason=f"{found}, and must not" if passed else found)
+
+
+class Panel:
+    """A panel of the same `run` takes over the finished votes of an interrupted grade."""
+
+    def __init__(self, project: Project, models: Models, run: str | None = None) -> None:
+        self._project = project
+        self._models = models
+        self._unused = unused_replies(run) if run else {}
+        self._specs = eval_graders(project)
+        self._graders = {name: self._build(name, spec) for name, spec in self._specs.items()}
+
+    def specs(self, case: Case) -> GraderSpecs:
+        graders = self._specs | case_graders(case) if case.graders else self._specs
+        return {name: spec for name, spec in graders.items() if applies(spec, case)}
+
+    async def grade(
+        self, case: Case, output: Output, specs: GraderSpecs | None = None
+    ) -> list[GraderResult]:
+        """Returns one verdict for each grader that applies, or for each of `specs`.
+
+        Errors that a retry may cure, or that must stop the run, are raised.
+        """
+        if specs is None:
+            specs = self.specs(case)
+            if not specs:
+                require_graders(self._project, [case])
+        with keeping_replies(self._unused):
+            return [await self._verdict(name, spec, case, output) for name, spec in specs.items()]
+
+    async def _verdict(
+        self, name: str, spec: BaseGraderSpec, case: Case, output: Output
+    ) -> GraderResult:
+        try:
+            if case.expects_refusal and output.refused:
+                verdict = GraderResult(passed=True, reason="refused, as the case expects")
+            elif spec is self._specs.get(name):
+                verdict = await self._graders[name].grade(case, output)
+            else:
+                verdict = await self._build(name, spec, case).grade(case, output)
+        except UngradableError as error:
+            verdict = GraderResult(passed=None, reason=str(error))
+        return verdict.model_copy(update={"grader": name, "required": spec.is_required})
+
+    def _build(self, name: str, spec: BaseGraderSpec, case: Case | None = None) -> Grader:
+        project = self._project
+        place = f"Case {case.id}: {name}" if case else f"{project.path}: graders: {name}"
+        match spec:
+            case JsonSchemaSpec(shape=str(file)) if name in self._specs:
+                return ProgrammaticGrader(
+                    spec.model_copy(update={"shape": self._schema(file)}), place
+                )
+            case ProgrammaticSpec():
+                return ProgrammaticGrader(spec, place)
+            case PythonSpec() | CommandSpec():
+                return CustomGrader(project, spec)
+            case PairwiseSpec():
+                rivals = frozen(project, name) if spec.against == "baseline" else {}
+                return Pairwise(spec, self._judge(spec), rivals)
+        assert isinstance(spec, CaseRubricSpec)
+        if case and not judges(project):
+            require_graders(project, [case])
+        judge = spec if isinstance(spec, JudgeSpec) else judges(project)[0]
+        return Rubric(spec, self._judge(judge), votes(judge))
+
+    def _judge(self, spec: JudgeSpec) -> Judge:
+        model = spec.model_spec
+        return Judge(
+            model, self._models.get(model, "judge"), documents(self._project, spec), self._unused
+        )
+
+    def _schema(self, file: str) -> object:
+        try:
+            return json.loads(self._project.read_text(file, "graders"))
+        except json.JSONDecodeError as error:
+            raise InputError(f"{self._project.root / file}: not valid JSON: {error}.") from None

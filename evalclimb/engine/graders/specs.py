@@ -1,0 +1,173 @@
+"""Which graders apply to a case, and what follows from the eval file alone."""
+
+import json
+import os
+from collections import Counter
+from collections.abc import Iterable
+from functools import lru_cache, partial
+from hashlib import sha256
+
+from evalclimb.engine.graders import pairwise, rubric
+from evalclimb.engine.graders.dependencies import dependencies
+from evalclimb.engine.graders.judge import documents
+from evalclimb.ground.base.case import Case
+from evalclimb.ground.base.errors import InputError
+from evalclimb.ground.base.frozen import fingerprint
+from evalclimb.ground.spec.graders import (
+    BaseGraderSpec,
+    CaseGraders,
+    CaseRubricSpec,
+    CommandSpec,
+    JsonSchemaSpec,
+    JudgeSpec,
+    PairwiseSpec,
+    PythonSpec,
+    RubricSpec,
+    metric_names,
+)
+from evalclimb.ground.spec.load import check_settings
+from evalclimb.ground.spec.project import Project
+from evalclimb.ground.spec.section import ModelSpec
+from evalclimb.ground.store.runs import RUNS
+from evalclimb.ground.store.store import Store
+
+GRADERS = "the graders"
+"""The key of the graders' fingerprint in a run's harness."""
+_NOT_FINGERPRINTED = {"base_url", "files", "end_state"}
+GraderSpecs = dict[str, BaseGraderSpec]
+"""Graders by the name of their metric."""
+
+
+def eval_graders(project: Project) -> GraderSpecs:
+    return dict(zip(metric_names(project.spec.graders), project.spec.graders, strict=True))
+
+
+def case_graders(case: Case) -> GraderSpecs:
+    """Returns the case's own graders. Their metrics are named `case:contains` and so on."""
+    try:
+        return _parse_case_graders(json.dumps(case.graders))
+    except InputError as error:
+        raise InputError(f"Case {case.id} of {case.source}{error}") from None
+
+
+@lru_cache(maxsize=4096)
+def _parse_case_graders(written: str) -> GraderSpecs:
+    graders = check_settings({"graders": json.loads(written)}, CaseGraders, "").graders
+    names = metric_names(graders)
+    return {f"case:{name}": spec for name, spec in zip(names, graders, strict=True)}
+
+
+def applies(spec: BaseGraderSpec, case: Case) -> bool:
+    return not spec.tags or any(tag in case.tags for tag in spec.tags)
+
+
+def judges(project: Project) -> list[JudgeSpec]:
+    return [spec for spec in project.spec.graders if isinstance(spec, JudgeSpec)]
+
+
+def votes(spec: JudgeSpec) -> int:
+    """Returns the verdicts asked for each output. A local model would only repeat its first."""
+    return 1 if spec.is_local else spec.votes if isinstance(spec, RubricSpec) else 2
+
+
+def require_graders(project: Project, cases: Iterable[Case]) -> None:
+    """Refuses what could never be scored, before any call is paid for."""
+    for case in cases:
+        own = case_graders(case).values() if case.graders else ()
+        if not any(s.is_required and applies(s, case) for s in (*project.spec.graders, *own)):
+            raise InputError(
+                f"{project.path}: graders: no required grader applies to case {case.id}. Add one, "
+                "such as `graders: [{type: exact}]`, or let `evalclimb draft` suggest some."
+            )
+        if not judges(project) and any(isinstance(spec, CaseRubricSpec) for spec in own):
+            raise InputError(
+                f"{project.path}: graders: case {case.id} has a rubric, and the eval has no judge "
+                "to grade it. Add a grader of type rubric, with a `model`."
+            )
+
+
+def guardrails(project: Project) -> list[str]:
+    return [name for name, spec in eval_graders(project).items() if spec.guardrail]
+
+
+def judge_calls_per_trial(project: Project) -> dict[ModelSpec, int]:
+    """Returns the calls to each judge, leaving out third votes and the rubrics of single cases."""
+    calls: Counter[ModelSpec] = Counter()
+    for spec in judges(project):
+        if isinstance(spec, RubricSpec):
+            calls[spec.model_spec] += votes(spec) * len(rubric.criteria_by_view(spec))
+        else:
+            calls[spec.model_spec] += 2
+    return dict(calls)
+
+
+def judge_warnings(project: Project) -> list[str]:
+    model = project.spec.app.model
+    return [
+        f"The judge `{name}` and the app are one model ({model}), and models favour their own "
+        "answers. Choose another judge, or check this one against people."
+        for name, spec in eval_graders(project).items()
+        if isinstance(spec, JudgeSpec) and spec.model == model
+    ]
+
+
+def panel_fingerprint(project: Project) -> str:
+    """Returns a hash of the graders' settings, files and prompts. Compare it by `same_graders`."""
+    return project.once(GRADERS, partial(_fingerprint, project))
+
+
+def _fingerprint(project: Project) -> str:
+    graders = project.spec.graders
+    settings = fingerprint(
+        [
+            (
+                spec.model_dump(mode="json", exclude_defaults=True, exclude=_NOT_FINGERPRINTED),
+                _sources(project, spec),
+            )
+            for spec in graders
+        ]
+    )
+    helpers = [
+        [
+            (file.name, _digest(file.read_bytes().replace(b"\r\n", b"\n")))
+            for file in dependencies(project, spec)
+        ]
+        for spec in graders
+        if isinstance(spec, PythonSpec | CommandSpec)
+    ]
+    return f"{settings}+{fingerprint(helpers)}" if helpers else settings
+
+
+def same_graders(store: Store, one: str, other: str) -> bool:
+    """Returns whether two fingerprints, stored or today's, name the same graders.
+
+    A format 1 fingerprint lacks the part after `+`, which covers the helpers of a user's own
+    graders. It stands for the helpers that the store first saw beside it, and until then for any.
+    """
+    short, full = sorted((one, other), key=len)
+    if not full.startswith(f"{short}+"):
+        return one == other
+    stored = (run.harness[GRADERS] for run in store.read(RUNS))
+    return full == next((seen for seen in stored if seen.startswith(f"{short}+")), full)
+
+
+def _sources(project: Project, spec: BaseGraderSpec) -> list[str]:
+    match spec:
+        case RubricSpec():
+            return [rubric.INSTRUCTIONS, *documents(project, spec).values()]
+        case PairwiseSpec():
+            return [pairwise.INSTRUCTIONS, *documents(project, spec).values()]
+        case PythonSpec():
+            return [project.read_text(spec.python.rpartition(":")[0], "graders")]
+        case JsonSchemaSpec(shape=str(file)):
+            return [project.read_text(file, "graders")]
+        case CommandSpec():
+            files = [project.root / word for word in spec.command if not word.startswith("/")]
+            # Unlike Path.is_file, this takes an argument that is too long to be a file name.
+            files = list(filter(os.path.isfile, files))
+            return [_digest(file.read_bytes()) for file in files]
+    return []
+
+
+def _digest(data: bytes) -> str:
+    return sha256(data).hexdigest()

@@ -1,0 +1,182 @@
+"""What the APIs share: the protocol that each one fills, and a call through its SDK."""
+
+import asyncio
+import json
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import aiohttp
+import httpx2
+
+from evalclimb.engine.models.faults import http_fault, stream_fault
+from evalclimb.engine.models.model import Exchange, Json, Prompt, Reply, ToolUse, Usage
+from evalclimb.ground.base.conversation import Message, ToolCall
+from evalclimb.ground.base.errors import (
+    CallError,
+    CallTimeoutError,
+    EvalclimbError,
+    InputError,
+    ServiceError,
+    TransientError,
+)
+from evalclimb.ground.spec.section import ModelSpec
+
+BLANK_TURN = "[no text]"
+TOKENS_PER_SILENCE = 2000
+MESSAGES_PATH, CHAT_PATH = "/v1/messages", "/chat/completions"
+_NO_SUCH_PATH = (404, 405)
+
+
+class Connection(ABC):
+    """An SDK's client for one address. The SDK's retries are off, because Prefect owns them."""
+
+    sdk: Any
+    """The SDK's module. Both name their errors alike."""
+    path: str
+    key = "the cloud's credentials"
+    """Where its key came from, for the message if that is refused."""
+
+    def __init__(self, client: Any, silence_s: float) -> None:
+        if client.base_url.scheme not in ("http", "https"):
+            raise InputError(
+                "A model's address must start with http:// or https://. Correct `base_url`, or "
+                f"else {self.sdk.__name__.upper()}_BASE_URL."
+            )
+        self.client = client
+        self.base_url = str(client.base_url).rstrip("/")
+        self._silence_s = silence_s
+
+    @abstractmethod
+    def request(self, spec: ModelSpec, prompt: Prompt, max_tokens: int) -> Json:
+        """Returns the body of the request, before the user's own parameters."""
+
+    @abstractmethod
+    def usage(self, answer: Json) -> Usage | None:
+        """Returns the tokens that an answer, whole or not, reports."""
+
+    @abstractmethod
+    def reply(self, answer: Json) -> Reply:
+        """Reads an answer. Raises `LookupError`, `TypeError` or `ValueError` if it is not whole."""
+
+    @abstractmethod
+    async def _post(self, exchange: Exchange) -> None:
+        """Sends the request, and fills in the answer as it arrives."""
+
+    async def send(self, exchange: Exchange) -> None:
+        """Makes one call. Pings keep a stalled stream open, so the whole call has a deadline."""
+        deadline_s = self._silence_s * max(1, exchange.max_tokens / TOKENS_PER_SILENCE)
+        try:
+            with self.classing_faults(exchange.body["model"]):
+                async with asyncio.timeout(deadline_s):
+                    await self._post(exchange)
+        except EvalclimbError as fault:
+            status = getattr(fault.__context__, "status_code", 200)
+            was_sent = not _is_caused_by(fault.__context__, aiohttp.ClientConnectorError)
+            exchange.lost = status == 200 and was_sent and isinstance(fault, CallError)
+            if status in _NO_SUCH_PATH and (advice := await self._address_advice()):
+                raise InputError(f"{exchange.body['model']}: {advice}") from None
+            raise
+
+    async def aclose(self) -> None:
+        await self.client.close()
+
+    @contextmanager
+    def classing_faults(self, who: str) -> Iterator[None]:
+        """Turns each way in which the SDK can fail into the error that says what to do.
+
+        The SDK's own error stays out of tracebacks, since a server may echo a key in it.
+        """
+        sdk = self.sdk
+        broken = (sdk.APIError, httpx2.TransportError, aiohttp.ClientError, ValueError, LookupError)
+        try:
+            yield
+        except EvalclimbError:
+            raise
+        except sdk.APIStatusError as error:
+            if error.status_code == 200:
+                raise stream_fault(who, error.body) from None
+            detail = json.dumps(error.body) if error.body else error.message
+            headers = error.response.headers
+            raise http_fault(who, error.status_code, detail, headers, self.key) from None
+        except (*broken, TimeoutError) as error:
+            # OpenAI's SDK calls any broken connection a timeout, so the first cause decides.
+            if _is_caused_by(error, TimeoutError):
+                slow = f"{who} took longer than faults.silence_s allows."
+                raise CallTimeoutError(slow) from None
+            address, cause = self.client.base_url.netloc.decode(), error.__cause__ or error
+            raise TransientError(f"The connection to {address} failed: {cause!r}") from None
+        except Exception as error:  # such as a cloud's missing credentials
+            raise ServiceError(f"Cannot call {who}: {type(error).__name__}: {error}") from None
+
+    async def _address_advice(self) -> str | None:
+        """Looks for either API at this address, with empty requests that carry no key."""
+        root = self.base_url.removesuffix(self.path).removesuffix("/v1")
+        places = {
+            "anthropic": (root, MESSAGES_PATH, "the Messages API"),
+            "openai": (f"{root}/v1", CHAT_PATH, "OpenAI's Chat Completions API"),
+        }
+        async with httpx2.AsyncClient(timeout=5) as http:
+
+            async def exists(url: str) -> bool:
+                return (await http.post(url, json={})).status_code not in _NO_SUCH_PATH
+
+            with suppress(httpx2.HTTPError):
+                if await exists(self.base_url + self.path):
+                    return None
+                for provider in sorted(places, key=lambda name: places[name][1] != self.path):
+                    base_url, path, api = places[provider]
+                    if await exists(base_url + path):
+                        return (
+                            f"the server at {self.base_url} speaks {api}, at {base_url}{path}. "
+                            f"Set `provider: {provider}` and `base_url: {base_url}`."
+                        )
+        return None
+
+
+def valid_turns(prompt: Prompt) -> list[Message]:
+    """Returns the conversation as APIs accept it: the user opens it, and no turn is blank.
+
+    An app with no tools reads the calls of earlier turns as text.
+    """
+    turns: Sequence[Message] = prompt.messages
+    if turns[0].role != "user":
+        turns = [Message(role="user"), *turns]
+    return [turn if turn.tool_calls and prompt.tools else _as_text(turn) for turn in turns]
+
+
+def earlier_uses(turn: int, message: Message) -> list[ToolUse]:
+    """Returns the calls of a logged turn as if the model had just asked for them."""
+    return [
+        ToolUse(
+            id=f"earlier_{turn}_{number}",
+            name=re.sub(r"[^\w-]", "_", call.name, flags=re.ASCII)[:64] or "tool",
+            arguments=call.arguments if isinstance(call.arguments, dict) else {},
+        )
+        for number, call in enumerate(message.tool_calls)
+    ]
+
+
+def result_text(call: ToolCall) -> str:
+    """Returns a tool's result. The APIs refuse an error that says nothing."""
+    text = call.result or ""
+    return text if text.strip() else "The tool failed." if call.is_error else ""
+
+
+def _as_text(message: Message) -> Message:
+    if message.text.strip() and not message.tool_calls:
+        return message
+    calls = [
+        f"[called {call.name} with {json.dumps(call.arguments)}: {call.result or ''}]"
+        for call in message.tool_calls
+    ]
+    text = "\n".join(filter(str.strip, [message.text, *calls]))
+    return Message(role=message.role, text=text or BLANK_TURN)
+
+
+def _is_caused_by(error: BaseException | None, kind: type[Exception]) -> bool:
+    while error and not isinstance(error, kind):
+        error = error.__cause__
+    return error is not None

@@ -1,0 +1,90 @@
+"""What an HTTP failure means: retry it, give this call up, or stop the run."""
+
+import json
+import math
+from collections.abc import Mapping
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
+
+from evalclimb.ground.base.errors import (
+    CallError,
+    EvalclimbError,
+    KeyRefusedError,
+    ServiceError,
+    TransientError,
+)
+from evalclimb.ground.base.frozen import now
+
+THEN_RESUME = ", then add --resume to go on"
+_FATAL = {
+    402: "Check the account's billing",
+    403: "This key may not use it",
+    404: "Check the model's name and the address",
+    405: "Check the address",
+}
+_OUT_OF_MONEY = (
+    "spend_limit_reached",
+    "credit balance is too low",
+    "billing_error",
+    "usage limits",
+    "insufficient_quota",
+)
+# The status that each kind of error has outside a stream. Bedrock's names end in Exception.
+_STATUS_OF_TYPE = {
+    "invalid_request_error": 400,
+    "validationException": 400,
+    "authentication_error": 401,
+    "billing_error": 402,
+    "permission_error": 403,
+    "not_found_error": 404,
+    "request_too_large": 413,
+    "rate_limit_error": 429,
+    "throttlingException": 429,
+    "overloaded_error": 529,
+}
+
+
+def http_fault(
+    who: str, status: int, body: str, headers: Mapping[str, str], key: str = "the key"
+) -> EvalclimbError:
+    """`key` says which key the request bore, such as "the key in ANTHROPIC_API_KEY"."""
+    message = f"{who} answered {status}: {body[:500]}"
+    plain = f"{who} answered {status}: {_said(body)[:500].rstrip('.')}."
+    # A spend cap arrives as a 429 or a 400, and no wait lifts it.
+    if any(sign in body for sign in _OUT_OF_MONEY):
+        return ServiceError(f"The account's spend limit is reached. {plain}")
+    if status == 401:
+        return KeyRefusedError(f"{plain}\nIt refused {key}. Correct it{THEN_RESUME}.")
+    if status in _FATAL:
+        return ServiceError(f"{plain}\n{_FATAL[status]}{THEN_RESUME}.")
+    retryable = status in (408, 409, 429) or status >= 500
+    if {"true": True, "false": False}.get(headers.get("x-should-retry", ""), retryable):
+        limited = status in (429, 529) or "overloaded_error" in body
+        return TransientError(message, _retry_after_s(headers), rate_limited=limited)
+    return CallError(message)
+
+
+def stream_fault(who: str, event: object) -> EvalclimbError:
+    """Classes an error that came after a status of 200, by its own type or code."""
+    error = event.get("error") if isinstance(event, dict) else None
+    described = error if isinstance(error, dict) else {}
+    code, kind = described.get("code"), str(described.get("type"))
+    status = code if isinstance(code, int) else _STATUS_OF_TYPE.get(kind, 500)
+    return http_fault(who, status, json.dumps(event), {})
+
+
+def _said(body: str) -> str:
+    """Returns the sentence in an API's error, or else its whole body."""
+    with suppress(ValueError, LookupError, TypeError):
+        return str(json.loads(body)["error"]["message"])
+    return body
+
+
+def _retry_after_s(headers: Mapping[str, str]) -> float | None:
+    for name, unit_s in (("retry-after-ms", 0.001), ("retry-after", 1)):
+        with suppress(KeyError, ValueError):
+            if math.isfinite(wait := float(headers[name]) * unit_s):
+                return wait
+    with suppress(KeyError, ValueError, TypeError):
+        return (parsedate_to_datetime(headers["retry-after"]) - now()).total_seconds()
+    return None

@@ -1,0 +1,260 @@
+"""Meters every call, and holds a run under its caps.
+
+A call starts only if its worst case fits. That amount is written to the store as *held* first,
+so that calls which a crash loses still count when the run resumes.
+"""
+
+import asyncio
+import math
+import time
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+
+from evalclimb.engine.models.model import Usage
+from evalclimb.engine.models.spend import SPEND, Role, SpendRow, spent, total_usd
+from evalclimb.ground.base.errors import BudgetError, ServiceError
+from evalclimb.ground.base.frozen import now
+from evalclimb.ground.spec.project import Amount, RunRef
+from evalclimb.ground.store.store import Store
+
+DEAREST_CALL_MARGIN = 3
+
+
+@dataclass
+class Tally:
+    calls: int = 0
+    usage: Usage | None = None
+    cost_usd: float | None = 0.0
+    steady_usd: float | None = 0.0
+    """The cost at steady state: at the list price, and with the prompt cache warm."""
+    batched: bool = False
+    waited_s: float = 0
+    """For room under a cap, or for the SDK to start: no part of a trial's latency."""
+
+    def add(self, other: "Tally") -> None:
+        self.waited_s += other.waited_s
+        self.calls += other.calls
+        self.cost_usd = total_usd(self.cost_usd, other.cost_usd)
+        self.steady_usd = total_usd(self.steady_usd, other.steady_usd or other.cost_usd)
+        self.batched |= other.batched
+        if other.usage:
+            self.usage = self.usage + other.usage if self.usage else other.usage
+
+
+@dataclass
+class Charge(Tally):
+    """One call. The caller fills in its usage and cost."""
+
+    calls: int = 1
+    lost: bool = False
+    """No answer came, but the call may have been billed: its worst case stays held."""
+
+
+_tally: ContextVar[Tally | None] = ContextVar("tally", default=None)
+
+
+@contextmanager
+def tallying() -> Iterator[Tally]:
+    """Adds up the calls that this asyncio task makes inside the block."""
+    tally = Tally()
+    token = _tally.set(tally)
+    try:
+        yield tally
+    finally:
+        _tally.reset(token)
+
+
+def count(charge: Charge) -> None:
+    """Adds a call to the tally of the block in which it was made."""
+    if tally := _tally.get():
+        tally.add(charge)
+
+
+@contextmanager
+def off_the_clock() -> Iterator[None]:
+    started = time.perf_counter()
+    yield
+    if tally := _tally.get():
+        tally.waited_s += time.perf_counter() - started
+
+
+@dataclass
+class _Cap:
+    """One of the two caps, as this process sees it."""
+
+    key: str
+    room: float
+    stored: float = 0
+    unstored: float = 0
+    in_flight: float = 0
+    held: float = 0
+
+    def fits(self, amount: float) -> bool:
+        return self.stored + self.unstored + self.in_flight + amount <= self.room
+
+    @property
+    def exposed(self) -> float:
+        return self.unstored + self.in_flight if math.isfinite(self.room) else 0
+
+    def to_hold(self, ahead: float) -> float:
+        """Holding ahead of need spares most calls a write."""
+        return max(self.exposed, min(ahead * self.exposed, self.room - self.stored))
+
+
+class Ledger:
+    def __init__(self, ref: RunRef) -> None:
+        self._ref = ref
+        self._store = ref.store
+        share_budget(ref.run)
+        usd, calls = budget_left(ref)
+        self._usd, self._calls = _Cap("budget_usd", usd), _Cap("budget_calls", calls)
+        self._pending: dict[tuple[Role, str], Tally] = defaultdict(Tally)
+        self._settled = asyncio.Event()
+        self.probing = False
+
+    @property
+    def caps_money(self) -> bool:
+        return math.isfinite(self._usd.room)
+
+    def worst_after(self, dearest_usd: float | None) -> float:
+        """Returns a worst case for code that reports its own cost, from its dearest call so far.
+
+        Before any report it is most of what is left, so that the first call runs alone.
+        """
+        if dearest_usd is None:
+            return 0.9 * max(0, self._usd.room - self._usd.stored - self._usd.unstored)
+        return DEAREST_CALL_MARGIN * dearest_usd
+
+    @asynccontextmanager
+    async def charge(
+        self, role: Role, model: str, bound_usd: Callable[[], float]
+    ) -> AsyncIterator[Charge]:
+        """`bound_usd` gives the most that the call can cost. It is asked only under a cap."""
+        asked_at = time.perf_counter()
+        worst_usd = await self._admit(bound_usd if self.caps_money else lambda: 0)
+        charge = Charge(waited_s=time.perf_counter() - asked_at)
+        try:
+            yield charge
+        except asyncio.CancelledError:
+            charge.lost = True
+            raise
+        finally:
+            self._settle(role, model, worst_usd, charge)
+
+    def flush(self) -> None:
+        """Stores finished calls, and holds enough for those in flight and the next ones."""
+        at, run = now(), self._ref.run
+        rows = [
+            SpendRow(
+                run=run,
+                at=at,
+                role=role,
+                model=model,
+                calls=tally.calls,
+                cost_usd=tally.cost_usd,
+                probe=self.probing,
+                **dict(tally.usage or Usage()),
+            )
+            for (role, model), tally in self._pending.items()
+        ]
+        stored_usd = sum(tally.cost_usd or 0 for tally in self._pending.values())
+        stored_calls = sum(tally.calls for tally in self._pending.values())
+        after = [
+            replace(cap, stored=cap.stored + amount, unstored=max(0, cap.unstored - amount))
+            for cap, amount in ((self._usd, stored_usd), (self._calls, stored_calls))
+        ]
+        for cap in after:
+            cap.held = cap.to_hold(2 if self._calls.in_flight else 1)
+        held_usd, held_calls = after[0].held - self._usd.held, after[1].held - self._calls.held
+        if held_usd or held_calls:
+            rows.append(SpendRow(run=run, at=at, held_usd=held_usd, held_calls=int(held_calls)))
+        self._store.append(SPEND, rows, run)
+        self._usd, self._calls = after
+        self._pending.clear()
+
+    async def _admit(self, bound_usd: Callable[[], float]) -> float:
+        while not (self._usd.fits(worst_usd := bound_usd()) and self._calls.fits(1)):
+            if not self._calls.in_flight:
+                raise over_budget(
+                    self._ref, (self._usd if self._calls.fits(1) else self._calls).key
+                )
+            # Calls in flight usually cost far less than their worst case.
+            await self._settled.wait()
+        self._usd.in_flight += worst_usd
+        self._calls.in_flight += 1
+        if any(cap.exposed > cap.held for cap in (self._usd, self._calls)):
+            try:
+                self.flush()
+            except ServiceError:
+                self._release(worst_usd)
+                raise
+        return worst_usd
+
+    def _settle(self, role: Role, model: str, worst_usd: float, charge: Charge) -> None:
+        self._release(worst_usd)
+        self._calls.unstored += 1
+        self._usd.unstored += max(charge.cost_usd or 0, worst_usd if charge.lost else 0)
+        self._pending[role, model].add(charge)
+        count(charge)
+
+    def _release(self, worst_usd: float) -> None:
+        self._calls.in_flight -= 1
+        self._usd.in_flight = self._usd.in_flight - worst_usd if self._calls.in_flight else 0
+        self._settled.set()  # wakes all who wait now
+        self._settled.clear()
+
+
+def over_budget(ref: RunRef, key: str) -> BudgetError:
+    return BudgetError(
+        f"Stopped: the next call could pass {key} ({getattr(ref.project.spec, key):g}). "
+        "What was paid for is stored; raise the budget and add --resume to go on.",
+        {"run": ref.run, "stop": "budget"},
+    )
+
+
+def budget_left(ref: RunRef) -> tuple[float, float]:
+    """Dollars and calls that this step may spend; infinite with no cap."""
+    spec = ref.project.spec
+    usd, calls = spec.budget_usd or math.inf, spec.budget_calls or math.inf
+    if ref.allowance:
+        usd = ref.allowance.usd if spec.budget_usd else usd
+        calls = ref.allowance.calls if spec.budget_calls else calls
+    elif spec.budget_usd or spec.budget_calls:
+        used = _used(ref.store, {ref.run, *_command_runs.get(())})
+        usd -= used.usd + ref.reserve.usd
+        calls -= used.calls + ref.reserve.calls
+    return usd, calls
+
+
+_command_runs: ContextVar[set[str]] = ContextVar("command_runs")
+
+
+@contextmanager
+def one_budget() -> Iterator[None]:
+    """Makes all that a command does within the block share one cap, such as a build and a run."""
+    token = _command_runs.set(set())
+    try:
+        yield
+    finally:
+        _command_runs.reset(token)
+
+
+def share_budget(run: str) -> None:
+    """Counts what this run has spent against the cap of the command's other runs."""
+    _command_runs.get(set()).add(run)
+
+
+def spent_beside(ref: RunRef) -> Amount:
+    """Returns what the command's other runs have used of the cap."""
+    return _used(ref.store, _command_runs.get(set()) - {ref.run})
+
+
+def _used(store: Store, runs: Iterable[str]) -> Amount:
+    spends = [spent(store, run) for run in runs]
+    return Amount(
+        usd=sum(sum(filter(None, spend.by_role.values())) + spend.held_usd for spend in spends),
+        calls=sum(spend.calls + spend.held_calls for spend in spends),
+    )

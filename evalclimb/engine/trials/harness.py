@@ -1,0 +1,76 @@
+"""The harness: everything that a climb may not edit, kept and fingerprinted as a run begins."""
+
+from os.path import normpath
+
+from evalclimb.engine.apps.choose import app_code
+from evalclimb.engine.apps.simulated_user import instructions_for
+from evalclimb.engine.apps.user_code import UserCode, files_of
+from evalclimb.engine.graders.specs import GRADERS, panel_fingerprint
+from evalclimb.ground.base.frozen import fingerprint
+from evalclimb.ground.spec.graders import CommandSpec, PythonSpec
+from evalclimb.ground.spec.project import Project
+
+CASES = "the cases"
+# These decide whether a trial finishes, not what it answers.
+_FREE_SETTINGS = {"timeout_s", "max_call_usd", "headers", "base_url", "isolation", "user"}
+
+
+def with_code_kept(project: Project) -> Project:
+    """Returns the project for one run, which goes on with today's code if the user edits it."""
+    kept = project.for_one_run()
+    app_code(kept)
+    _user_code(kept)
+    for grader in kept.spec.graders:
+        if isinstance(grader, PythonSpec):
+            UserCode(kept, kept.root, [grader.python])
+        elif isinstance(grader, CommandSpec):
+            UserCode(kept, kept.root, [grader.command])
+    return kept
+
+
+def harness_of(project: Project, case_set: str) -> dict[str, str]:
+    """Returns a fingerprint of each part, under the words in which a change to it is reported."""
+    spec = project.spec
+    settings = spec.app.model_dump(mode="json", exclude=_FREE_SETTINGS, exclude_defaults=True)
+    return {
+        CASES: case_set,
+        GRADERS: panel_fingerprint(project),
+        "repeats": str(spec.repeats),
+        "seed": str(spec.seed),
+        "climb.objective": spec.climb.objective,
+        **{f"app.{key}": fingerprint(value) for key, value in settings.items()},
+        **_simulated_user(project),
+        **_code(project),
+        **{name: fingerprint(text) for name, text in project.baseline().files.items()},
+    }
+
+
+def changes(before: dict[str, str], after: dict[str, str]) -> list[str]:
+    """Names the parts that differ. Older runs have no fingerprint of a large folder of code."""
+    compared = [key for key in before | after if key in before or not key.endswith("/")]
+    return [key for key in compared if before.get(key) != after.get(key)]
+
+
+def _simulated_user(project: Project) -> dict[str, str]:
+    if not (user := project.spec.app.user):
+        return {}
+    settings = user.model_dump(mode="json", exclude=_FREE_SETTINGS, exclude_defaults=True)
+    return {"app.user": fingerprint(settings, user.model and instructions_for(project, user))}
+
+
+def _user_code(project: Project) -> UserCode | None:
+    user = project.spec.app.user
+    return UserCode(project, project.root, [user.python]) if user and user.python else None
+
+
+def _code(project: Project) -> dict[str, str]:
+    proposer = project.spec.climb.proposer
+    # A proposer is no part of the harness, and mending one should not block a resume.
+    program = proposer and (proposer.python or proposer.command)
+    free = {normpath(name) for name in files_of(program or (), project.root)}
+    return {
+        name: digest
+        for code in filter(None, (_user_code(project), app_code(project)))
+        for name, digest in code.fingerprints().items()
+        if name not in free or name in code.named
+    }

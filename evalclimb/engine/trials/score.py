@@ -1,0 +1,173 @@
+"""A trial's score: which attempt counts, whose fault a loss is, and what the trial cost."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from evalclimb.engine.graders.grader import GraderResult, combined_score
+from evalclimb.engine.trials.trial import (
+    GRADED_OUTCOMES,
+    GRADER_ERROR,
+    GRADES,
+    TRIALS,
+    Fault,
+    Outcome,
+    Trial,
+    TrialKey,
+)
+from evalclimb.ground.store.store import Store
+from evalclimb.ground.store.table import rows_of
+
+
+class Score(NamedTuple):
+    """One trial, over all of its attempts."""
+
+    key: TrialKey
+    ended: Outcome
+    """How the attempt that counts ended."""
+    value: float | None = None
+    """From 0 to 1, or None if the trial is lost. `outcome` and `fault` then say how."""
+    passed: bool | None = None
+    fault: Fault | None = None
+    metrics: Mapping[str, float | None] = {}
+    """Each grader's own score, or None where it gave no verdict."""
+    billed: bool = True
+    cost_usd: float | None = None
+    latency_s: float | None = None
+    tokens: int = 0
+    """These three add up every attempt of the app that was billed, scored or not."""
+    pending: bool = False
+    """The trial is lost only so far: a passing fault stopped the app or the judge."""
+    gradings: int = 0
+    round: int = 0
+    above_steady_usd: float = 0
+    """What steady traffic would pay less: a cache write adds to it, and a batch takes from it."""
+
+    @property
+    def is_answered(self) -> bool:
+        return self.ended in GRADED_OUTCOMES
+
+    @property
+    def outcome(self) -> str:
+        return GRADER_ERROR if self.is_answered and self.value is None else self.ended
+
+    def is_mendable(self) -> bool:
+        """Whether the surroundings cost it a score or a verdict, which another try may bring."""
+        return self.fault == "surroundings" or None in self.metrics.values()
+
+    def is_worth_resuming(self) -> bool:
+        """Whether `--resume` tries it again. The user may have mended a crash's cause too."""
+        return self.is_mendable() or self.ended in ("app_crash", "timed_out")
+
+
+class _Attempt(NamedTuple):
+    """The columns of a `Trial` that its score depends on."""
+
+    key: TrialKey
+    outcome: Outcome
+    fault: Fault | None
+    transient: bool
+    round: int | None
+    step: str
+    latency_s: float | None
+    cost_usd: float | None
+    steady_usd: float | None
+    input_tokens: int | None
+    output_tokens: int | None
+    cache_read_tokens: int | None
+    cache_write_tokens: int | None
+
+
+def with_attempt(earlier: Score | None, attempt: Trial | _Attempt) -> Score:
+    """Returns a trial's score after one more attempt. The first attempt that answers counts."""
+    if earlier and earlier.is_answered:
+        return earlier
+    score = earlier or Score(attempt.key, attempt.outcome, billed=False, round=_round(attempt))
+    answered, fault = attempt.outcome in GRADED_OUTCOMES, _fault(attempt)
+    cached = (attempt.cache_read_tokens or 0) + (attempt.cache_write_tokens or 0)
+    tokens = (attempt.input_tokens or 0) + (attempt.output_tokens or 0) + cached
+    # A crash reports no cost, and must not pass for a free call.
+    if billed := answered or bool(tokens or attempt.cost_usd):
+        before, cost = score.cost_usd if score.billed else 0.0, attempt.cost_usd
+        if not answered and fault == "surroundings":
+            cost = cost or 0.0  # a stream that breaks has no known price, and is not the app's
+        total = None if before is None or cost is None else before + cost
+        score = score._replace(billed=True, cost_usd=total, tokens=score.tokens + tokens)
+        if cost and attempt.steady_usd is not None and cost != attempt.steady_usd:
+            above = score.above_steady_usd + cost - attempt.steady_usd
+            score = score._replace(above_steady_usd=above)
+    # A call that the API turned away took time, but says nothing of the variant.
+    if (billed or fault == "app") and attempt.latency_s is not None:
+        score = score._replace(latency_s=(score.latency_s or 0) + attempt.latency_s)
+    return score._replace(ended=attempt.outcome, fault=fault, pending=answered or attempt.transient)
+
+
+def with_verdicts(score: Score, verdicts: Sequence[GraderResult], grading: int) -> Score:
+    """Returns an answered trial's score under these verdicts, which replace any earlier ones."""
+    value = combined_score(verdicts)
+    return score._replace(
+        value=value,
+        passed=None if value is None else all(v.passed for v in verdicts if v.required),
+        fault="surroundings" if value is None else None,
+        metrics={v.grader: v.passed if v.score is None else v.score for v in verdicts},
+        pending=False,
+        gradings=grading + 1,
+    )
+
+
+def _fault(attempt: Trial | _Attempt) -> Fault:
+    """An answer that awaits its grade is the surroundings' too. Older rows name no fault."""
+    return attempt.fault or ("app" if attempt.outcome in _APP_OUTCOMES else "surroundings")
+
+
+_APP_OUTCOMES = ("cut_off", "app_crash")
+
+
+def _round(attempt: Trial | _Attempt) -> int:
+    if attempt.round is not None:
+        return attempt.round
+    # Rows from before the `round` column have it in their step's name alone.
+    named = re.match(r"round (\d+):", attempt.step)
+    return int(named[1]) if named else 0
+
+
+def read_scores(store: Store, run: str) -> dict[TrialKey, Score]:
+    """Returns a score for each trial that a run has attempted."""
+    scores: dict[TrialKey, Score] = {}
+    columns = [*TrialKey._fields, *_Attempt._fields[1:]]
+    for variant, case_id, repeat, *rest in rows_of(store.arrow(TRIALS, run, columns)):
+        key = TrialKey(variant, case_id, repeat)
+        scores[key] = with_attempt(scores.get(key), _Attempt(key, *rest))
+    return graded_by(store, run, scores)
+
+
+def graded_by(store: Store, run: str, scores: Mapping[TrialKey, Score]) -> dict[TrialKey, Score]:
+    """Returns the scores under one run's grades. A trial's latest grading counts."""
+    gradings: dict[TrialKey, dict[int, dict[str, GraderResult]]] = defaultdict(dict)
+    columns = [*TrialKey._fields, "grading", "grader", "required", "passed", "score"]
+    # A large run has few distinct verdicts, once their reasons are left aside.
+    distinct: dict[tuple[object, ...], GraderResult] = {}
+    for variant, case_id, repeat, grading, *said in rows_of(store.arrow(GRADES, run, columns)):
+        if (same := tuple(said)) not in distinct:
+            distinct[same] = GraderResult(**dict(zip(columns[4:], said, strict=True)))
+        verdicts = gradings[TrialKey(variant, case_id, repeat)].setdefault(grading or 0, {})
+        verdicts.setdefault(said[0], distinct[same])
+
+    def graded(score: Score) -> Score:
+        if not score.is_answered:
+            return score
+        grading, verdicts = max(gradings.pop(score.key, {-1: {}}).items())
+        found = with_verdicts(score, list(verdicts.values()), grading)
+        return found if verdicts else found._replace(pending=True)
+
+    return {key: graded(score) for key, score in scores.items()}
+
+
+def lost_by_class(scores: Iterable[Score]) -> dict[str, list[TrialKey]]:
+    """Returns the trials without a score by what became of them, the largest class first."""
+    lost = defaultdict(list)
+    for score in scores:
+        if score.value is None:
+            lost[score.outcome].append(score.key)
+    return dict(sorted(lost.items(), key=lambda item: -len(item[1])))

@@ -1,0 +1,1 @@
+"""The one comparison of two variants, and the one verdict on it."""

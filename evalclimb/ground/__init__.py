@@ -1,0 +1,1 @@
+"""What every tier stands on: basic types, the eval file, the store, formats and statistics."""

@@ -1,0 +1,45 @@
+"""Conversations, whether logged in production or produced by a trial."""
+
+from typing import Literal
+
+from pydantic import Field, JsonValue
+
+from evalclimb.ground.base.frozen import Frozen
+
+Ending = Literal["user", "app", "turn_limit"]
+"""What ended a simulated conversation: its user, a tool call of the app, or `user.max_turns`."""
+
+
+class ToolCall(Frozen):
+    name: str
+    arguments: JsonValue = None
+    result: str | None = None
+    is_error: bool = False
+
+
+class Message(Frozen):
+    """A tool's result stays with its call, so every user message is something a person said."""
+
+    role: Literal["user", "assistant"]
+    text: str = ""
+    tool_calls: tuple[ToolCall, ...] = ()
+
+
+class Output(Frozen):
+    """What an app did with a case: all that a grader may look at, beside the case."""
+
+    answer: str = ""
+    transcript: tuple[Message, ...] = ()
+    """Everything after the case's input, later user turns and the answer included."""
+    context: tuple[str, ...] = ()
+    """Retrieved passages."""
+    end_state: dict[str, str | None] = Field(default_factory=dict)
+    """Files that the trial wrote (base64) or deleted (null) in its folder."""
+    refused: bool = False
+    """The provider stopped the reply as a refusal."""
+    ended_by: Ending | None = None
+    """None if no simulated user took part."""
+
+    @property
+    def tool_calls(self) -> list[ToolCall]:
+        return [call for message in self.transcript for call in message.tool_calls]

@@ -1,0 +1,74 @@
+"""Errors that reach the user as a message and an exit code, never as a traceback."""
+
+from typing import TYPE_CHECKING, Any, ClassVar
+
+if TYPE_CHECKING:
+    from evalclimb.ground.base.conversation import Message
+
+
+class EvalclimbError(Exception):
+    """`details` are extra fields for the `--json` output."""
+
+    exit_code: ClassVar[int] = 1
+
+    def __init__(self, message: str, details: dict[str, Any] | None = None) -> None:
+        super().__init__(message)
+        self.details = details or {}
+
+
+class CheckFailedError(EvalclimbError):
+    """A check said no, such as an untrusted grader."""
+
+
+class InputError(EvalclimbError):
+    """The message gives the place, the bad value and the remedy."""
+
+    exit_code = 2
+
+
+class InconclusiveError(EvalclimbError):
+    """Too noisy, or too many trials unscored, to give an answer."""
+
+    exit_code = 3
+
+
+class BudgetError(InconclusiveError):
+    """The next call could pass `budget_usd` or `budget_calls`."""
+
+
+class ServiceError(EvalclimbError):
+    """A service is unusable and a retry will not help: a bad key, a spend cap, an outage."""
+
+    exit_code = 4
+
+
+class KeyRefusedError(ServiceError):
+    """A service does not accept the key. The message says where that key came from."""
+
+
+class CallError(EvalclimbError):
+    """This one call failed, and others may still succeed."""
+
+    exit_code = 4
+    transcript: tuple["Message", ...] = ()
+    """If it broke off a conversation, what had been said until then."""
+
+    def __init__(self, message: str, *, refusal: ServiceError | None = None) -> None:
+        """`refusal` is the error to stop with, should every call fail in this way."""
+        super().__init__(message)
+        self.refusal = refusal
+
+
+class TransientError(CallError):
+    """The same call may succeed later. Prefect retries the task that raised it."""
+
+    def __init__(
+        self, message: str, retry_after_s: float | None = None, rate_limited: bool = False
+    ) -> None:
+        super().__init__(message)
+        self.retry_after_s = retry_after_s
+        self.rate_limited = rate_limited
+
+
+class CallTimeoutError(TransientError):
+    """No answer came in time."""

@@ -1,0 +1,131 @@
+"""Finds a source's files, and opens them as bytes or text."""
+
+import glob
+import gzip
+import hashlib
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any, NamedTuple, cast
+
+import fsspec
+from botocore.exceptions import BotoCoreError
+
+from evalclimb.ground.base.errors import InputError, ServiceError
+from evalclimb.ground.formats.record import MAX_PACKING_RATIO, MAX_UNPACKED_BYTES
+
+_ALWAYS_UNPACKED_BYTES = 20_000_000
+_USUAL = ("utf-8", "windows-1252")
+
+
+class Text(NamedTuple):
+    text: str
+    encoding: str
+
+
+@dataclass(frozen=True)
+class File:
+    url: str
+    name: str
+    """As the user would call it."""
+
+    @contextmanager
+    def open(self) -> Iterator[IO[bytes]]:
+        """The content, unpacked if it is gzip."""
+        with self._stored() as stored:
+            packed = stored.read(2) == b"\x1f\x8b"
+            stored.seek(0)
+            if not packed:
+                yield stored
+                return
+            with gzip.open(stored) as content:
+                while content.read(_ALWAYS_UNPACKED_BYTES // 10):
+                    self.check_unpacked(content.tell(), stored.tell())
+                content.seek(0)
+                yield cast(IO[bytes], content)
+
+    def check_unpacked(self, unpacked: int, packed: int) -> None:
+        if unpacked > min(
+            MAX_UNPACKED_BYTES, max(_ALWAYS_UNPACKED_BYTES, packed * MAX_PACKING_RATIO)
+        ):
+            raise InputError(
+                f"{self.name}: unpacks to more than the limit, {MAX_PACKING_RATIO} times its "
+                f"packed size or {MAX_UNPACKED_BYTES:,} bytes. Unpack it yourself, or split it."
+            )
+
+    def read_text(self, content: IO[bytes], limit: int, encoding: str | None = None) -> Text:
+        if content.seek(0, 2) > limit:
+            raise InputError(
+                f"{self.name}: larger than {limit:,} bytes, the limit for this type of file. "
+                "Split it, or save it as JSON Lines."
+            )
+        content.seek(0)
+        from bs4.dammit import UnicodeDammit  # slow to import, and most commands read no file
+
+        read = UnicodeDammit(content.read(), [encoding] if encoding else [], user_encodings=_USUAL)
+        # NULs are the padding of fixed-width exports.
+        return Text(
+            (read.unicode_markup or "").replace("\0", ""), read.original_encoding or "utf-8"
+        )
+
+    def digest(self) -> str:
+        with self._stored() as stored:
+            return hashlib.file_digest(stored, "sha256").hexdigest()
+
+    @contextmanager
+    def _stored(self) -> Iterator[Any]:
+        with _reachable(self.name):
+            fs, path = _locate(self.url)
+            with fs.open(path, "rb") as stored:
+                yield stored
+
+
+def find_files(path: str, root: Path | str) -> list[File]:
+    """The file itself, or the visible files of a folder or glob, in order of name."""
+    if "://" in str(root) and "://" not in path:
+        path = f"{root}/{path}"
+    remote = "://" in path
+    with _reachable(path):
+        fs, full = _locate(path if remote else str(root / Path(path).expanduser()))
+        if fs.isfile(full):
+            return [File(path if remote else full, path)]
+        if fs.isdir(full):
+            found = fs.find(full)
+        else:
+            # The root is a name, even if it holds brackets.
+            pattern = full if remote else str(glob.escape(str(root)) / Path(path).expanduser())
+            found = [name for match in fs.glob(pattern) for name in fs.find(match)]
+    named = set(Path(full).parts)
+    visible = sorted(
+        name
+        for name in set(found)
+        if not any(part.startswith((".", "~$")) for part in set(Path(name).parts) - named)
+    )
+    if not visible:
+        hint = "" if remote else f" Paths are relative to {root}."
+        raise InputError(f"{path}: no such file, and no file in a folder or glob so named.{hint}")
+    if remote:
+        return [File(url, url) for url in map(fs.unstrip_protocol, visible)]
+    return [File(name, name.removeprefix(f"{root}/")) for name in visible]
+
+
+def _locate(url: str) -> tuple[Any, str]:
+    if "://" not in url:
+        return fsspec.filesystem("file"), url
+    if not url.startswith(("s3://", "file://")):
+        raise InputError(f"{url}: use a local path or s3://.")
+    fs, path = fsspec.url_to_fs(url, use_listings_cache=False)
+    return fs, path
+
+
+@contextmanager
+def _reachable(name: str) -> Iterator[None]:
+    try:
+        yield
+    except BotoCoreError as error:
+        raise ServiceError(f"Cannot read {name}: {error}") from error
+    except (OSError, EOFError, zlib.error) as error:
+        problem = getattr(error, "strerror", None) or error
+        raise InputError(f"{name}: cannot be read: {problem}.") from None

@@ -1,0 +1,378 @@
+"""Reads chat messages in the shape of any provider or framework.
+
+It knows Anthropic, Chat Completions, Responses, Gemini, Bedrock Converse, the Vercel AI SDK,
+Pydantic AI, LangChain, ShareGPT and OpenTelemetry's GenAI conventions.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from evalclimb.ground.base.conversation import Message, ToolCall
+from evalclimb.ground.formats.fields import as_list, as_text, fold, is_empty, unpacked
+from evalclimb.ground.formats.record import BadRecordError
+from evalclimb.ground.spec.section import restore
+
+_NAMES_OF_ROLES = {
+    "user": "user human customer prompter client contact lead visitor enduser caller inbound "
+    "incoming",
+    "assistant": "assistant ai gpt chatgpt model bot chatbot bing bard agent support operator "
+    "admin staff outbound outgoing",
+    "tool": "tool function observation ipython toolresponse",
+    "call": "functioncall toolcall",
+    "system": "system developer reasoning",
+}
+_ROLES = {name: role for role, names in _NAMES_OF_ROLES.items() for name in names.split()}
+_PYDANTIC_ROLES = {"request": "user", "response": "assistant"}
+_SPEAKERS = ("role", "from", "sender", "speaker", "author", "type")
+_CONTENTS = (
+    "content",
+    "parts",
+    "contents",
+    "blocks",
+    "text",
+    "value",
+    "message",
+    "body",
+    "refusal",
+)
+_CALL_LISTS = ("tool_calls", "function_call", "toolCalls")
+_BODIES = {*_CONTENTS, *_CALL_LISTS}
+_IDS = ("tool_use_id", "tool_call_id", "toolUseId", "toolCallId", "call_id", "id")
+
+# The types of content blocks. One of any other type, such as thinking, is left out.
+_TEXTS = {"text", "input_text", "output_text", "refusal", "user-prompt", None}
+_MEDIA = {"image", "image_url", "input_image", "input_audio", "audio", "file", "input_file", "blob"}
+_MEDIA |= {"document", "uri", "video", "binary", "image-url", "audio-url", "document-url"}
+_CALLS = ("tool_use", "_call", "tool-call")
+_RESULTS = ("tool_result", "tool-result", "tool-return", "tool_call_response", "_call_output")
+# Bedrock, Gemini and OpenInference name a block's type by its key.
+_KEYED = {
+    **dict.fromkeys(("toolUse", "functionCall", "function_call", "toolInvocation"), "tool_use"),
+    **dict.fromkeys(("toolResult", "functionResponse", "function_response"), "tool_result"),
+    **dict.fromkeys(("inlineData", "inline_data", "fileData", "file_data"), "file"),
+    **dict.fromkeys(("reasoningContent", "cachePoint", "executableCode", "executable_code"), ""),
+    **dict.fromkeys(("codeExecutionResult", "code_execution_result"), ""),
+    **{medium: medium for medium in ("image", "document", "video")},
+    "message_content": "text",
+}
+_BLOCK_KEYS = {"text", "part_kind", "toolCallId", "guardContent", *_KEYED}
+# smolagents and Pydantic AI give their answer as the arguments of a call.
+_ANSWERING_TOOLS = ("final_answer", "final_result")
+_SMOLAGENTS_TASK = "New task:\n"
+_ADK_HAND_OFF = "For context:"
+_NOT_PLAIN = (_SMOLAGENTS_TASK, _ADK_HAND_OFF)
+
+
+@dataclass
+class _Turn:
+    role: Literal["user", "assistant"]
+    texts: list[str] = field(default_factory=list)
+    calls: list[dict[str, Any]] = field(default_factory=list)
+
+    @property
+    def has_results(self) -> bool:
+        return any("result" in call for call in self.calls)
+
+
+class Chat:
+    """Collects messages. System prompts and thinking are left out; results join their calls."""
+
+    def __init__(self) -> None:
+        self._turns: list[_Turn] = []
+        self._waiting: list[tuple[Any, dict[str, Any]]] = []
+
+    def extend(self, messages: Any, default_role: str = "user") -> "Chat":
+        for message in as_list(messages):
+            if _is_plain(message):
+                self._turns.append(_Turn(message["role"], [message["content"]]))
+            elif is_shorthand(message):
+                for role, text in message.items():
+                    self._add({"role": role, "content": text}, default_role)
+            else:
+                self._add(message, default_role)
+        return self
+
+    @property
+    def messages(self) -> tuple[Message, ...]:
+        return tuple(
+            Message(
+                role=turn.role,
+                text="\n".join(turn.texts),
+                tool_calls=tuple(ToolCall(**call) for call in turn.calls),
+            )
+            for turn in self._turns
+        )
+
+    def _add(self, raw: Any, default_role: str) -> None:
+        if isinstance(raw, str):
+            raw = {"content": raw}
+        elif isinstance(raw, list):  # LangChain's (role, text) pair
+            raw = {"role": raw[0], "content": raw[1]}
+        raw = _unwrapped(raw)
+        if _is_item(raw):
+            self._add_item(raw)
+            return
+        role, content = _role(raw) or _unstated(raw, default_role), _content(raw)
+        if role == "call":  # ShareGPT's calls are JSON, and smolagents' only describe one
+            calls = [call for call in as_list(content) if isinstance(call, dict) and "name" in call]
+            self._add_assistant({"tool_calls": calls}, [])
+        elif role == "tool" and not any(map(_is_result, _blocks(content))):
+            self._answer(raw, content)
+        elif role == "user":
+            self._add_user(_blocks(content))
+        elif role != "system" and not raw.get("partial"):
+            self._add_assistant(raw, _blocks(content))
+
+    def _add_item(self, item: dict[str, Any]) -> None:
+        """The Responses API lists a reply's words, its calls and their results one by one."""
+        if _is_result(item):
+            self._answer(item, _result(item))
+            return
+        if not self._turns or self._turns[-1].role == "user" or self._turns[-1].has_results:
+            self._turns.append(_Turn("assistant"))
+        self._call(self._turns[-1], item)
+
+    def _add_user(self, blocks: list[dict[str, Any]]) -> None:
+        results = list(filter(_is_result, blocks))
+        for block in results:
+            self._answer(block, _result(block))
+        # Text beside a tool's result is the harness speaking. Pydantic AI marks what is not.
+        typed = [b for b in blocks if b.get("type") == "user-prompt"] if results else blocks
+        texts = [text for text in map(_block_text, typed) if not is_empty(text)]
+        if texts and texts[0] != _ADK_HAND_OFF:
+            self._turns.append(_Turn("user", [texts[0].removeprefix(_SMOLAGENTS_TASK), *texts[1:]]))
+
+    def _add_assistant(self, raw: dict[str, Any], blocks: list[dict[str, Any]]) -> None:
+        turn = _Turn("assistant")
+        for block in blocks:
+            if _is_result(block):
+                self._answer(block, _result(block))
+            elif _is_call(block):
+                self._call(turn, block)
+            elif not is_empty(text := _block_text(block)):
+                if turn.has_results:  # one message holds an agent's whole loop
+                    self._turns.append(turn)
+                    turn = _Turn("assistant")
+                turn.texts.append(text)
+        if not any(map(_is_call, blocks)):  # LangChain lists its calls twice
+            extra = raw.get("additional_kwargs") or {}
+            for call in as_list(_pick(raw, *_CALL_LISTS) or extra.get("tool_calls")):
+                self._call(turn, call)
+        if turn.texts or turn.calls:
+            self._turns.append(turn)
+        if turn.calls and turn.calls[-1]["name"] in _ANSWERING_TOOLS:
+            self._turns.append(_Turn("assistant", [_given_answer(turn.calls[-1]["arguments"])]))
+
+    def _call(self, turn: _Turn, raw: dict[str, Any]) -> None:
+        raw = raw.get("tool_call") or raw
+        body = _pick(raw, "function", "custom") or raw
+        if isinstance(body, str):  # Inspect names the function and keeps the arguments beside it
+            body = {**raw, "name": body}
+        built_in = as_text(raw.get("type")).removesuffix("_call")
+        call = {
+            "name": as_text(_pick(body, "name", "toolName", "tool_name") or built_in),
+            "arguments": restore(unpacked(_pick(body, "arguments", "input", "args", "action"))),
+        }
+        if (result := _pick(raw, "result", "output")) is not None:
+            call["result"] = as_text(result)
+        else:
+            self._waiting.append((_pick(raw, *_IDS), call))
+        turn.calls.append(call)
+
+    def _answer(self, raw: dict[str, Any], content: Any) -> None:
+        """Ids get reused or left out, so a result goes to the latest turn that waits for it."""
+        wanted = _pick(raw, *_IDS)
+        latest = {id(call) for turn in self._turns[-1:] for call in turn.calls}
+        ranked = sorted(
+            self._waiting, key=lambda entry: (entry[0] != wanted, id(entry[1]) not in latest)
+        )
+        if ranked:
+            self._waiting = [entry for entry in self._waiting if entry is not ranked[0]]
+            failed = bool(raw.get("is_error")) or raw.get("status") == "error"
+            ranked[0][1].update(result=text_of(content), is_error=failed)
+
+
+def read_messages(messages: Any) -> tuple[Message, ...]:
+    return Chat().extend(messages).messages
+
+
+def join_bursts(messages: tuple[Message, ...]) -> tuple[Message, ...]:
+    """In a live chat, a person often says one thing in several messages before any reply."""
+    joined: list[Message] = []
+    for message in messages:
+        if joined and joined[-1].role == message.role == "user":
+            message = Message(role="user", text=f"{joined.pop().text}\n{message.text}")
+        joined.append(message)
+    return tuple(joined)
+
+
+def role_named(name: Any) -> str | None:
+    """Returns `user`, `assistant`, `tool`, `call` or `system` for a role in any spelling."""
+    if not isinstance(name, str):
+        return None
+    return _ROLES.get(name) or _ROLES.get(
+        fold(name[-40:].rpartition(".")[2]).removesuffix("chunk").removesuffix("message")
+    )
+
+
+def role_of(raw: Any) -> str | None:
+    """Returns a message's role, or None for anything that is no message."""
+    if not isinstance(raw, dict):
+        return None
+    raw = _unwrapped(raw)
+    if _is_item(raw):
+        return "tool"
+    role = _role(raw)
+    # A record such as {"role": "user", "name": "Kim"} is someone's data.
+    is_silent_reply = raw.get("role") in ("assistant", "model", "system")
+    return role if is_silent_reply or not _BODIES.isdisjoint(raw) else None
+
+
+def names_its_speaker(raw: Any) -> bool:
+    """Says whether this is a message, though maybe by a name that is no role."""
+    keys = raw.keys() if isinstance(raw, dict) else set()
+    return bool(keys & {"from", "sender", "speaker"} and keys & {"text", "content", "message"})
+
+
+def is_shorthand(raw: Any) -> bool:
+    """Says whether this is written short, as `user: Hello`."""
+    return isinstance(raw, dict) and raw.keys() <= _ROLES.keys()
+
+
+def is_block(item: Any) -> bool:
+    return isinstance(item, dict) and (
+        isinstance(item.get("type"), str)
+        or not _BLOCK_KEYS.isdisjoint(item)
+        or as_text(item.get("kind")) in _MEDIA
+    )
+
+
+def text_of(content: Any) -> str:
+    """Returns the text of content blocks, or any other value as JSON."""
+    if isinstance(content, list) and content and all(map(is_block, content)):
+        return "\n".join(filter(None, map(_block_text, _blocks(content))))
+    return as_text(content)
+
+
+def with_blocks(message: Any) -> Any:
+    """Reads content blocks that came as JSON text, as they do in a cell or an attribute."""
+    blocks = unpacked(message.get("content")) if isinstance(message, dict) else None
+    is_blocks = isinstance(blocks, list) and blocks and all(map(is_block, blocks))
+    return message | {"content": blocks} if is_blocks else message
+
+
+def _is_plain(raw: Any) -> bool:
+    """Most messages are a role and a text, and need none of the slower steps."""
+    if not isinstance(raw, dict) or len(raw) != 2 or raw.get("role") not in ("user", "assistant"):
+        return False
+    text = raw.get("content")
+    return isinstance(text, str) and bool(text.strip()) and not text.startswith(_NOT_PLAIN)
+
+
+def _unwrapped(raw: dict[str, Any]) -> dict[str, Any]:
+    """LangChain serialises a message as its class and arguments; others put it under a key."""
+    if "lc" in raw and isinstance(raw.get("kwargs"), dict):
+        return {"type": next(reversed(as_list(raw.get("id"))), None), **raw["kwargs"]}
+    content = raw.get("content")
+    is_gemini = isinstance(content, dict) and "parts" in content
+    inner = content if is_gemini else raw.get("message") or raw.get("data")
+    if not isinstance(inner, dict):
+        return raw
+    return {key: raw[key] for key in (*_SPEAKERS, "partial") if key in raw} | inner
+
+
+def _role(raw: dict[str, Any]) -> str | None:
+    if raw.get("role"):
+        return role_named(raw["role"])
+    if "parts" in raw and isinstance(raw.get("kind"), str):
+        return _PYDANTIC_ROLES.get(raw["kind"])
+    # Other things have a `type` too, and a `value` or a `body`.
+    names = (raw[key] for key in _SPEAKERS if key in raw and (key != "type" or "value" not in raw))
+    named = (_pick(name, "role", "type") if isinstance(name, dict) else name for name in names)
+    return next(filter(None, map(role_named, named)), None)
+
+
+def _unstated(raw: dict[str, Any], default_role: str) -> str:
+    if speaker := _pick(raw, "role", "from", "sender", "speaker"):
+        raise BadRecordError(
+            f"a message has the unknown role {speaker!r:.30}, not user or assistant"
+        )
+    if raw.keys().isdisjoint({*_BODIES, "finish_reason", "finishReason", "type", "actions"}):
+        raise BadRecordError("a message has neither a role nor content")
+    return default_role
+
+
+def _content(raw: dict[str, Any]) -> Any:
+    # The Vercel AI SDK's `content` is a summary of its `parts`.
+    return raw.get("parts") or raw.get("content") or _pick(raw, *_CONTENTS)
+
+
+def _blocks(content: Any) -> list[dict[str, Any]]:
+    if isinstance(content, dict) and content.get("type") != "text":
+        return [{"text": as_text(content)}]  # structured input, which may have a `type` of its own
+    items = content if isinstance(content, list) else [content]
+    return [_typed_block(item) if is_block(item) else {"text": as_text(item)} for item in items]
+
+
+def _typed_block(block: dict[str, Any]) -> dict[str, Any]:
+    kind = block.get("type") or block.get("part_kind") or block.get("kind")
+    if kind == "retry-prompt" and block.get("tool_name"):
+        return block | {"type": "tool_result", "is_error": True}
+    if "toolCallId" in block and not as_text(kind).endswith((*_RESULTS, "error")):
+        name = block.get("toolName") or as_text(kind).removeprefix("tool-")
+        return block | {"type": "tool_use", "name": name}
+    if kind and kind != "tool-invocation":
+        return block if "type" in block else block | {"type": kind}
+    for key in _KEYED.keys() & block.keys():
+        if isinstance(block[key], dict):
+            return {"type": _KEYED[key], **block[key]}
+    if isinstance(block.get("guardContent"), dict):
+        return {"type": "text", **block["guardContent"].get("text", {})}
+    return {"type": "thinking"} if block.get("thought") else block
+
+
+def _is_item(raw: dict[str, Any]) -> bool:
+    return "role" not in raw and (_is_call(raw) or _is_result(raw))
+
+
+def _is_call(block: dict[str, Any]) -> bool:
+    return str(block.get("type")).endswith(_CALLS)
+
+
+def _is_result(block: dict[str, Any]) -> bool:
+    return str(block.get("type")).endswith(_RESULTS)
+
+
+def _result(block: dict[str, Any]) -> Any:
+    """The Vercel AI SDK and Bedrock wrap a result in an object that names its type."""
+    match result := _pick(block, "content", "response", "result", "output"):
+        case {"type": "text" | "json" | "content" | "error-text", "value": value} | [
+            {"json": value}
+        ]:
+            return value
+    return result
+
+
+def _given_answer(arguments: Any) -> str:
+    match arguments:
+        case {"answer": answer, **others} | {"response": answer, **others} if not others:
+            return as_text(answer)
+    return as_text(arguments)
+
+
+def _block_text(block: dict[str, Any]) -> str:
+    kind = block.get("type")
+    if kind in _MEDIA:
+        return f"[{kind}]"
+    text = _pick(block, "text", "content", "refusal") if kind in _TEXTS else None
+    if kind == "user-prompt" and isinstance(text, list):
+        return "\n".join(map(_block_text, _blocks(text)))
+    # The Assistants API keeps a text beside its annotations.
+    return as_text(text["value"] if isinstance(text, dict) and "annotations" in text else text)
+
+
+def _pick(raw: dict[str, Any], *names: str) -> Any:
+    for name in names:
+        if (value := raw.get(name)) is not None:
+            return value
+    return None

@@ -1,0 +1,224 @@
+"""Reads a source: recognises each file's format, and gives its conversations."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing, suppress
+from dataclasses import replace
+from functools import partial
+from itertools import islice
+from typing import Any, NamedTuple
+
+from evalclimb.ground.base.errors import InputError
+from evalclimb.ground.base.workers import Workers
+from evalclimb.ground.formats import chat_exports, chat_logs, telemetry, tickets, trace_exports
+from evalclimb.ground.formats.cautions import Doubts, sign_of_a_log
+from evalclimb.ground.formats.conversation import Conversation, Format, OneByOne, attempt
+from evalclimb.ground.formats.fields import fold, has
+from evalclimb.ground.formats.files import File
+from evalclimb.ground.formats.handwritten import (
+    HANDWRITTEN,
+    INSPECT,
+    INSPECT_LOG,
+    LANGSMITH_DATASET,
+    is_authored,
+    read_cases,
+)
+from evalclimb.ground.formats.message_rows import MESSAGE_ROWS
+from evalclimb.ground.formats.promptfoo import PROMPTFOO
+from evalclimb.ground.formats.record import MISSHAPEN, Note, Record, Skipped
+from evalclimb.ground.formats.records import read_records
+from evalclimb.ground.formats.table import TABLE, read_rows, with_columns
+from evalclimb.ground.formats.threads import Part, as_part
+from evalclimb.ground.spec.cases import SourceSpec
+
+# They are tried in this order, the most particular first.
+_FORMATS = (
+    PROMPTFOO,
+    chat_exports.CLAUDE_CODE,
+    chat_exports.CHATGPT,
+    chat_exports.CLAUDE,
+    trace_exports.SNOWFLAKE,
+    telemetry.OPENINFERENCE,
+    telemetry.OTEL_GENAI,
+    trace_exports.LANGSMITH,
+    trace_exports.LANGFUSE,
+    trace_exports.BRAINTRUST,
+    INSPECT_LOG,
+    LANGSMITH_DATASET,
+    chat_logs.BEDROCK,
+    chat_logs.BATCHES,
+    chat_logs.RESPONSE_CHAINS,
+    chat_logs.SHAREGPT,
+    chat_logs.ANTHROPIC_MESSAGES,
+    chat_logs.OPENAI_CHAT,
+    tickets.INTERCOM,
+    MESSAGE_ROWS,
+    tickets.ZENDESK,
+    tickets.JIRA,
+    tickets.GITHUB,
+    chat_logs.CHAT_LOG,
+    INSPECT,
+    HANDWRITTEN,
+    TABLE,
+)
+# In a log, a column such as `response` is the logged answer.
+_LOG_READERS = {
+    TABLE: partial(read_rows, is_log=True),
+    HANDWRITTEN: partial(read_cases, is_log=True),
+}
+_TELLING_RECORDS = 200
+_EMPTY = "it is empty, or has a header and no rows"
+_NOT_DATA = (".md", ".rst", ".py", ".html", ".pdf", ".png", ".jpg", ".crc", "license", "_success")
+
+
+class _Reading(NamedTuple):
+    found: list[Part | Skipped | Note]
+    doubts: Doubts
+    columns_seen: dict[str, None]
+    columns_missing: dict[str, str]
+    """The names that the source gives and no record has, each with its key."""
+
+
+def sort_by_format(
+    files: Sequence[File], source: SourceSpec
+) -> tuple[dict[Format, list[File]], list[Skipped]]:
+    """Also gives the files that hold no records, such as a folder's README."""
+    by_format: dict[Format, list[File]] = {}
+    passed_over = []
+    for file in files:
+        if len(files) > 1 and file.name.lower().endswith(_NOT_DATA):
+            passed_over.append(Skipped(place=file.name, reason="it is not a data file"))
+        elif isinstance(found := _recognise(file, source, alone=len(files) == 1), str):
+            passed_over.append(Skipped(place=file.name, reason=found))
+        else:
+            by_format.setdefault(found, []).append(file)
+    return by_format, passed_over
+
+
+def read_parts(
+    form: Format, files: Sequence[File], source: SourceSpec, workers: Workers
+) -> Iterator[Part | Skipped | Note]:
+    """Gives the files' conversations, packed, and then all that their owner should know."""
+    remarks: list[Skipped | Note] = []
+
+    def records() -> Iterator[Record]:
+        for file in files:
+            for item in _records(file, source):
+                if isinstance(item, Record):
+                    yield item
+                else:
+                    remarks.append(item)
+
+    read = partial(_read_batch, form, source)
+    apart = isinstance(form.read, OneByOne)
+    doubts = Doubts()
+    seen: dict[str, None] = {}
+    missing: dict[str, str] | None = None
+    for reading in workers.in_batches(read, records()) if apart else map(read, [records()]):
+        yield from reading.found
+        doubts.add(reading.doubts)
+        seen |= reading.columns_seen
+        so_far = reading.columns_missing if missing is None else missing
+        missing = {name: key for name, key in so_far.items() if name in reading.columns_missing}
+    if missing and seen:
+        name, key = next(iter(missing.items()))
+        raise _no_column(files[0], f"{key}: there is no column {name!r}", list(seen))
+    if form.sign_of_a_log and source.redact is None:
+        yield Note(
+            text=f"{files[0].name}: its {form.sign_of_a_log!r} makes it look like a log, so it is "
+            "redacted. If it is none, set `kind: handwritten`."
+        )
+    yield from doubts.notes(source)
+    yield from remarks
+
+
+def _read_batch(form: Format, source: SourceSpec, records: Iterable[Record]) -> _Reading:
+    """Runs in any process."""
+    columns = {key: names for key, names in source.columns.items() if key != "input"}
+    missing = {name: key for key, names in columns.items() for name in names}
+    seen: dict[str, None] = {}
+    parts: list[Part | Skipped | Note] = []
+    doubts = Doubts()
+    for found in form.read(records, source):
+        if isinstance(found, Conversation) and columns:
+            if missing:
+                seen |= dict.fromkeys(map(str, found.fields or ()))
+                missing = {
+                    name: key for name, key in missing.items() if not has(found.fields, name)
+                }
+            found = attempt(found.place, with_columns, found, columns)
+        if isinstance(found, Conversation):
+            attempt(found.place, doubts.count, found, form.kind)
+        parts.append(as_part(found, form.kind) if isinstance(found, Conversation) else found)
+    return _Reading(parts, doubts, seen, missing)
+
+
+def _records(file: File, source: SourceSpec) -> Any:
+    wanted = [name for names in source.columns.values() for name in names]
+    return read_records(file, wanted, source.sheet, source.encoding)
+
+
+def _recognise(file: File, source: SourceSpec, alone: bool) -> Format | str:
+    """Returns the file's format, or the reason why it gives nothing."""
+    with closing(_records(file, source)) as items:
+        top = list(islice(items, _TELLING_RECORDS))
+    values = [item.data for item in top if isinstance(item, Record)]
+    objects = [data for data in values if isinstance(data, dict)]
+    if not objects:
+        if not values and (bad := next((item for item in top if isinstance(item, Skipped)), None)):
+            raise InputError(f"{bad.place}: {bad.reason}. No record of this file can be read.")
+        return HANDWRITTEN if any(isinstance(value, str) for value in values) else _EMPTY
+    found = next((form for form in _FORMATS if _first_found(form.recognises, objects)), None)
+    if found is PROMPTFOO:
+        return found
+    if source.input or (source.scenario and not found):
+        found = _by_column(file, source, found, objects)
+    elif not found and alone:
+        problem = "no known format, and no column has a usual name for an input"
+        raise _no_column(file, problem, _names(objects))
+    if not found:
+        return "it has no known format, and no column with a usual name for an input"
+    return (
+        found if found.kind != "handwritten" or source.kind else _if_a_log(found, source, objects)
+    )
+
+
+def _by_column(
+    file: File, source: SourceSpec, found: Format | None, objects: list[dict[str, Any]]
+) -> Format:
+    for name in source.input:
+        if not any(has(data, name) for data in objects):
+            raise _no_column(file, f"input: there is no column {name!r}", _names(objects))
+    if found in (HANDWRITTEN, INSPECT) and list(map(fold, source.input)) == ["input"]:
+        return found
+    # An export read by column is still an export, and is redacted as one.
+    return replace(TABLE, kind=found.kind) if found else TABLE
+
+
+def _if_a_log(form: Format, source: SourceSpec, objects: list[dict[str, Any]]) -> Format:
+    def sign(data: dict[str, Any]) -> str | None:
+        return sign_of_a_log(data, bool(source.expected) or is_authored(data))
+
+    if not (key := _first_found(sign, objects)):
+        return form
+    read = _LOG_READERS.get(form, form.read)
+    return replace(form, kind="transcript", read=read, sign_of_a_log=key)
+
+
+def _first_found(find: Callable[[dict[str, Any]], Any], objects: list[dict[str, Any]]) -> Any:
+    for data in objects:
+        with suppress(*MISSHAPEN):  # the reader reports it
+            if found := find(data):
+                return found
+    return None
+
+
+def _names(objects: list[dict[str, Any]]) -> list[str]:
+    return list(dict.fromkeys(str(name) for data in objects for name in data))
+
+
+def _no_column(file: File, problem: str, names: list[str]) -> InputError:
+    shown = ", ".join(f"{name!r:.60}" for name in names[:60])
+    return InputError(
+        f"{file.name}: {problem}. The columns found: {shown}. "
+        "Name one of them in the eval file, or with preview's --input and --expected."
+    )

@@ -1,0 +1,15 @@
+"""Prints the eval file's JSON Schema: `make schema`."""
+
+import json
+from typing import Any
+
+from evalclimb.ground.spec.evalfile import EvalFile
+
+
+def eval_schema() -> dict[str, Any]:
+    dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
+    return dialect | EvalFile.model_json_schema()
+
+
+if __name__ == "__main__":
+    print(json.dumps(eval_schema(), indent=1))

@@ -1,0 +1,99 @@
+"""One Parquet part, and which parts of a folder count.
+
+A part that merges or rewrites others names them in its metadata. So neither a crash before their
+removal nor two processes that merge at once can double a row.
+"""
+
+import json
+import time
+import uuid
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from evalclimb.ground.base.errors import InputError
+from evalclimb.ground.base.frozen import fingerprint
+
+_REWRITTEN = "+"
+_CACHED_PART_BYTES = 100_000
+
+
+def new_part(rows: Any) -> tuple[str, bytes]:
+    """A name and its content. Names sort by time."""
+    return f"{time.time_ns():020d}-{uuid.uuid4().hex[:8]}.parquet", _encode(rows)
+
+
+def rewritten_part(fs: Any, paths: Collection[str], tables: list[Any]) -> tuple[str, bytes]:
+    """A path and content that take the place of `paths`, in their place in time."""
+    replaces = sorted({name for path in paths for name in (_name(path), *_replaces(fs, path))})
+    rows = pa.concat_tables(tables).replace_schema_metadata({"replaces": json.dumps(replaces)})
+    stem = min(paths).removesuffix(".parquet")
+    stem = stem.rpartition(_REWRITTEN)[0] if _REWRITTEN in _name(stem) else stem
+    return f"{stem}{_REWRITTEN}{fingerprint(replaces, len(rows))}.parquet", _encode(rows)
+
+
+def live_parts(fs: Any, sizes: dict[str, int]) -> dict[str, int]:
+    """Those whose rows no other part stands for, oldest first."""
+    covered = {name for path in sizes for name in _replaces(fs, path)}
+    originals = {
+        path: {name for name in _replaces(fs, path) if _REWRITTEN not in name} or {_name(path)}
+        for path in sizes
+        if _name(path) not in covered
+    }
+    live, taken = [], set[str]()
+    for path in sorted(originals, key=lambda path: (-len(originals[path]), path)):
+        if not originals[path] <= taken:
+            live.append(path)
+            taken |= originals[path]
+    return {path: sizes[path] for path in sorted(live, key=_name)}
+
+
+def read_part(fs: Any, path: str, columns: tuple[str, ...], size: int) -> Any:
+    return (_read_cached if size < _CACHED_PART_BYTES else _read)(fs, path, columns)
+
+
+def _read(fs: Any, path: str, columns: tuple[str, ...]) -> Any:
+    with _opened(fs, path) as file:
+        present = [name for name in columns if name in file.schema_arrow.names]
+        return file.read(present if columns else None, use_threads=False)
+
+
+@contextmanager
+def _opened(fs: Any, path: str) -> Iterator[Any]:
+    """The bytes are fetched first, so that any later error is the part's and not the store's."""
+    content = fs.cat_file(path)
+    try:
+        yield pq.ParquetFile(pa.BufferReader(content))
+    except (pa.ArrowException, OSError, LookupError, ValueError) as error:
+        raise InputError(
+            f"{path} is damaged ({str(error).strip()}). Restore it from a backup, or move it out "
+            "of the store and lose its rows."
+        ) from None
+
+
+# A part never changes, and a climb rereads its small ones at every step.
+_read_cached = lru_cache(maxsize=2048)(_read)
+
+
+def _replaces(fs: Any, path: str) -> list[str]:
+    return _read_replaces(fs, path) if _REWRITTEN in _name(path) else []
+
+
+@lru_cache(maxsize=4096)
+def _read_replaces(fs: Any, path: str) -> list[str]:
+    with _opened(fs, path) as file:
+        return list(json.loads((file.schema_arrow.metadata or {})[b"replaces"]))
+
+
+def _name(path: str) -> str:
+    return path.rpartition("/")[2]
+
+
+def _encode(rows: Any) -> bytes:
+    content = pa.BufferOutputStream()
+    pq.write_table(rows, content, compression="zstd", row_group_size=20_000)
+    return bytes(content.getvalue())

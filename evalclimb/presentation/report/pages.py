@@ -1,0 +1,248 @@
+"""What the pages of a run, a climb and a night hold. The templates in `page/` lay it out."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from markupsafe import Markup
+
+from evalclimb.engine.trials.score_table import Measure
+from evalclimb.ground.base.case import UNSEALED
+from evalclimb.ground.base.frozen import Frozen
+from evalclimb.ground.store.runs import NIGHTLY, NOISE, VALIDATE, Run
+from evalclimb.presentation.report import charts, headline, trust
+from evalclimb.presentation.report.breakdown import Breakdown, breakdown
+from evalclimb.presentation.report.changes import changes
+from evalclimb.presentation.report.records import SPLIT_NAMES, Records, Side, earlier_side
+from evalclimb.presentation.report.rounds import course, story
+from evalclimb.presentation.report.transcripts import transcripts
+from evalclimb.presentation.report.turned import confirmed_tally, damage
+from evalclimb.presentation.runs import after_regression
+from evalclimb.stages.climb.confirm.confirmation import Confirmation
+from evalclimb.stages.climb.confirm.result import ConfirmResult, result_of_climb
+from evalclimb.stages.climb.noise import NoiseResult
+from evalclimb.stages.climb.proposers import stall
+from evalclimb.stages.climb.proposers.evidence import train_evidence
+from evalclimb.stages.climb.result import ClimbResult
+from evalclimb.stages.climb.rounds import ROUNDS, Round
+from evalclimb.stages.climb.start import START, Start
+from evalclimb.stages.monitor.compare import Difference, RunComparison
+from evalclimb.stages.monitor.history import stored_night
+from evalclimb.stages.monitor.night import NightResult
+from evalclimb.stages.monitor.side_by_side import SideBySide, summarise_sides
+from evalclimb.stages.monitor.summary import GatedRun, RunResult, summarise
+from evalclimb.stages.validation.findings import Validation
+
+Page = dict[str, Any]
+
+
+def common_sections(sides: Sequence[Side], variant: str, climb: ClimbResult | None = None) -> Page:
+    """`variant` is that of the last side, which the page is about."""
+    records, stalled = sides[-1].records, climb.stall if climb else None
+    return {
+        "run": records.run.record,
+        "start_model": records.run.variants[records.run.baseline].model,
+        "spend": records.run.spend,
+        "sides": [side.name for side in sides],
+        "damage": damage(sides, {"shared case": records.cases}),
+        "has_groups": sides[-1].summed.cases.units < len(sides[-1].by_case),
+        "checks": [
+            trust.graders(records),
+            trust.reviews(records),
+            trust.unscored(records),
+            trust.sealed_set(records, climb.sealed if climb else None),
+            *(trust.gaming(climb.sealed) if climb else ()),
+        ],
+        "causes": stalled or _causes_by_code(records, variant),
+        "stalled": stalled is not None,
+        "transcripts": transcripts(sides),
+        "hidden": len(sides[-1].by_case.keys() - records.readable.keys()),
+        "shows_sealed": records.show_sealed,
+    }
+
+
+def by_split(sides: Sequence[Side]) -> list[Breakdown]:
+    records = sides[-1].records
+    return [
+        breakdown(name, sides, ids)
+        for split, name in SPLIT_NAMES.items()
+        if (ids := records.ids(split) & sides[-1].by_case.keys())
+    ]
+
+
+def _causes_by_code(records: Records, variant: str) -> stall.StallAnalysis | None:
+    """What can be told without calling a model."""
+    evidence = train_evidence(records.run, variant)
+    labels = records.run.project.spec.app.labels
+    return stall.summarise(stall.sort_by_code(evidence, labels), None) if evidence else None
+
+
+class _Gate(Frozen):
+    """The part of a stored result that only `run --against` has."""
+
+    comparison: RunComparison | None = None
+
+
+def run_page(records: Records) -> Page:
+    run = records.run
+    stored, gate = run.result(RunResult), run.result(_Gate)
+    against = gate.comparison if gate else None
+    result = run.result(GatedRun) if against else stored
+    result = result or summarise(run)
+    app = records.side("After" if against else "Score", run.baseline)
+    sides = [*earlier_side("Before", app, against), app]
+    rates = {
+        "All": result,
+        **{
+            name: result.splits[split]
+            for split, name in SPLIT_NAMES.items()
+            if split in result.splits
+        },
+    }
+    return common_sections(sides, run.baseline) | {
+        "against": against,
+        "interval_chart": _change_chart(against, against.margin or 0) if against else None,
+        "headline": headline.of_run(result, finished=stored is not None),
+        "result": result,
+        "finished": stored is not None,
+        "split_chart": charts.split_chart(rates) if result.scored else None,
+        "outlays": headline.outlays(sides),
+        "warnings": [*result.warnings, *(found.message for found in result.diagnostics)],
+        "breakdowns": [breakdown("All", sides, records.cases), *by_split(sides)],
+    }
+
+
+def side_by_side_page(records: Records) -> Page:
+    stored = records.run.result(SideBySide)
+    result = stored or summarise_sides(records.run)
+    first, *others = result.variants
+    rival = max(others, key=lambda row: row.score or 0)
+    sides = [records.side(headline.numbered(result, it.name), it.variant) for it in (first, rival)]
+    return common_sections(sides, rival.variant) | {
+        "headline": headline.of_sides(result, finished=stored is not None),
+        "start_model": None,
+        "result": result,
+        "warnings": [],
+        "breakdowns": [breakdown("All", sides, records.cases), *by_split(sides)],
+    }
+
+
+def climb_page(records: Records) -> Page:
+    run = records.run
+    result, start = run.result(ClimbResult), run.result(Start, START)
+    noise = start.noise if start else run.result(NoiseResult, NOISE)
+    objections = [] if start else _objections(records, noise)
+    rounds = run.store.read(ROUNDS, run.id)
+    kept = [played.variant for played in rounds if played.decision == "kept" and played.variant]
+    winner = [run.baseline, *kept][-1]
+
+    # Half a sealed result must not be peeked at.
+    seen = records.cases if result else records.ids("train", "heldout")
+    named = {"Before": run.baseline, "After": winner} if kept else {"Score": run.baseline}
+    sides = [records.side(name, variant).on(seen) for name, variant in named.items()]
+    in_headline = (result and kept and records.real(records.ids("sealed"))) or seen
+    outlays = headline.outlays([side.on(in_headline) for side in sides])
+
+    page = common_sections(sides, winner, result)
+    page["checks"] += [trust.noise_floor(noise)] if noise else []
+    page["checks"] += [trust.gates(start.forced)] if start else []
+    confirmed = result_of_climb(run.project, run.id)
+    sets = {"sealed case": records.ids("sealed"), "train or held-out case": records.ids(*UNSEALED)}
+    broke, confirmation = damage(sides, sets), Confirmation.of_climb(run.project, run.id)
+    if broke and confirmation and confirmed and confirmed.gain is not None:
+        broke.tallies.insert(0, confirmed_tally(confirmation))
+    lead = headline.of_climb(result) if result else headline.of_unfinished(objections)
+    return page | {
+        "headline": headline.of_confirmation(result, confirmed) if result and confirmed else lead,
+        "confirmed": confirmed,
+        "damage": broke,
+        "try_next": headline.fruitless(result)[1] if result and not kept else None,
+        "result": result,
+        "noise": noise,
+        "stopped_at_gate": bool(objections),
+        "interval_chart": _gain_chart(result, confirmed) if result and kept else None,
+        "outlays": outlays,
+        "warnings": [text for each in (confirmed, result) if each for text in each.warnings],
+        "changes": changes(records.run.variants[run.baseline], records.run.variants[winner]),
+        "stories": [story(records, played, len(rounds)) for played in rounds],
+        "charts": _round_charts(records, rounds, noise, outlays) if noise and rounds else None,
+        "breakdowns": by_split(sides)[::-1],
+    }
+
+
+def _objections(records: Records, noise: NoiseResult | None) -> list[str]:
+    validation = records.run.result(Validation, VALIDATE)
+    problems = validation.problems if validation else []
+    return [*problems, *(noise.advice if noise and not noise.ready else [])]
+
+
+def _gain_chart(result: ClimbResult, confirmed: ConfirmResult | None) -> Markup | None:
+    proof = confirmed or result.sealed
+    gain, interval = proof.gain, proof.interval
+    if gain is None or interval is None:
+        return None
+    margin = 0 if result.objective == "quality" else result.noise.margin
+    return charts.interval_chart(gain, interval, margin)
+
+
+def _round_charts(
+    records: Records,
+    rounds: Sequence[Round],
+    noise: NoiseResult,
+    outlays: Sequence[headline.CaseOutlay],
+) -> Page:
+    known: list[Measure] = [outlay.measure for outlay in outlays if any(outlay.means)]
+    measure: Measure = "latency" if noise.objective == "latency" or not known else known[0]
+    train, heldout = (course(records, rounds, split, measure) for split in UNSEALED)
+    return {
+        "by_round": charts.round_chart(train, heldout, noise.floor),
+        "by_outlay": charts.outlay_chart(train, measure),
+        "measure": measure,
+    }
+
+
+MOST_NIGHTS = 90
+
+
+def night_page(records: Records) -> Page:
+    store, run = records.run.store, records.run
+    runs = [r for r in run.project.runs(NIGHTLY) if r.started_at <= run.record.started_at]
+    nights = [(each, stored_night(store, each.id)) for each in runs[-MOST_NIGHTS:]]
+    night = stored_night(store, run.id)
+    differences = night.differences if night else {}
+    reference, against = next(iter(differences.items()), (None, None))
+    tonight = records.side("Tonight", run.baseline)
+    name = "Last good night" if reference == "last_good" else "Baseline"
+    sides = [*earlier_side(name, tonight, against), tonight]
+    return {
+        **common_sections(sides, run.baseline),
+        **_history_charts(nights),
+        "headline": headline.of_night(night),
+        "result": night,
+        "reference": reference,
+        "interval_chart": _change_chart(against) if against else None,
+        "next_step": after_regression(night, run.project.path.name) if night else "",
+        "outlays": headline.outlays(sides),
+        "warnings": [*list(night.findings.values())[1:], *night.notes] if night else [],
+        "nights": [(each, found, headline.of_night(found)) for each, found in reversed(nights)],
+        "breakdowns": [breakdown("All", sides, records.cases), *by_split(sides)],
+    }
+
+
+def _change_chart(found: Difference, margin: float = 0) -> Markup | None:
+    if found.change is None:
+        return None
+    return charts.interval_chart(found.change, found.interval, margin)
+
+
+def _history_charts(nights: Sequence[tuple[Run, NightResult | None]]) -> Page:
+    scores, moves = [], []
+    for run, night in nights:
+        gap = charts.NightPoint(run.started_at, headline.of_night(night).tone, None)
+        moved = night.baseline if night and night.baseline and night.baseline.cases else None
+        scores.append(gap._replace(value=night.score) if night else gap)
+        moves.append(gap._replace(value=moved.change, interval=moved.interval) if moved else gap)
+    has_moves = any(move.interval for move in moves)
+    return {
+        "score_chart": charts.night_chart(scores, as_change=False) if nights[1:] else None,
+        "change_chart": charts.night_chart(moves, as_change=True) if has_moves else None,
+    }

@@ -1,0 +1,148 @@
+"""Why to believe a result, or not to: one check for each way in which an eval goes wrong."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from evalclimb.engine.dataset.admit import unreviewed
+from evalclimb.engine.dataset.reviews import REVIEWS
+from evalclimb.engine.graders.specs import GRADERS, same_graders
+from evalclimb.engine.trials.score import lost_by_class
+from evalclimb.ground.base.figures import counted
+from evalclimb.ground.store.runs import FINAL, RUNS, VALIDATE, load_result
+from evalclimb.presentation.climb import headline, wear
+from evalclimb.presentation.report.headline import Tone
+from evalclimb.presentation.report.records import Records
+from evalclimb.presentation.validation import findings, show_kappa, show_rate
+from evalclimb.stages.cases.review.status import reviewer_agreement
+from evalclimb.stages.climb.gaming import describe_gaming
+from evalclimb.stages.climb.noise import NoiseResult
+from evalclimb.stages.climb.sealed import Sealed, earlier_openings
+from evalclimb.stages.validation.findings import Validation
+
+
+class Assurance(NamedTuple):
+    name: str
+    tone: Tone
+    verdict: str
+    lines: Sequence[str] = ()
+    listing: str = ""
+    """Preformatted detail."""
+
+
+def latest_validation(records: Records) -> Validation | None:
+    """The run's own, or else the latest of the same graders."""
+    own, store = records.run, records.run.store
+    for run in [own.record, *reversed(own.project.runs())]:
+        if run.command != "run" and same_graders(store, run.harness[GRADERS], own.panel):
+            step = FINAL if run.command == VALIDATE else VALIDATE
+            if found := load_result(store, run.id, Validation, step):
+                return found
+    return None
+
+
+def graders(records: Records) -> Assurance:
+    found = latest_validation(records)
+    if found is None:
+        advice = "Nothing shows that they pass right answers and fail wrong ones."
+        return Assurance(
+            "Graders", "caution", "Not validated", [f"{advice} Run `evalclimb validate`."]
+        )
+    known = []
+    for should_pass, outcome in ((True, "right answers pass"), (False, "wrong answers fail")):
+        tallies = [tally for tally in found.known_answers if tally.should_pass is should_pass]
+        if graded := sum(tally.graded for tally in tallies):
+            missed = sum(len(tally.misgraded) for tally in tallies)
+            known.append(f"{graded - missed} of {graded} known-{outcome}.")
+    people = [
+        f"Agreement on {each.subject}: {show_rate(each.agreement.accuracy)}, "
+        f"kappa {show_kappa(each.agreement.kappa)}."
+        for each in found.against_people
+    ]
+    lines = [*found.problems, " ".join(known), *people, *found.notes]
+    listing = "\n".join([*findings(found), f"From {found.run}."]).strip("\n")
+    if found.trusted and not found.saw_right_answers:
+        return Assurance("Graders", "caution", "Partly checked", lines, listing)
+    if found.trusted:
+        return Assurance("Graders", "good", "Trusted", lines, listing)
+    return Assurance("Graders", "bad", "Not trusted", lines, listing)
+
+
+def reviews(records: Records) -> Assurance:
+    """As they stand when the report is written."""
+    cases = records.cases
+    waiting = unreviewed(records.run.project, cases)
+    lines = []
+    for pair in reviewer_agreement(records.run.store.read(REVIEWS)):
+        names = " and ".join(pair.reviewers)
+        if pair.cases:
+            lines.append(f"{names} agree on {show_rate(pair.cases)} of {pair.cases.n:,} cases.")
+        if pair.outputs:
+            lines.append(
+                f"{names} agree on {show_rate(pair.outputs)} of {pair.outputs.n:,} outputs, "
+                f"kappa {show_kappa(pair.outputs_kappa)}."
+            )
+    lines = lines or ["No two reviewers have answered one question, so agreement is unknown."]
+    verdict = f"{len(cases) - waiting:,} of all {counted(len(cases), 'case')} checked by two people"
+    return Assurance("Review", "caution" if waiting else "good", verdict, lines)
+
+
+def unscored(records: Records) -> Assurance:
+    lost = lost_by_class(records.scores)
+    verdict = f"{sum(map(len, lost.values())):,} of all {counted(len(records.scores), 'trial')}"
+    if not lost:
+        return Assurance("Unscored trials", "good", verdict)
+    classes = ", ".join(f"{len(keys):,} {name.replace('_', ' ')}" for name, keys in lost.items())
+    rule = (
+        "In a comparison, the app's own crashes, cut-off answers and timeouts count as failures. "
+        "The others count as neither pass nor fail."
+    )
+    return Assurance("Unscored trials", "caution", verdict, [f"By cause: {classes}.", rule])
+
+
+def noise_floor(noise: NoiseResult) -> Assurance:
+    verdict = f"{noise.floor * 100:.1f} points"
+    measured = noise.advice[:1] if noise.ready else noise.advice
+    too_few = (noise.cases_needed or noise.cases + 1) > noise.cases
+    too_few = noise.floor > noise.margin if noise.proof == "confirm" else too_few
+    too_few = too_few and noise.objective != "quality"
+    return Assurance(
+        "Noise floor", "good" if noise.ready and not too_few else "caution", verdict, measured
+    )
+
+
+def gates(forced: Mapping[str, str]) -> Assurance:
+    if not forced:
+        return Assurance("Gates", "good", "None forced", ["Grader, canary and noise gates passed."])
+    return Assurance("Gates", "caution", f"Forced: {', '.join(forced)}", list(forced.values()))
+
+
+def gaming(sealed: Sealed) -> Iterator[Assurance]:
+    """Yields the checks that the graders were not fooled, as far as the winner was given them."""
+    if found := sealed.gaming:
+        verdict = {"clear": "None found", "gamed": "Suspected"}.get(found.outcome, "Not checked")
+        tone: Tone = "good" if found.outcome == "clear" else "bad"
+        clause = describe_gaming(found)
+        yield Assurance("Gaming", tone, verdict, [f"{clause[0].upper()}{clause[1:]}."])
+    if second := sealed.second_judge:
+        tone, verdict = ("good", "Agrees") if second.recommend else ("bad", "Does not confirm it")
+        yield Assurance("Second judge", tone, verdict, [headline(second)])
+
+
+def sealed_set(records: Records, sealed: Sealed | None) -> Assurance:
+    """Counts every use up to today, also those after this run."""
+    ids = records.real(records.ids("sealed"))
+    openings = earlier_openings(records.run.store, "", ids)
+    # Another eval in the store may have opened the same cases.
+    runs = sum(records.run.store.read(RUNS, each.run)[0].command == "run" for each in openings)
+    climbs = len(openings) - runs
+    lines = [f"By {counted(climbs, 'climb')} and {counted(runs, 'run')}."] if runs else []
+    if sealed and sealed.opening:
+        first = "This climb was the first to open it, after the winner was named."
+        lines.append(wear(sealed) or first)
+    elif sealed and not ids:
+        return Assurance("Sealed set", "neutral", "None", ["Every case served the search."])
+    elif sealed:
+        lines.append("This climb kept nothing, so it left the sealed cases unused.")
+    uses = climbs + runs
+    verdict = {0: "Never opened", 1: "Opened once"}.get(uses, f"Opened {uses} times")
+    return Assurance("Sealed set", "good" if uses <= 1 else "caution", verdict, lines)

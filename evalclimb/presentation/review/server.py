@@ -1,0 +1,332 @@
+"""The review page's server: what it tells the page, what it accepts, and whom it keeps out."""
+
+import errno
+import hmac
+import ipaddress
+import secrets
+import socket
+from collections import Counter
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
+from importlib.resources import files
+from typing import Protocol
+
+from aiohttp import web
+from aiohttp.typedefs import Handler, Middleware
+from pydantic import Field, StrictBool, ValidationError
+
+from evalclimb.engine.dataset.reviews import (
+    AnyEntry,
+    Entry,
+    Question,
+    by_question,
+    check_person,
+    comments,
+    person,
+)
+from evalclimb.ground.base.conversation import Message
+from evalclimb.ground.base.errors import EvalclimbError, InputError
+from evalclimb.ground.base.frozen import Frozen, fingerprint
+from evalclimb.stages.cases.review.queue import ReviewQueue, reply_of
+
+MOST_CHOICES = 9
+MOST_CHOICE_CHARACTERS = 80
+MOST_CHARACTERS = 20_000
+_PREVIEW = 80
+_USUAL_PORTS = range(20_000, 30_000)
+_PAGE = {
+    "/": ("index.html", "text/html"),
+    "/review.css": ("review.css", "text/css"),
+    "/review.js": ("review.js", "text/javascript"),
+    "/question.js": ("question.js", "text/javascript"),
+    "/draw.js": ("draw.js", "text/javascript"),
+    "/icon.svg": ("icon.svg", "image/svg+xml"),
+}
+COOKIE = "evalclimb_review"
+HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
+    "img-src 'self'; connect-src 'self'; form-action 'none'; frame-ancestors 'none'; "
+    "base-uri 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+def token_for(host: str) -> str | None:
+    return None if is_loopback(host) else secrets.token_urlsafe(24)
+
+
+def guard(token: str | None) -> Middleware:
+    """Returns the middleware that keeps other sites and other people away.
+
+    Without a token, a foreign Host header is refused: that is how DNS rebinding would look.
+    """
+
+    @web.middleware
+    async def check(request: web.Request, handler: Handler) -> web.StreamResponse:
+        if _is_from_another_site(request):
+            raise web.HTTPForbidden(text="Requests from other sites are refused.")
+        name, _, port = request.host.rpartition(":")
+        if token is None and not is_loopback(name if port.isdecimal() else request.host):
+            raise web.HTTPForbidden(text="Open this page as localhost or 127.0.0.1.")
+        if token and _matches(request.query.get("token", ""), token):
+            response = web.Response(status=303, headers={"Location": "/", **HEADERS})
+            response.set_cookie(COOKIE, token, httponly=True, samesite="Lax")
+            return response
+        if token and not _matches(request.cookies.get(COOKIE, ""), token):
+            raise web.HTTPForbidden(text="Open the link that evalclimb printed.")
+        served = await handler(request)
+        served.headers.update(HEADERS)
+        return served
+
+    return check
+
+
+def _is_from_another_site(request: web.Request) -> bool:
+    origin = request.headers.get("Origin")
+    if origin is not None and origin.partition("://")[2] != request.host:
+        return True
+    follows_link = request.path == "/" and request.method == "GET"
+    site = request.headers.get("Sec-Fetch-Site", "none")
+    return site not in ("none", "same-origin") and not follows_link
+
+
+def _matches(given: str, token: str) -> bool:
+    return hmac.compare_digest(given.encode(errors="replace"), token.encode())
+
+
+class Choice(Frozen):
+    verdict: bool | None
+    answer: str | None
+    note: str = ""
+
+
+class View(Frozen):
+    """All that the page is told about a question. It holds no grade, variant, split or name."""
+
+    id: str
+    case_id: str
+    tags: tuple[str, ...] = ()
+    conversation: tuple[Message, ...]
+    """Up to the case's input."""
+    follow_ups: tuple[str, ...] = ()
+    scenario: str
+    fixtures: dict[str, str]
+    reply: tuple[Message, ...] = ()
+    later_turns: tuple[Message, ...] = ()
+    context: tuple[str, ...] = ()
+    output: str = ""
+    criterion: str = ""
+    expected: str | None = None
+    also_accepted: tuple[str, ...] = ()
+    expects_refusal: bool = False
+    needs_answer: bool = False
+    own: Choice | None
+    note: str
+    """The reviewer's own comment, with or without an answer."""
+    disputed: list[Choice] = []
+    """Only when settling: the answers given, without names or counts."""
+
+
+def note_of(entries: Iterable[Entry], question: Question, reviewer: str) -> str:
+    latest = comments(entries).get((question, person(reviewer)))
+    return latest.note if latest else ""
+
+
+def view_of(queue: ReviewQueue, question: Question, reviewer: str) -> View:
+    case = queue.cases[question.case_id]
+    output = queue.outputs[question.output].output if question.output else case.logged
+    own = queue.answers_of(reviewer).get(question)
+    given = by_question(queue.reviews).get(question, []) if queue.settling else []
+    notes: dict[tuple[bool | None, str], list[str]] = {}
+    for review in given:
+        notes.setdefault(review.position, []).extend(filter(None, [review.note]))
+    sides = {review.position: review for review in given}
+    return View(
+        id=question.id,
+        case_id=case.id,
+        tags=(*case.tags, "model-written, model-labelled")
+        if case.kind == "synthetic"
+        else case.tags,
+        conversation=(*case.history, Message(role="user", text=case.input)),
+        follow_ups=() if question.output else case.follow_ups,
+        scenario=case.scenario,
+        fixtures=case.fixtures,
+        reply=reply_of(output) if output else (),
+        later_turns=() if question.output else case.later_turns,
+        context=output.context if output else (),
+        output=question.output,
+        criterion=question.criterion,
+        expected=case.expected,
+        also_accepted=case.also_accepted,
+        expects_refusal=case.expects_refusal,
+        needs_answer=queue.needs_answer(question),
+        own=Choice(verdict=own.verdict, answer=own.answer, note=own.note) if own else None,
+        note=note_of(queue.reviews, question, reviewer),
+        disputed=[
+            Choice(verdict=side.verdict, answer=side.answer, note=" / ".join(notes[position]))
+            for position, side in sorted(sides.items(), key=lambda item: item[0][1])
+        ],
+    )
+
+
+def answer_choices(queue: ReviewQueue) -> list[str]:
+    """Returns the app's labels, or else the expected answers if they are short and repeat."""
+    counts = Counter(case.expected for case in queue.cases.values() if case.expected)
+    recur = len(counts) <= counts.total() / 2
+    are_short = all(len(answer) <= MOST_CHOICE_CHARACTERS for answer in counts)
+    # A search among numbers would turn a typed 4 into 42.
+    are_names = len(counts) <= MOST_CHOICES or all(any(map(str.isalpha, it)) for it in counts)
+    are_labels = recur and are_short and are_names
+    return list(queue.project.spec.app.labels) or (sorted(counts) if are_labels else [])
+
+
+class Asking(Frozen):
+    reviewer: str
+    id: str = ""
+    entry: str | None = Field(None, pattern="^[0-9a-f]{32}$")
+    """The page's name for an answer, so that a retry saves or undoes it only once."""
+
+    def named(self, entry: AnyEntry) -> AnyEntry:
+        return entry.model_copy(update={"id": self.entry or entry.id})
+
+
+class Answering(Asking):
+    verdict: StrictBool | None
+    """Null saves the comment alone."""
+    answer: str = Field("", max_length=MOST_CHARACTERS)
+    note: str = Field("", max_length=MOST_CHARACTERS)
+
+
+class PageApi(Protocol):
+    """What the page asks of its server, for a review or for a confirmation."""
+
+    subject: str
+    """What it serves. The same subject gets the same port again, so that an open page can retry."""
+
+    async def queue(self, request: web.Request) -> web.Response: ...
+    async def question(self, request: web.Request) -> web.Response: ...
+    async def answer(self, request: web.Request) -> web.Response: ...
+    async def undo(self, request: web.Request) -> web.Response: ...
+    def close(self) -> None: ...
+
+
+class ReviewApi:
+    def __init__(self, queue: ReviewQueue) -> None:
+        self._queue, self.subject = queue, f"{queue.project.path} {queue.settling}"
+
+    async def queue(self, request: web.Request) -> web.Response:
+        queue, asking = self._queue, Asking.model_validate_json(await request.read())
+        reviewer = check_person(queue.project, asking.reviewer)
+        asked, own = queue.in_order(), queue.answers_of(reviewer)
+        disputes = queue.disputes() if queue.settling else {}
+
+        def item(question: Question) -> dict[str, object]:
+            is_settled = queue.settling and question.case_id not in disputes
+            found: dict[str, object] = {"id": question.id, "done": question in own or is_settled}
+            if question.case_id in disputes:
+                text = queue.cases[question.case_id].subject
+                found["disputed"] = text[:_PREVIEW] + "…" * (len(text) > _PREVIEW)
+            return found
+
+        return web.json_response(
+            {
+                "eval": queue.project.spec.name,
+                "settling": queue.settling,
+                "instructions": queue.project.spec.review.instructions,
+                "only_choices": bool(queue.project.spec.app.labels),
+                "choices": answer_choices(queue),
+                "cases": [item(question) for question in asked if not question.output],
+                "outputs": [item(question) for question in asked if question.output],
+            }
+        )
+
+    async def question(self, request: web.Request) -> web.Response:
+        asking = Asking.model_validate_json(await request.read())
+        view = view_of(self._queue, self._find(asking.id), asking.reviewer)
+        return web.json_response(text=view.model_dump_json())
+
+    async def answer(self, request: web.Request) -> web.Response:
+        queue, said = self._queue, Answering.model_validate_json(await request.read())
+        question = self._find(said.id)
+        review = queue.review(said.reviewer, question, said.verdict, said.answer, said.note)
+        queue.save([said.named(review)])
+        return web.json_response({"id": said.id})
+
+    async def undo(self, request: web.Request) -> web.Response:
+        asking = Asking.model_validate_json(await request.read())
+        question = self._queue.undo(asking.reviewer, asking.entry)
+        return web.json_response(
+            {"id": question.id, "kind": "outputs" if question.output else "cases"}
+        )
+
+    def close(self) -> None:
+        self._queue.close()
+
+    def _find(self, question_id: str) -> Question:
+        if question_id not in self._queue.questions:
+            raise InputError("That question is no longer part of the eval. Reload the page.")
+        return self._queue.questions[question_id]
+
+
+@web.middleware
+async def _explain(request: web.Request, handler: Handler) -> web.StreamResponse:
+    try:
+        return await handler(request)
+    except ValidationError as invalid:
+        first = invalid.errors()[0]
+        return web.Response(status=400, text=": ".join([*map(str, first["loc"]), first["msg"]]))
+    except EvalclimbError as error:
+        return web.Response(status=400 if isinstance(error, InputError) else 503, text=str(error))
+
+
+async def _page(request: web.Request) -> web.Response:
+    name, content_type = _PAGE[request.path]
+    text = files("evalclimb.presentation.review").joinpath("page", name).read_text("utf-8")
+    return web.Response(text=text, content_type=content_type)
+
+
+def review_app(api: PageApi, token: str | None) -> web.Application:
+    app = web.Application(middlewares=[guard(token), _explain])
+    app.add_routes(web.get(path, _page) for path in _PAGE)
+    actions = (api.queue, api.question, api.answer, api.undo)
+    app.add_routes(web.post(f"/api/{action.__name__}", action) for action in actions)
+    return app
+
+
+async def _listen(runner: web.AppRunner, host: str, port: int, subject: str) -> None:
+    usual = _USUAL_PORTS[int(fingerprint(subject), 16) % len(_USUAL_PORTS)]
+    try:
+        await web.TCPSite(runner, host, port or usual).start()
+    except OSError:
+        await web.TCPSite(runner, host, port).start()
+
+
+@asynccontextmanager
+async def serving(api: PageApi, host: str, port: int) -> AsyncIterator[str]:
+    """Yields the link to open. Port 0 takes any free one."""
+    token = token_for(host)
+    runner = web.AppRunner(review_app(api, token), access_log=None, shutdown_timeout=1)
+    await runner.setup()
+    try:
+        try:
+            await _listen(runner, host, port, api.subject)
+        except OSError as error:
+            flag = "--port" if error.errno in (errno.EADDRINUSE, errno.EACCES) else "--host"
+            raise InputError(
+                f"Cannot listen on {host}:{port}: {error.strerror}. Choose another with {flag}."
+            ) from None
+        name = socket.gethostname() if host in ("0.0.0.0", "::", "") else host
+        address = f"[{name}]" if ":" in name else name
+        yield f"http://{address}:{runner.addresses[0][1]}/" + (f"?token={token}" if token else "")
+    finally:
+        await runner.cleanup()
+        api.close()

@@ -1,0 +1,1 @@
+"""The stages of the method. None imports another: flows pass values between them."""

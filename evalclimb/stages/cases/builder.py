@@ -1,0 +1,316 @@
+"""Reads an eval's sources and stores their case set. Nothing is written until all is read."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from importlib.metadata import version
+from itertools import cycle
+from pathlib import Path
+from typing import NamedTuple
+
+from evalclimb.engine.dataset import case_sets
+from evalclimb.engine.dataset.case_sets import (
+    Accumulated,
+    Commission,
+    Descent,
+    Manifest,
+    Placement,
+    Purged,
+    flag_cases,
+    own_rows,
+    owner,
+)
+from evalclimb.ground.base.batches import batched
+from evalclimb.ground.base.case import SPLITS, Case, Split
+from evalclimb.ground.base.errors import InputError
+from evalclimb.ground.base.figures import counted
+from evalclimb.ground.base.frozen import fingerprint, now
+from evalclimb.ground.formats.files import File, find_files
+from evalclimb.ground.formats.record import Skipped
+from evalclimb.ground.spec.cases import SourceSpec, SyntheticSpec
+from evalclimb.ground.spec.graders import needs_expected
+from evalclimb.ground.spec.project import Project
+from evalclimb.ground.store.store import Store
+from evalclimb.stages.cases.assemble import CaseSet, Past, assemble, resembling
+from evalclimb.stages.cases.audit import BuildResult, Synthesis, audit
+from evalclimb.stages.cases.drafts import labelling, with_drafts
+from evalclimb.stages.cases.lineage import Reading, find_heirs
+from evalclimb.stages.cases.sources import Candidate, Gatherer
+from evalclimb.stages.cases.wordings import SharedWordings
+
+_ROWS_PER_PART = 5000
+_CONFIRMED = "confirmed"
+"""The shelf of the inputs that people labelled for a confirmation."""
+_BRIDGE = "it belongs with cases in two different splits, and stored cases never move"
+_NOT_FOUND = (
+    "The sources are read in a new way, and {} could not be found in them. That is right if the "
+    "records have been deleted; if one is still there, find it with `evalclimb preview` and purge "
+    "it again."
+)
+_READER = f"{version('evalclimb')}+2"
+"""Raise the suffix when a change gives other cases from the same sources."""
+
+
+class _Settings(NamedTuple):
+    """What shapes a case set beside its sources. A manifest records each."""
+
+    reader: str
+    reading: str
+    grading: str
+    proof: str
+
+    @classmethod
+    def of(cls, project: Project) -> "_Settings":
+        spec, build = project.spec, project.spec.build
+        keys = build.redact_patterns, build.redact_names, spec.app.user is None
+        graders = [g.tags for g in spec.graders if g.is_required and needs_expected(g)]
+        return cls(_READER, fingerprint(*spec.cases, *keys), fingerprint(graders), spec.climb.proof)
+
+
+def build_case_set(
+    project: Project, pulled: Mapping[int, Sequence[str]]
+) -> tuple[BuildResult, bool]:
+    """Returns the build's result, and whether its case set is a new one.
+
+    `pulled` gives the new files of the block sources, by position.
+    """
+    store, spec = project.store, project.spec
+    files = [source_files(project, source) for source in spec.cases]
+    contents = [[(file.name, file.digest()) for file in found] for found in files]
+    latest = case_sets.latest_manifest(project)
+    is_unedited, is_unchanged = _compare_with(latest, project, contents)
+    unchanged = latest if is_unchanged and not any(pulled.values()) else None
+    settings = _Settings.of(project)
+    if unchanged and _Settings(*(getattr(unchanged, key) for key in settings._fields)) == settings:
+        return BuildResult.model_validate(unchanged.result, extra="ignore"), False
+
+    gatherer = Gatherer.of(spec)
+    candidates: list[Candidate] = []
+    readings: list[Reading] = []
+    arrivals: dict[str, list[Candidate]] = {}
+    for position, source in enumerate(spec.cases):
+        if source.block:
+            earlier = _accumulated(project, _shelf(source))
+            new = gatherer.read(source, pulled_files(source, pulled.get(position, ())))
+            arrivals[_shelf(source)] = _unseen(new, earlier)
+            candidates += earlier + arrivals[_shelf(source)]
+        else:
+            read = list(gatherer.read(source, files[position]))
+            readings.append(Reading(source, files[position], read))
+            candidates += read
+    if spec.build.synthetic:
+        candidates += _accumulated(project, spec.build.synthetic.recipe)
+    candidates += _accumulated(project, _CONFIRMED)
+
+    heirs: dict[str, list[str]] = {}
+    if latest:
+        reads_otherwise = (latest.reader, latest.reading) != (settings.reader, settings.reading)
+        heirs, missing = find_heirs(project, readings, latest, reads_otherwise, is_unedited)
+        if missing and reads_otherwise:
+            gatherer.note(_NOT_FOUND.format(counted(missing, "purged case")))
+    past = _past(project, heirs)
+    case_set = with_drafts(project, assemble(candidates, past, spec.build, spec.seed, spec.graders))
+    placements = case_set.placements()  # they stay sealed until a run uses them
+    if spec.climb.proof == "confirm":
+        moved = [p._replace(split="heldout") if p.split == "sealed" else p for p in case_set.placed]
+        case_set = replace(case_set, placed=moved)
+    if not case_set.placed:
+        raise gatherer.nothing_found(str(project.path))
+    result = _result(project, case_set, gatherer)
+
+    for shelf, arrived in arrivals.items():
+        _accumulate(project, shelf, (case for case in arrived if case.id not in case_set.purged))
+    _save_lineage(store, past)
+    _save(project, case_set, placements, past)
+    referred = tuple(sorted(gatherer.referred))
+    manifest = Manifest(
+        case_set=result.case_set,
+        built_at=now(),
+        stamp=_stamp(project, _READER, contents, referred, store.read(case_sets.PURGED)),
+        referred=referred,
+        result=result.model_dump(mode="json"),
+        **settings._asdict(),
+        patterns=spec.build.redact_patterns,
+        names=spec.build.redact_names,
+        rereads=unchanged.case_set if unchanged and unchanged.reader != _READER else None,
+        **owner(project),
+    )
+    store.append(case_sets.MANIFESTS, [manifest])
+    return result, not latest or latest.case_set != result.case_set
+
+
+def seen_before(project: Project, cases: Iterable[Case]) -> set[str]:
+    """Gives the ids of those cases that the store has ever held or purged, or that resemble one.
+
+    A case resembles another if a build would keep the two in one split.
+    """
+    return resembling(map(Candidate.of, cases), _past(project, {}))
+
+
+def add_unsealed_cases(project: Project, cases: Iterable[Case]) -> int:
+    """Stores cases for the next build, two thirds of them in train, and counts the new ones."""
+    known = {candidate.id for candidate in _accumulated(project, _CONFIRMED)}
+    new = [case for case in cases if case.id not in known]
+    splits: Iterator[Split] = cycle(("train", "train", "heldout"))
+    _accumulate(project, _CONFIRMED, (Candidate.of(it, it.group, next(splits)) for it in new))
+    return len(new)
+
+
+def unseal_for_good(project: Project, case_set: str) -> None:
+    """Moves the groups of a case set with no sealed split out of sealed, in every later build."""
+    store = project.store
+    used = set(store.arrow(case_sets.CASES, case_set, ["group"])["group"].to_pylist())
+    moved = (
+        row.model_copy(update={"split": "heldout", **owner(project)})
+        for row in _past(project, {}).placements.values()
+        if row.split == "sealed" and row.group in used
+    )
+    store.append(case_sets.PLACEMENTS, moved)
+
+
+def shared_wordings(store: Store, case_set: str) -> SharedWordings | None:
+    """Gives the few wordings for which alone a result on this case set holds, if that is so."""
+    built = [row.result for row in store.read(case_sets.MANIFESTS) if row.case_set == case_set]
+    return BuildResult.model_validate(built[-1], extra="ignore").shared_wordings if built else None
+
+
+def commissions(project: Project, spec: SyntheticSpec) -> list[Commission]:
+    return list(own_rows(project, project.store.read(case_sets.COMMISSIONS, spec.recipe)))
+
+
+def source_files(project: Project, source: SourceSpec) -> list[File]:
+    """A folder may hold the eval itself, which is no source of its own cases."""
+    found = find_files(source.path, project.root) if source.path else []
+    store = f"{project.spec.store}/" if "://" in str(project.spec.store) else ""
+    own = store or f"{project.root / str(project.spec.store)}/"
+    return [
+        file for file in found if file.url != str(project.path) and not file.url.startswith(own)
+    ]
+
+
+def _stamp(
+    project: Project, reader: str, contents: object, referred: Sequence[str], purges: list[Purged]
+) -> str:
+    spec = project.spec
+    inputs = fingerprint(reader, *spec.cases, spec.build, spec.seed, contents)
+    try:
+        digests = [File(url, url).digest() for url in referred]
+    except InputError:  # the source may no longer refer to it
+        digests = []
+    paid_for = [*project.store.read(case_sets.COMMISSIONS), *project.store.read(case_sets.DRAFTS)]
+    written = len(list(own_rows(project, paid_for))) + len(_accumulated(project, _CONFIRMED))
+    return fingerprint(inputs, digests, sorted({row.id for row in purges}), written)
+
+
+def _compare_with(latest: Manifest | None, project: Project, contents: object) -> tuple[bool, bool]:
+    """Says whether the sources are as that build found them, and whether the purges are too."""
+    if latest is None:
+        return False, False
+    purges = project.store.read(case_sets.PURGED)
+    known = [row for row in purges if row.purged_at < latest.built_at]
+    is_unedited = latest.stamp == _stamp(project, latest.reader, contents, latest.referred, known)
+    return is_unedited, is_unedited and known == purges
+
+
+def _past(project: Project, heirs: Mapping[str, Sequence[str]]) -> Past:
+    store, latest = project.store, case_sets.latest_manifest(project)
+    rows = store.read(case_sets.PLACEMENTS)[::-1]
+    rows.sort(key=lambda row: -SPLITS.index(row.split))  # a case's least sealed row stands
+    own = {row.case_id: row for row in own_rows(project, rows)}
+    purges = store.read(case_sets.PURGED)
+    purged = {row.id for row in purges}
+    return Past(
+        placements=own,
+        current=case_sets.case_places(store, latest.case_set).keys() if latest else (),
+        purged=purged.union(*(heirs.get(case_id, ()) for case_id in purged)),
+        purged_cores={row.core for row in purges},
+        elsewhere={row.case_id: row for row in rows if row.case_id not in own},
+        heirs=heirs,
+    )
+
+
+def _shelf(source: SourceSpec) -> str:
+    return f"block-{fingerprint(source)}"
+
+
+def pulled_files(source: SourceSpec, paths: Sequence[str]) -> list[File]:
+    return [File(path, f"block:{source.block}/{Path(path).name}") for path in paths]
+
+
+def _unseen(new: Iterable[Candidate], earlier: list[Candidate]) -> list[Candidate]:
+    """A block delivers a record again if a crash came before its watermark moved."""
+    seen = {(case.digest, case.family) for case in earlier}
+    return [case for case in new if (case.digest, case.family) not in seen]
+
+
+def _accumulated(project: Project, shelf: str) -> list[Candidate]:
+    rows = case_sets.ACCUMULATED.decode(project.store.arrow(case_sets.ACCUMULATED, shelf))
+    return [Candidate.of(row.case, row.family, row.pinned) for row in own_rows(project, rows)]
+
+
+def _accumulate(project: Project, shelf: str, cases: Iterable[Candidate]) -> None:
+    rows = (
+        Accumulated(case_id=c.id, case=c.case, family=c.family, pinned=c.pinned, **owner(project))
+        for c in cases
+    )
+    for part in batched(rows, _ROWS_PER_PART):
+        project.store.append(case_sets.ACCUMULATED, part, shelf)
+
+
+def _save_lineage(store: Store, past: Past) -> None:
+    barred = set(past.purged) - case_sets.purged_ids(store)
+    store.append(case_sets.PURGED, [Purged(id=heir, purged_at=now()) for heir in barred])
+    rows = (Descent(case_id=heir, was=old) for old, heirs in past.heirs.items() for heir in heirs)
+    store.append(case_sets.LINEAGE, rows)
+
+
+def _save(project: Project, case_set: CaseSet, placements: Iterable[Placement], past: Past) -> None:
+    store, name = project.store, case_set.version
+    written = case_sets.case_places(store, name)
+    rows = (case for case in case_set.cases() if case.id not in written)
+    for part in batched(rows, _ROWS_PER_PART):
+        store.append(case_sets.STORED_CASES, part, name)
+    new = (
+        row.model_copy(update=owner(project))
+        for row in placements
+        if row.case_id not in past.placements or row.split != past.placements[row.case_id].split
+    )
+    for rows_placed in batched(new, 10 * _ROWS_PER_PART):
+        store.append(case_sets.PLACEMENTS, rows_placed)
+    flag_cases(store, dict.fromkeys(case_set.ambiguous, "Its duplicates have other answers."))
+
+
+def _result(project: Project, case_set: CaseSet, gatherer: Gatherer) -> BuildResult:
+    found, labels = audit(case_set.placed), project.spec.build.suggest_labels
+    if case_set.pins_overruled:
+        gatherer.note(
+            f"The split column was overruled for {counted(case_set.pins_overruled, 'case')}: a "
+            "stored case never moves. To split afresh, name a new `store`."
+        )
+    return BuildResult(
+        **dict(found),
+        case_set=case_set.version,
+        formats=gatherer.formats,
+        skipped=gatherer.skipped,
+        duplicates=case_set.duplicates,
+        ambiguous=case_set.ambiguous,
+        set_aside=[Skipped(place=new.source, reason=_BRIDGE) for new in case_set.bridges],
+        over_size=case_set.over_size,
+        purged=len(case_set.purged),
+        redacted=gatherer.redacted,
+        synthetic=_synthesis(project, found.kinds["synthetic"]),
+        labelling=labelling(project, labels) if labels else None,
+        shared_wordings=case_set.shared_wordings,
+        notes=list(gatherer.notes),
+    )
+
+
+def _synthesis(project: Project, kept: int) -> Synthesis | None:
+    spec = project.spec.build.synthetic
+    if spec is None:
+        return None
+    requests = commissions(project, spec)
+    totals = {
+        name: sum(getattr(row, name) for row in requests)
+        for name in ("asked", "valid", "duplicates")
+    }
+    return Synthesis(model=spec.model, kept=kept, **totals)

@@ -1,0 +1,208 @@
+"""The questions of one eval, and the taking of answers. The page and the CSV both use it."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import zip_longest
+
+from evalclimb.engine.dataset.admit import case_reviews, standing
+from evalclimb.engine.dataset.case_sets import FLAGS, latest_cases
+from evalclimb.engine.dataset.reviews import (
+    OVERALL,
+    REVIEWS,
+    Question,
+    Review,
+    check_name,
+    in_force,
+    known_label,
+    load_reviews,
+    names_a_model,
+    person,
+    to_undo,
+)
+from evalclimb.engine.graders.app_outputs import samples
+from evalclimb.engine.graders.specs import applies
+from evalclimb.engine.graders.text import normalise
+from evalclimb.engine.trials.run import LoadedRun
+from evalclimb.engine.trials.trial import GRADED_OUTCOMES, TrialKey
+from evalclimb.ground.base.case import Case
+from evalclimb.ground.base.conversation import Message, Output
+from evalclimb.ground.base.errors import InputError
+from evalclimb.ground.base.frozen import Frozen, fingerprint
+from evalclimb.ground.spec.graders import RubricSpec, gradable_without_answer
+from evalclimb.ground.spec.project import Project
+from evalclimb.ground.store.store import Store
+from evalclimb.ground.store.table import Table
+
+PARTITION = "reviews"
+PER_SOURCE = 30
+"""How many outputs are taken from the logs, and from each run."""
+
+
+class ShownOutput(Frozen):
+    """An output that reviewers are shown, copied here without its variant or grades."""
+
+    id: str
+    case_id: str
+    output: Output
+
+    @classmethod
+    def of(cls, case_id: str, output: Output) -> "ShownOutput":
+        return cls(id=fingerprint(case_id, output), case_id=case_id, output=output)
+
+
+SHOWN_OUTPUTS = Table("review_outputs", ShownOutput)
+
+
+def offer_outputs(project: Project, cases: Mapping[str, Case]) -> dict[str, ShownOutput]:
+    """Adds samples of the logs and of the latest run to those on offer, and gives all by id."""
+    store = project.store
+    unsealed = {case.id: case for case in cases.values() if case.split != "sealed"}
+    known = samples(project) | {case.id: case.logged for case in unsealed.values() if case.logged}
+    chosen = sorted(known.keys() & unsealed.keys(), key=fingerprint)[:PER_SOURCE]
+    fresh = [*(ShownOutput.of(key, known[key]) for key in chosen), *_latest(project, unsealed)]
+    offered = load_outputs(store)
+    new = {shown.id: shown for shown in fresh if shown.id not in offered}
+    store.append(SHOWN_OUTPUTS, list(new.values()))
+    return {key: shown for key, shown in (offered | new).items() if shown.case_id in unsealed}
+
+
+def load_outputs(store: Store) -> dict[str, ShownOutput]:
+    return {shown.id: shown for shown in store.read(SHOWN_OUTPUTS)}
+
+
+def _latest(project: Project, cases: Mapping[str, Case]) -> Iterable[ShownOutput]:
+    """Returns the latest run's outputs. Passes and failures take turns, to measure both rates."""
+    for run in (LoadedRun(project, found.id) for found in reversed(project.runs())):
+        by_verdict: dict[bool | None, list[TrialKey]] = {}
+        scores = run.scores
+        for key in sorted(scores, key=fingerprint):
+            if key.case_id in cases and key.repeat == 0:
+                by_verdict.setdefault(scores[key].passed, []).append(key)
+        in_turns = [key for turn in zip_longest(*by_verdict.values()) for key in turn if key]
+        if in_turns:
+            trials = run.trials(in_turns[:PER_SOURCE]).values()
+            answered = [trial for trial in trials if trial.outcome in GRADED_OUTCOMES]
+            return [ShownOutput.of(trial.case_id, trial.output) for trial in answered]
+    return []
+
+
+def reply_of(output: Output) -> tuple[Message, ...]:
+    """Returns an output's messages, with its answer as the app's last."""
+    replies = [message.text for message in output.transcript if message.role == "assistant"]
+    if replies[-1:] == [output.answer]:
+        return output.transcript
+    return (*output.transcript, Message(role="assistant", text=output.answer))
+
+
+class ReviewQueue:
+    """The questions that reviewers are asked.
+
+    When `settling`, only disputed cases are asked, and their answers are in view.
+    """
+
+    def __init__(self, project: Project, settling: bool = False) -> None:
+        self.project, self.settling, self._store = project, settling, project.store
+        self.cases = {case.id: case for case in latest_cases(project)}
+        self.outputs = offer_outputs(project, self.cases)
+        asked = [Question(case_id) for case_id in self.cases] + [
+            Question(shown.case_id, shown.id, criterion)
+            for shown in self.outputs.values()
+            for criterion in self._criteria(self.cases[shown.case_id])
+        ]
+        self.questions = {question.id: question for question in asked}
+        self.reviews = self._load()
+
+    def _criteria(self, case: Case) -> list[str]:
+        rubrics = [spec for spec in self.project.spec.graders if isinstance(spec, RubricSpec)]
+        texts = [c.text for spec in rubrics if applies(spec, case) for c in spec.criteria]
+        return list(dict.fromkeys([OVERALL, *texts]))
+
+    def _load(self) -> list[Review]:
+        """Leaves out acceptances that lack a needed answer, so that those cases are asked again."""
+        return [
+            review
+            for review in load_reviews(self.project)
+            if review.answer or not review.verdict or not self.needs_answer(review.question)
+        ]
+
+    def needs_answer(self, question: Question) -> bool:
+        """Says whether this is about a case that is of no use until someone gives its answer."""
+        case, spec = self.cases.get(question.case_id), self.project.spec
+        if question.output or not case or case.expected is not None or case.expects_refusal:
+            return False
+        return bool(spec.app.labels) or not gradable_without_answer(spec.graders, case.tags)
+
+    def in_order(self) -> list[Question]:
+        """Returns every question, flagged cases first. The order tells nothing of any answer."""
+        self.reviews = self._load()  # an import may have added some
+        flagged = {flag.case_id for flag in self._store.read(FLAGS)}
+        order = sorted(self.cases, key=lambda c: (c not in flagged, fingerprint(c)))
+        if self.settling:
+            asked = self.disputes().keys() | {r.case_id for r in self.reviews if r.settling}
+            return [Question(case_id) for case_id in order if case_id in asked]
+        # By id, so that neither verdicts nor variants show in the order.
+        of_outputs = sorted(
+            (q for q in self.questions.values() if q.output), key=lambda q: q.output
+        )
+        return [*map(Question, order), *of_outputs]
+
+    def disputes(self) -> dict[str, list[Review]]:
+        """Returns each person's answer to the cases on which no answer has a majority."""
+        return {
+            case_id: answers
+            for case_id, answers in sorted(case_reviews(self.reviews).items())
+            if case_id in self.cases and standing(answers) == "disputed"
+        }
+
+    def answers_of(self, reviewer: str) -> dict[Question, Review]:
+        name = person(reviewer)
+        own = in_force(review for review in self.reviews if review.person == name)
+        return {review.question: review for review in own if review.settling or not self.settling}
+
+    def review(
+        self,
+        reviewer: str,
+        question: Question,
+        verdict: bool | None,
+        answer: str = "",
+        note: str = "",
+    ) -> Review:
+        """Returns an unsaved review. A clear case with no `answer` keeps its expected one.
+
+        Without a verdict, it is a comment.
+        """
+        about_clear_case = verdict and not question.output
+        return Review(
+            reviewer=check_name(reviewer),
+            by_model=names_a_model(self.project, reviewer),
+            **question._asdict(),
+            verdict=verdict,
+            answer=self._right_answer(question, answer.strip()) if about_clear_case else None,
+            note=note.strip(),
+            settling=self.settling,
+        )
+
+    def _right_answer(self, question: Question, typed: str) -> str | None:
+        case, labels = self.cases[question.case_id], self.project.spec.app.labels
+        if not typed and self.needs_answer(question):
+            raise InputError("This case has no expected answer yet. Give the right answer.")
+        accepted = {normalise(text) for text in (case.expected or "", *case.also_accepted)}
+        if not typed or normalise(typed) in accepted:
+            return case.expected
+        return known_label(labels, typed) if labels else typed
+
+    def save(self, reviews: Sequence[Review]) -> None:
+        self._store.append(REVIEWS, reviews, PARTITION)
+        self.reviews += reviews
+
+    def undo(self, reviewer: str, entry_id: str | None = None) -> Question:
+        """Takes back one answer given in this mode. The one before it, if any, stands again."""
+        alike = (r for r in self.reviews if r.settling == self.settling)
+        last = to_undo((r for r in alike if r.question.id in self.questions), reviewer, entry_id)
+        self.save(
+            [self.review(reviewer, last.question, None).model_copy(update={"undoes": last.id})]
+        )
+        return last.question
+
+    def close(self) -> None:
+        """Compacts the answers, each of which was stored as a part of its own."""
+        self._store.compact(PARTITION)

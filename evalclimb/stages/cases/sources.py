@@ -1,0 +1,305 @@
+"""Reads sources into redacted candidates, keeping account of all that is left out."""
+
+import hashlib
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple, Self, TypeVar
+
+from evalclimb.ground.base.case import KINDS, Case, Kind, Split, case_id
+from evalclimb.ground.base.conversation import Output
+from evalclimb.ground.base.errors import InputError
+from evalclimb.ground.base.frozen import Result, fingerprint
+from evalclimb.ground.base.workers import Workers
+from evalclimb.ground.formats.conversation import Conversation, Found, Made, attempt
+from evalclimb.ground.formats.files import File
+from evalclimb.ground.formats.packed import as_json, compress, unpack
+from evalclimb.ground.formats.record import MAX_INPUT_CHARS, BadRecordError, Note, Skipped
+from evalclimb.ground.formats.source import read_parts, sort_by_format
+from evalclimb.ground.formats.table import TABLE
+from evalclimb.ground.formats.threads import join_threads
+from evalclimb.ground.spec.cases import SourceSpec
+from evalclimb.ground.spec.evalfile import EvalFile
+from evalclimb.stages.cases.redact import Redactor
+from evalclimb.stages.cases.similarity import context, wording
+
+AnyCase = TypeVar("AnyCase", bound=Case)
+
+
+class Candidate(NamedTuple):
+    """The little of a case that choosing and splitting need, with the rest of it packed."""
+
+    id: str
+    priority: int
+    """Lower wins."""
+    answer: str | None
+    """The expected answer, without case or spacing."""
+    answer_in_input: bool
+    tags: tuple[str, ...]
+    must_pass: bool
+    family: str
+    """Names the conversation, the author's group or the synthetic family, if there is one."""
+    pinned: Split | None
+    """The split that its source asks for."""
+    wording: str
+    context: str
+    digest: str
+    """Of the whole case but its place in a file, so that row order decides nothing."""
+    source: str
+    packed: bytes
+
+    @classmethod
+    def of(cls, case: Case, family: str = "", pinned: Split | None = None) -> "Candidate":
+        content = as_json(case, exclude={"source"})
+        return cls(
+            id=case.id,
+            priority=KINDS.index(case.kind),
+            answer=None if case.expected is None else " ".join(case.expected.casefold().split()),
+            answer_in_input=case.expected is not None and _holds(case.input, case.expected),
+            tags=case.tags,
+            must_pass=case.must_pass,
+            family=family,
+            pinned=pinned,
+            wording=wording(case),
+            context=context(case),
+            digest=hashlib.sha256(content).hexdigest()[:16],
+            source=case.source,
+            packed=compress(content),
+        )
+
+    @property
+    def case(self) -> Case:
+        return self.unpacked(Case)
+
+    def unpacked(self, model: type[AnyCase], **more: str | None) -> AnyCase:
+        return model(**vars(unpack(self.packed, Case)) | {"source": self.source, **more})
+
+
+def _holds(text: str, answer: str) -> bool:
+    text, answer = text.casefold(), answer.strip().casefold()
+    return answer in text and bool(re.search(rf"(?<!\w){re.escape(answer)}(?!\w)", text))
+
+
+@dataclass
+class Batch:
+    candidates: list[Candidate] = field(default_factory=list)
+    conversations: int = 0
+    remarks: list[Skipped | Note] = field(default_factory=list)
+    referred: set[str] = field(default_factory=set)
+    redacted: Counter[str] = field(default_factory=Counter)
+
+
+@dataclass(frozen=True)
+class CaseMaker:
+    """Makes redacted candidates of conversations, a batch at a time and in any process."""
+
+    new_redactor: Callable[[], Redactor]
+    source: SourceSpec
+    usual_kind: Kind
+    is_table: bool
+    plays_scenarios: bool
+
+    def make(self, items: Iterable[bytes | Skipped | Note]) -> Batch:
+        """Takes packed conversations. Remarks pass through, and so keep their order."""
+        redactor = self.new_redactor()
+        batch = Batch(redacted=redactor.counts)
+        # Each step takes the whole batch, which is a fifth quicker: its code stays in the cache.
+        read = [unpack(item, Conversation) if isinstance(item, bytes) else item for item in items]
+        cleaned = [_step(self._cleaned, item, redactor) for item in read]
+        made = [_step(self._cases, item) for item in cleaned]
+        for conversation, cases in zip(cleaned, made, strict=True):
+            if isinstance(cases, Skipped | Note):
+                batch.remarks.append(cases)
+            elif isinstance(conversation, Conversation):
+                self._add(conversation, cases, batch)
+        return batch
+
+    def _kind(self, conversation: Conversation) -> Kind:
+        return self.source.kind or conversation.kind or self.usual_kind
+
+    def _cleaned(self, conversation: Conversation, redactor: Redactor) -> Conversation:
+        sizes = [len(conversation.messages[at].text) for at in conversation.user_turns]
+        if not sizes:
+            raise BadRecordError("it holds no user message, so there is no input")
+        if max(sizes) > MAX_INPUT_CHARS:
+            raise BadRecordError(
+                f"its input is longer than the limit, {MAX_INPUT_CHARS:,} characters"
+            )
+        is_private = self._kind(conversation) in ("transcript", "ticket")
+        redact = is_private if self.source.redact is None else self.source.redact
+        return redactor.conversation(conversation) if redact else conversation
+
+    def _cases(self, conversation: Conversation) -> list[Case]:
+        turn, kind = self.source.turn, self._kind(conversation)
+        last = len(conversation.user_turns) - 1
+        # A ticket's label is for its opening text, and any other answer for the last thing asked.
+        answered = 0 if kind == "ticket" and not conversation.is_case else last
+        if conversation.is_case or turn == "last":
+            return [self._case(conversation, last, conversation.answers)]
+        if turn == "first":
+            chosen = answered if conversation.answers else 0
+            return [self._case(conversation, chosen, conversation.answers, keep_later=True)]
+        return [
+            self._case(conversation, number, conversation.answers if number == answered else ())
+            for number in range(last + 1)
+        ]
+
+    def _case(
+        self,
+        conversation: Conversation,
+        turn: int,
+        answers: tuple[str, ...],
+        keep_later: bool = False,
+    ) -> Case:
+        messages = conversation.messages
+        start, end = [*conversation.user_turns, len(messages)][turn : turn + 2]
+        text, history, reply = messages[start].text, messages[:start], messages[start + 1 : end]
+        context = conversation.context.get(turn, ())
+        # Words before a tool call announce it; they are no answer.
+        answer = reply[-1].text if reply and not reply[-1].tool_calls else ""
+        played = conversation.scenario if self.plays_scenarios or not text else ""
+        return Case(
+            id=case_id(text, history, conversation.follow_ups, conversation.fixtures, played),
+            input=text,
+            history=history,
+            follow_ups=conversation.follow_ups,
+            scenario=conversation.scenario,
+            metadata=conversation.metadata,
+            fixtures=conversation.fixtures,
+            expected=answers[0] if answers else None,
+            also_accepted=answers[1:],
+            expects_refusal=conversation.expects_refusal,
+            must_pass=conversation.must_pass,
+            graders=conversation.graders,
+            unchecked=conversation.unchecked,
+            logged=Output(answer=answer, transcript=reply, context=context)
+            if reply or context
+            else None,
+            later_turns=messages[end:] if keep_later else (),
+            tags=tuple(sorted(set(conversation.tags))),
+            kind=self._kind(conversation),
+            source=conversation.place,
+            created_at=conversation.created_at,
+            split=conversation.split or "train",
+        )
+
+    def _add(self, conversation: Conversation, cases: list[Case], batch: Batch) -> None:
+        source, kind = self.source, cases[0].kind
+        name = conversation.group or conversation.thread or (cases[-1].id if cases[1:] else "")
+        family = fingerprint(name) if name else ""
+        batch.candidates += [Candidate.of(case, family, conversation.split) for case in cases]
+        batch.conversations += 1
+        batch.referred.update(conversation.referred)
+        # A table may well be an export, and only its owner knows.
+        undecided = source.kind is None and source.redact is None and kind == "handwritten"
+        if self.is_table and undecided and Redactor().text(cases[0].input) != cases[0].input:
+            warning = (
+                f"{source.path or source.block} seems to hold personal data or secrets, and is not "
+                "redacted. Set `kind: ticket` or `redact` on it."
+            )
+            batch.remarks.append(Note(text=warning))
+
+
+def _step(work: Callable[..., Made], item: Found, *more: object) -> Made | Skipped | Note:
+    return attempt(item.place, work, item, *more) if isinstance(item, Conversation) else item
+
+
+@dataclass
+class Gatherer:
+    """Reads sources, and counts what it has read, redacted and skipped."""
+
+    new_redactor: Callable[[], Redactor] = Redactor
+    plays_scenarios: bool = False
+    """The eval has a simulated user, so a scenario is part of a case's id."""
+    formats: Counter[str] = field(default_factory=Counter)
+    """Conversations by format."""
+    redacted: Counter[str] = field(default_factory=Counter)
+    skipped: list[Skipped] = field(default_factory=list)
+    notes: dict[str, None] = field(default_factory=dict)
+    referred: set[str] = field(default_factory=set)
+
+    @classmethod
+    def of(cls, spec: EvalFile) -> Self:
+        redactor = partial(Redactor, spec.build.redact_patterns, spec.build.redact_names)
+        return cls(redactor, plays_scenarios=spec.app.user is not None)
+
+    def read(self, source: SourceSpec, files: Sequence[File]) -> Iterator[Candidate]:
+        by_format, passed_over = sort_by_format(files, source)
+        self.skipped += passed_over
+        with Workers() as workers:
+            for form, members in by_format.items():
+                self.formats[form.name] += 0
+                whole = join_threads(read_parts(form, members, source, workers))
+                maker = CaseMaker(
+                    self.new_redactor,
+                    source,
+                    form.kind,
+                    form.name == TABLE.name,
+                    self.plays_scenarios,
+                )
+                for batch in workers.in_batches(maker.make, whole):
+                    self._account(form.name, batch)
+                    yield from batch.candidates
+
+    def note(self, text: str) -> None:
+        self.notes[text] = None
+
+    def nothing_found(self, where: str) -> InputError:
+        reasons = "".join(f"\n{item.place}: {item.reason}." for item in self.skipped[:5])
+        details = {
+            "format": ", ".join(self.formats) or None,
+            "cases": [],
+            "skipped": [item.model_dump() for item in self.skipped],
+        }
+        return InputError(f"{where} gives no cases.{reasons}", details)
+
+    def _account(self, form: str, batch: Batch) -> None:
+        self.formats[form] += batch.conversations
+        self.redacted += batch.redacted
+        self.referred |= batch.referred
+        for remark in batch.remarks:
+            if isinstance(remark, Skipped):
+                self.skipped.append(remark)
+            else:
+                self.note(remark.text)
+
+
+class PreviewedCase(Case):
+    split: Split | None = None  # type: ignore[assignment]
+    """Only if its source sets one: a build decides the rest."""
+
+
+class Preview(Result):
+    format: str
+    """Several are joined by commas."""
+    conversations: int
+    cases: list[PreviewedCase]
+    """Redacted, and with duplicates still apart."""
+    repeated: int
+    """Cases whose input an earlier one has too."""
+    skipped: list[Skipped]
+    redacted: dict[str, int]
+    notes: list[str]
+
+
+def preview_sources(
+    name: str, gatherer: Gatherer, sources: Iterable[tuple[SourceSpec, Sequence[File]]]
+) -> Preview:
+    cases = [
+        found.unpacked(PreviewedCase, split=found.pinned, group=found.family)
+        for source, files in sources
+        for found in gatherer.read(source, files)
+    ]
+    if not cases:
+        raise gatherer.nothing_found(name)
+    return Preview(
+        format=", ".join(gatherer.formats),
+        conversations=gatherer.formats.total(),
+        cases=cases,
+        repeated=len(cases) - len(Counter(case.id for case in cases)),
+        skipped=gatherer.skipped,
+        redacted=gatherer.redacted,
+        notes=list(gatherer.notes),
+    )

@@ -1,0 +1,94 @@
+"""What a source has delivered so far, and the files that hold what is new."""
+
+import json
+import shutil
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path, PurePosixPath
+from typing import Any, BinaryIO
+
+from evalclimb.engine.dataset.case_sets import Owned, own_rows, owner
+from evalclimb.ground.base.frozen import fingerprint
+from evalclimb.ground.spec.project import Project
+from evalclimb.ground.store.table import Table
+
+
+@dataclass(frozen=True)
+class Record:
+    """One row or one file of a source."""
+
+    key: str
+    """A key is taken once. Put a version in it, and a changed record is taken again."""
+    content: Mapping[str, Any] | BinaryIO
+    """A row, read like a line of a JSON Lines file; or an open file in any known format."""
+    at: datetime | None = None
+    """When it was made. A time without a zone is UTC."""
+    name: str = "file"
+    """A file's name, for messages."""
+
+
+class Receipt(Owned):
+    """Says that a record's cases are stored. The key is hashed: it may name a person."""
+
+    source: str
+    key: str
+    at: datetime | None
+
+
+RECEIPTS = Table("receipts", Receipt)
+
+
+class Watermark:
+    """`key in watermark` says whether a record was taken; `latest` is the newest one's time."""
+
+    def __init__(self, keys: Iterable[str] = (), latest: datetime | None = None) -> None:
+        self._keys = frozenset(keys)
+        self.latest = latest
+
+    def __contains__(self, key: str) -> bool:
+        return fingerprint(key) in self._keys
+
+
+def load_watermark(project: Project, source: str) -> Watermark:
+    receipts = RECEIPTS.decode(project.store.arrow(RECEIPTS, source))
+    times = {receipt.key: receipt.at for receipt in own_rows(project, receipts)}
+    return Watermark(times, max(filter(None, times.values()), default=None))
+
+
+def advance_watermark(project: Project, receipts: Sequence[Receipt]) -> None:
+    if receipts:
+        own = (receipt.model_copy(update=owner(project)) for receipt in receipts)
+        project.store.append(RECEIPTS, own, receipts[0].source)
+
+
+def spool(
+    records: Iterable[Record], watermark: Watermark, source: str, folder: Path
+) -> list[Receipt]:
+    """Writes the records that are new into `folder`: each file apart, all rows in one."""
+    receipts: dict[str, Receipt] = {}
+    rows_file = folder / "rows.jsonl"
+    with rows_file.open("w", encoding="utf-8") as rows:
+        for record in records:
+            key = fingerprint(record.key)
+            if key in receipts or record.key in watermark:
+                continue
+            if isinstance(record.content, Mapping):
+                rows.write(json.dumps(dict(record.content), default=_as_text) + "\n")
+            else:
+                _copy(record.content, folder / key / (PurePosixPath(record.name).name or "file"))
+            at = record.at and record.at.replace(tzinfo=record.at.tzinfo or UTC)
+            receipts[key] = Receipt(source=source, key=key, at=at)
+    if not rows_file.stat().st_size:
+        rows_file.unlink()
+    return list(receipts.values())
+
+
+def _copy(content: BinaryIO, path: Path) -> None:
+    path.parent.mkdir()
+    with path.open("wb") as copy:
+        shutil.copyfileobj(content, copy)
+
+
+def _as_text(value: object) -> str:
+    return value.isoformat() if isinstance(value, datetime) else str(value)

@@ -1,0 +1,155 @@
+"""Writes a climb's winner to the user's files."""
+
+import difflib
+import os
+import re
+import shutil
+import tempfile
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from evalclimb.ground.base.errors import CheckFailedError, InputError
+from evalclimb.ground.base.frozen import Result
+from evalclimb.ground.base.variant import Variant
+from evalclimb.ground.spec.evalfile import EvalFile
+from evalclimb.ground.spec.load import load_settings, with_value
+from evalclimb.ground.spec.project import Project
+from evalclimb.ground.store.runs import load_variants
+from evalclimb.stages.climb.proposers.patches import file_diff
+from evalclimb.stages.climb.result import ClimbResult
+
+
+class Applied(Result):
+    run: str
+    files: list[str]
+    """Those that the winner changes. Empty if they hold it already."""
+    written: bool
+    patch: str
+    """The same change, for `git apply`."""
+    forced: bool
+    """The climb, or else its confirmation, did not recommend it."""
+
+
+def apply_winner(project: Project, result: ClimbResult, *, patch: bool, force: bool) -> Applied:
+    """Refuses if the files have changed since the climb began, for its result would not hold."""
+    if result.winner == result.baseline and not force:
+        raise CheckFailedError(f"{result.run} kept no change, so there is nothing to apply.")
+    if not (result.recommend or force):
+        raise CheckFailedError(
+            f"{result.run}: {result.recommendation} To apply it all the same, add --force."
+        )
+    variants = load_variants(project.store, result.run)
+    _check_unchanged(project.baseline(), variants[result.baseline], variants[result.winner])
+    changes = rewrites(project, variants[result.winner])
+    if not patch:
+        write(changes)
+    return Applied(
+        run=result.run,
+        files=[str(change.path) for change in changes],
+        written=bool(changes) and not patch,
+        patch=git_patch(changes),
+        forced=not result.recommend,
+    )
+
+
+def _check_unchanged(current: Variant, baseline: Variant, winner: Variant) -> None:
+    """A part that already holds the winner's value is fine, so applying twice does no harm."""
+    now, before, after = (
+        {**variant.files, "app.model": variant.model, "app.effort": variant.effort}
+        for variant in (current, baseline, winner)
+    )
+    changed = [key for key in before | now if now.get(key) not in (before.get(key), after.get(key))]
+    if changed:
+        raise CheckFailedError(
+            f"Changed since the climb began: {', '.join(changed)}. Its result holds only for what "
+            "it measured, so nothing was written. Undo the change, or climb again."
+        )
+
+
+BOM = "\ufeff"
+_LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
+_LINE_END = re.compile(r"\r\n|\r|\n")
+
+
+class Rewrite(NamedTuple):
+    path: Path
+    before: str
+    after: str
+    """Both as on disk: with their byte-order mark and their own line ends."""
+
+
+def rewrites(project: Project, winner: Variant) -> list[Rewrite]:
+    found = []
+    for name, text in winner.files.items():
+        path = (project.root / name).resolve()
+        before = path.read_bytes().decode()
+        found.append(Rewrite(path, before, _in_style_of(before, text)))
+    app = project.spec.app
+    settings = {"effort": winner.effort, "model": winner.model}
+    if changed := {key: value for key, value in settings.items() if value != getattr(app, key)}:
+        found.append(_eval_file(project, changed))
+    return [rewrite for rewrite in found if rewrite.before != rewrite.after]
+
+
+def _in_style_of(original: str, text: str) -> str:
+    """An unchanged line keeps its own end, and a new one gets the file's usual end."""
+    old, new = _LINE.findall(original.removeprefix(BOM)), _LINE.findall(text)
+    usual = Counter(_LINE_END.findall(original) or ["\n"]).most_common(1)[0][0]
+    lines = [line.replace("\n", usual) for line in new]
+    plain = [_LINE_END.sub("\n", line) for line in old]
+    for at, to, size in difflib.SequenceMatcher(None, plain, new, False).get_matching_blocks():
+        lines[to : to + size] = old[at : at + size]
+    return BOM * original.startswith(BOM) + "".join(lines)
+
+
+def _eval_file(project: Project, settings: dict[str, str | None]) -> Rewrite:
+    """The edit counts only if the file then reads the same, but for these settings."""
+    spec = load_settings(project.path, EvalFile)
+    wanted = spec.model_copy(update={"app": spec.app.model_copy(update=settings)})
+    with suppress(InputError, UnicodeDecodeError), tempfile.TemporaryDirectory() as scratch:
+        before = after = project.path.read_bytes().decode()
+        for key, value in settings.items():
+            after = with_value(after, "app", key, value)
+        trial = Path(scratch) / project.path.name
+        trial.write_bytes(after.encode())
+        if load_settings(trial, EvalFile) == wanted:
+            return Rewrite(project.path, before, after)
+    change = " and ".join(f"app.{key} to {value or 'null'}" for key, value in settings.items())
+    raise InputError(
+        f"{project.path}: cannot set {change} and nothing else, so no file was changed. "
+        "Write those keys without YAML anchors, save the file as UTF-8, and apply again."
+    )
+
+
+def write(changes: Sequence[Rewrite]) -> None:
+    """Stages every file before it replaces any, so that a full disk changes nothing."""
+    with ExitStack() as cleanup:
+        staged = {
+            change.path: change.path.with_name(f".{change.path.name}.new") for change in changes
+        }
+        try:
+            for path, _, after in changes:
+                cleanup.callback(staged[path].unlink, missing_ok=True)
+                staged[path].write_bytes(after.encode())
+                shutil.copymode(path, staged[path])
+            for path, draft in staged.items():
+                draft.replace(path)
+        except OSError as error:
+            raise InputError(f"Cannot write {path}: {error.strerror}. Try --patch.") from None
+
+
+def git_patch(changes: Sequence[Rewrite]) -> str:
+    """Paths start at the top of the repository; outside one, at the working folder if they can."""
+    if not changes:
+        return ""
+    shared = Path(os.path.commonpath([change.path.parent for change in changes]))
+    repositories = (folder for folder in (shared, *shared.parents) if (folder / ".git").exists())
+    top = next(repositories, Path.cwd() if shared.is_relative_to(Path.cwd()) else shared)
+    names = [change.path.relative_to(top).as_posix() for change in changes]
+    return "".join(
+        f"diff --git a/{name} b/{name}\n{file_diff(name, change.before, change.after)}"
+        for name, change in zip(names, changes, strict=True)
+    )

@@ -1,0 +1,152 @@
+"""A climb's budget: the trials that it needs, those that it can afford, and the sealed reserve."""
+
+import math
+from collections.abc import Iterable
+from statistics import fmean
+from typing import NamedTuple
+
+from evalclimb.engine.graders.specs import judge_calls_per_trial
+from evalclimb.engine.models.ledger import spent_beside
+from evalclimb.engine.models.spend import SPEND
+from evalclimb.engine.trials.run import LoadedRun
+from evalclimb.engine.trials.score_table import ScoreTable
+from evalclimb.ground.base.errors import InputError
+from evalclimb.ground.base.figures import dollars
+from evalclimb.ground.base.frozen import Frozen
+from evalclimb.ground.spec.climb import ClimbSpec
+from evalclimb.ground.spec.project import Amount, Project
+from evalclimb.stages.climb.gaming import FIRST_OUTPUTS
+from evalclimb.stages.climb.noise import extra_trials
+from evalclimb.stages.climb.preflight import needs_cost
+from evalclimb.stages.climb.proposers.choose import proposer_model
+from evalclimb.stages.climb.state import Splits
+
+RETRY_SLACK = 1.1  # failed attempts count against a budget
+FEWEST_ROUNDS = 2
+
+
+class Workload(NamedTuple):
+    """Trials, by the part of the climb that runs them."""
+
+    baseline: int
+    round: int
+    """To take one candidate through the keep rule, without screening or further repeats."""
+    sealed: int
+
+    @property
+    def reserved(self) -> int:
+        return math.ceil(self.sealed * RETRY_SLACK)
+
+    def least(self, max_rounds: int) -> int:
+        """The smallest budget worth starting with."""
+        return self.baseline + min(FEWEST_ROUNDS, max_rounds) * self.round + self.reserved
+
+    def allowance(self, budget: float) -> float:
+        return budget - self.baseline - self.reserved
+
+
+def workload(splits: Splits, spec: ClimbSpec, repeats: int) -> Workload:
+    cases = len(splits.train) + len(splits.heldout)
+    return Workload(
+        baseline=cases + extra_trials(cases, repeats),
+        round=cases * (repeats if spec.drafts == 1 else 1),
+        sealed=2 * len(splits.sealed) * repeats,
+    )
+
+
+# Sealed cases may be longer than those measured.
+_COST_SLACK = 1.15
+
+
+class Rates(NamedTuple):
+    """What one trial takes, its judges included."""
+
+    calls: float
+    usd: float | None
+
+
+class Budget(Frozen):
+    allowance: float | None
+    """Trials for the rounds; null if nothing limits them. The caps themselves hold regardless."""
+    draft_trials: float
+    reserved_trials: int
+    calls_per_trial: float
+    usd_per_trial: float | None
+    judge_usd_per_trial: float
+    spent_usd: float | None
+    """Before the first round."""
+    last_checks: Amount = Amount()
+    """What the judges need to check the winner for gaming, and to regrade the sealed trials."""
+
+    def reserve(
+        self, train: ScoreTable, rivals: Iterable[str], attempts_per_trial: float
+    ) -> Amount:
+        """Enough for the sealed result, whichever of the rivals wins."""
+        known = self.usd_per_trial or 0
+        measured = [cost for name in rivals if (cost := train[name].mean("cost")) is not None]
+        dearest = max(measured) + self.judge_usd_per_trial if measured else known
+        calls = self.reserved_trials * self.calls_per_trial + self.last_checks.calls
+        return Amount(
+            usd=(self.reserved_trials * (known + dearest) / 2 + self.last_checks.usd) * _COST_SLACK,
+            calls=math.ceil(calls * attempts_per_trial),
+        )
+
+
+def affordable_trials(project: Project, work: Workload, rates: Rates, paid: Amount) -> float:
+    """The trials that the budget buys after `paid`. Refuses one too small to be worth starting."""
+    spec = project.spec
+    least = work.least(spec.climb.max_rounds)
+    by_calls = ((spec.budget_calls or math.inf) - paid.calls) / rates.calls
+    by_usd = ((spec.budget_usd or math.inf) - paid.usd) / rates.usd if rates.usd else math.inf
+    if min(by_calls, by_usd) >= least:
+        # Dollars buy more trials of a cheaper model, so there only the cap itself ends a climb.
+        return by_calls if spec.climb.objective == "cost" else min(by_calls, by_usd)
+    key, needed = (
+        ("budget_calls", f"{math.ceil(least * rates.calls + paid.calls):,} calls")
+        if by_calls < least
+        else ("budget_usd", dollars(least * (rates.usd or 0) + paid.usd))
+    )
+    rounds = min(FEWEST_ROUNDS, spec.climb.max_rounds)
+    raise InputError(
+        f"{project.path}: {key}: {getattr(spec, key):g} is too small. The baseline "
+        f"({work.baseline:,} trials), {rounds} rounds ({work.round:,} each) and the sealed result "
+        f"({work.reserved:,}) need at least {needed}. Raise it, lower `repeats`, or use --sample.",
+        {"stop": "budget"},
+    )
+
+
+def measured_budget(run: LoadedRun) -> Budget:
+    """Returns the budget in trials, at what the baseline's trials have cost."""
+    project, spec = run.project, run.project.spec
+    trials = [t for t in run.trials().values() if t.variant == run.baseline and t.is_graded]
+    costs = [trial.cost_usd for trial in trials if trial.cost_usd is not None]
+    if needs_cost(project) and not any(costs):
+        raise InputError(
+            f"{project.path}: climb: costs are compared, but the app's cost is zero or unknown. "
+            "Give its model a price under `prices`, and have your own app return its `usage`."
+        )
+    judging = [row for row in run.store.read(SPEND, run.id) if row.role == "judge"]
+    judged = sum(row.calls for row in judging)
+    per_judge_call = sum(row.cost_usd or 0 for row in judging) / max(judged, 1)
+    judge_calls = sum(judge_calls_per_trial(project).values())
+    rates = Rates(
+        calls=fmean(max(trial.calls, 1) for trial in trials) + judge_calls,
+        usd=fmean(costs) + judge_calls * per_judge_call if costs else None,
+    )
+    work = workload(Splits.of(run.facts.values()), spec.climb, spec.repeats)
+    validating = max(judged - judge_calls * len(trials), 0)
+    built = spent_beside(run.ref)
+    paid = Amount(calls=built.calls + validating, usd=built.usd + validating * per_judge_call)
+    allowance = work.allowance(affordable_trials(project, work, rates, paid))
+    by_model = not project.by_hand and proposer_model(project) is not None
+    checks = judge_calls * (FIRST_OUTPUTS + (work.sealed if spec.climb.second_judge else 0))
+    return Budget(
+        allowance=allowance if allowance < float("inf") else None,
+        draft_trials=by_model / rates.calls,
+        reserved_trials=work.reserved,
+        calls_per_trial=rates.calls,
+        usd_per_trial=rates.usd,
+        judge_usd_per_trial=judge_calls * per_judge_call,
+        spent_usd=run.spend.usd,
+        last_checks=Amount(calls=checks, usd=checks * per_judge_call),
+    )

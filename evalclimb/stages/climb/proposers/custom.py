@@ -1,0 +1,107 @@
+"""A user's own proposer: a Python function, or a command such as a coding agent."""
+
+import asyncio
+import inspect
+import shutil
+import traceback
+from collections.abc import Sequence
+
+from pydantic import ValidationError
+
+from evalclimb.engine.apps.app import CodeTimeoutError, CrashError
+from evalclimb.engine.apps.child import NotFoundError, load
+from evalclimb.engine.apps.user_code import UserCode
+from evalclimb.ground.base.errors import InputError
+from evalclimb.ground.base.variant import Patch, Variant
+from evalclimb.ground.spec.project import Project
+from evalclimb.ground.spec.proposer import ProposerSpec
+from evalclimb.stages.climb.proposers.brief import Brief
+from evalclimb.stages.climb.proposers.causes import assignment
+from evalclimb.stages.climb.proposers.excerpts import trimmed
+from evalclimb.stages.climb.proposers.workspace import INDEX, Workspace
+
+LONGEST_WHY = 400
+_RESUME = "Fix it, then continue with --resume."
+_TASK = (
+    f"Read {INDEX} in this folder, and improve the files in files/ as it says. End with one line "
+    "on what you changed and why, which quotes no case.\n"
+)
+
+
+class PythonProposer:
+    batch_size = 1
+    repairs = False
+
+    def __init__(self, project: Project, target: str) -> None:
+        self._place = f"{project.path}: climb.proposer.python: {target!r}"
+        try:
+            self._function = load(target, project.root)
+        except NotFoundError as missing:
+            raise InputError(f"{self._place} cannot be loaded: {missing}.") from None
+        except (Exception, SystemExit) as error:
+            raise self._raised(error) from None
+
+    async def propose(self, briefs: list[Brief]) -> list[Patch]:
+        [brief] = briefs
+        try:
+            # In a thread, a sync function may block or start an event loop of its own.
+            given = await asyncio.to_thread(self._function, brief.model_copy(deep=True))
+            given = await given if inspect.isawaitable(given) else given
+        except (Exception, SystemExit) as error:
+            raise self._raised(error) from None
+        try:
+            return [] if given is None else [Patch.model_validate(given)]
+        except ValidationError:
+            raise InputError(
+                f"{self._place} returned {given!r:.80}. Return a Patch, or None to propose nothing."
+            ) from None
+
+    def _raised(self, error: BaseException) -> InputError:
+        trace = "".join(traceback.format_tb(error.__traceback__)[-1:])
+        return InputError(f"{self._place} raised {error!r}.\n{trace}{_RESUME}")
+
+
+class CommandProposer:
+    """Runs the command in a fresh workspace for each draft, sandboxed as an app's code is."""
+
+    batch_size = 1
+    repairs = False
+
+    def __init__(self, project: Project, spec: ProposerSpec, command: Sequence[str]) -> None:
+        self._place = f"{project.path}: climb.proposer.command"
+        self._spec, self._command = spec, command
+        program = command[0]
+        if not shutil.which(project.root / program if "/" in program else program):
+            raise InputError(f"{self._place}: {program!r} is not on PATH, or not executable.")
+        self._project = _as_app(project, spec)
+
+    async def propose(self, briefs: list[Brief]) -> list[Patch]:
+        [brief] = briefs
+        code = UserCode(self._project, self._project.root, [self._command])
+        async with code.session(Variant(files=brief.files), {}) as session:
+            workspace = Workspace(session.folder.top / "workspace")
+            workspace.write_brief(brief, f"The way for this draft to take: {assignment(brief)}")
+            workspace.write_files(brief.files)
+            # The command starts in the workspace, and its own files are beside the eval file.
+            start = session.folder.start
+            command = [str(start / word) if word in code.named else word for word in self._command]
+            try:
+                printed = await session.run(command, _TASK, workspace.folder)
+            except CodeTimeoutError:
+                limit = f"climb.proposer.timeout_s ({self._spec.timeout_s:g} s)"
+                raise InputError(f"{self._place} ran past {limit}. {_RESUME}") from None
+            except CrashError as error:
+                raise InputError(f"{self._place}: {error}\n{_RESUME}") from None
+            edits = workspace.edits(brief.files)
+        last_line = printed.decode(errors="replace").strip().rpartition("\n")[2]
+        why = trimmed(last_line, LONGEST_WHY) or f"Edits by {self._command[0]}."
+        return [Patch(why=why, edits=edits)] if edits else []
+
+
+def _as_app(project: Project, spec: ProposerSpec) -> Project:
+    """Returns the project with the command's settings where the sandbox reads an app's."""
+    own = {"env": spec.env, "timeout_s": spec.timeout_s, "base_url": spec.base_url}
+    app = project.spec.app.model_copy(update=own | {"isolation": "auto"})
+    # Each draft runs the command as it is now, so that mending it needs no new climb.
+    spec_as_app = project.spec.model_copy(update={"app": app})
+    return project.model_copy(update={"spec": spec_as_app}).for_one_run()

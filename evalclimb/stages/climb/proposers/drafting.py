@@ -1,0 +1,197 @@
+"""One round's drafting: what its proposer is told, and what its patches must pass."""
+
+from collections.abc import Collection, Sequence
+from functools import cache, cached_property, partial
+from typing import NamedTuple
+
+from evalclimb.engine.trials.run import LoadedRun
+from evalclimb.ground.base.errors import CallError, TransientError
+from evalclimb.ground.base.frozen import Frozen
+from evalclimb.ground.base.variant import Patch
+from evalclimb.ground.store.table import Table
+from evalclimb.stages.climb.proposers.brief import (
+    Brief,
+    Goal,
+    Proposer,
+    RefusalError,
+    Refused,
+    Tried,
+)
+from evalclimb.stages.climb.proposers.checks import Checks, run_check
+from evalclimb.stages.climb.proposers.choose import proposer_spec
+from evalclimb.stages.climb.proposers.copying import CopiedError, Sources
+from evalclimb.stages.climb.proposers.evidence import labels_of, train_examples, with_results
+from evalclimb.stages.climb.proposers.patches import merge
+from evalclimb.stages.climb.proposers.setting import setting_of
+
+
+class Draft(Frozen):
+    """A checked patch, which has either a `variant` or a `refusal`."""
+
+    run: str = ""
+    round: int
+    number: int
+    parent: str | None = None
+    """The id of the variant that it changes."""
+    patch: Patch | None = None
+    """Null if the reply held none, or if it copies a case: `purge` could not reach that text."""
+    variant: str | None = None
+    """The id of the parent with the patch applied."""
+    refusal: str | None = None
+    withheld: bool = False
+    """The refusal concerns a held-out or sealed case, so no proposer hears of it."""
+    parts: tuple[str, ...] = ()
+    """For a merged draft, the variants of the drafts that were offered for it."""
+
+
+DRAFTS = Table("drafts", Draft)
+
+Offer = Patch | Refused
+
+
+class Checked(NamedTuple):
+    draft: Draft
+    repair: Refused | None = None
+    """What a second attempt may be told. It can quote a train case, so it is never stored."""
+
+
+async def offers(proposer: Proposer, briefs: list[Brief]) -> Sequence[Offer]:
+    """A reply that is cut off or holds no patch refuses its drafts, and the climb goes on."""
+    try:
+        return await proposer.propose(briefs)
+    except TransientError:
+        raise
+    except (CallError, RefusalError) as error:
+        return [Refused(patch=None, reason=f"Proposer error: {error}")] * len(briefs)
+
+
+def worth_repairing(batch: Sequence[Checked]) -> list[Checked]:
+    """Returns the refused drafts if they merit another request: the best bet, or half of all."""
+    refused = [checked for checked in batch if checked.repair]
+    return refused if refused and (batch[0].repair or 2 * len(refused) >= len(batch)) else []
+
+
+class Drafting:
+    """`rejected` are the variants that have been run, which no draft may give again.
+
+    `fold` holds the round's train cases, where those are not the train split.
+    """
+
+    def __init__(
+        self,
+        run: LoadedRun,
+        round_: int,
+        parent: str,
+        tried: Sequence[Tried] = (),
+        goal: Goal = "quality",
+        rejected: Collection[str] = (),
+        fold: Collection[str] = (),
+    ) -> None:
+        self.run, self.round, self._parent = run, round_, run.variants[parent]
+        self._tried, self._goal, self._rejected = tried, goal, rejected
+        self._fold = set(fold) or {case.id for case in run.in_splits("train")}
+        self._earlier = [draft for draft in run.store.read(DRAFTS, run.id) if draft.round < round_]
+        self._setting = setting_of(run.project, self._parent)
+
+    @cached_property
+    def brief(self) -> Brief:
+        examples_of = cache(partial(train_examples, self.run, fold=self._fold))
+
+        def measured(tried: Tried) -> Tried:
+            for draft in reversed(self._earlier):
+                if draft.parent and draft.variant and draft.patch == tried.patch:
+                    return with_results(
+                        tried, examples_of(draft.parent), examples_of(draft.variant)
+                    )
+            return tried
+
+        examples = list(examples_of(self._parent.id).values())
+        evidence = {
+            "failures": [example for example in examples if example.score < 1],
+            "passes": [example for example in examples if example.score == 1],
+            "labels": labels_of(self.run.project.spec.app.labels, examples),
+            "tried": list(map(measured, self._tried)),
+            "rivals": list(map(measured, self._rivals())),
+            "refused": [
+                Refused(patch=draft.patch, reason=draft.refusal)
+                for draft in self._earlier
+                if draft.refusal and not draft.withheld
+            ],
+        }
+        return self._setting.model_copy(update=evidence | {"goal": self._goal, "round": self.round})
+
+    def _rivals(self) -> list[Tried]:
+        rounds = {draft.round for draft in self._earlier if draft.variant == self._parent.id}
+        patches = {d.variant: d.patch for d in self._earlier if d.round in rounds and d.variant}
+        known = [tried.patch for tried in self._tried]
+        return [Tried(patch=patch) for patch in patches.values() if patch and patch not in known]
+
+    @cached_property
+    def _checks(self) -> Checks:
+        project, parent, setting = self.run.project, self._parent, self._setting
+        # A patch that lost on one model or effort may still win on another, and one that only
+        # lost to a rival is not among those tried.
+        alike = {
+            name
+            for name, variant in self.run.variants.items()
+            if name in self._rejected
+            and (variant.model, variant.effort) == (parent.model, parent.effort)
+        }
+        lost = [draft.patch for draft in self._earlier if draft.variant in alike]
+        reverted = [tried.patch for tried in self._tried if tried.patch in lost]
+        known = "\n".join([*setting.context.values(), *setting.tools, *setting.graders])
+        cases = [
+            case.model_copy(update={"split": "train" if case.id in self._fold else "heldout"})
+            if case.split != "sealed"
+            else case
+            for case in self.run.cases.values()
+        ]
+        sources = Sources(cases, project.spec.app.labels, known)
+        return Checks(parent, sources, proposer_spec(project).max_growth, self._rejected, reverted)
+
+    async def check(self, number: int, offered: Offer) -> Checked:
+        """Puts a patch through the checks, and saves its variant if it passes."""
+        draft = Draft(run=self.run.id, round=self.round, number=number, parent=self._parent.id)
+        if isinstance(offered, Refused):
+            return Checked(draft.model_copy(update={"refusal": offered.reason}), offered)
+        try:
+            variant = self._checks.admit(offered)
+            await run_check(self.run.project, variant)
+        except CopiedError as error:
+            draft = draft.model_copy(update={"refusal": str(error), "withheld": error.withheld})
+            reason = f"{error} Reword or remove each of these: {error.copied}"
+            return Checked(draft, None if error.withheld else Refused(patch=offered, reason=reason))
+        except RefusalError as error:
+            draft = draft.model_copy(update={"patch": offered, "refusal": str(error)})
+            return Checked(draft, Refused(patch=offered, reason=str(error)))
+        self.run.save_variant(variant)
+        return Checked(draft.model_copy(update={"patch": offered, "variant": variant.id}))
+
+    async def merged(self, variants: Sequence[str]) -> Draft | None:
+        """Returns and stores one checked draft with the changes of these, given the best first.
+
+        It makes no call. None means that no two go together, or that a check refused the result.
+        """
+        drafts = self.run.store.read(DRAFTS, self.run.id)
+        if made := [d for d in drafts if d.round == self.round and d.parts == tuple(variants)]:
+            return made[0]
+        patches = {
+            draft.variant: draft.patch for draft in drafts if draft.parent == self._parent.id
+        }
+        patch = merge(self._parent, [part for name in variants if (part := patches.get(name))])
+        number = 1 + max((d.number for d in drafts if d.round == self.round), default=0)
+        draft = patch and (await self.check(number, patch)).draft
+        if not (draft and draft.variant) or draft.variant in patches:
+            return None
+        draft = draft.model_copy(update={"parts": tuple(variants)})
+        self.store([draft])
+        return draft
+
+    def store(self, drafts: Sequence[Draft]) -> None:
+        self.run.store.append(DRAFTS, drafts, self.run.id)
+
+    def stored(self) -> list[Draft]:
+        """Returns the round's drafts so far in order, without the merged ones."""
+        drafts = self.run.store.read(DRAFTS, self.run.id)
+        own = (draft for draft in drafts if draft.round == self.round and not draft.parts)
+        return sorted(own, key=lambda draft: draft.number)

@@ -1,0 +1,148 @@
+"""Applies patches to variants, merges patches, and shows how two variants differ."""
+
+import difflib
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from itertools import pairwise
+from typing import NamedTuple
+
+from evalclimb.ground.base.variant import Edit, Patch, Variant
+from evalclimb.stages.climb.proposers.brief import RefusalError
+
+# str.splitlines also splits at form feeds and the like, and git does not.
+_LINE = re.compile(r"[^\n]*\n|[^\n]+")
+_WORD = re.compile(r"\w+|\W")
+_SHARED = 0.5
+"""A text that keeps less of its parent than this is a rewrite, and cannot merge word by word."""
+
+
+def patched(variant: Variant, patch: Patch) -> Variant:
+    """Applies the edits in order, each to the text that the one before it left."""
+    files = dict(variant.files)
+    for edit in patch.edits:
+        if edit.file not in files:
+            raise RefusalError(
+                f"{edit.file!r:.80} is not a declared file. A patch may edit: {', '.join(files)}."
+            )
+        files[edit.file] = _edited(files[edit.file], edit)
+    return variant.model_copy(update={"files": files})
+
+
+def _edited(text: str, edit: Edit) -> str:
+    old, new = (part.replace("\r\n", "\n").replace("\r", "\n") for part in (edit.old, edit.new))
+    if not old:
+        return whole_lines(text) + whole_lines(new)
+    first = text.find(old)
+    if first < 0:
+        raise RefusalError(
+            f"An edit's `old` text is not in {edit.file}. Copy it exactly, or leave it empty "
+            "to append."
+        )
+    if first != text.rfind(old):
+        raise RefusalError(
+            f"An edit's `old` text is in {edit.file} more than once. Include more of its context."
+        )
+    return text.replace(old, new)
+
+
+def whole_lines(text: str) -> str:
+    return text if not text or text.endswith("\n") else f"{text}\n"
+
+
+def rewrites(before: Mapping[str, str], after: Mapping[str, str]) -> list[Edit]:
+    """Returns an edit for each file that differs, which replaces all of its text."""
+    return [
+        Edit(file=name, old=before.get(name, ""), new=text)
+        for name, text in after.items()
+        if text != before.get(name)
+    ]
+
+
+def merge(parent: Variant, patches: Sequence[Patch]) -> Patch | None:
+    """Returns one patch that makes the changes of several, or None if no two go together.
+
+    Give the best patch first: one that clashes with those before it is left out.
+    """
+    files: dict[str, str] = parent.files
+    taken: list[Patch] = []
+    for patch in patches:
+        theirs = patched(parent, patch).files
+        with suppress(_ClashError):
+            merged = {
+                name: _merged_text(text, files[name], theirs[name])
+                for name, text in parent.files.items()
+            }
+            if merged != files:
+                files, taken = merged, [*taken, patch]
+    if len(taken) < 2:
+        return None
+    return Patch(
+        why=" ".join(dict.fromkeys(patch.why for patch in taken)),
+        edits=rewrites(parent.files, files),
+        fixes=list(dict.fromkeys(case for patch in taken for case in patch.fixes)),
+    )
+
+
+class _ClashError(Exception):
+    """Two patches change the same text in different ways."""
+
+
+class _Change(NamedTuple):
+    start: int
+    end: int
+    new: str
+
+
+def _merged_text(base: str, ours: str, theirs: str) -> str:
+    """Merges by lines, or else by words, since two drafts often extend the same line."""
+    if base in (ours, theirs) or ours == theirs:
+        return theirs if ours == base else ours
+    texts = [whole_lines(text) for text in (base, ours, theirs)]
+    with suppress(_ClashError):
+        return _merged_pieces(*map(_LINE.findall, texts))
+    words, *sides = map(_WORD.findall, texts)
+    if any(difflib.SequenceMatcher(None, words, side, False).ratio() < _SHARED for side in sides):
+        raise _ClashError
+    return _merged_pieces(words, *sides)
+
+
+def _merged_pieces(base: list[str], ours: list[str], theirs: list[str]) -> str:
+    found = dict.fromkeys([*_changes(base, ours), *_changes(base, theirs)])
+    changes = sorted(found, key=lambda change: (change.start, change.end))
+    if any(first.end > second.start for first, second in pairwise(changes)):
+        raise _ClashError
+    pieces = list(base)
+    for start, end, new in reversed(changes):
+        pieces[start:end] = [new]
+    return "".join(pieces)
+
+
+def _changes(base: list[str], changed: list[str]) -> list[_Change]:
+    steps = difflib.SequenceMatcher(None, base, changed, autojunk=False).get_opcodes()
+    return [
+        _Change(start, end, "".join(changed[first:last]))
+        for kind, start, end, first, last in steps
+        if kind != "equal"
+    ]
+
+
+def diff(before: Variant, after: Variant) -> str:
+    """Returns a unified diff of the files, after a line for a changed model or effort."""
+    settings = [
+        f"{key}: {getattr(before, key) or 'default'} -> {getattr(after, key) or 'default'}\n"
+        for key in ("model", "effort")
+        if getattr(before, key) != getattr(after, key)
+    ]
+    files = [file_diff(name, before.files.get(name, ""), new) for name, new in after.files.items()]
+    return "".join(settings + files)
+
+
+def file_diff(name: str, before: str, after: str) -> str:
+    """Returns one file's change, in the form that `git apply` reads."""
+    end = "\t" if " " in name else ""  # shows where a name with spaces ends
+    old, new = _LINE.findall(before), _LINE.findall(after)
+    lines = difflib.unified_diff(old, new, f"a/{name}{end}", f"b/{name}{end}")
+    return "".join(
+        line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines
+    )

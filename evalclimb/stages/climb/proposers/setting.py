@@ -1,0 +1,83 @@
+"""Describes what a patch cannot change: how the app runs, and its tools, graders and context."""
+
+import ast
+import json
+from contextlib import suppress
+
+from evalclimb.engine.graders.specs import eval_graders
+from evalclimb.ground.base.errors import InputError
+from evalclimb.ground.base.variant import Variant
+from evalclimb.ground.spec.app import ToolSpec
+from evalclimb.ground.spec.graders import BaseGraderSpec, CommandSpec, PythonSpec
+from evalclimb.ground.spec.project import Project
+from evalclimb.ground.spec.section import LOCAL_PREFIX, ModelSpec
+from evalclimb.stages.climb.proposers.brief import Brief
+from evalclimb.stages.climb.proposers.choose import proposer_spec
+
+
+def setting_of(project: Project, variant: Variant) -> Brief:
+    """Returns a brief that holds no case yet."""
+    context = project.spec.climb.context
+    return Brief(
+        files=variant.files,
+        app=_app_text(project, variant),
+        tools=tuple(_tool_text(project, tool) for tool in project.spec.app.tools),
+        graders=tuple(_grader_text(project, *named) for named in eval_graders(project).items()),
+        context={name: project.read_text(name, "climb.context") for name in context},
+        max_growth=proposer_spec(project).max_growth,
+    )
+
+
+def _app_text(project: Project, variant: Variant) -> str:
+    app, model = project.spec.app, variant.model
+    if app.is_users_own:
+        entry = app.python or " ".join(app.command or ()) or "an HTTP endpoint"
+        lines = [f"The app is its owner's code ({entry}). It gets each input, and uses the files."]
+    else:
+        prompt = " and ".join(dict.fromkeys(filter(None, (app.system, *app.files))))
+        lines = [
+            f"The app is a model. Its system prompt is {prompt or 'empty'}, exactly as written, "
+            "and each input is the user's message."
+        ]
+    if model and model.startswith(LOCAL_PREFIX):
+        name = model.removeprefix(LOCAL_PREFIX)
+        lines.append(f"The model is {name}, a small one that runs on a CPU and does not think.")
+    elif model:
+        lines.append(f"The model is {model}, at {variant.effort or 'its default'} effort.")
+    if app.labels and not app.is_users_own:
+        lines.append("Its reply is forced to be one of the labels, with no text before or after.")
+    if app.max_tokens:
+        lines.append(f"A reply of more than {app.max_tokens:,} tokens is cut off, and fails.")
+    if app.user:
+        lines.append("A simulated user plays each scenario, and the app never sees the scenario.")
+    return " ".join(lines)
+
+
+def _tool_text(project: Project, tool: ToolSpec) -> str:
+    signature, docstring = _outline(project, tool.python)
+    edited = tool.description and f"The model reads {tool.description} as its description."
+    return f"{signature}\n{edited or docstring}"
+
+
+def _grader_text(project: Project, name: str, spec: BaseGraderSpec) -> str:
+    """A grader's own code stays unseen, because it may hold answers."""
+    role = "decides the score" if spec.is_required else "does not decide the score"
+    role += ", and no patch may lower it" if spec.guardrail else ""
+    if isinstance(spec, PythonSpec):
+        return f"{name} ({role}): the owner's own code. {_outline(project, spec.python)[1]}"
+    if isinstance(spec, CommandSpec):
+        return f"{name} ({role}): the owner's own program."
+    unsaid = {"name", "required", "guardrail", "votes", "timeout_s", *ModelSpec.model_fields}
+    settings = spec.model_dump(mode="json", exclude=unsaid, exclude_none=True)
+    stated = {key: value for key, value in settings.items() if value not in ([], {})}
+    return f"{name} ({role}): {json.dumps(stated, ensure_ascii=False)}"
+
+
+def _outline(project: Project, target: str) -> tuple[str, str]:
+    """Returns a function's signature and docstring, read without running its file."""
+    file, _, name = target.rpartition(":")
+    with suppress(InputError, SyntaxError):
+        for node in ast.parse(project.read_text(file, "code")).body:
+            if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and node.name == name:
+                return f"{name}({ast.unparse(node.args)})", ast.get_docstring(node) or ""
+    return name, ""

@@ -1,0 +1,133 @@
+"""What a climb returns, with everything that should weaken a reader's trust in it."""
+
+from collections.abc import Iterator
+
+from evalclimb.engine.apps.sandbox import answers_within_reach
+from evalclimb.engine.dataset.admit import unreviewed
+from evalclimb.engine.graders.specs import judge_warnings
+from evalclimb.engine.trials.diagnostics import diagnose_run
+from evalclimb.engine.trials.run import LoadedRun
+from evalclimb.engine.verdicts.comparison import Comparison
+from evalclimb.ground.base.errors import InconclusiveError, InputError
+from evalclimb.ground.base.figures import counted, listed
+from evalclimb.ground.base.frozen import Result
+from evalclimb.ground.spec.climb import Objective
+from evalclimb.ground.spec.project import Project
+from evalclimb.ground.store.runs import load_result
+from evalclimb.presentation import climb as wording
+from evalclimb.stages.cases.builder import shared_wordings
+from evalclimb.stages.climb.noise import NoiseResult
+from evalclimb.stages.climb.proposers.choose import cases_within_reach
+from evalclimb.stages.climb.proposers.patches import diff
+from evalclimb.stages.climb.proposers.stall import StallAnalysis
+from evalclimb.stages.climb.proposers.workspace import BY_HAND, Origin
+from evalclimb.stages.climb.rounds import ROUNDS, Round, Stop, lineage
+from evalclimb.stages.climb.sealed import Opening, Sealed
+from evalclimb.stages.climb.start import load_start, stall_step
+
+
+class ClimbResult(Result):
+    run: str
+    objective: Objective
+    rounds: list[Round]
+    stop: Stop
+    sealed: Sealed
+    recommend: bool
+    recommendation: str
+    """The sealed result and what to do about it, in words."""
+    baseline: str
+    winner: str
+    """Variant ids. They are equal if nothing was kept."""
+    earned_by: list[int]
+    """The numbers of the rounds whose changes are in the winner."""
+    model: str | None = None
+    effort: str | None = None
+    diff: str
+    noise: NoiseResult
+    stall: StallAnalysis | None = None
+    forced: list[str] = []
+    """The gates that `--force` passed."""
+    answers_in_reach: bool = False
+    unreviewed: int = 0
+    warnings: list[str] = []
+    calls: int = 0
+    cost_usd: float | None = None
+    report: str | None = None
+
+    @property
+    def exit_code(self) -> int:
+        return 0 if self.sealed.is_settled else InconclusiveError.exit_code
+
+
+def finished_climb(project: Project, run: str | None) -> ClimbResult:
+    """Returns the result of the named climb, or else of the latest that has finished."""
+    named = project.find_run(run, "climb")
+    for candidate in [named] if run else reversed(project.runs("climb")):
+        if result := load_result(project.store, candidate.id, ClimbResult):
+            return result
+    raise InputError(f"{named.id} has not finished. Continue it with `evalclimb climb --resume`.")
+
+
+def climb_result(run: LoadedRun, opening: Opening, sealed: Sealed) -> ClimbResult:
+    project, spec, start = run.project, run.project.spec.climb, load_start(run)
+    rounds, winner = run.store.read(ROUNDS, run.id), run.variants[opening.winner]
+    in_reach, unchecked = _within_reach(run), unreviewed(project, run.facts)
+    warnings = [
+        *(f"The {gate} gate was forced. {problem}" for gate, problem in start.forced.items()),
+        *in_reach,
+        wording.wear(sealed),
+        *(f"Round {r.number}: {wording.FLAGS[flag]}." for r in rounds for flag in r.flags),
+        *_doubts(run, opening),
+    ]
+    if unchecked and spec.proof == "sealed":  # a confirmation rests on none of the cases
+        warnings.append(f"The result is provisional: {counted(unchecked, 'case')} unreviewed.")
+    spend = run.spend
+    return ClimbResult(
+        run=run.id,
+        objective=spec.objective,
+        rounds=rounds,
+        stop=opening.stop,
+        sealed=sealed,
+        recommend=sealed.recommend,
+        recommendation=wording.recommendation(sealed, spec.objective, spec.margin),
+        baseline=run.baseline,
+        winner=opening.winner,
+        earned_by=[played.number for played in lineage(rounds, opening.winner)],
+        model=winner.model,
+        effort=winner.effort,
+        diff=diff(run.variants[run.baseline], winner),
+        noise=start.noise,
+        stall=run.result(StallAnalysis, stall_step(len(rounds))),
+        forced=list(start.forced),
+        answers_in_reach=bool(in_reach),
+        unreviewed=unchecked,
+        warnings=[warning for warning in warnings if warning],
+        calls=spend.calls,
+        cost_usd=spend.usd,
+    )
+
+
+def _within_reach(run: LoadedRun) -> list[str]:
+    """Returns a warning for each party that could have read answers that it should not know."""
+    warnings = [answers_within_reach(run.project.spec.app), cases_within_reach(run.project)]
+    if run.result(Origin, BY_HAND):
+        warnings.append(
+            "The held-out and sealed cases were within reach of whoever edited the workspace, "
+            "since that was outside the sandbox. The gain holds only if they did not read them."
+        )
+    return list(filter(None, warnings))
+
+
+def _doubts(run: LoadedRun, opening: Opening) -> Iterator[str]:
+    if few := shared_wordings(run.store, run.record.case_set):
+        yield few.caveat
+    yield from judge_warnings(run.project)
+    yield from (s.message for s in diagnose_run(run) if not (s.cases or s.kind == "ceiling"))
+    if run.has_other_graders:
+        yield "The graders were changed after the rounds. Today's graded every sealed trial."
+    if opening.cases and all(run.facts[name].kind == "synthetic" for name in opening.cases):
+        yield "Every sealed case is synthetic, so real traffic may gain less."
+    searched = run.table(run.in_splits("train", "heldout"))
+    results = Comparison(searched[run.baseline], searched[opening.winner]).must_pass()
+    if failing := [case for case, passed in results.items() if passed is False]:
+        yield f"Cases that must pass still fail, as they did before the climb: {listed(failing)}."

@@ -1,0 +1,90 @@
+"""What a climb fixes before its first round, and its state as the store holds it after that."""
+
+import math
+from collections.abc import Iterable
+
+from evalclimb.engine.graders.specs import guardrails
+from evalclimb.engine.trials.run import LoadedRun
+from evalclimb.engine.trials.trial import TRIALS
+from evalclimb.ground.base.frozen import Frozen
+from evalclimb.ground.base.variant import Variant
+from evalclimb.ground.spec.project import Amount
+from evalclimb.stages.climb.budget import Budget, measured_budget
+from evalclimb.stages.climb.noise import NoiseResult
+from evalclimb.stages.climb.preflight import can_patch
+from evalclimb.stages.climb.proposers.stall import StallAnalysis
+from evalclimb.stages.climb.rounds import ROUNDS
+from evalclimb.stages.climb.state import Climb, Splits, in_fold
+
+START = "start"
+
+
+class Start(Frozen):
+    """What the gates found. It is stored before the first round, and a resume skips them."""
+
+    noise: NoiseResult
+    budget: Budget
+    rungs: tuple[str, ...]
+    forced: dict[str, str]
+    """What each forced gate objected to."""
+
+
+def save_start(run: LoadedRun, noise: NoiseResult, forced: dict[str, str]) -> None:
+    """Stores the budget as the baseline has measured it, and the baseline on each other rung."""
+    climb, baseline = run.project.spec.climb, run.variants[run.baseline]
+    ladder = [
+        Variant(files=baseline.files, model=rung.model or baseline.model, effort=rung.effort)
+        for rung in (climb.ladder if climb.objective != "quality" else ())
+    ]
+    rungs = dict.fromkeys(run.save_variant(rung) for rung in ladder if rung != baseline)
+    start = Start(noise=noise, budget=measured_budget(run), rungs=tuple(rungs), forced=forced)
+    run.save(start, START)
+
+
+def load_start(run: LoadedRun) -> Start:
+    start = run.result(Start, START)
+    assert start, "a round follows the gates"
+    return start
+
+
+def stall_step(rounds: int) -> str:
+    """Returns the name under which the analysis of a stall after so many rounds is stored."""
+    return f"stall after round {rounds}"
+
+
+def load_climb(run: LoadedRun) -> Climb:
+    """Returns the climb as of its last recorded round, so that an interrupted one is replayed."""
+    spec, start, rounds = run.project.spec, load_start(run), run.store.read(ROUNDS, run.id)
+    settled = [score for score in run.scores.values() if score.round <= len(rounds)]
+    cases = list(run.facts.values())
+    # Whoever plays by hand remembers earlier rounds, so there the held-out cases stay put.
+    if spec.climb.proof == "confirm" and not run.project.by_hand:
+        cases = in_fold(cases, spec.seed, len(rounds) + 1)
+    splits = Splits.of(cases, settled)
+    stall = run.result(StallAnalysis, stall_step(len(rounds)))
+    unrepaired = spec.climb.model_copy(update={"repair_rounds": 0})
+    return Climb(
+        spec.climb if can_patch(run.project) else unrepaired,
+        run.baseline,
+        splits.train,
+        splits.heldout,
+        repeats=spec.repeats,
+        within=start.noise.within,
+        seed=spec.seed,
+        allowance=math.inf if start.budget.allowance is None else start.budget.allowance,
+        draft_trials=start.budget.draft_trials,
+        rungs=start.rungs,
+        guardrails=tuple(guardrails(run.project)),
+        max_unscored=spec.faults.max_unscored,
+        rounds=rounds,
+        fixable_stalls={len(rounds): stall.fixable} if stall else {},
+    )
+
+
+def sealed_reserve(run: LoadedRun, climb: Climb, candidates: Iterable[str] = ()) -> Amount:
+    """Returns what must stay unspent so that the sealed result can be paid for, whoever wins."""
+    if not (run.project.spec.budget_usd or run.project.spec.budget_calls):
+        return Amount()
+    attempts_per_trial = len(run.store.arrow(TRIALS, run.id, ["repeat"])) / len(run.scores)
+    rivals = [climb.incumbent, *candidates]
+    return load_start(run).budget.reserve(climb.train, rivals, attempts_per_trial)

@@ -1,0 +1,203 @@
+"""What a climb knows between rounds, and the three things that a round can ask for.
+
+The search does no input or output, and depends only on a `Climb`. So the flows and the simulation
+carry out the same loop, and a resumed round asks for the same trials.
+"""
+
+import math
+import random
+from collections import Counter
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from evalclimb.engine.trials.score import Score
+from evalclimb.engine.trials.score_table import CaseFacts, CaseIndex, Counts, ScoreTable, real_cases
+from evalclimb.engine.verdicts.comparison import Comparison
+from evalclimb.ground.base.case import SPLITS, Split
+from evalclimb.ground.spec.climb import ClimbSpec
+from evalclimb.ground.stats.interval import Estimate
+from evalclimb.stages.climb.proposers.brief import Goal
+from evalclimb.stages.climb.rounds import Round
+
+MOST_ROUNDS = 100
+"""The most that a budget alone can buy, since a round without a usable patch costs no trial."""
+_MOST_PLANNED = 30
+_ROUND_COST = 0.5  # in passes over train and held-out
+LEAST_SAMPLE = 24
+"""The fewest cases, drawn at random, on which a split is judged."""
+
+
+def in_fold(cases: Iterable[CaseFacts], seed: int, round_: int) -> list[CaseFacts]:
+    """Returns the cases, dealt afresh into train and held-out for one round. A group stays whole.
+
+    On one small held-out set, a sound patch that happens to miss it would be reverted every time.
+    """
+    ordered = sorted(cases)
+    sizes = Counter(case.group or case.id for case in ordered)
+    dealt: dict[str, Split] = {}
+    counts: dict[Split, int] = {"train": 0, "heldout": 0}
+    for group in random.Random(f"{seed} {round_}").sample(list(sizes), len(sizes)):
+        dealt[group] = min(counts, key=counts.__getitem__)
+        counts[dealt[group]] += sizes[group]
+    return [case._replace(split=dealt[case.group or case.id]) for case in ordered]
+
+
+class Splits(NamedTuple):
+    """The score table of each split."""
+
+    train: ScoreTable
+    heldout: ScoreTable
+    sealed: ScoreTable
+
+    @classmethod
+    def of(cls, cases: Iterable[CaseFacts], scores: Collection[Score] = ()) -> Self:
+        """The sealed gain is of real cases where there are any, but all that must pass are run."""
+        ordered = sorted(cases)
+        train, heldout, sealed = ([c for c in ordered if c.split == split] for split in SPLITS)
+        real = real_cases(sealed)
+        must_pass = sorted({case for case in sealed if case.must_pass} - set(real))
+        indexes = CaseIndex(train), CaseIndex(heldout), CaseIndex(real, checked_only=must_pass)
+        return cls(*(ScoreTable(index, scores) for index in indexes))
+
+
+class Contender(NamedTuple):
+    variant: str | None
+    """None if the draft was refused."""
+    fixes: tuple[str, ...] = ()
+
+
+class Propose(NamedTuple):
+    """Asks for drafts. Whoever carries it out adds a `Contender` to `drafts` for each."""
+
+    parent: str
+    goal: Goal
+    drafts: list[Contender]
+
+
+class Merge(NamedTuple):
+    """Asks for one draft with the changes of several, the best first. It may add none."""
+
+    parts: list[str]
+    merged: list[str]
+
+
+class RunTrials(NamedTuple):
+    """Asks for trials. Whoever carries it out records their scores in `table`."""
+
+    stage: str
+    table: ScoreTable
+    wanted: dict[str, Counts]
+    """By variant, how many more trials each case gets."""
+
+    @property
+    def trials(self) -> int:
+        return sum(int(more.sum()) for more in self.wanted.values())
+
+
+@dataclass
+class Climb:
+    spec: ClimbSpec
+    baseline: str
+    train: ScoreTable
+    heldout: ScoreTable
+    repeats: int
+    within: float
+    """The baseline's variance between repeats; 0 for a deterministic app."""
+    seed: int = 0
+    allowance: float = math.inf
+    """The trials that the budget leaves for rounds."""
+    draft_trials: float = 0
+    """What one draft costs, in trials."""
+    rungs: tuple[str, ...] = ()
+    """The baseline on each rung of the ladder."""
+    guardrails: tuple[str, ...] = ()
+    max_unscored: float = 0.1
+    rounds: list[Round] = field(default_factory=list)
+    fixable_stalls: dict[int, bool] = field(default_factory=dict)
+    """By the number of rounds played, whether a stall's analysis found a cause to patch."""
+
+    @property
+    def incumbent(self) -> str:
+        kept = (r.variant for r in reversed(self.rounds) if r.decision == "kept" and r.variant)
+        return next(kept, self.baseline)
+
+    @property
+    def reference(self) -> str:
+        """Quality may not drift down round by round, so a saving is held to the starting one."""
+        return self.incumbent if self.spec.objective == "quality" else self.baseline
+
+    @property
+    def is_plain(self) -> bool:
+        return self.spec.drafts == 1
+
+    @property
+    def has_budget(self) -> bool:
+        return math.isfinite(self.allowance)
+
+    @property
+    def max_rounds(self) -> int:
+        is_open = self.has_budget and not self.spec.states("max_rounds")
+        return MOST_ROUNDS if is_open else self.spec.max_rounds
+
+    @property
+    def may_sample(self) -> bool:
+        """Whether a part of a split may settle a round. A veto could lie in any case."""
+        vetoes = self.guardrails or self.spec.guardrails
+        must_pass = self.train.cases.must_pass.any() or self.heldout.cases.must_pass.any()
+        return self.spec.objective == "quality" and not (self.is_plain or vetoes or must_pass)
+
+    def fewest_cases(self, table: ScoreTable) -> int:
+        """Returns how much of a split a round must be able to pay for, to be worth starting."""
+        half = max(LEAST_SAMPLE, len(table) // 2)
+        return min(half, len(table)) if self.may_sample else len(table)
+
+    @property
+    def first_repeats(self) -> int:
+        """The trials that every case gets in a comparison, before any go where they help."""
+        return self.repeats if self.is_plain else 1
+
+    @property
+    def attempted(self) -> int:
+        return self.train.attempted + self.heldout.attempted
+
+    def compare(self, table: ScoreTable, before: str, after: str) -> Comparison:
+        return Comparison(table[before], table[after], max_unscored=self.max_unscored)
+
+    def saving(self, candidate: str) -> Estimate | None:
+        """Returns the share of cost or latency that a candidate saves on train, if it is known."""
+        objective, on_train = (
+            self.spec.objective,
+            self.compare(self.train, self.incumbent, candidate),
+        )
+        return None if objective == "quality" else on_train.saving(objective)
+
+    def trials_left(self, used: int = 0, candidate: str | None = None) -> float:
+        """Returns the allowance that remains once a candidate has been through the keep rule.
+
+        `used` is what the open round has run. Trials asked for count, not calls made, so that
+        retries and resumes change no decision.
+        """
+        drafted = 1 + sum(played.move != "switch" for played in self.rounds)
+        spent = used + sum(played.trials for played in self.rounds)
+        owed = 0
+        for table in (self.train, self.heldout):
+            for name in (self.reference, candidate):
+                had = table[name].attempts.clip(0, self.first_repeats).sum() if name else 0
+                cases = len(table) if name == self.reference else self.fewest_cases(table)
+                owed += max(self.first_repeats * cases - int(had), 0)
+        return self.allowance - spent - owed - drafted * self.spec.drafts * self.draft_trials
+
+    def pace(self, trials_left: float) -> float:
+        """Returns each remaining round's share of these trials."""
+        planned: float = self.spec.max_rounds
+        if self.has_budget:
+            affordable = self.allowance / (_ROUND_COST * (len(self.train) + len(self.heldout)))
+            planned = planned if self.spec.states("max_rounds") else min(affordable, _MOST_PLANNED)
+        return trials_left / max(planned - len(self.rounds), 1)
+
+    def shuffled(self, count: int) -> Counts:
+        """Returns a random order that is the same whenever this round is played."""
+        return np.random.default_rng([self.seed, len(self.rounds)]).permutation(count)

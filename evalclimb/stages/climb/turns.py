@@ -1,0 +1,109 @@
+"""The turns of a climb that is played by hand: what a workspace is given, and what it hands in."""
+
+from evalclimb.engine.trials.run import LoadedRun
+from evalclimb.ground.base.errors import InputError
+from evalclimb.ground.base.frozen import Result
+from evalclimb.ground.base.variant import Patch
+from evalclimb.ground.spec.project import Project
+from evalclimb.ground.store.runs import is_finished
+from evalclimb.presentation import climb as wording
+from evalclimb.stages.climb.history import open_drafting
+from evalclimb.stages.climb.proposers.brief import Goal, RefusalError
+from evalclimb.stages.climb.proposers.drafting import Drafting
+from evalclimb.stages.climb.proposers.stall import StallAnalysis
+from evalclimb.stages.climb.proposers.workspace import BY_HAND, INDEX, Origin, Workspace
+from evalclimb.stages.climb.rounds import Round, Stop
+from evalclimb.stages.climb.start import stall_step
+from evalclimb.stages.climb.state import Climb
+
+
+class Turn(Result):
+    """An unfinished climb, as its workspace now shows it."""
+
+    run: str
+    index: str
+    """The path of the file to read first."""
+    rounds: list[Round]
+    failing: int
+    """The train cases that fall short under the variant in force."""
+    stop: Stop | None = None
+    """Why no further round can be played, or null if one can."""
+    stall: StallAnalysis | None = None
+
+
+def by_hand(project: Project) -> Project:
+    """Returns the project with one draft a round. A stall ends it only if the eval file says so."""
+    climb = project.spec.climb
+    if climb.ladder and climb.objective != "quality":
+        raise InputError(
+            f"{project.path}: climb.ladder: a workspace plays edits only, and switches no model. "
+            "Remove the ladder, or climb without --workspace."
+        )
+    on_stall = climb.on_stall if climb.states("on_stall") else "continue"
+    settled = project.with_settings("climb", drafts=1, on_stall=on_stall)
+    return settled.model_copy(update={"by_hand": True})
+
+
+def is_open(project: Project, workspace: Workspace) -> bool:
+    """Returns whether the workspace belongs to the climb that a resume would go on with."""
+    origin = workspace.origin()
+    unfinished = [run.id for run in project.runs("climb") if not is_finished(project.store, run.id)]
+    if origin and origin.run in unfinished[:-1]:
+        raise InputError(
+            f"--workspace: {workspace.folder} belongs to {origin.run}, and {unfinished[-1]} has "
+            "been started since. Finish that one first, or name a new folder."
+        )
+    return origin is not None and origin.run in unfinished
+
+
+async def hand_in(
+    run: LoadedRun, climb: Climb, workspace: Workspace, why: str, stop: Stop | None
+) -> None:
+    """Stores the workspace's edits as the next round's draft. Bad input costs no round."""
+    if stop:
+        raise InputError(
+            f"No further round can be played, because {wording.STOPS[stop]}. End with --finish."
+        )
+    drafting = _drafting(run, climb)
+    try:
+        edits = workspace.edits(run.variants[climb.incumbent].files)
+    except RefusalError as refusal:
+        raise InputError(f"{workspace.folder}: {refusal}") from None
+    if not (edits and why.strip()):
+        raise InputError(
+            f"Edit the files in {workspace.folder / 'files'}, and say in --why what you changed."
+        )
+    draft, _ = await drafting.check(0, Patch(why=why.strip(), edits=edits))
+    workspace.keep_attempt({} if draft.withheld else {edit.file: edit.new for edit in edits})
+    if not drafting.stored():  # an interrupted round is played to its end as it began
+        drafting.store([draft])
+
+
+def write_turn(run: LoadedRun, climb: Climb, workspace: Workspace, stop: Stop | None) -> Turn:
+    """Writes the workspace from the variant in force, and spares edits that await their round."""
+    origin, brief = Origin(run=run.id, round=len(climb.rounds) + 1), _drafting(run, climb).brief
+    if not run.result(Origin, BY_HAND):
+        run.save(origin, BY_HAND)
+    is_current = workspace.origin() == origin and workspace.has_files
+    workspace.mark(origin)
+    if not is_current:
+        workspace.write_files(brief.files)
+    task = (
+        f"No further round can be played, because {wording.STOPS[stop]}."
+        if stop
+        else 'To play them, run the command that wrote this folder again, with `--why "TEXT"`.'
+    )
+    workspace.write_brief(brief, f"{task} With `--finish` it ends the climb.")
+    return Turn(
+        run=run.id,
+        index=str(workspace.folder / INDEX),
+        rounds=climb.rounds,
+        failing=len(brief.failures),
+        stop=stop,
+        stall=run.result(StallAnalysis, stall_step(len(climb.rounds))),
+    )
+
+
+def _drafting(run: LoadedRun, climb: Climb) -> Drafting:
+    goal: Goal = "quality" if climb.spec.objective == "quality" else "shorten"
+    return open_drafting(run, climb, climb.incumbent, goal)

@@ -1,0 +1,140 @@
+"""Several prompts and models on the same cases, each paired with the first."""
+
+from collections.abc import Mapping, Sequence
+from itertools import product
+from pathlib import Path
+from typing import cast
+
+from evalclimb.engine.graders.specs import guardrails
+from evalclimb.engine.trials.run import LoadedRun
+from evalclimb.engine.trials.score_table import ScoreTable, real_cases
+from evalclimb.engine.verdicts.comparison import Comparison, Guardrails
+from evalclimb.ground.base.case import UNSEALED
+from evalclimb.ground.base.errors import InconclusiveError, InputError
+from evalclimb.ground.base.frozen import Frozen, Result
+from evalclimb.ground.base.variant import Variant
+from evalclimb.ground.spec.project import Project
+
+SIDE_BY_SIDE = "side-by-side"
+MOST_VARIANTS = 24
+
+
+class Contestant(Frozen):
+    name: str
+    variant: str
+    score: float | None
+    """The app's own crashes, cut-off answers and timeouts count as failures."""
+    change: float | None
+    interval: tuple[float, float] | None
+    """Paired with the first variant, which has neither."""
+    scored: int
+    attempted: int
+    cost_usd: float | None
+    latency_s: float | None
+    """The app's mean for one trial."""
+    objections: list[str]
+    """The must-pass cases that it fails, and the guardrails that it breaks."""
+    inconclusive: bool
+
+
+class SideBySide(Result):
+    run: str
+    cases: int
+    variants: list[Contestant]
+    best: str | None
+    """The name of the highest scorer among those with enough scores and no objection."""
+    caution: str
+    calls: int
+    cost_usd: float | None
+    report: str | None = None
+
+    @property
+    def exit_code(self) -> int:
+        unsure = any(variant.inconclusive for variant in self.variants)
+        return InconclusiveError.exit_code if unsure else 0
+
+
+def named_variants(
+    project: Project, models: Sequence[str], prompts: Sequence[str | Path]
+) -> dict[str, Variant]:
+    """Returns each prompt on each model. One alone is set beside the app as it is."""
+    app, baseline = project.spec.app, project.baseline()
+    if isinstance(models, str) or isinstance(prompts, str | Path):
+        raise InputError("Give `model` and `prompt` as lists.")
+    if app.logged:
+        raise InputError(f"{project.path}: app.logged: recorded answers have no other variants.")
+    if prompts and not app.editable:
+        raise InputError(f"--prompt: {project.path} names no prompt. Set app.system to its file.")
+    files = {str(path): baseline.files | {app.editable[0]: _read(Path(path))} for path in prompts}
+    variants = {
+        " on ".join(filter(None, [prompt, model])): Variant(
+            files=files.get(prompt, baseline.files),
+            model=model or baseline.model,
+            effort=baseline.effort if model in ("", baseline.model) else None,
+        )
+        for prompt, model in product(files or [""], dict.fromkeys(models) or [""])
+    }
+    variants = {"as it is": baseline} | variants if len(variants) == 1 else variants
+    if len({variant.id for variant in variants.values()}) < len(variants):
+        raise InputError(
+            "Name different prompts with --prompt, or different models with --model: "
+            "two of the variants are the same."
+        )
+    if len(variants) > MOST_VARIANTS:
+        raise InputError(f"That makes {len(variants)} variants, and the most is {MOST_VARIANTS}.")
+    return variants
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise InputError(f"--prompt: cannot read {path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise InputError(f"--prompt: {path} is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def variant_names(run: LoadedRun) -> dict[str, str]:
+    """Returns each variant's name by its id, the reference first."""
+    return dict(cast(list[tuple[str, str]], run.record.options["variants"]))
+
+
+def summarise_sides(run: LoadedRun) -> SideBySide:
+    names, unsealed = variant_names(run), run.in_splits(*UNSEALED)
+    table = run.table(real_cases(unsealed))
+    rows = [_contestant(run, table, names, variant) for variant in names]
+    fit = [row for row in rows if not (row.inconclusive or row.objections)]
+    spend = run.spend
+    return SideBySide(
+        run=run.id,
+        cases=len(table),
+        variants=rows,
+        best=max(fit, key=lambda row: row.score or 0).name if fit else None,
+        caution=f"The best of {len(rows)} is flattered, because luck on these cases helped to pick "
+        "it. Measure it again, with `evalclimb run --against`, before you count on its lead.",
+        calls=spend.calls,
+        cost_usd=spend.usd,
+    )
+
+
+def _contestant(
+    run: LoadedRun, table: ScoreTable, names: Mapping[str, str], variant: str
+) -> Contestant:
+    first, scores = next(iter(names)), table[variant]
+    pair = Comparison(table[first], scores, max_unscored=run.project.spec.faults.max_unscored)
+    is_paired = variant != first and pair.change.n > 0
+    objections = pair.objections(Guardrails(tuple(guardrails(run.project))))
+    with_failures = scores.mean_with_app_failures()
+    return Contestant(
+        name=names[variant],
+        variant=variant,
+        score=scores.mean() if with_failures is None else with_failures,
+        change=pair.change.mean if is_paired else None,
+        interval=pair.change.interval if is_paired else None,
+        scored=scores.scored,
+        attempted=scores.attempted,
+        cost_usd=None if scores.sums("cost").unknown.any() else scores.mean("cost"),
+        latency_s=scores.mean("latency"),
+        objections=[objection.sentence for objection in objections],
+        inconclusive=pair.too_many_unscored or not scores.attempted,
+    )

@@ -1,0 +1,113 @@
+"""What one run's trials add up to. Every mean comes with its scored and attempted counts."""
+
+from collections.abc import Iterable
+from statistics import median
+
+from evalclimb.engine.apps.sandbox import answers_within_reach
+from evalclimb.engine.dataset.admit import unreviewed
+from evalclimb.engine.models.spend import Role
+from evalclimb.engine.trials.diagnostics import Diagnostic, diagnose_run
+from evalclimb.engine.trials.run import LoadedRun
+from evalclimb.engine.trials.score import lost_by_class
+from evalclimb.engine.trials.score_table import (
+    CaseFacts,
+    CaseIndex,
+    PassRate,
+    VariantScores,
+    real_cases,
+)
+from evalclimb.ground.base.case import KINDS, SPLITS
+from evalclimb.ground.base.errors import InconclusiveError
+from evalclimb.ground.base.frozen import Result
+from evalclimb.stages.monitor.case_filter import failed_cases, filter_of
+from evalclimb.stages.monitor.compare import RunComparison
+
+
+class RunResult(PassRate, Result):
+    """The headline leaves out synthetic cases where there are real ones."""
+
+    run: str
+    case_set: str
+    variant: str
+    splits: dict[str, PassRate]
+    kinds: dict[str, PassRate]
+    metrics: dict[str, PassRate]
+    """Each grader on its own."""
+    failed: list[str] = []
+    """The ids of the cases that did not pass every trial."""
+    filter: str | None = None
+    """Which cases the run was limited to."""
+    refused: int
+    unscored: dict[str, int]
+    """Trials by class."""
+    score_with_app_failures: float | None = None
+    """The score if crashes, cut-off answers and the app's own timeouts fail; null with none."""
+    inconclusive: bool
+    calls: int
+    cost_usd: float | None
+    cost_by_role: dict[Role, float | None]
+    median_latency_s: float | None
+    unreviewed: int
+    """Cases that no two reviewers have agreed on. Any at all make the result provisional."""
+    diagnostics: list[Diagnostic]
+    warnings: list[str]
+    store: str
+
+    @property
+    def exit_code(self) -> int:
+        return InconclusiveError.exit_code if self.inconclusive else 0
+
+
+class GatedRun(RunResult):
+    """A run that was held against another."""
+
+    comparison: RunComparison
+
+    @property
+    def exit_code(self) -> int:
+        return self.comparison.exit_code
+
+
+def summarise(run: LoadedRun) -> RunResult:
+    spec, spend, only = run.project.spec, run.spend, filter_of(run.record)
+    scores = [score for key, score in run.scores.items() if key.case_id in run.facts]
+    cases = [run.facts[id_] for id_ in dict.fromkeys(score.key.case_id for score in scores)]
+    whole, real = VariantScores(CaseIndex(cases), scores), real_cases(cases)
+
+    def on(chosen: Iterable[CaseFacts]) -> VariantScores:
+        return whole.on(CaseIndex(chosen))
+
+    headline = on(real)
+    splits = {split: on(case for case in real if case.split == split) for split in SPLITS}
+    kinds = {kind: on(case for case in cases if case.kind == kind) for kind in KINDS}
+    latencies = [it.latency_s for it in scores if it.value is not None and it.latency_s is not None]
+    return RunResult(
+        **dict(headline.rate()),
+        run=run.id,
+        case_set=run.record.case_set,
+        variant=run.baseline,
+        splits={name: part.rate() for name, part in splits.items() if part.attempted},
+        kinds={name: part.rate() for name, part in kinds.items() if part.attempted},
+        metrics={metric.grader: headline.rate(metric) for metric in headline.metrics},
+        failed=failed_cases(run),
+        filter=str(only) if only else None,
+        refused=sum(score.outcome == "refused" for score in scores),
+        unscored={name: len(keys) for name, keys in lost_by_class(scores).items()},
+        score_with_app_failures=headline.mean_with_app_failures(),
+        inconclusive=not whole.scored or whole.lacks_scores(spec.faults.max_unscored),
+        calls=spend.calls,
+        cost_usd=spend.usd,
+        cost_by_role=spend.by_role,
+        median_latency_s=median(latencies) if latencies and not spec.app.logged else None,
+        unreviewed=unreviewed(run.project, whole.cases.ids),
+        diagnostics=diagnose_run(run),
+        warnings=[
+            note
+            for note in [
+                only and f"This run is of {only} alone, so its score is not the eval's.",
+                answers_within_reach(spec.app),
+            ]
+            if note
+        ],
+        store=run.store.url,
+    )

@@ -1,0 +1,191 @@
+"""Validation: probe the graders, then weigh what they said."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+
+from evalclimb.engine.dataset.reviews import OVERALL
+from evalclimb.engine.graders.pairwise import position_bias_by_grader
+from evalclimb.engine.graders.probes import (
+    SHOULD_PASS,
+    GradedProbe,
+    cases_to_probe,
+    grade_probes,
+    is_free,
+    known_probes,
+)
+from evalclimb.engine.graders.specs import eval_graders, judge_warnings, judges, require_graders
+from evalclimb.engine.trials.diagnostics import constant_criteria, tally_criteria
+from evalclimb.engine.trials.samples import freeze_outputs, sample_outputs
+from evalclimb.ground.base.case import Case
+from evalclimb.ground.base.figures import counted
+from evalclimb.ground.spec.graders import CustomSpec, RubricSpec
+from evalclimb.ground.spec.project import Project, RunRef
+from evalclimb.ground.spec.review import LabelsSpec
+from evalclimb.stages.validation import findings, labels
+from evalclimb.stages.validation.drift import Drift, keep_set, kept_set
+from evalclimb.stages.validation.findings import KnownAnswers, Validation
+from evalclimb.stages.validation.labels import LabelComparison, LabelRow, read_labels
+
+log = logging.getLogger("evalclimb")
+LabelFiles = Sequence[tuple[LabelsSpec, list[LabelRow]]]
+
+
+async def validate_graders(
+    ref: RunRef, cases: Sequence[Case], accept_drift: bool = False
+) -> Validation:
+    """Returns whether the graders can be trusted, and why. It never grades a sealed case.
+
+    Calls that this run has paid for are not made again.
+    """
+    project = ref.project
+    require_graders(project, cases)
+    files = [(spec, read_labels(project, spec)) for spec in project.spec.validation.labels]
+    to_grade = [row for spec, rows in files if not spec.recorded for row in rows]
+    labelled = labels.from_reviews(project, cases) + labels.from_rows(to_grade, cases)
+    approved = [item.probe for item in labelled if item.probe.kind == "approved"]
+    labelled = labels.within_limit(project, labelled)
+    real = await sample_outputs(ref, cases_to_probe(project, cases)) if judges(project) else {}
+    probes = known_probes(project, cases, real, approved) + [item.probe for item in labelled]
+    kept = None if accept_drift else kept_set(project)
+
+    probed = {probe.case.id for probe in probes if probe.kind not in ("labelled", "pair")}
+    await freeze_outputs(ref, [case for case in cases if case.id in probed])
+    graded = await grade_probes(ref, probes + (kept.probes if kept else []))
+
+    current = {probe.id: graded[probe.id] for probe in probes}
+    current = await _excuse_end_state_graders(ref, current)
+    _show_misgraded(current, labelled)
+    result = _weigh(ref, current, labelled, files, kept.drift(graded) if kept else None)
+    if result.trusted and not kept and not is_free(project):
+        keep_set(ref, list(current))
+    return result
+
+
+async def _excuse_end_state_graders(
+    ref: RunRef, graded: dict[str, GradedProbe]
+) -> dict[str, GradedProbe]:
+    """Drops the verdicts of the user's own graders on expected answers, if their app acts.
+
+    Only its real outputs can show that, so it is run only once such a grader has failed an
+    expected answer.
+    """
+    own = {n for n, spec in eval_graders(ref.project).items() if isinstance(spec, CustomSpec)}
+    expected = {key: row for key, row in graded.items() if row.probe.kind == "expected"}
+    failed = [*findings.misgraded(list(expected.values()))]
+    failed += [row for row in expected.values() if row.score is None]
+    doubted = own & {v.grader for row in failed for v in row.verdicts if not v.passed}
+    app = ref.project.spec.app
+    if not doubted or not (app.is_users_own or app.logged):
+        return graded
+    real = await sample_outputs(ref, [row.probe.case for row in expected.values()])
+    if not any(output.tool_calls or output.end_state for output in real.values()):
+        return graded
+    excused = {
+        key: row.model_copy(
+            update={"verdicts": [v for v in row.verdicts if v.grader not in doubted]}
+        )
+        for key, row in expected.items()
+    }
+    return graded | excused
+
+
+def _show_misgraded(graded: Mapping[str, GradedProbe], labelled: Sequence[labels.Labelled]) -> None:
+    """Logs one misgraded output of each kind and a few labelled ones. No result holds case text."""
+    wanted = {item.probe.id: item.labels.get(OVERALL) for item in labelled}
+    rows = findings.misgraded(list(graded.values())) + [
+        row
+        for key, row in graded.items()
+        if row.probe.kind in ("labelled", "pair")
+        and wanted[key] is not None
+        and row.score == (not wanted[key])
+    ]
+    shown: Counter[str] = Counter()
+    for row in rows:
+        probe = row.probe
+        shown[probe.kind] += 1
+        is_right = wanted.get(probe.id, SHOULD_PASS.get(probe.kind))
+        if shown[probe.kind] <= (3 if is_right or probe.id in wanted else 1):
+            why = "; ".join(v.reason for v in row.verdicts if v.required and not v.passed)
+            log.info(
+                "Wrongly %s on case %s: %.100r -> %.100r. %.300s",
+                "failed" if is_right else "passed",
+                *(probe.case.id, probe.case.subject, probe.output.answer, why),
+            )
+
+
+def _weigh(
+    ref: RunRef,
+    graded: Mapping[str, GradedProbe],
+    labelled: Sequence[labels.Labelled],
+    files: LabelFiles,
+    drift: Drift | None,
+) -> Validation:
+    project, rows = ref.project, list(graded.values())
+    limits, max_unscored = project.spec.validation, project.spec.faults.max_unscored
+    known = findings.tally_known(rows)
+    criteria = tally_criteria(verdict for row in rows for verdict in row.verdicts)
+    comparisons = labels.compare_graders(labelled, graded, eval_graders(project))
+    problems = [
+        *findings.frequent_errors(rows, max_unscored, required=True),
+        *findings.known_answer_problems(known, project),
+        *findings.flip_problems(criteria, limits),
+        *labels.agreement_problems(comparisons, limits),
+    ]
+    if drift and drift.drifted:
+        problems.append(
+            f"The graders have drifted: {drift}. Earlier scores no longer compare. If today's "
+            "verdicts are right, run `evalclimb validate --accept-drift`."
+        )
+    notes = [
+        *judge_warnings(project),
+        *_unchecked(project, known, comparisons),
+        *(d.message for d in constant_criteria(criteria)),
+        *findings.frequent_errors(rows, max_unscored, required=False),
+        *findings.swayed_judges(rows),
+        *findings.passed_label_lists(rows),
+        *_unmatched(files),
+    ]
+    bias = position_bias_by_grader(verdict for row in rows for verdict in row.verdicts)
+    for spec, file_rows in files:
+        comparisons += labels.compare_recorded(spec, file_rows)
+        if recorded := labels.recorded_bias(file_rows):
+            bias[f"{spec.path}: recorded verdicts"] = recorded
+    return Validation(
+        run=ref.run,
+        trusted=not problems,
+        problems=problems,
+        notes=notes,
+        known_answers=known,
+        criteria=criteria,
+        against_people=comparisons,
+        position_bias=bias,
+        drift=drift,
+    )
+
+
+def _unchecked(
+    project: Project, known: Sequence[KnownAnswers], comparisons: Sequence[LabelComparison]
+) -> Iterator[str]:
+    if not any(tally.should_pass for tally in known):
+        yield (
+            "Known-right answers: unchecked. No expected or reviewer-approved answer could be put "
+            "to the required graders. Approve some replies in `evalclimb review`."
+        )
+    if all(tally.should_pass for tally in known):
+        yield "Known-wrong answers: unchecked. None could be graded on the sampled cases."
+    if judges(project) and not comparisons:
+        yield "The judge is unchecked against people. Label some outputs in `evalclimb review`."
+    for comparison in comparisons[:1]:
+        if not comparison.agreement.true_negative_rate:
+            yield "No label is a failure, so nothing shows that the graders catch real ones."
+    for name, spec in eval_graders(project).items():
+        if isinstance(spec, RubricSpec) and spec.is_local:
+            yield f"The judge `{name}` is deterministic, so grading twice tells nothing."
+
+
+def _unmatched(files: LabelFiles) -> Iterator[str]:
+    for spec, rows in files:
+        if unmatched := [row.place for row in rows if spec.recorded and not row.recorded]:
+            rows_left_out = counted(len(unmatched), "row")
+            yield f"No recorded verdict matches {rows_left_out} of labels, such as {unmatched[0]}."
