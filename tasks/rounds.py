@@ -3,15 +3,16 @@
 import logging
 
 from evalclimb.engine.trials.run import LoadedRun
-from evalclimb.ground.base.errors import BudgetError
+from evalclimb.engine.trials.score_table import ScoreTable
 from evalclimb.presentation import climb as wording
 from evalclimb.stages.climb.history import open_drafting
 from evalclimb.stages.climb.preflight import can_patch
-from evalclimb.stages.climb.proposers.drafting import DRAFTS, Drafting
+from evalclimb.stages.climb.proposers.brief import Goal
+from evalclimb.stages.climb.proposers.drafting import DRAFTS
 from evalclimb.stages.climb.rounds import ROUNDS, Round
-from evalclimb.stages.climb.search import OpenRound
+from evalclimb.stages.climb.search import play_round
 from evalclimb.stages.climb.start import load_start, sealed_reserve, stall_step
-from evalclimb.stages.climb.state import Climb, Contender, Merge, Propose, RunTrials
+from evalclimb.stages.climb.state import Climb, Contender, Wanted
 from evalclimb.tasks.approval import approve
 from evalclimb.tasks.artifacts import ask_about_round, publish_rounds
 from evalclimb.tasks.propose import draft
@@ -21,37 +22,34 @@ from evalclimb.tasks.stall import analyse_stall
 log = logging.getLogger("evalclimb")
 
 
+class StoredExecutor:
+    """Does a round's paid work, and takes from the store whatever is done already."""
+
+    def __init__(self, run: LoadedRun, climb: Climb) -> None:
+        self._run, self._climb, self._number = run, climb, len(climb.rounds) + 1
+
+    async def draft(self, parent: str, goal: Goal) -> list[Contender]:
+        run, climb = self._run, self._climb
+        if not can_patch(run.project):
+            return []
+        with run.reserving(sealed_reserve(run, climb)):
+            drafts = await draft(open_drafting(run, climb, parent, goal), climb.spec.drafts)
+        return [Contender(d.variant, tuple(d.patch.fixes) if d.patch else ()) for d in drafts]
+
+    async def merge(self, parent: str, parts: list[str]) -> str | None:
+        merged = await open_drafting(self._run, self._climb, parent, "quality").merged(parts)
+        return merged.variant if merged else None
+
+    async def run_trials(self, stage: str, table: ScoreTable, wanted: Wanted) -> None:
+        run, label = self._run, f"round {self._number}: {stage}"
+        with run.reserving(sealed_reserve(run, self._climb, wanted)):
+            table.record(await score(run, label, table.next_keys(wanted), round=self._number))
+
+
 async def play(run: LoadedRun, climb: Climb) -> Round | None:
     """Returns the next round's record, or None if there is nothing to try."""
-    playing, out_of_budget, drafting = OpenRound(climb), False, None
-    try:
-        for step in playing.steps():
-            if isinstance(step, RunTrials):
-                await _run_trials(run, climb, playing.number, step)
-            elif isinstance(step, Merge):
-                merged = await drafting.merged(step.parts) if drafting else None
-                step.merged.extend([merged.variant] if merged and merged.variant else [])
-            elif can_patch(run.project):
-                drafting = open_drafting(run, climb, step.parent, step.goal)
-                await _propose(drafting, climb, step)
-    except BudgetError:
-        out_of_budget = True
-    ruled = playing.decide(out_of_budget)
+    ruled = await play_round(climb, StoredExecutor(run, climb))
     return _with_details(run, climb, ruled) if ruled else None
-
-
-async def _run_trials(run: LoadedRun, climb: Climb, number: int, step: RunTrials) -> None:
-    label, keys = f"round {number}: {step.stage}", step.table.next_keys(step.wanted)
-    with run.reserving(sealed_reserve(run, climb, step.wanted)):
-        step.table.record(await score(run, label, keys, round=number))
-
-
-async def _propose(drafting: Drafting, climb: Climb, step: Propose) -> None:
-    with drafting.run.reserving(sealed_reserve(drafting.run, climb)):
-        drafts = await draft(drafting, climb.spec.drafts)
-    step.drafts.extend(
-        Contender(d.variant, tuple(d.patch.fixes) if d.patch else ()) for d in drafts
-    )
 
 
 def _with_details(run: LoadedRun, climb: Climb, ruled: Round) -> Round:

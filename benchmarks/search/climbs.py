@@ -1,5 +1,6 @@
 """Carries out the product's own steps in a simulated world."""
 
+import asyncio
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import lru_cache
@@ -14,10 +15,10 @@ from evalclimb.ground.base.case import SPLITS
 from evalclimb.ground.spec.climb import ClimbSpec
 from evalclimb.stages.climb.budget import workload
 from evalclimb.stages.climb.noise import assess, baseline_trials
-from evalclimb.stages.climb.rounds import Round
+from evalclimb.stages.climb.proposers.brief import Goal
 from evalclimb.stages.climb.sealed import Sealed, sealed_result
-from evalclimb.stages.climb.search import MOST_TRIALS, OpenRound, next_step
-from evalclimb.stages.climb.state import Climb, Contender, Merge, Propose, Splits, in_fold
+from evalclimb.stages.climb.search import MOST_TRIALS, next_step, play_round
+from evalclimb.stages.climb.state import Climb, Contender, Splits, Wanted, in_fold
 
 DEFAULTS = ClimbSpec()
 PLAIN = ClimbSpec(drafts=1)
@@ -33,12 +34,15 @@ class Outcome(NamedTuple):
 
 
 class Simulation:
+    """A climb's `Executor`, whose drafts and trials come from a simulated world."""
+
     def __init__(self, world: World, sizes: Sequence[int], repeats: int = 1) -> None:
         self.world, self.repeats = world, repeats
         splits = np.repeat(SPLITS, sizes).tolist()
         self._cases = [CaseFacts(f"{n:05}", split) for n, split in enumerate(splits)]
         self.splits = Splits.of(self._cases)
         self._passes: dict[str, Counts] = {}
+        self._drafts = 0
 
     def passes(self, variant: str) -> Counts:
         """Row r holds each case's passes in its first r trials."""
@@ -63,18 +67,32 @@ class Simulation:
             seed=seed,
             allowance=workload(splits, spec, self.repeats).allowance(budget),
         )
+        self._drafts = spec.drafts
+        return asyncio.run(self._play_rounds(climb))
+
+    async def _play_rounds(self, climb: Climb) -> Climb:
         while True:
-            if not len(splits.sealed):
+            if not len(self.splits.sealed):
                 self._rotate(climb)
             step = next_step(climb)
             if step == "stall_analysis":
                 # As the product finds with no model to ask: a steady failure may be fixable.
                 fixable = (climb.train[climb.incumbent].means() == 0).any()
                 climb.fixable_stalls[len(climb.rounds)] = bool(fixable)
-            elif step == "round" and (played := self._play(climb)):
+            elif step == "round" and (played := await play_round(climb, self)):
                 climb.rounds.append(played)
             else:
                 return climb
+
+    async def draft(self, parent: str, goal: Goal) -> list[Contender]:
+        count = min(self._drafts, self.world.drafts_left)
+        return [Contender(self.world.patch(parent)) for _ in range(count)]
+
+    async def merge(self, parent: str, parts: list[str]) -> str | None:
+        return self.world.merge(parts)
+
+    async def run_trials(self, stage: str, table: ScoreTable, wanted: Wanted) -> None:
+        self._run(table, wanted)
 
     def open_sealed(self, climb: Climb) -> Sealed:
         if climb.incumbent == BASELINE:
@@ -101,19 +119,7 @@ class Simulation:
         for table in self.splits[:2]:
             self._run(table, {name: had[_numbers(table.cases)] for name, had in attempts.items()})
 
-    def _play(self, climb: Climb) -> Round | None:
-        playing = OpenRound(climb)
-        for step in playing.steps():
-            if isinstance(step, Propose):
-                count = min(climb.spec.drafts, self.world.drafts_left)
-                step.drafts.extend(Contender(self.world.patch(step.parent)) for _ in range(count))
-            elif isinstance(step, Merge):
-                step.merged.extend(self.world.merge(step.parts))
-            else:
-                self._run(step.table, step.wanted)
-        return playing.decide()
-
-    def _run(self, table: ScoreTable, wanted: dict[str, Counts]) -> None:
+    def _run(self, table: ScoreTable, wanted: Wanted) -> None:
         """Fills the score table's arrays directly: a `Score` for each trial would be too slow."""
         cases = _numbers(table.cases)
         for variant, more in wanted.items():

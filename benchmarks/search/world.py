@@ -82,10 +82,10 @@ class World:
         self._crash_shares[str(number)] = min(self._crash_shares[parent] + crashes, 0.5)
         return str(number)
 
-    def merge(self, parts: list[str]) -> list[str]:
-        """Returns the merger of drafts that share a parent, or nothing if they clash."""
+    def merge(self, parts: list[str]) -> str | None:
+        """Returns the merger of drafts that share a parent, or None if they clash."""
         if self._clashes.random() < self.laws.clash_chance:
-            return []
+            return None
         parent, name, kept = self._parents[parts[0]], "+".join(parts), self.laws.quirk_kept
         skills, quirks, share = (
             self._skills[parent],
@@ -98,7 +98,7 @@ class World:
             share += self._crash_shares[part] - self._crash_shares[parent]
         self._skills[name], self._quirks[name] = skills, quirks
         self._crash_shares[name], self._parents[name] = min(share, 0.5), parent
-        return [name]
+        return name
 
     def unfinished(self, variant: str) -> NDArray[np.bool_]:
         """The cases on which the app never gets to an answer."""

@@ -1,11 +1,13 @@
 """Plays the climb loop in memory, with a function for an app."""
 
+import asyncio
+
 from evalclimb.engine.trials.score import Score
 from evalclimb.engine.trials.score_table import CaseFacts, CaseIndex, ScoreTable
 from evalclimb.engine.trials.trial import TrialKey
 from evalclimb.ground.spec.climb import ClimbSpec
-from evalclimb.stages.climb.search import OpenRound, next_step
-from evalclimb.stages.climb.state import Climb, Contender, Merge, Propose
+from evalclimb.stages.climb.search import next_step, play_round
+from evalclimb.stages.climb.state import Climb, Contender
 
 CRASH = object()
 
@@ -47,7 +49,7 @@ class Dry:
 
     def __init__(self, app, drafts, /, sizes=(40, 20), state=None, must_pass=(), **settings):
         self.app, self.drafts, self.keys = app, drafts, []
-        self.merge = lambda parts: []
+        self.merger = lambda parts: None
         train, heldout = table("train", sizes[0]), table("heldout", sizes[1], None, must_pass)
         state = {"repeats": 1, "within": 0} | (state or {})
         self.climb = Climb(ClimbSpec(**settings), "base", train, heldout, **state)
@@ -63,17 +65,18 @@ class Dry:
         ]
         target.record(list(map(trial, keys, found)))
 
+    async def draft(self, parent, goal):
+        offered = self.drafts(len(self.climb.rounds) + 1, parent)
+        return [d if isinstance(d, Contender) else Contender(d) for d in offered]
+
+    async def merge(self, parent, parts):
+        return self.merger(parts)
+
+    async def run_trials(self, stage, table, wanted):
+        self.run(table, wanted)
+
     def round(self):
-        playing = OpenRound(self.climb)
-        for step in playing.steps():
-            if isinstance(step, Propose):
-                offered = self.drafts(playing.number, step.parent)
-                step.drafts.extend(d if isinstance(d, Contender) else Contender(d) for d in offered)
-            elif isinstance(step, Merge):
-                step.merged.extend(self.merge(step.parts))
-            else:
-                self.run(step.table, step.wanted)
-        if played := playing.decide():
+        if played := asyncio.run(play_round(self.climb, self)):
             self.climb.rounds.append(played)
         return played
 

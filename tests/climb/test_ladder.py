@@ -12,18 +12,18 @@ COSTS = {"base": 10, "dear": 20, "mid": 5, "small": 2, "tiny": 1}
 
 
 def ladder(passing, drafts=lambda *_: [], objective="cost", **settings):
-    """`passing` gives each variant's passes in 100 cases; a patched one is named `rung+patch`."""
+    """`passing` gives each variant's passes in 100 cases; a patched one is named `option+patch`."""
 
     def app(variant, part, n):
         cost = COSTS[variant.split("+")[0]] - 0.1 * variant.count("+cut")
         return {"passed": n < passing.get(variant, 90), "cost": cost}
 
-    state = {"rungs": ("dear", "mid", "small", "tiny")}
+    state = {"model_options": ("dear", "mid", "small", "tiny")}
     return Dry(app, drafts, (100, 100), state, objective=objective, **settings)
 
 
 @pytest.mark.parametrize("objective", ["cost", "latency"])
-def test_the_cheapest_rung_that_holds_wins_and_dearer_ones_are_pruned(objective):
+def test_the_cheapest_option_that_holds_wins_and_dearer_ones_are_pruned(objective):
     dry = ladder({"tiny": 60, "small": 85}, objective=objective, repair_rounds=0)
 
     assert [(r.variant, r.decision) for r in dry.finish()] == [
@@ -34,7 +34,7 @@ def test_the_cheapest_rung_that_holds_wins_and_dearer_ones_are_pruned(objective)
     assert dry.climb.rounds[1].heldout.saving.mean == pytest.approx(0.8)
 
 
-def test_a_rung_is_judged_together_with_its_repairs():
+def test_a_option_is_judged_together_with_its_repairs():
     passing = {"tiny": 20, "tiny+fix": 30, "tiny+fix+fix": 40, "small": 60, "small+fix": 75}
     dry = ladder(passing, lambda _, parent: [f"{parent}+fix"], max_rounds=7, repair_rounds=2)
 

@@ -95,7 +95,7 @@ def test_the_best_of_several_good_drafts_wins_the_run_off():
 def test_drafts_that_fix_different_cases_go_forward_as_one_if_that_is_no_worse(together, winner):
     passing = {"base": {0}, "left": {0, 1}, "right": {0, 2}, "both": together}
     dry = Dry(lambda v, _, n: n % 4 in passing[v], lambda *_: ["left", "right"], sizes=(80, 40))
-    dry.merge = lambda parts: ["both"] if set(parts) == {"left", "right"} else []
+    dry.merger = lambda parts: "both" if set(parts) == {"left", "right"} else None
 
     assert dry.round().variant in ({"both"} if winner == "both" else {"left", "right"})
 

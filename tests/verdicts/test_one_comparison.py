@@ -20,8 +20,8 @@ from evalclimb.ground.store.runs import RUNS, Run, save_variant
 from evalclimb.presentation.report.breakdown import breakdown
 from evalclimb.presentation.report.records import Records
 from evalclimb.stages.climb.sealed import Opening
-from evalclimb.stages.climb.search import OpenRound
-from evalclimb.stages.climb.state import Climb, Contender, Propose, Splits
+from evalclimb.stages.climb.search import play_round
+from evalclimb.stages.climb.state import Climb, Contender, Splits
 from evalclimb.stages.monitor.night import Watch
 from evalclimb.stages.monitor.run_scores import Pairing, load_run_scores
 from evalclimb.tasks.sealed import score_sealed
@@ -97,13 +97,16 @@ def store_run(project, run, command, table, variants, splits):
 def in_a_round(run):
     before = [score for score in run.scores.values() if score.key.variant == OLD.id]
     train, heldout, _ = Splits.of(run.facts.values(), before)
-    playing = OpenRound(Climb(ClimbSpec(drafts=1), OLD.id, train, heldout, REPEATS, within=0.1))
-    for step in playing.steps():
-        if isinstance(step, Propose):
-            step.drafts.append(Contender(NEW.id))
-        else:
-            step.table.record([run.scores[key] for key in step.table.next_keys(step.wanted)])
-    return playing.decide().train
+
+    class Stored:
+        async def draft(self, parent, goal):
+            return [Contender(NEW.id)]
+
+        async def run_trials(self, stage, table, wanted):
+            table.record([run.scores[key] for key in table.next_keys(wanted)])
+
+    climb = Climb(ClimbSpec(drafts=1), OLD.id, train, heldout, REPEATS, within=0.1)
+    return asyncio.run(play_round(climb, Stored())).train
 
 
 @pytest.mark.parametrize("seed", range(16))

@@ -1,22 +1,22 @@
 """The order of a cost or latency climb: switch, repair, then shorten.
 
-The cheapest rung goes first, because once one is kept every dearer one cannot win and is pruned.
+The cheapest model option goes first: once one is kept, the more expensive ones are pruned.
 Repairs wait until then, so that a short climb still ends with a saving.
 """
 
 import numpy as np
 
 from evalclimb.stages.climb.rounds import Change, Move
-from evalclimb.stages.climb.state import Climb, RunTrials
+from evalclimb.stages.climb.state import Climb, Wanted
 
 PROBE_CASES = 8
 
 
-def probe(climb: Climb) -> RunTrials:
-    """A few train cases on each rung, to learn what it costs."""
+def probe(climb: Climb) -> Wanted:
+    """Returns a few train cases for each model option, which show what it costs."""
     sample = np.zeros(len(climb.train), np.int64)
     sample[climb.shuffled(len(sample))[:PROBE_CASES]] = 1
-    return RunTrials("probe the ladder", climb.train, dict.fromkeys(climb.rungs, sample))
+    return dict.fromkeys(climb.model_options, sample)
 
 
 def first_move(climb: Climb) -> Move:
@@ -24,23 +24,29 @@ def first_move(climb: Climb) -> Move:
 
 
 def pruned(climb: Climb) -> tuple[str, ...]:
-    """The untried rungs that have newly lost their chance."""
+    """Returns the untried model options that can no longer win, and were not yet pruned."""
     done = {name for played in climb.rounds for name in played.variants}
-    return tuple(rung for rung in climb.rungs if rung not in done and not _may_win(climb, rung))
+    return tuple(
+        option
+        for option in climb.model_options
+        if option not in done and not _may_win(climb, option)
+    )
 
 
 def next_move(climb: Climb) -> tuple[Move, str]:
-    """What to do, and to which variant."""
+    """Returns what the next round does, and to which variant."""
     if climb.spec.objective == "quality":
         return "improve", climb.incumbent
     tried = {r.variant for r in climb.rounds}
-    untried = [rung for rung in climb.rungs if rung not in tried and _may_win(climb, rung)]
+    untried = [
+        option for option in climb.model_options if option not in tried and _may_win(climb, option)
+    ]
     if untried:
-        return "switch", max(untried, key=lambda rung: _saving(climb, rung)[0])
+        return "switch", max(untried, key=lambda option: _saving(climb, option)[0])
     repairable = [
         best
-        for rung in climb.rungs
-        if (best := _best_repair(climb, rung)) and _saving(climb, best)[0] > 0
+        for option in climb.model_options
+        if (best := _best_repair(climb, option)) and _saving(climb, best)[0] > 0
     ]
     if repairable:
         return "repair", max(repairable, key=lambda variant: _quality(climb, variant))
@@ -52,7 +58,7 @@ def _may_win(climb: Climb, variant: str) -> bool:
 
 
 def _saving(climb: Climb, variant: str) -> tuple[float, float]:
-    """The estimate and its upper bound. An unknown one is tried last, and not pruned."""
+    """Returns the estimate and its upper bound. An unknown saving is tried last, not pruned."""
     found = climb.saving(variant)
     return (found.mean, found.high) if found else (0, 1)
 
@@ -61,9 +67,9 @@ def _quality(climb: Climb, variant: str) -> float:
     return Change.of(climb.compare(climb.train, climb.baseline, variant)).counted
 
 
-def _best_repair(climb: Climb, rung: str) -> str | None:
-    """The rung with its most helpful patches so far; None once it is kept or given up."""
-    line, repairs = [rung], 0
+def _best_repair(climb: Climb, option: str) -> str | None:
+    """Returns the option with its best patches so far, or None once it is kept or given up."""
+    line, repairs = [option], 0
     for played in climb.rounds:
         if played.parent not in line:
             continue

@@ -8,14 +8,13 @@ so does the merger of those that helped on different cases.
 """
 
 import math
-from collections.abc import Generator
 from typing import NamedTuple
 
 import numpy as np
 
 from evalclimb.engine.trials.score_table import Counts, Mask, ScoreTable
 from evalclimb.ground.stats.interval import Floats
-from evalclimb.stages.climb.state import Climb, Contender, Merge, RunTrials
+from evalclimb.stages.climb.state import Climb, Contender, Executor, Wanted, count_trials, one_each
 
 # Weak priors, as variances in logits.
 _CASE_PRIOR = 4.0
@@ -104,36 +103,36 @@ class _Standing(NamedTuple):
     promise: float
 
 
-def screen(
-    climb: Climb, parent: str, field: dict[str, Contender], trials_left: float
-) -> Generator[Merge | RunTrials, None, Screened]:
-    """`trials_left` is the most trials that it may take."""
+async def race_drafts(
+    climb: Climb, executor: Executor, parent: str, field: dict[str, Contender], trials_left: float
+) -> Screened:
+    """Returns the fate of each draft in `field`, after at most `trials_left` trials."""
     if climb.is_plain or not field:
         return Screened(next(iter(field), None))
     race = _Race(climb, parent, trials_left)
     racing = list(field)
-    step = race.next_batch({name: field[name] for name in racing if not race.trials(name)})
+    batch = race.next_batch({name: field[name] for name in racing if not race.trials(name)})
     shortening = climb.spec.objective != "quality" and parent == climb.incumbent
-    while racing and step.trials <= trials_left:
-        if step.trials:
-            yield step
-        trials_left -= step.trials
+    while racing and count_trials(batch) <= trials_left:
+        if count_trials(batch):
+            await executor.run_trials(f"train, screen {race.batches}", climb.train, batch)
+        trials_left -= count_trials(batch)
         if shortening:
             racing = _by_saving(climb, race, racing)
             break
         racing = race.survivors(racing)
         if not racing or race.has_won(racing[0]):
             break
-        step = race.next_batch({racing[0]: field[racing[0]]})
-        if not step.trials:
+        batch = race.next_batch({racing[0]: field[racing[0]]})
+        if not count_trials(batch):
             break
     if racing[1:] and not shortening:
-        merged: list[str] = []
-        if (parts := race.complementary(racing))[1:]:
-            yield Merge(parts, merged)
+        parts = race.complementary(racing)
+        merger = await executor.merge(parent, parts) if len(parts) > 1 else None
+        merged = [merger] if merger else []
         field = field | {name: Contender(name) for name in merged}
         rivals = [*merged, racing[0], *filter(race.has_won, racing[1:])]
-        best = yield from race.run_off(rivals, trials_left)
+        best = await race.run_off(executor, rivals, trials_left)
         racing = [best, *(name for name in racing if name != best)]
     waiting = tuple(name for name in racing[1:] if race.standing(name).lead > 0)
     discarded = tuple(name for name in field if name not in (*racing[:1], *waiting))
@@ -158,15 +157,14 @@ class _Race:
         # With noise, a pass tells more where the parent mostly fails.
         missed = (1.001 - view.expected) ** (1 - steadiness)
         self._worth = view.spread * missed * lots ** (steadiness + 0.001)
-        self._batches = 0
+        self.batches = 0
 
     def trials(self, variant: str) -> int:
         return self._train[variant].attempted
 
-    def next_batch(self, drafts: dict[str, Contender]) -> RunTrials:
-        self._batches += 1
-        wanted = {name: self._best_cases(name, draft) for name, draft in drafts.items()}
-        return RunTrials(f"train, screen {self._batches}", self._train, wanted)
+    def next_batch(self, drafts: dict[str, Contender]) -> Wanted:
+        self.batches += 1
+        return {name: self._best_cases(name, draft) for name, draft in drafts.items()}
 
     def standing(self, variant: str) -> _Standing:
         entry, view = self._train[variant], self._view
@@ -195,7 +193,7 @@ class _Race:
                 fixed |= own
         return parts
 
-    def run_off(self, rivals: list[str], trials_left: float) -> Generator[RunTrials, None, str]:
+    async def run_off(self, executor: Executor, rivals: list[str], trials_left: float) -> str:
         """Halves the field on ever more cases, the same for all. In a tie the first one wins."""
         size = int(self._depth * _RUN_OFF)
         while rivals[1:]:
@@ -203,15 +201,15 @@ class _Race:
             met = np.count_nonzero([self._train[name].attempts for name in rivals], axis=0)
             common = np.zeros(len(self._train), bool)
             common[np.lexsort((-self._worth, -met))[:size]] = True
-            wanted = {name: 1 * (common & (self._train[name].attempts == 0)) for name in rivals}
-            step = RunTrials(f"train, run-off of {len(rivals)}", self._train, wanted)
-            if step.trials > trials_left:
+            wanted = {name: one_each(common & (self._train[name].attempts == 0)) for name in rivals}
+            trials = count_trials(wanted)
+            if trials > trials_left:
                 return max(filter(self.trials, rivals), key=lambda n: self.standing(n).promise)
-            if step.trials:
-                yield step
+            if trials:
+                await executor.run_trials(f"train, run-off of {len(rivals)}", self._train, wanted)
             scores = {name: self._score(name, common) for name in rivals}
             rivals = sorted(rivals, key=lambda name: -scores[name])[: (len(rivals) + 1) // 2]
-            trials_left, size = trials_left - step.trials, size * 3 // 2
+            trials_left, size = trials_left - trials, size * 3 // 2
         return rivals[0]
 
     def _score(self, variant: str, cases: Mask) -> float:

@@ -73,7 +73,7 @@ def load_climb(run: LoadedRun) -> Climb:
         seed=spec.seed,
         allowance=math.inf if start.budget.allowance is None else start.budget.allowance,
         draft_trials=start.budget.draft_trials,
-        rungs=start.rungs,
+        model_options=start.rungs,
         guardrails=tuple(guardrails(run.project)),
         max_unscored=spec.faults.max_unscored,
         rounds=rounds,

@@ -1,7 +1,7 @@
-"""What a climb knows between rounds, and the three things that a round can ask for.
+"""What a climb knows between rounds, and the work that a round can ask for.
 
-The search does no input or output, and depends only on a `Climb`. So the flows and the simulation
-carry out the same loop, and a resumed round asks for the same trials.
+The search depends only on a `Climb`, and does all input and output through an `Executor`. So the
+flows and the simulation carry out the same loop, and a repeated phase asks for the same trials.
 """
 
 import math
@@ -9,12 +9,19 @@ import random
 from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
-from typing import NamedTuple, Self
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
 from evalclimb.engine.trials.score import Score
-from evalclimb.engine.trials.score_table import CaseFacts, CaseIndex, Counts, ScoreTable, real_cases
+from evalclimb.engine.trials.score_table import (
+    CaseFacts,
+    CaseIndex,
+    Counts,
+    Mask,
+    ScoreTable,
+    real_cases,
+)
 from evalclimb.engine.verdicts.comparison import Comparison
 from evalclimb.ground.base.case import SPLITS, Split
 from evalclimb.ground.spec.climb import ClimbSpec
@@ -63,38 +70,35 @@ class Splits(NamedTuple):
         return cls(*(ScoreTable(index, scores) for index in indexes))
 
 
+Wanted = dict[str, Counts]
+"""By variant, how many more trials each case gets."""
+
+
+def one_each(cases: Mask) -> Counts:
+    return cases.astype(np.int64)
+
+
+def count_trials(wanted: Wanted) -> int:
+    return sum(int(more.sum()) for more in wanted.values())
+
+
 class Contender(NamedTuple):
     variant: str | None
     """None if the draft was refused."""
     fixes: tuple[str, ...] = ()
 
 
-class Propose(NamedTuple):
-    """Asks for drafts. Whoever carries it out adds a `Contender` to `drafts` for each."""
+class Executor(Protocol):
+    """Does a round's paid work. A repeated request gives the same result, and costs nothing."""
 
-    parent: str
-    goal: Goal
-    drafts: list[Contender]
+    async def draft(self, parent: str, goal: Goal) -> list[Contender]:
+        """Returns the round's drafts, and none if there is nothing to propose."""
 
+    async def merge(self, parent: str, parts: list[str]) -> str | None:
+        """Returns one variant with the changes of several drafts, or None if they clash."""
 
-class Merge(NamedTuple):
-    """Asks for one draft with the changes of several, the best first. It may add none."""
-
-    parts: list[str]
-    merged: list[str]
-
-
-class RunTrials(NamedTuple):
-    """Asks for trials. Whoever carries it out records their scores in `table`."""
-
-    stage: str
-    table: ScoreTable
-    wanted: dict[str, Counts]
-    """By variant, how many more trials each case gets."""
-
-    @property
-    def trials(self) -> int:
-        return sum(int(more.sum()) for more in self.wanted.values())
+    async def run_trials(self, stage: str, table: ScoreTable, wanted: Wanted) -> None:
+        """Runs the trials, and records their scores in `table`."""
 
 
 @dataclass
@@ -111,8 +115,8 @@ class Climb:
     """The trials that the budget leaves for rounds."""
     draft_trials: float = 0
     """What one draft costs, in trials."""
-    rungs: tuple[str, ...] = ()
-    """The baseline on each rung of the ladder."""
+    model_options: tuple[str, ...] = ()
+    """The baseline with each other model or effort that `climb.ladder` lists."""
     guardrails: tuple[str, ...] = ()
     max_unscored: float = 0.1
     rounds: list[Round] = field(default_factory=list)
