@@ -6,8 +6,8 @@ import tempfile
 from pathlib import Path
 
 from evalclimb import Eval
+from evalclimb.api.runtime import open_context
 from evalclimb.engine.dataset.case_sets import latest_cases
-from evalclimb.ground.spec.project import Project
 
 EXAMPLE = Path(__file__).parents[1] / "data" / "agent"
 
@@ -24,7 +24,7 @@ def main() -> None:
         )
         path.write_text(f"{path.read_text()}build:\n  synthetic: {{{section}}}\n")
         print(Eval(path).build().synthetic)
-        for case in sorted(latest_cases(Project.load(path)), key=lambda case: case.source):
+        for case in sorted(latest_cases(open_context(path).history), key=lambda case: case.source):
             if case.kind == "synthetic":
                 print(f"{case.source}\n  {case.input!r} -> {case.expected or 'decline'!r}")
             elif case.split == "train":

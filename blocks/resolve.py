@@ -9,32 +9,35 @@ from prefect.client.schemas.objects import BlockDocument
 from pydantic import ValidationError
 
 from evalclimb.blocks.access import EvalStore, ProviderKey
+from evalclimb.engine.context.credentials import Credentials
+from evalclimb.engine.context.run_context import RunContext
 from evalclimb.ground.base.errors import InputError
-from evalclimb.ground.spec.project import Access, Credentials, Project
+from evalclimb.ground.spec.evalfile import EvalFile
 from evalclimb.ground.spec.service import BlockName
+from evalclimb.ground.store.history import open_store
 
 Wanted = TypeVar("Wanted", bound=Block)
 
 
-async def resolve_blocks(project: Project) -> Project:
+async def resolve_blocks(eval_file: EvalFile) -> RunContext:
     """Loads the credentials and store blocks. With none named, no server is asked."""
-    spec, credentials = project.spec, []
+    spec, credentials = eval_file.spec, []
     for name in (
         [spec.credentials] if isinstance(spec.credentials, BlockName) else spec.credentials or ()
     ):
-        key = await load_block(ProviderKey, name.block, f"{project.path}: credentials")
+        key = await load_block(ProviderKey, name.block, f"{eval_file.path}: credentials")
         address = key.base_url or None
         credentials.append(
             Credentials(
                 provider=key.provider, api_key=key.api_key, base_url=address, block=name.block
             )
         )
-    access = Access(credentials=tuple(credentials))
-    if isinstance(spec.store, BlockName):
-        store = await load_block(EvalStore, spec.store.block, f"{project.path}: store")
-        options = store.s3_options() if store.url.startswith("s3://") else {}
-        access = access.model_copy(update={"store_url": store.url, "store_options": options})
-    return project.model_copy(update={"access": access})
+    if not isinstance(spec.store, BlockName):
+        return RunContext.of(eval_file, credentials=credentials)
+    store = await load_block(EvalStore, spec.store.block, f"{eval_file.path}: store")
+    secrets = store.s3_options() if store.url.startswith("s3://") else {}
+    options = {name: secret.get_secret_value() for name, secret in secrets.items()}
+    return RunContext.of(eval_file, open_store(eval_file, store.url, options), credentials)
 
 
 async def load_block(kind: type[Wanted], name: str, place: str) -> Wanted:

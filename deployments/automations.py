@@ -20,7 +20,7 @@ from prefect.runtime import flow_run
 from evalclimb.blocks.resolve import load_block
 from evalclimb.ground.base.errors import InputError
 from evalclimb.ground.base.frozen import fingerprint, now
-from evalclimb.ground.spec.project import Project
+from evalclimb.ground.spec.evalfile import EvalFile
 from evalclimb.ground.spec.service import NightlySpec
 from evalclimb.stages.monitor.pins import nightly_spec
 
@@ -33,24 +33,26 @@ GRACE = timedelta(hours=1)
 _TIMES_AHEAD = 1500  # so many leap days still fit in a date
 
 
-async def watch_nights(project: Project) -> None:
+async def watch_nights(eval_file: EvalFile) -> None:
     """Brings the eval's automations up to date. A server that refuses them stops no night."""
     try:
-        await _update(project)
+        await _update(eval_file)
     except HTTPError as error:
         log.warning(
             "Nobody will hear of a night that dies. Prefect refused the automations: %s", error
         )
 
 
-async def _update(project: Project) -> None:
+async def _update(eval_file: EvalFile) -> None:
     """An automation that is unchanged is left alone, so that it keeps its clock."""
-    name, blocks = project.spec.name, await _notify_blocks(project)
+    name, blocks = eval_file.spec.name, await _notify_blocks(eval_file)
     async with get_client() as client:
         deployed = await client.read_deployment_by_name(f"nightly/{name}")
         owner = f"evalclimb.{deployed.id}"
-        version = fingerprint(nightly_spec(project).model_dump(mode="json"), list(map(str, blocks)))
-        wanted = {it.name: it for it in _automations(project, deployed.id, blocks) if blocks}
+        version = fingerprint(
+            nightly_spec(eval_file.spec).model_dump(mode="json"), list(map(str, blocks))
+        )
+        wanted = {it.name: it for it in _automations(eval_file, deployed.id, blocks) if blocks}
         for stored in await client.read_automations():
             if {owner, version} <= set(stored.tags) and stored.name in wanted:
                 del wanted[stored.name]
@@ -65,8 +67,8 @@ def report_unloadable() -> None:
     emit_event(UNLOADABLE, {"prefect.resource.id": f"{FLOW_RUN}.{flow_run.id}"})
 
 
-async def _notify_blocks(project: Project) -> list[UUID]:
-    spec, found = nightly_spec(project), []
+async def _notify_blocks(eval_file: EvalFile) -> list[UUID]:
+    spec, found = nightly_spec(eval_file.spec), []
     for target in spec.notify if "inconclusive" in spec.notify_on else ():
         try:
             block = await load_block(NotificationBlock, target.block, "nightly.notify")  # type: ignore[type-abstract]
@@ -76,8 +78,10 @@ async def _notify_blocks(project: Project) -> list[UUID]:
     return list(filter(None, found))
 
 
-def _automations(project: Project, deployed: UUID, blocks: list[UUID]) -> Iterator[AutomationCore]:
-    name, spec = project.spec.name, nightly_spec(project)
+def _automations(
+    eval_file: EvalFile, deployed: UUID, blocks: list[UUID]
+) -> Iterator[AutomationCore]:
+    name, spec = eval_file.spec.name, nightly_spec(eval_file.spec)
     of_nights = ResourceSpecification({"prefect.resource.id": f"prefect.deployment.{deployed}"})
 
     def automation(title: str, advice: str, trigger: EventTrigger) -> AutomationCore:

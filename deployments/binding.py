@@ -12,8 +12,9 @@ from prefect import get_client
 from prefect.runtime import deployment
 
 from evalclimb.blocks.resolve import resolve_blocks
+from evalclimb.engine.context.run_context import RunContext
 from evalclimb.ground.base.errors import InputError
-from evalclimb.ground.spec.project import Project
+from evalclimb.ground.spec.evalfile import EvalFile
 
 STEP = "evalclimb.deployments.binding.bind"
 
@@ -46,15 +47,15 @@ class Binding:
         return {STEP: {"eval_file": str(self.eval_file)}}
 
 
-async def bound_project() -> Project:
+async def bound_context() -> RunContext:
     """The eval of the running deployment, read afresh."""
     async with get_client() as client:
         running = await client.read_deployment(deployment.id) if deployment.id else None
-    return await project_of(running.pull_steps if running else None)
+    return await context_of(running.pull_steps if running else None)
 
 
-async def project_of(pull_steps: list[dict[str, Any]] | None) -> Project:
+async def context_of(pull_steps: list[dict[str, Any]] | None) -> RunContext:
     for step in pull_steps or []:
         if STEP in step:
-            return await resolve_blocks(Project.load(step[STEP]["eval_file"]))
+            return await resolve_blocks(EvalFile.load(step[STEP]["eval_file"]))
     raise InputError(f"No eval file is bound. Use `evalclimb serve`, or add the pull step {STEP}.")

@@ -15,7 +15,7 @@ from evalclimb.deployments import entrypoints
 from evalclimb.deployments.binding import Binding
 from evalclimb.ground.base.errors import InputError
 from evalclimb.ground.base.figures import dollars
-from evalclimb.ground.spec.project import Project
+from evalclimb.ground.spec.evalfile import EvalFile, EvalSpec
 
 _BANNED_IN_NAMES = "/%&><"
 
@@ -26,42 +26,42 @@ async def register_blocks() -> None:
         await block.aregister_type_and_schema()
 
 
-def check_names(projects: Sequence[Project]) -> None:
+def check_names(evals: Sequence[EvalFile]) -> None:
     """An eval's name is its deployments' name."""
-    seen: dict[str, Project] = {}
-    for project in projects:
-        name = project.spec.name
+    seen: dict[str, EvalFile] = {}
+    for eval_file in evals:
+        name = eval_file.spec.name
         if set(name) & set(_BANNED_IN_NAMES):
             raise InputError(
-                f"{project.path}: name: Prefect takes none of {_BANNED_IN_NAMES} in {name!r}. "
+                f"{eval_file.path}: name: Prefect takes none of {_BANNED_IN_NAMES} in {name!r}. "
                 "Rename the eval."
             )
-        if (other := seen.setdefault(name, project)).path != project.path:
+        if (other := seen.setdefault(name, eval_file)).path != eval_file.path:
             raise InputError(
-                f"{other.path} and {project.path} are both named {name!r}. Rename one."
+                f"{other.path} and {eval_file.path} are both named {name!r}. Rename one."
             )
 
 
-def deployments_of(project: Project) -> list[RunnerDeployment]:
-    nightly = project.spec.nightly
+def deployments_of(eval_file: EvalFile) -> list[RunnerDeployment]:
+    nightly = eval_file.spec.nightly
     schedules = [Cron(nightly.cron, timezone=nightly.timezone)] if nightly and nightly.cron else []
     return [
-        _deployment(entrypoints.build, project),
-        _deployment(entrypoints.validate, project),
-        _deployment(entrypoints.noise, project),
-        _deployment(entrypoints.run, project),
-        _with_plain_fields(_deployment(entrypoints.climb, project), project),
-        _deployment(entrypoints.nightly, project, schedules=schedules),
+        _deployment(entrypoints.build, eval_file),
+        _deployment(entrypoints.validate, eval_file),
+        _deployment(entrypoints.noise, eval_file),
+        _deployment(entrypoints.run, eval_file),
+        _with_plain_fields(_deployment(entrypoints.climb, eval_file), eval_file.spec),
+        _deployment(entrypoints.nightly, eval_file, schedules=schedules),
     ]
 
 
-def _with_plain_fields(deployment: RunnerDeployment, project: Project) -> RunnerDeployment:
+def _with_plain_fields(deployment: RunnerDeployment, spec: EvalSpec) -> RunnerDeployment:
     """Shows each field that may stay empty as one input, where the UI would offer Python's types.
 
     None is filled in, or a resume could not tell what a person changed from what the form held.
     """
-    climb = project.spec.climb
-    budget = climb.budget_usd or project.spec.budget_usd
+    climb = spec.climb
+    budget = climb.budget_usd or spec.budget_usd
     unless = "" if climb.states("max_rounds") else ", or as many as a budget buys"
     usual = {
         "objective": climb.objective,
@@ -78,14 +78,14 @@ def _with_plain_fields(deployment: RunnerDeployment, project: Project) -> Runner
     return deployment
 
 
-def _deployment(flow: Flow[..., Any], project: Project, **settings: Any) -> RunnerDeployment:
+def _deployment(flow: Flow[..., Any], eval_file: EvalFile, **settings: Any) -> RunnerDeployment:
     deployment = RunnerDeployment.from_flow(
         flow,
-        name=project.spec.name,
+        name=eval_file.spec.name,
         tags=["evalclimb"],
         entrypoint_type=EntrypointType.MODULE_PATH,
         **settings,
     )
-    deployment.name = project.spec.name  # from_flow takes a dotted name for a file's, and cuts it
-    deployment.storage = Binding(project.path)
+    deployment.name = eval_file.spec.name  # from_flow takes a dotted name for a file's, and cuts it
+    deployment.storage = Binding(eval_file.path)
     return deployment

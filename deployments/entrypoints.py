@@ -16,8 +16,8 @@ from prefect.states import Completed, Failed
 from pydantic import Field, JsonValue
 
 from evalclimb.deployments.automations import report_unloadable, watch_nights
-from evalclimb.deployments.binding import bound_project
-from evalclimb.engine.models.ledger import one_budget
+from evalclimb.deployments.binding import bound_context
+from evalclimb.engine.context.run_context import RunContext
 from evalclimb.flows.build import build as build_flow
 from evalclimb.flows.climb import climb as climb_flow
 from evalclimb.flows.graders import validate as validate_flow
@@ -27,7 +27,6 @@ from evalclimb.flows.run import run as run_flow
 from evalclimb.ground.base.errors import EvalclimbError, KeyRefusedError
 from evalclimb.ground.base.frozen import Result
 from evalclimb.ground.spec.climb import Objective
-from evalclimb.ground.spec.project import Project
 from evalclimb.stages.climb.noise import NoiseResult
 from evalclimb.stages.climb.preflight import Approve
 from evalclimb.stages.climb.result import ClimbResult
@@ -57,35 +56,37 @@ async def build() -> State[Any]:
 @flow(flow_run_name=_run_name)
 async def validate(resume: Resume = False) -> State[Any]:
     """Checks that the graders deserve trust."""
-    return await _conclude(lambda project: validate_flow.fn(project, resume=resume))
+    return await _conclude(lambda context: validate_flow.fn(context, resume=resume))
 
 
 @flow(flow_run_name=_run_name)
 async def noise(resume: Resume = False) -> State[Any]:
     """Estimates the smallest gain that this eval can show."""
-    return await _conclude(lambda project: noise_flow.fn(project, resume=resume))
+    return await _conclude(lambda context: noise_flow.fn(context, resume=resume))
 
 
 @flow(flow_run_name=_run_name)
 async def run(resume: Resume = False) -> State[Any]:
     """Scores the app on train and held-out."""
-    return await _conclude(lambda project: run_flow.fn(project, resume=resume))
+    return await _conclude(lambda context: run_flow.fn(context, resume=resume))
 
 
 @flow(flow_run_name=_run_name)
 async def nightly(resume: Resume = False) -> State[Any]:
     """Pulls new cases, checks the judge, runs afresh, and compares with the baseline."""
 
-    async def night(project: Project) -> Result:
-        await watch_nights(project)  # its blocks may have been added since it was deployed
-        return await nightly_flow.fn(project, resume=resume)
+    async def night(context: RunContext) -> Result:
+        await watch_nights(
+            context.eval_file
+        )  # its blocks may have been added since it was deployed
+        return await nightly_flow.fn(context, resume=resume)
 
-    return await _conclude(night, load=_project_of_night)
+    return await _conclude(night, load=_context_of_night)
 
 
-async def _project_of_night() -> Project:
+async def _context_of_night() -> RunContext:
     try:
-        return await bound_project()
+        return await bound_context()
     except Exception:
         report_unloadable()
         raise
@@ -116,23 +117,22 @@ async def climb(
     }
     given: dict[str, JsonValue] = {key: value for key, value in form.items() if value is not None}
     return await _conclude(
-        lambda project: climb_flow.fn(project, resume=resume, approve=approve, overrides=given)
+        lambda context: climb_flow.fn(context, resume=resume, approve=approve, overrides=given)
     )
 
 
 async def _conclude(
-    work: Callable[[Project], Awaitable[Result]],
-    load: Callable[[], Awaitable[Project]] = bound_project,
+    work: Callable[[RunContext], Awaitable[Result]],
+    load: Callable[[], Awaitable[RunContext]] = bound_context,
 ) -> State[Any]:
     """The flow run's state says what the command's exit code would, and its message says why."""
     log, to_prefect = logging.getLogger("evalclimb"), APILogHandler()
     log.setLevel(logging.INFO)
     log.addHandler(to_prefect)
     try:
-        with one_budget():
-            project = await load()
-            result = await work(project)
-        code, message = result.exit_code, _verdict(project, result)
+        context = await load()
+        result = await work(context)
+        code, message = result.exit_code, _verdict(context, result)
         log.info(message)
     except EvalclimbError as error:
         code, message = error.exit_code, in_form_words(str(error))
@@ -144,12 +144,12 @@ async def _conclude(
     return Failed(name=STATE_NAMES[code], message=message) if code else Completed(message=message)
 
 
-def _verdict(project: Project, result: Result) -> str:
+def _verdict(context: RunContext, result: Result) -> str:
     match result:
         case ClimbResult():
-            lines = climb_verdict(project, result)
+            lines = climb_verdict(context.eval_file, result)
         case NightResult():
-            lines = night_verdict(project, result)
+            lines = night_verdict(context.eval_file, result)
         case RunResult():
             lines = [run_verdict(result)]
         case NoiseResult():

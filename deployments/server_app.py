@@ -23,7 +23,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from evalclimb.ground.base.errors import EvalclimbError, InputError
 
 if TYPE_CHECKING:
-    from evalclimb.ground.spec.project import Project
+    from evalclimb.engine.context.run_context import RunContext
 
 LOCK_PATIENCE_S = 30
 _RETRY_S = 0.1
@@ -86,9 +86,9 @@ async def _report(request: Request) -> Response:
     own_api = "http://{}:{}/api".format(*request.scope["server"])
     try:
         with temporary_settings({PREFECT_API_URL: own_api, PREFECT_API_AUTH_STRING: password}):
-            project = await _deployed(name)
+            context = await _deployed(name)
         async with _one_report:
-            page = await asyncio.to_thread(_render, project, run)
+            page = await asyncio.to_thread(_render, context, run)
     except ObjectNotFound:
         return PlainTextResponse(f"{name!r} is not served. Give `evalclimb serve` its file.", 404)
     except EvalclimbError as error:
@@ -102,17 +102,17 @@ def _bears(request: Request, password: str) -> bool:
     return hmac.compare_digest(request.headers.get("authorization", "").encode(), wanted)
 
 
-async def _deployed(name: str) -> "Project":
-    from evalclimb.deployments.binding import project_of  # a server starts faster without these
+async def _deployed(name: str) -> "RunContext":
+    from evalclimb.deployments.binding import context_of  # a server starts faster without these
 
     async with get_client() as client:
-        return await project_of((await client.read_deployment_by_name(f"climb/{name}")).pull_steps)
+        return await context_of((await client.read_deployment_by_name(f"climb/{name}")).pull_steps)
 
 
-def _render(project: "Project", run: str) -> str:
+def _render(context: "RunContext", run: str) -> str:
     from evalclimb.engine.trials.run import LoadedRun
     from evalclimb.presentation.report.write import render
 
-    if run not in (own.id for own in project.runs()):
-        raise InputError(f"The store of {project.spec.name!r} holds no {run!r}.")
-    return render(LoadedRun(project, run))
+    if run not in (own.id for own in context.history.runs()):
+        raise InputError(f"The store of {context.spec.name!r} holds no {run!r}.")
+    return render(LoadedRun(context, run))

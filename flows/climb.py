@@ -7,10 +7,10 @@ from contextlib import asynccontextmanager
 from prefect import flow
 from pydantic import JsonValue
 
+from evalclimb.engine.context.run_context import RunContext
 from evalclimb.engine.trials.run import LoadedRun
 from evalclimb.flows.build import build
 from evalclimb.ground.base.errors import CheckFailedError, InconclusiveError
-from evalclimb.ground.spec.project import Project
 from evalclimb.stages.climb.preflight import CHOICES, Approve, Choices, check_settings, choose
 from evalclimb.stages.climb.result import ClimbResult, climb_result
 from evalclimb.stages.climb.rounds import Round, Stop
@@ -27,9 +27,9 @@ from evalclimb.tasks.runs import one_at_a_time, open_run
 from evalclimb.tasks.sealed import hand_over, name_winner, score_sealed, stored_opening
 
 
-@flow(name="climb", flow_run_name="climb {project.spec.name}", persist_result=False)
+@flow(name="climb", flow_run_name="climb {context.spec.name}", persist_result=False)
 async def climb(
-    project: Project,
+    context: RunContext,
     resume: bool = False,
     force: bool = False,
     sample: int | None = None,
@@ -37,7 +37,7 @@ async def climb(
     overrides: dict[str, JsonValue] | None = None,
 ) -> ClimbResult:
     """Each step reads its state from the store, so a resume pays only for what is missing."""
-    async with open_climb(project, resume, force, sample, approve, overrides) as run:
+    async with open_climb(context, resume, force, sample, approve, overrides) as run:
         stop = await play_rounds(run)
         assert stop, "with no limit, rounds go on until there is a reason to stop"
         return await seal(run, stop, force)
@@ -45,7 +45,7 @@ async def climb(
 
 @asynccontextmanager
 async def open_climb(
-    project: Project,
+    context: RunContext,
     resume: bool,
     force: bool,
     sample: int | None,
@@ -53,12 +53,12 @@ async def open_climb(
     overrides: dict[str, JsonValue] | None,
 ) -> AsyncIterator[LoadedRun]:
     """Yields a new or resumed climb that has passed its gates."""
-    choices = choose(project, overrides or {}, approve, resume)
-    project = choices.applied(project)
-    check_settings(project)
-    with one_at_a_time(project, "climb"):
-        await build(project)
-        with open_run(project, "climb", resume, sample, {"overrides": overrides}) as run:
+    choices = choose(context.history, overrides or {}, approve, resume)
+    context = choices.applied(context)
+    check_settings(context)
+    with one_at_a_time(context.eval_file, context.store, "climb"):
+        await build(context)
+        with open_run(context, "climb", resume, sample, {"overrides": overrides}) as run:
             if choices != Choices.of(run.store, run.record):
                 run.save(choices, CHOICES)
             if not run.result(Start, START):
@@ -78,7 +78,7 @@ async def pass_gates(run: LoadedRun, gates: Gates, approve: Approve) -> None:
     await prove_check_passes(run)
     if approve in ("spend", "both"):
         await approve_spend(run)
-    await try_roles(run.ref, climbing=True)
+    await try_roles(run.context, climbing=True)
     graders = await grader_gate(run)
     gates.check("grader", graders.problems, CheckFailedError)
     unreached = await prove_edits_reach(run)

@@ -5,12 +5,11 @@ import logging
 from prefect import flow
 from prefect.runtime import flow_run
 
-from evalclimb.engine.models.ledger import share_budget
+from evalclimb.engine.context.run_context import RunContext
 from evalclimb.engine.trials.run import LoadedRun
 from evalclimb.engine.trials.score import Score
 from evalclimb.ground.base.case import Case
 from evalclimb.ground.base.errors import CheckFailedError, InputError
-from evalclimb.ground.spec.project import Project
 from evalclimb.stages.climb.confirm.confirmation import Confirmation
 from evalclimb.stages.climb.confirm.design import (
     Design,
@@ -30,12 +29,12 @@ from evalclimb.tasks.score import score
 log = logging.getLogger("evalclimb")
 
 
-@flow(name="confirm", flow_run_name="confirm {project.spec.name}", persist_result=False)
-async def confirm(project: Project, climb: str, afresh: bool = False) -> str:
+@flow(name="confirm", flow_run_name="confirm {context.spec.name}", persist_result=False)
+async def confirm(context: RunContext, climb: str, afresh: bool = False) -> str:
     """Returns the confirmation's id. One that was begun pays only for what it lacks."""
-    with one_at_a_time(project, "confirmation"):
-        confirmation = None if afresh else Confirmation.of_climb(project, climb)
-        confirmation = confirmation or await _start(LoadedRun(project, climb))
+    with one_at_a_time(context.eval_file, context.store, "confirmation"):
+        confirmation = None if afresh else Confirmation.of_climb(context, climb)
+        confirmation = confirmation or await _start(LoadedRun(context, climb))
         if not confirmation.is_ready:
             await _run_both(confirmation)
             if confirmation.design.labels and confirmation.before_labels().is_settled:
@@ -43,38 +42,38 @@ async def confirm(project: Project, climb: str, afresh: bool = False) -> str:
         return confirmation.run.id
 
 
-@flow(name="plan-confirm", flow_run_name="plan {project.spec.name}", persist_result=False)
-async def plan_confirmation(project: Project, climb: str) -> Forecast:
-    run = LoadedRun(project, climb)
+@flow(name="plan-confirm", flow_run_name="plan {context.spec.name}", persist_result=False)
+async def plan_confirmation(context: RunContext, climb: str) -> Forecast:
+    run = LoadedRun(context, climb)
     return forecast(run, *await _prepare(run))
 
 
 async def _prepare(climb: LoadedRun) -> tuple[Design, list[Case]]:
-    project, result = climb.project, finished_climb(climb.project, climb.id)
+    result = finished_climb(climb.history, climb.id)
     if result.winner == result.baseline:
         raise InputError(f"{climb.id} kept no change, so there is nothing to confirm.")
     if objection := result.sealed.objection:
         raise CheckFailedError(
             f"{climb.id}: on the sealed cases, {objection}. No confirmation can outweigh that."
         )
-    inputs = await gather_traffic(project)
-    earlier = earlier_confirmations(project, climb.id, {case.id for case in inputs})
+    inputs = await gather_traffic(climb.context)
+    earlier = earlier_confirmations(climb.context, climb.id, {case.id for case in inputs})
     return await design_for(climb, result, earlier), inputs
 
 
 async def _start(climb: LoadedRun) -> Confirmation:
     design, inputs = await _prepare(climb)
     plan = forecast(climb, design, inputs)
-    check_affordable(climb.project, plan)
+    check_affordable(climb.eval_file, plan)
     log.info(str(plan))
-    await publish(climb.project, "The plan of this confirmation", str(plan))
+    await publish(climb.spec, "The plan of this confirmation", str(plan))
     return Confirmation.start(climb, design, inputs, flow_run.id)
 
 
 async def _run_both(confirmation: Confirmation) -> None:
     confirmation.hold_harness()
     run, keys = confirmation.run, confirmation.keys()
-    share_budget(run.id)
+    run.context.budget.runs.add(run.id)
     answered = {key.case_id for key, known in run.scores.items() if known.is_answered}
 
     def again(known: Score) -> bool:

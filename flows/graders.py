@@ -4,8 +4,8 @@ from pathlib import Path
 
 from prefect import flow
 
+from evalclimb.engine.context.run_context import RunContext
 from evalclimb.flows.build import build
-from evalclimb.ground.spec.project import Project
 from evalclimb.ground.spec.section import ModelSpec
 from evalclimb.stages.monitor.regrade import RegradeResult, choose_runs, regrade_runs
 from evalclimb.stages.validation.drafting import DraftResult
@@ -15,30 +15,30 @@ from evalclimb.tasks.runs import open_run
 from evalclimb.tasks.step import step
 
 
-@flow(name="draft", flow_run_name="draft {project.spec.name}")
-async def draft(project: Project, model: ModelSpec, sample: int, file: Path) -> DraftResult:
+@flow(name="draft", flow_run_name="draft {context.spec.name}")
+async def draft(context: RunContext, model: ModelSpec, sample: int, file: Path) -> DraftResult:
     """Drafts graders from the failures in train transcripts."""
-    await build(project)
-    with open_run(project, "draft") as run:
+    await build(context)
+    with open_run(context, "draft") as run:
         return run.finish(await draft_graders(run, model, sample, file))
 
 
-@flow(name="validate", flow_run_name="validate {project.spec.name}")
+@flow(name="validate", flow_run_name="validate {context.spec.name}")
 async def validate(
-    project: Project, resume: bool = False, accept_drift: bool = False
+    context: RunContext, resume: bool = False, accept_drift: bool = False
 ) -> Validation:
     """Checks that the graders deserve trust."""
-    await build(project)
-    with open_run(project, "validate", resume) as run:
+    await build(context)
+    with open_run(context, "validate", resume) as run:
         return run.finish(await check_graders(run, accept_drift))
 
 
-@flow(name="regrade", flow_run_name="regrade {project.spec.name}")
+@flow(name="regrade", flow_run_name="regrade {context.spec.name}")
 async def regrade(
-    project: Project, runs: list[str] | None = None, resume: bool = False
+    context: RunContext, runs: list[str] | None = None, resume: bool = False
 ) -> RegradeResult:
     """Applies changed graders to stored trials."""
-    chosen = choose_runs(project, runs or [])
-    await build(project)
-    with open_run(project, "regrade", resume, options={"runs": [*chosen]}) as run:
+    chosen = choose_runs(context.history, runs or [])
+    await build(context)
+    with open_run(context, "regrade", resume, options={"runs": [*chosen]}) as run:
         return run.finish(await step(regrade_runs)(run, chosen))

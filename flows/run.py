@@ -8,6 +8,7 @@ import numpy as np
 from prefect import flow
 from pydantic import JsonValue
 
+from evalclimb.engine.context.run_context import RunContext
 from evalclimb.engine.graders.specs import judge_warnings, require_graders
 from evalclimb.engine.trials.order import PASSES, OrderCheck, judge_order
 from evalclimb.engine.trials.run import LoadedRun
@@ -20,7 +21,6 @@ from evalclimb.ground.base.errors import InputError
 from evalclimb.ground.base.figures import counted
 from evalclimb.ground.base.frozen import Result
 from evalclimb.ground.base.variant import Variant
-from evalclimb.ground.spec.project import Project
 from evalclimb.ground.store.runs import is_finished
 from evalclimb.stages.monitor.case_filter import CaseFilter
 from evalclimb.stages.monitor.compare import compare_runs
@@ -40,9 +40,9 @@ from evalclimb.tasks.score import score
 log = logging.getLogger("evalclimb")
 
 
-@flow(flow_run_name="run {project.spec.name}")
+@flow(flow_run_name="run {context.spec.name}")
 async def run(
-    project: Project,
+    context: RunContext,
     resume: bool = False,
     sample: int | None = None,
     sealed: bool = False,
@@ -58,12 +58,12 @@ async def run(
 
     def choose(cases: Iterable[Case]) -> Iterable[Case]:
         if only:
-            return only.apply(project, cases, sealed)
+            return only.apply(context, cases, sealed)
         return _unsealed(cases) if sample and not sealed else cases
 
-    with open_reference(project, against) if against else nullcontext() as reference:
-        await build(project)
-        with open_run(project, "run", resume, sample, options, choose) as today:
+    with open_reference(context, against) if against else nullcontext() as reference:
+        await build(context)
+        with open_run(context, "run", resume, sample, options, choose) as today:
             result = await _score_app(today, resume)
             if reference:
                 if isinstance(reference, Checkout):
@@ -75,15 +75,16 @@ async def run(
 
 
 async def _score_app(run: LoadedRun, resume: bool) -> RunResult:
-    project = run.project
     cases = run.in_splits(*(SPLITS if run.record.options["sealed"] else UNSEALED))
     if not cases:
-        raise InputError(f"{project.path}: cases: all are sealed. Add some, or pass --sealed.")
-    require_graders(project, (run.cases[case.id] for case in cases))
-    for warning in judge_warnings(project):
+        raise InputError(
+            f"{run.eval_file.path}: cases: all are sealed. Add some, or pass --sealed."
+        )
+    require_graders(run.eval_file, (run.cases[case.id] for case in cases))
+    for warning in judge_warnings(run.eval_file):
         log.warning(warning)
-    await try_roles(run.ref)
-    repeats = 1 if project.spec.app.logged else project.spec.repeats
+    await try_roles(run.context)
+    repeats = 1 if run.spec.app.logged else run.spec.repeats
     keys = [TrialKey(run.baseline, case.id, n) for n in range(repeats) for case in cases]
     again = Score.is_worth_resuming if resume else None
     lost = lost_by_class(await score(run, "trials", keys, again=again))
@@ -94,11 +95,11 @@ async def _score_app(run: LoadedRun, resume: bool) -> RunResult:
 
 async def _score_checkout(checkout: Checkout, today: LoadedRun) -> LoadedRun:
     """Runs an earlier app on exactly the cases and repeats of today's run."""
-    earlier = checkout.project
+    earlier = checkout.context
     options = {"commit": checkout.commit, "beside": today.id}
     resume = any(
         options.items() <= begun.options.items() and not is_finished(today.store, begun.id)
-        for begun in earlier.runs("against")[-1:]
+        for begun in earlier.history.runs("against")[-1:]
     )
 
     def as_today(cases: Iterable[Case]) -> Iterable[Case]:
@@ -111,33 +112,36 @@ async def _score_checkout(checkout: Checkout, today: LoadedRun) -> LoadedRun:
     return run
 
 
-@flow(name=SIDE_BY_SIDE, flow_run_name="{project.spec.name} side by side")
+@flow(name=SIDE_BY_SIDE, flow_run_name="{context.spec.name} side by side")
 async def side_by_side(
-    project: Project, variants: dict[str, Variant], resume: bool = False, sample: int | None = None
+    context: RunContext,
+    variants: dict[str, Variant],
+    resume: bool = False,
+    sample: int | None = None,
 ) -> SideBySide:
     """Scores each variant on train and held-out, interleaved so that drift hits all alike."""
-    await build(project)
+    await build(context)
     names = {variant.id: name for name, variant in variants.items()}
     options: dict[str, JsonValue] = {"variants": [[*pair] for pair in names.items()]}
-    with open_run(project, SIDE_BY_SIDE, resume, sample, options, _unsealed) as run:
+    with open_run(context, SIDE_BY_SIDE, resume, sample, options, _unsealed) as run:
         if variant_names(run) != names:
             raise InputError(f"Cannot resume {run.id}, which has other prompts or models.")
-        require_graders(project, run.cases.values())
-        await try_roles(run.ref)
+        require_graders(context.eval_file, run.cases.values())
+        await try_roles(run.context)
         for variant in variants.values():
             run.save_variant(variant)
         table = ScoreTable(CaseIndex(run.facts.values()))
-        keys = table.next_keys(dict.fromkeys(names, np.full(len(table), project.spec.repeats)))
+        keys = table.next_keys(dict.fromkeys(names, np.full(len(table), context.spec.repeats)))
         await score(run, "trials", keys, again=Score.is_mendable)
         result = run.finish(summarise_sides(run))
     return result.model_copy(update={"report": await write_report(run)})
 
 
-@flow(flow_run_name="check order {project.spec.name}")
-async def check_order(project: Project, sample: int) -> OrderCheck:
+@flow(flow_run_name="check order {context.spec.name}")
+async def check_order(context: RunContext, sample: int) -> OrderCheck:
     """Runs the same cases one at a time, forward and backward, twice."""
-    await build(project)
-    in_turn = project.with_settings(concurrency=1)
+    await build(context)
+    in_turn = context.with_settings(concurrency=1)
     with open_run(in_turn, "check-order", sample=sample, choose=_unsealed) as run:
         cases, scores = sorted(case.id for case in run.in_splits(*UNSEALED)), []
         for repeat, name in enumerate(PASSES):

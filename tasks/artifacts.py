@@ -17,9 +17,10 @@ from prefect.client.schemas.actions import ArtifactCreate, ArtifactUpdate
 from prefect.client.schemas.filters import ArtifactFilter
 from prefect.runtime import flow_run
 
+from evalclimb.engine.context.run_context import RunContext
 from evalclimb.engine.trials.run import LoadedRun
 from evalclimb.ground.base.figures import counted, dollars, fenced, listed, percent, percent_range
-from evalclimb.ground.spec.project import Project
+from evalclimb.ground.spec.evalfile import EvalFile, EvalSpec
 from evalclimb.presentation import climb as wording
 from evalclimb.presentation.report import headline
 from evalclimb.presentation.report.records import Records, earlier_side
@@ -57,9 +58,9 @@ def in_form_words(advice: str) -> str:
     return re.sub("|".join(map(re.escape, _FORM_WORDS)), lambda it: _FORM_WORDS[it[0]], advice)
 
 
-async def publish(project: Project, heading: str, *parts: str) -> None:
+async def publish(spec: EvalSpec, heading: str, *parts: str) -> None:
     """Replaces the summary of the current flow run. `parts` are blocks of Markdown."""
-    key = re.sub("[^a-z0-9]+", "-", f"{project.spec.name} {flow_run.flow_name}".lower())
+    key = re.sub("[^a-z0-9]+", "-", f"{spec.name} {flow_run.flow_name}".lower())
     data = "\n\n".join([f"# {heading}", *filter(None, parts)])
     try:
         async with get_client() as client:
@@ -81,19 +82,19 @@ async def publish(project: Project, heading: str, *parts: str) -> None:
         log.warning("Could not publish %r to Prefect: %s", heading, error)
 
 
-async def _report_link(project: Project, run: str) -> str:
+async def _report_link(eval_file: EvalFile, run: str) -> str:
     """A browser follows no link to a file, so there is one only if the server opens reports."""
-    command = fenced(_command(project, "report", run, "--output", "report.html"))
+    command = fenced(_command(eval_file, "report", run, "--output", "report.html"))
     with suppress(HTTPError):
         async with get_client() as client:
             await client.request("GET", "/reports")  # type: ignore[arg-type]
-        link = f"/reports/{quote(project.spec.name, safe='')}/{run}"
+        link = f"/reports/{quote(eval_file.spec.name, safe='')}/{run}"
         return f"## Report\n\n**[Open the report]({link})**, or write a copy to share:\n\n{command}"
     return f"## Report\n\nTo write it, run this on a machine that reads the store:\n\n{command}"
 
 
-def _command(project: Project, name: str, *arguments: str) -> str:
-    return shlex.join(["evalclimb", name, str(project.path), *arguments])
+def _command(eval_file: EvalFile, name: str, *arguments: str) -> str:
+    return shlex.join(["evalclimb", name, str(eval_file.path), *arguments])
 
 
 def _lines(text: str, is_diff: bool = False) -> list[str]:
@@ -134,7 +135,7 @@ async def ask_about_round(run: LoadedRun, ruled: Round) -> str:
     earlier = _rounds(run, run.store.read(ROUNDS, run.id))
     how = "To answer, choose **Resume** in the flow run's menu."
     asked = _round(run, ruled, "keep this change?")
-    await publish(run.project, "Waiting for approval", how, asked, *earlier[::-1])
+    await publish(run.spec, "Waiting for approval", how, asked, *earlier[::-1])
     lines = _lines(_diff(run, ruled), is_diff=True)
     changed = [line for line in lines if re.match(r"(?!--- a/|\+\+\+ b/)[-+]", line)]
     shown = fenced("\n".join(changed[:_ASKED_LINES]), "diff")
@@ -150,18 +151,18 @@ async def ask_about_round(run: LoadedRun, ruled: Round) -> str:
 async def publish_rounds(run: LoadedRun) -> None:
     rounds = run.store.read(ROUNDS, run.id)
     await publish(
-        run.project, f"{counted(len(rounds), 'round')} played so far", *_rounds(run, rounds)[::-1]
+        run.spec, f"{counted(len(rounds), 'round')} played so far", *_rounds(run, rounds)[::-1]
     )
 
 
-def climb_verdict(project: Project, result: ClimbResult) -> list[str]:
+def climb_verdict(eval_file: EvalFile, result: ClimbResult) -> list[str]:
     """Returns the verdict, its figures, and what it means for the user's files."""
     files = "No file has changed."
     if result.recommend:
-        apply = _command(project, "apply", result.run)
+        apply = _command(eval_file, "apply", result.run)
         files = f"No file has changed yet. To apply the change, run `{apply}`."
     elif result.sealed.finding == "unconfirmed":
-        confirm = _command(project, "confirm", result.run)
+        confirm = _command(eval_file, "confirm", result.run)
         files = f"No file has changed yet. Before you apply the change, run `{confirm}`."
     if result.winner == result.baseline:
         return [result.recommendation, *headline.fruitless(result), files]
@@ -170,11 +171,11 @@ def climb_verdict(project: Project, result: ClimbResult) -> list[str]:
 
 async def publish_climb(run: LoadedRun, result: ClimbResult) -> None:
     await publish(
-        run.project,
+        run.spec,
         headline.of_climb(result).title,
-        *map(in_form_words, climb_verdict(run.project, result)),
+        *map(in_form_words, climb_verdict(run.eval_file, result)),
         _quoted("\n\n".join(result.warnings)),
-        await _report_link(run.project, run.id),
+        await _report_link(run.eval_file, run.id),
         result.diff and f"## The change\n\n{_quoted(result.diff, 'diff')}",
         "## Rounds",
         in_form_words(f"The climb stopped because {wording.STOPS[result.stop]}."),
@@ -197,12 +198,12 @@ async def publish_run(run: LoadedRun, result: RunResult) -> None:
     unscored = ", ".join(f"{count} {name}" for name, count in result.unscored.items())
     lead = headline.of_run(result, finished=True)
     await publish(
-        run.project,
+        run.spec,
         lead.title,
         _quoted(lead.reason),
         "\n".join(["| Split | Score | 95% interval | Trials scored |", "|---|---|---|---|", *rows]),
         f"Cost: {dollars(result.cost_usd)}. Unscored: {unscored or 'none'}.",
-        await _report_link(run.project, run.id),
+        await _report_link(run.eval_file, run.id),
         _tables(run),
     )
 
@@ -211,33 +212,33 @@ def _tables(run: LoadedRun) -> str:
     return f"## Parquet tables\n\n{fenced(f'{run.store.url}/<table>/{run.id}/')}"
 
 
-def night_verdict(project: Project, night: NightResult) -> list[str]:
+def night_verdict(eval_file: EvalFile, night: NightResult) -> list[str]:
     """Returns the findings, and for a regression its cases and the next step."""
     lines = night_findings(night)
-    if advice := after_regression(night, str(project.path)):
+    if advice := after_regression(night, str(eval_file.path)):
         if worse := next(iter(night.differences.values())).worse:
             lines.append(f"Worse: {listed(worse, 5)}. The Artifacts tab has their answers.")
         lines.append(advice)
     return lines
 
 
-async def publish_night(project: Project, night: NightResult) -> None:
+async def publish_night(context: RunContext, night: NightResult) -> None:
     figures = "\n".join(night_figures(night))
     await publish(
-        project,
+        context.spec,
         title(night.verdict),
         _quoted(in_form_words("\n".join(night_findings(night)))),
-        after_regression(night, str(project.path)),
-        _worse_cases(project, night) if night.verdict == "regression" else "",
-        await _report_link(project, night.run) if night.run else "",
+        after_regression(night, str(context.eval_file.path)),
+        _worse_cases(context, night) if night.verdict == "regression" else "",
+        await _report_link(context.eval_file, night.run) if night.run else "",
         f"## Figures\n\n{_quoted(figures)}" if figures else "",
     )
 
 
-def _worse_cases(project: Project, night: NightResult) -> str:
+def _worse_cases(context: RunContext, night: NightResult) -> str:
     """Production answers have no earlier answer to stand beside, so failures stand in."""
     fall = next(iter(night.differences.values()))
-    records = Records(LoadedRun(project, fall.after))
+    records = Records(LoadedRun(context, fall.after))
     tonight = records.side("Tonight", records.run.baseline)
     earlier = earlier_side("Before", tonight, fall)
     found = turns([*earlier, tonight][0], tonight, fall.worse or failed_cases(records.run))

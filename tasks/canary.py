@@ -18,14 +18,14 @@ CANARY_CASES = 3
 async def prove_check_passes(run: LoadedRun) -> None:
     """A `climb.check` that fails on the app as it is would refuse every patch."""
     try:
-        await run_check(run.project, run.variants[run.baseline])
+        await run_check(run.context, run.variants[run.baseline])
     except RefusalError as error:
-        raise InputError(f"{run.project.path}: climb.check: before any patch, {error}") from None
+        raise InputError(f"{run.eval_file.path}: climb.check: before any patch, {error}") from None
 
 
 async def prove_edits_reach(run: LoadedRun) -> str | None:
     """Returns why a climb would be pointless, if no file's edit reaches the app."""
-    app = run.project.spec.app
+    app = run.spec.app
     if not (app.is_users_own and app.editable):
         return None
     reach = {name: await _try_canary(run, name) for name in app.editable}

@@ -48,20 +48,20 @@ class Gates:
 
 def check_budget(run: LoadedRun) -> None:
     """Refuses, before any call, a budget that cannot be enough."""
-    project, splits = run.project, Splits.of(run.facts.values())
-    check_splits(project, splits)
+    splits = Splits.of(run.facts.values())
+    check_splits(run.eval_file, splits)
     usd = None
-    if project.spec.budget_usd:
-        plan = estimate(project, list(run.cases.values()))
+    if run.spec.budget_usd:
+        plan = estimate(run.context, list(run.cases.values()))
         doubt = 1 if plan.measured else _GUESS_ERROR
         usd = plan.run.cost_usd and plan.run.cost_usd / plan.run.trials / doubt
-    rates = Rates(1 + sum(judge_calls_per_trial(project).values()), usd)
-    work = workload(splits, project.spec.climb, project.spec.repeats)
-    affordable_trials(project, work, rates, spent_beside(run.ref))
+    rates = Rates(1 + sum(judge_calls_per_trial(run.spec.graders).values()), usd)
+    work = workload(splits, run.spec.climb, run.spec.repeats)
+    affordable_trials(run.eval_file, work, rates, spent_beside(run.context))
 
 
 async def approve_spend(run: LoadedRun) -> None:
-    plan = estimate(run.project, list(run.cases.values()))
+    plan = estimate(run.context, list(run.cases.values()))
     least, most = plan.shortest_climb, plan.longest_climb
     caps = [
         *([dollars(plan.budget_usd)] if plan.budget_usd else []),
@@ -85,28 +85,28 @@ async def noise_gate(run: LoadedRun) -> NoiseResult:
 
 async def measure_noise(run: LoadedRun) -> NoiseResult:
     """Scores the baseline, and weighs its noise against the gain that is sought."""
-    project, spec, splits = run.project, run.project.spec, Splits.of(run.facts.values())
+    spec, splits = run.spec, Splits.of(run.facts.values())
     proof, inputs = spec.climb.proof, spec.confirm.inputs
     if proof == "confirm":
-        inputs = len(await gather_traffic(project))
+        inputs = len(await gather_traffic(run.context))
     await _score_baseline(run, splits)
     level = level_after(len(earlier_openings(run.store, run.id, splits.sealed.cases.ids)))
-    climbs = {climb.id for climb in project.runs("climb")}
+    climbs = {climb.id for climb in run.history.runs("climb")}
     earlier = [played for played in run.store.read(ROUNDS) if played.run in climbs]
     found = assess(splits, run.baseline, spec.climb, spec.repeats, earlier, level)
     if proof == "confirm" or not found.ready:
         found = with_traffic(found, await traffic_for(run, inputs), proof)
     usd = run.spend.usd
     advice = advise(found, usd and usd / found.attempted)
-    await publish(project, "Noise floor", *map(in_form_words, advice))
+    await publish(run.spec, "Noise floor", *map(in_form_words, advice))
     return found.model_copy(update={"run": run.id, "advice": advice})
 
 
 async def _score_baseline(run: LoadedRun, splits: Splits) -> None:
     """A split that lacks too many scores here would make every round inconclusive."""
-    spec = run.project.spec
-    check_splits(run.project, splits)
-    require_graders(run.project, run.cases.values())
+    spec = run.spec
+    check_splits(run.eval_file, splits)
+    require_graders(run.eval_file, run.cases.values())
     wanted = baseline_trials(splits, spec.repeats, spec.seed)
     keys = [key for table, counts in wanted for key in table.next_keys({run.baseline: counts})]
     lost = lost_by_class(await score(run, "baseline", keys, again=Score.is_worth_resuming))

@@ -29,9 +29,9 @@ from evalclimb.tasks.step import step
 
 @step
 async def check_graders(run: LoadedRun, accept_drift: bool = False) -> Validation:
-    result = await validate_graders(run.ref, list(run.cases.values()), accept_drift)
+    result = await validate_graders(run.context, list(run.cases.values()), accept_drift)
     title = f"The graders are {'trusted' if result.trusted else 'not trusted'}"
-    await publish(run.project, title, fenced(describe(result)))
+    await publish(run.spec, title, fenced(describe(result)))
     return result
 
 
@@ -44,13 +44,13 @@ async def grader_gate(run: LoadedRun) -> Validation:
 @step
 async def check_drift(run: LoadedRun) -> Drift | None:
     """Returns None if today's graders have no kept set: they are programmatic, or not validated."""
-    kept = kept_set(run.project)
-    return kept.drift(await grade_probes(run.ref, kept.probes)) if kept else None
+    kept = kept_set(run.context)
+    return kept.drift(await grade_probes(run.context, kept.probes)) if kept else None
 
 
 @step
 async def look_for_gaming(run: LoadedRun, winner: str) -> Gaming:
-    return await check_gaming(run.ref, answers_of(run, winner))
+    return await check_gaming(run.context, answers_of(run, winner))
 
 
 @step
@@ -61,13 +61,13 @@ async def ask_second_judge(run: LoadedRun, judge: ModelSpec, cases: CaseIndex) -
 @step
 async def draft_graders(run: LoadedRun, model: ModelSpec, sample: int, file: Path) -> DraftResult:
     train = [run.cases[case.id] for case in run.in_splits("train")]
-    logged_first = sorted(shuffled(train, run.project.spec.seed), key=lambda case: not case.logged)
+    logged_first = sorted(shuffled(train, run.spec.seed), key=lambda case: not case.logged)
     cases = logged_first[:sample]
-    outputs = await sample_outputs(run.ref, cases)
+    outputs = await sample_outputs(run.context, cases)
     examples = [Observation(case, outputs[case.id]) for case in cases if case.id in outputs]
     if not examples:
-        raise InputError(f"{run.project.path}: no train case has an output to draft from.")
-    async with open_models(run.ref) as models:
+        raise InputError(f"{run.eval_file.path}: no train case has an output to draft from.")
+    async with open_models(run.context) as models:
         modes = await find_failure_modes(models.get(model, "author"), examples)
     drafted = any(mode.check or mode.criterion for mode in modes)
     if drafted:

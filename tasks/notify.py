@@ -6,8 +6,8 @@ from prefect.blocks.abstract import NotificationBlock
 from prefect.events import emit_event
 
 from evalclimb.blocks.resolve import load_block
+from evalclimb.engine.context.run_context import RunContext
 from evalclimb.ground.base.errors import InputError, TransientError
-from evalclimb.ground.spec.project import Project
 from evalclimb.presentation.runs import night_text, title
 from evalclimb.stages.monitor.night import NightResult
 from evalclimb.stages.monitor.pins import nightly_spec
@@ -19,10 +19,10 @@ log = logging.getLogger("evalclimb")
 SENDING_TRIES = 3
 
 
-async def announce(project: Project, night: NightResult) -> None:
-    name, spec = project.spec.name, nightly_spec(project)
-    text = night_text(night, str(project.path))
-    await publish_night(project, night)
+async def announce(context: RunContext, night: NightResult) -> None:
+    name, spec = context.spec.name, nightly_spec(context.spec)
+    text = night_text(night, str(context.eval_file.path))
+    await publish_night(context, night)
     for finding in night.findings:
         emit_event(
             f"evalclimb.night.{finding}",

@@ -23,8 +23,8 @@ async def draft(drafting: Drafting, count: int) -> list[Draft]:
     """
     run, stored = drafting.run, {found.number for found in drafting.stored()}
     if not stored.issuperset(range(count)):
-        async with open_models(run.ref) as models:
-            proposer = choose_proposer(run.project, models, drafting.brief)
+        async with open_models(run.context) as models:
+            proposer = choose_proposer(run.context, models, drafting.brief)
             for numbers in batched(range(count), proposer.batch_size):
                 if stored.isdisjoint(numbers):
                     await _draft_batch(drafting, proposer, numbers)

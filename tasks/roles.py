@@ -3,28 +3,31 @@
 The app needs no try of its own: its first calls are that, and a refusal of all stops the run.
 """
 
+from evalclimb.engine.context.run_context import RunContext
 from evalclimb.engine.graders.specs import judges
 from evalclimb.engine.models.hosted import has_answered
 from evalclimb.engine.models.session import open_models
 from evalclimb.engine.models.spend import Role
 from evalclimb.engine.trials.secrets import hide, secrets_of
 from evalclimb.ground.base.errors import CallError, ServiceError, TransientError
-from evalclimb.ground.spec.project import Project, RunRef
+from evalclimb.ground.spec.evalfile import EvalFile
 from evalclimb.ground.spec.section import ModelSpec
 from evalclimb.stages.climb.preflight import can_patch
 from evalclimb.stages.climb.proposers.choose import proposer_model
 from evalclimb.tasks.step import step
 
 
-def later_models(project: Project, climbing: bool) -> list[tuple[Role, ModelSpec]]:
+def later_models(
+    eval_file: EvalFile, by_hand: bool, climbing: bool
+) -> list[tuple[Role, ModelSpec]]:
     """Returns the models that are first called after the app has been, each with its role."""
-    app, climb = project.spec.app, project.spec.climb
+    app, climb = eval_file.spec.app, eval_file.spec.climb
     named: list[tuple[Role, ModelSpec | None]] = [
-        ("judge", it.model_spec) for it in judges(project)
+        ("judge", it.model_spec) for it in judges(eval_file.spec.graders)
     ]
     named.append(("user", app.user.model_spec if app.user else None))
-    if climbing and can_patch(project):
-        named.append(("proposer", proposer_model(project)))
+    if climbing and can_patch(eval_file, by_hand):
+        named.append(("proposer", proposer_model(eval_file, by_hand)))
     if climbing and climb.objective != "quality" and not app.is_users_own and app.model_spec:
         for rung in climb.ladder:
             settings = {"model": rung.model or app.model, "effort": rung.effort}
@@ -32,31 +35,31 @@ def later_models(project: Project, climbing: bool) -> list[tuple[Role, ModelSpec
     return [(role, spec) for role, spec in dict.fromkeys(named) if spec]
 
 
-async def try_roles(ref: RunRef, climbing: bool = False) -> None:
+async def try_roles(context: RunContext, climbing: bool = False) -> None:
     """Makes one small call to each hosted model that has not yet answered in this run."""
-    task = _try_role.with_options(retries=ref.project.spec.faults.retries)
+    task = _try_role.with_options(retries=context.spec.faults.retries)
     untried = [
         (role, spec)
-        for role, spec in later_models(ref.project, climbing)
-        if not (spec.is_local or has_answered(ref, role, spec))
+        for role, spec in later_models(context.eval_file, context.by_hand, climbing)
+        if not (spec.is_local or has_answered(context, role, spec))
     ]
     for role, spec in untried:
         try:
-            await task(ref, role, spec)
+            await task(context, role, spec)
         except TransientError as error:
             if not error.rate_limited:  # a busy model is there, and the runner paces its calls
-                raise ServiceError(str(error), {"run": ref.run}) from None
+                raise ServiceError(str(error), {"run": context.run}) from None
 
 
 @step
-async def _try_role(ref: RunRef, role: Role, spec: ModelSpec) -> None:
+async def _try_role(context: RunContext, role: Role, spec: ModelSpec) -> None:
     try:
-        async with open_models(ref) as models:
+        async with open_models(context) as models:
             await models.probe(spec, role)
     except (CallError, ServiceError) as error:
-        cause = hide(str(error), secrets_of(ref.project))
+        cause = hide(str(error), secrets_of(context.spec.app, context.credentials))
         message = f"The {role} cannot be called, so no trial has been started. {cause}"
         if isinstance(error, TransientError):
             raise TransientError(message, error.retry_after_s, error.rate_limited) from None
         kind = type(error) if isinstance(error, ServiceError) else ServiceError
-        raise kind(message, {"run": ref.run}) from None
+        raise kind(message, {"run": context.run}) from None

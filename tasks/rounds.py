@@ -30,10 +30,10 @@ class StoredExecutor:
 
     async def draft(self, parent: str, goal: Goal) -> list[Contender]:
         run, climb = self._run, self._climb
-        if not can_patch(run.project):
+        if not can_patch(run.eval_file, run.context.by_hand):
             return []
-        with run.reserving(sealed_reserve(run, climb)):
-            drafts = await draft(open_drafting(run, climb, parent, goal), climb.spec.drafts)
+        limited = run.with_reserve(sealed_reserve(run, climb))
+        drafts = await draft(open_drafting(limited, climb, parent, goal), climb.spec.drafts)
         return [Contender(d.variant, tuple(d.patch.fixes) if d.patch else ()) for d in drafts]
 
     async def merge(self, parent: str, parts: list[str]) -> str | None:
@@ -42,8 +42,8 @@ class StoredExecutor:
 
     async def run_trials(self, stage: str, table: ScoreTable, wanted: Wanted) -> None:
         run, label = self._run, f"round {self._number}: {stage}"
-        with run.reserving(sealed_reserve(run, self._climb, wanted)):
-            table.record(await score(run, label, table.next_keys(wanted), round=self._number))
+        limited = run.with_reserve(sealed_reserve(run, self._climb, wanted))
+        table.record(await score(limited, label, table.next_keys(wanted), round=self._number))
 
 
 async def play(run: LoadedRun, climb: Climb) -> Round | None:
@@ -96,6 +96,5 @@ async def record_round(run: LoadedRun, ruled: Round) -> None:
 
 async def explain_stall(run: LoadedRun, climb: Climb) -> None:
     """Sorts the remaining train failures by cause, and stores that for the loop to read."""
-    with run.reserving(sealed_reserve(run, climb)):
-        step = stall_step(len(climb.rounds))
-        await analyse_stall(run, climb.incumbent, step, climb.train.cases.ids)
+    limited, step = run.with_reserve(sealed_reserve(run, climb)), stall_step(len(climb.rounds))
+    await analyse_stall(limited, climb.incumbent, step, climb.train.cases.ids)

@@ -7,11 +7,11 @@ from contextlib import AbstractContextManager, contextmanager
 from prefect.runtime import flow_run
 from pydantic import JsonValue
 
+from evalclimb.engine.context.run_context import RunContext
 from evalclimb.engine.dataset.admit import admit, gradable
 from evalclimb.engine.dataset.case_sets import is_reread, latest_case_set, load_cases
 from evalclimb.engine.graders.specs import GRADERS
 from evalclimb.engine.models.batches import BATCH, open_submissions, submissions
-from evalclimb.engine.models.ledger import share_budget
 from evalclimb.engine.trials.harness import CASES, changes, harness_of, with_code_kept
 from evalclimb.engine.trials.pace import within_open_file_limit
 from evalclimb.engine.trials.run import LoadedRun, sample_cases, save_run_cases
@@ -20,9 +20,10 @@ from evalclimb.engine.trials.score import read_scores
 from evalclimb.ground.base.case import Case
 from evalclimb.ground.base.errors import InputError
 from evalclimb.ground.base.frozen import now
-from evalclimb.ground.spec.project import Project, RunRef
+from evalclimb.ground.spec.evalfile import EvalFile
 from evalclimb.ground.store.claim import claim
 from evalclimb.ground.store.runs import NIGHTLY, RUNS, Run, is_finished, new_run_id, save_variant
+from evalclimb.ground.store.store import Store
 from evalclimb.stages.cases.builder import unseal_for_good
 from evalclimb.stages.climb.sealed import SEALED, Sealed
 from evalclimb.stages.monitor.case_filter import CaseFilter, filter_of
@@ -32,14 +33,14 @@ Choose = Callable[[Iterable[Case]], Iterable[Case]]
 """Picks a new run's cases, before any sample is drawn from them."""
 
 
-def one_at_a_time(project: Project, job: str) -> AbstractContextManager[None]:
+def one_at_a_time(eval_file: EvalFile, store: Store, job: str) -> AbstractContextManager[None]:
     """Refuses a second climb or night of one eval. A killed one blocks nothing."""
-    return claim(project.store, f"Another {job} of {project.spec.name} ({project.path.name})")
+    return claim(store, f"Another {job} of {eval_file.spec.name} ({eval_file.path.name})")
 
 
 @contextmanager
 def open_run(
-    project: Project,
+    context: RunContext,
     command: str,
     resume: bool = False,
     sample: int | None = None,
@@ -47,14 +48,14 @@ def open_run(
     choose: Choose = lambda cases: cases,
 ) -> Iterator[LoadedRun]:
     """Yields a new run or the latest unfinished one, which two processes would pay for twice."""
-    run = start_run(project, command, resume, sample, options, choose)
+    run = start_run(context, command, resume, sample, options, choose)
     with claim(run.store, run.id):
-        share_budget(run.id)
+        context.budget.runs.add(run.id)
         yield run
 
 
 def start_run(
-    project: Project,
+    context: RunContext,
     command: str,
     resume: bool = False,
     sample: int | None = None,
@@ -62,54 +63,58 @@ def start_run(
     choose: Choose = lambda cases: cases,
 ) -> LoadedRun:
     """Also continues a run that Prefect is retrying, or the same command's batches."""
-    store, case_set, runs = project.store, latest_case_set(project), project.runs(command)
-    project = with_code_kept(within_open_file_limit(project))
-    harness = harness_of(project, case_set)
+    store, case_set, runs = (
+        context.store,
+        latest_case_set(context.history),
+        context.history.runs(command),
+    )
+    context = with_code_kept(within_open_file_limit(context))
+    harness = harness_of(context, case_set)
     options = {"sample": sample, **(options or {})}
-    if project.spec.batch and command in ("run", NIGHTLY) and batched_roles(project):
+    if context.spec.batch and command in ("run", NIGHTLY) and batched_roles(context.eval_file):
         options[BATCH] = True
 
     def is_own(run: Run) -> bool:
         if flow_run.id and run.flow_run == flow_run.id:
             return True
         is_repeated = BATCH in run.options and (run.options, run.harness) == (options, harness)
-        return is_repeated and _has_batches_to_use(project, run)
+        return is_repeated and _has_batches_to_use(context, run)
 
     for earlier in reversed(runs if resume else list(filter(is_own, runs))):
-        if _is_unfinished(project, earlier):
+        if _is_unfinished(context.store, earlier):
             _refuse_other_flags(earlier, options)
-            return _resumed(LoadedRun(project, earlier.id), harness)
+            return _resumed(LoadedRun(context, earlier.id), harness)
     if resume and runs:
         raise InputError(f"There is no unfinished {command} to resume. Leave out --resume.")
 
     run = Run(
         id=new_run_id(command),
         command=command,
-        name=project.spec.name,
-        eval_file=project.path.name,
+        name=context.spec.name,
+        eval_file=context.eval_file.path.name,
         started_at=now(),
         case_set=case_set,
-        baseline=project.baseline().id,
+        baseline=context.baseline().id,
         harness=harness,
         options=options,
         flow_run=flow_run.id,
     )
-    cases = admit(project, load_cases(store, case_set))
+    cases = admit(context.eval_file, context.history, load_cases(store, case_set))
     if command != "draft":  # it looks for graders that suit the cases
-        cases = gradable(project, cases)
-    if project.spec.climb.proof == "confirm":
-        unseal_for_good(project, case_set)
-    save_run_cases(store, run.id, sample_cases(choose(cases), sample, project.spec.seed))
-    save_variant(store, run.id, project.baseline())
+        cases = gradable(context.eval_file, cases)
+    if context.spec.climb.proof == "confirm":
+        unseal_for_good(context.history, case_set)
+    save_run_cases(store, run.id, sample_cases(choose(cases), sample, context.spec.seed))
+    save_variant(store, run.id, context.baseline())
     store.append(RUNS, [run], run.id)  # last, so that a run which exists is whole
-    return LoadedRun(project, run.id)
+    return LoadedRun(context, run.id)
 
 
-def _has_batches_to_use(project: Project, run: Run) -> bool:
+def _has_batches_to_use(context: RunContext, run: Run) -> bool:
     """A run may have died between two batches. A night that did so says nothing of tonight."""
-    ref = RunRef(project=project, run=run.id)
-    was_stopped = run.command != NIGHTLY and not is_finished(project.store, run.id)
-    return bool(submissions(ref) if was_stopped else open_submissions(ref))
+    context = context.for_run(run.id)
+    was_stopped = run.command != NIGHTLY and not is_finished(context.store, run.id)
+    return bool(submissions(context) if was_stopped else open_submissions(context))
 
 
 def _refuse_other_flags(run: Run, options: dict[str, JsonValue]) -> None:
@@ -129,11 +134,11 @@ def _refuse_other_flags(run: Run, options: dict[str, JsonValue]) -> None:
             )
 
 
-def _is_unfinished(project: Project, run: Run) -> bool:
-    if not is_finished(project.store, run.id):
+def _is_unfinished(store: Store, run: Run) -> bool:
+    if not is_finished(store, run.id):
         return True
     # A plain run can still fill its gaps. A climb's result, once sealed, stands.
-    scores = read_scores(project.store, run.id).values() if run.command == "run" else ()
+    scores = read_scores(store, run.id).values() if run.command == "run" else ()
     return any(score.is_worth_resuming() for score in scores)
 
 
@@ -145,7 +150,7 @@ def _resumed(run: LoadedRun, harness: dict[str, str]) -> LoadedRun:
     if is_reread(run.store, run.record.case_set, harness[CASES]):
         changed = [name for name in changed if name != CASES]  # the run keeps its own cases
     if changed := [name for name in changed if not (name == GRADERS and graders_will_do)]:
-        afresh = "in a new workspace" if run.project.by_hand else "without --resume"
+        afresh = "in a new workspace" if run.context.by_hand else "without --resume"
         raise InputError(
             f"Cannot resume {run.id}. These have changed since: {', '.join(changed)}. "
             f"Change them back, or start afresh {afresh}.",

@@ -51,11 +51,11 @@ async def score(
     unique = dict.fromkeys(keys)
     missing = [key for key in unique if is_missing(run.scores.get(key))]
     work = Work(label, missing, round, grade, partly_scored=len(missing) < len(unique))
-    if missing and grade and against_baseline(run.project):
+    if missing and grade and against_baseline(run.spec.graders):
         await _freeze_the_baseline(run, sorted({key.case_id for key in missing}))
     if missing and run.record.options.get(BATCH):
         await _run_in_batches(run, work)
-    elif missing and grade and run.project.spec.dask:
+    elif missing and grade and run.spec.dask:
         from evalclimb.tasks.spread import spread
 
         await spread(run, work)
@@ -67,12 +67,12 @@ async def score(
 @step
 async def _freeze_the_baseline(run: LoadedRun, case_ids: list[str]) -> None:
     """Gives pairwise judges the baseline outputs that they compare with."""
-    await freeze_outputs(run.ref, [run.cases[case_id] for case_id in case_ids])
+    await freeze_outputs(run.context, [run.cases[case_id] for case_id in case_ids])
 
 
 async def _run_in_batches(run: LoadedRun, work: Work) -> None:
     """Each pass takes every trial as far as the batches' answers so far allow."""
-    batches = BatchQueue(run.ref, batched_roles(run.project))
+    batches = BatchQueue(run.context, batched_roles(run.eval_file))
     try:
         await batches.pick_up()
         while True:
@@ -125,7 +125,7 @@ def shards_of(keys: Sequence[TrialKey], concurrency: int) -> list[list[TrialKey]
 
 async def run_shards(run: LoadedRun, work: Work) -> None:
     """Shards overlap: the next starts as the queue runs low, so a slow trial idles no slot."""
-    shards = shards_of(work.keys, run.project.spec.concurrency)
+    shards = shards_of(work.keys, run.spec.concurrency)
     task = run_trials.with_options(retries=MOST_RETRIES, retry_condition_fn=_wait)
     with progress.track(work.label, len(work.keys)) as advance:
         async with open_runner(run, work, advance) as runner, asyncio.TaskGroup() as group:

@@ -47,7 +47,7 @@ async def score_sealed(run: LoadedRun, opening: Opening) -> Sealed:
     saved = run.result(Sealed, SEALED)
     if saved and saved.is_settled:
         return saved
-    spec, table = run.project.spec, Splits.of(run.facts.values()).sealed
+    spec, table = run.spec, Splits.of(run.facts.values()).sealed
     every = np.full(len(table), opening.repeats)
     keys = table.next_keys({run.baseline: every, opening.winner: every})
     regrade_all = run.has_other_graders
@@ -63,7 +63,7 @@ async def score_sealed(run: LoadedRun, opening: Opening) -> Sealed:
         comparison = Comparison(
             scores[run.baseline], scores[opening.winner], max_unscored=spec.faults.max_unscored
         )
-        return sealed_result(comparison, spec.climb, earlier, tuple(guardrails(run.project)))
+        return sealed_result(comparison, spec.climb, earlier, tuple(guardrails(run.spec.graders)))
 
     found = result(table)
     if found.recommend:

@@ -10,13 +10,14 @@ import math
 import uuid
 from dataclasses import replace
 
+from evalclimb.engine.context.budget import Amount
+from evalclimb.engine.context.run_context import RunContext
 from evalclimb.engine.models.ledger import budget_left
 from evalclimb.engine.trials.run import LoadedRun
 from evalclimb.engine.trials.runner import Work
 from evalclimb.engine.trials.trial import TrialKey
 from evalclimb.ground.base import progress
 from evalclimb.ground.base.errors import BudgetError, InputError, ServiceError
-from evalclimb.ground.spec.project import Amount, RunRef
 from evalclimb.ground.store.runs import RUNS
 from evalclimb.tasks.score import run_shards
 from evalclimb.tasks.step import step
@@ -41,15 +42,15 @@ class LaneLostError(Exception):
 class Lane:
     """A plain class, because Prefect would walk through a dataclass's keys at every call."""
 
-    def __init__(self, ref: RunRef, work: Work) -> None:
-        self.ref, self.work = ref, work
+    def __init__(self, context: RunContext, work: Work) -> None:
+        self.context, self.work = context, work
         self.id = f"evalclimb-{uuid.uuid4().hex}"
 
 
 async def spread(run: LoadedRun, work: Work) -> None:
-    ref, before = run.ref, dict(run.scores)
-    assert ref.project.spec.dask
-    address, most_lanes = ref.project.spec.dask.address, ref.project.spec.concurrency
+    context, before = run.context, dict(run.scores)
+    assert context.spec.dask
+    address, most_lanes = context.spec.dask.address, context.spec.concurrency
 
     def is_missing(key: TrialKey) -> bool:
         return run.scores.get(key) == before.get(key) or run.scores[key].pending
@@ -57,8 +58,8 @@ async def spread(run: LoadedRun, work: Work) -> None:
     async with await _connect(address) as client:
         with progress.track(work.label, len(work.keys)) as advance:
             for _ in range(MOST_DEALS):
-                workers = (await _workers(client, ref))[:most_lanes]
-                lanes = deal(ref, work, len(workers))
+                workers = (await _workers(client, context))[:most_lanes]
+                lanes = deal(context, work, len(workers))
                 undone = await _run_lanes(client, dict(zip(workers, lanes, strict=False)))
                 run.reread_scores()
                 keys = [key for lane in undone for key in lane.work.keys if is_missing(key)]
@@ -73,20 +74,20 @@ async def spread(run: LoadedRun, work: Work) -> None:
     raise ServiceError(f"The workers of {address} keep dying. See their logs, then add --resume.")
 
 
-def deal(ref: RunRef, work: Work, most: int) -> list[Lane]:
+def deal(context: RunContext, work: Work, most: int) -> list[Lane]:
     """A case's trials share a lane, so that its variants' latencies come from one machine."""
     places = {id_: n for n, id_ in enumerate(dict.fromkeys(key.case_id for key in work.keys))}
     count = min(most, len(places))
-    usd, calls = (max(left, 0) / count if math.isfinite(left) else 0 for left in budget_left(ref))
+    usd, calls = (
+        max(left, 0) / count if math.isfinite(left) else 0 for left in budget_left(context)
+    )
     lanes = []
     for number in range(count):
-        slots = len(range(number, ref.project.spec.concurrency, count))
-        share = {
-            "project": ref.project.with_settings(concurrency=slots),
-            "allowance": Amount(usd=usd, calls=int(calls)),
-        }
+        slots = len(range(number, context.spec.concurrency, count))
+        allowance = Amount(usd=usd, calls=int(calls))
+        share = context.with_settings(concurrency=slots).with_allowance(allowance)
         own = [key for key in work.keys if places[key.case_id] % count == number]
-        lanes.append(Lane(ref.model_copy(update=share), replace(work, keys=own)))
+        lanes.append(Lane(share, replace(work, keys=own)))
     return lanes
 
 
@@ -104,9 +105,9 @@ async def _connect(address: str) -> PrefectDaskClient:
     return client
 
 
-async def _workers(client: PrefectDaskClient, ref: RunRef) -> list[str]:
+async def _workers(client: PrefectDaskClient, context: RunContext) -> list[str]:
     try:
-        await client.wait_for_workers(1, timeout=ref.project.spec.faults.silence_s)
+        await client.wait_for_workers(1, timeout=context.spec.faults.silence_s)
     except TimeoutError:
         raise ServiceError(
             "The Dask scheduler has no worker. Start one with `dask worker`."
@@ -142,10 +143,11 @@ async def _run_lane(lane: Lane) -> None:
     if started.is_set():
         raise LaneLostError
     started.set()
-    if not lane.ref.store.read(RUNS, lane.ref.run):
-        raise InputError(f"A Dask worker cannot see the store at {lane.ref.store.url}. Use s3://.")
-    run = LoadedRun(lane.ref.project, lane.ref.run)
-    run.ref = lane.ref
+    if not lane.context.store.read(RUNS, lane.context.run):
+        raise InputError(
+            f"A Dask worker cannot see the store at {lane.context.store.url}. Use s3://."
+        )
+    run = LoadedRun(lane.context, lane.context.run)
     work = asyncio.create_task(run_shards(run, lane.work))
     # Dask cannot stop a running task. It only marks it, once nobody waits for it any more.
     state = get_worker().state.tasks[lane.id]

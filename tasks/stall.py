@@ -48,15 +48,14 @@ async def analyse_stall(
 async def _sort(
     run: LoadedRun, incumbent: str, fold: Collection[str], answers: dict[str, Cause]
 ) -> StallAnalysis:
-    project = run.project
     evidence = train_evidence(run, incumbent, fold)
-    causes = stall.sort_by_code(evidence, project.spec.app.labels)
+    causes = stall.sort_by_code(evidence, run.spec.app.labels)
     steady = [item for item in evidence if causes.get(item.case.id) == "unsorted"]
-    spec = proposer_model(project)
+    spec = proposer_model(run.eval_file, run.context.by_hand)
     if spec and steady:
         files = run.variants[incumbent].files
-        limit = evidence_chars(project, spec) // CASES_PER_BUDGET
-        asked = random.Random(project.spec.seed).sample(steady, min(len(steady), MOST_ASKED))
+        limit = evidence_chars(run.spec.climb, spec) // CASES_PER_BUDGET
+        asked = random.Random(run.spec.seed).sample(steady, min(len(steady), MOST_ASKED))
         questions = {item.case.id: stall.question(files, item.example(), limit) for item in asked}
         await _ask(run, spec, questions, answers)
     return stall.summarise(causes | answers, spec.model if spec and answers else None)
@@ -67,8 +66,8 @@ async def _ask(
 ) -> None:
     """A case stays unsorted if its call fails for good, or the budget is spent."""
     waiting = [case_id for case_id in questions if case_id not in answers]
-    slots = asyncio.Semaphore(run.project.spec.concurrency)
-    async with open_models(run.ref) as models:
+    slots = asyncio.Semaphore(run.spec.concurrency)
+    async with open_models(run.context) as models:
         model = models.get(spec, "proposer")
 
         async def ask(case_id: str) -> None:

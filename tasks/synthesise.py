@@ -6,13 +6,13 @@ Each answer is stored as it comes, so a retry or a later build asks only for the
 import logging
 from functools import partial
 
+from evalclimb.engine.context.run_context import RunContext
 from evalclimb.engine.dataset.case_sets import latest_cases
 from evalclimb.engine.graders.batch import work_through
 from evalclimb.engine.models.session import open_models
 from evalclimb.engine.models.structured import MalformedReplyError
 from evalclimb.ground.base.case import Case
 from evalclimb.ground.spec.cases import LabelsSpec, ScenariosSpec, SyntheticSpec
-from evalclimb.ground.spec.project import RunRef
 from evalclimb.stages.cases.builder import commissions
 from evalclimb.stages.cases.drafts import Labeller, draft_scenario, labelling, without_scenario
 from evalclimb.stages.cases.synthetic import Gap, brief_author, keep_written
@@ -22,16 +22,18 @@ log = logging.getLogger("evalclimb")
 
 
 @step
-async def find_gaps(ref: RunRef, spec: SyntheticSpec, count: int) -> list[tuple[Gap, int]]:
+async def find_gaps(context: RunContext, spec: SyntheticSpec, count: int) -> list[tuple[Gap, int]]:
     log.info("Asking %s for %d synthetic cases.", spec.model, count)
-    filled = [row.gap for row in commissions(ref.project, spec)]
-    async with open_models(ref) as models:
-        return await brief_author(ref.project, spec, models.get(spec, "author")).plan(count, filled)
+    filled = [row.gap for row in commissions(context.history, spec)]
+    async with open_models(context) as models:
+        return await brief_author(
+            context.eval_file, context.history, spec, models.get(spec, "author")
+        ).plan(count, filled)
 
 
 @step
-async def fill_gaps(ref: RunRef, spec: SyntheticSpec, gaps: list[tuple[Gap, int]]) -> None:
-    done = {row.gap for row in commissions(ref.project, spec) if row.run == ref.run}
+async def fill_gaps(context: RunContext, spec: SyntheticSpec, gaps: list[tuple[Gap, int]]) -> None:
+    done = {row.gap for row in commissions(context.history, spec) if row.run == context.run}
 
     async def fill(share: tuple[Gap, int]) -> None:
         written: list[Case] = []
@@ -39,37 +41,39 @@ async def fill_gaps(ref: RunRef, spec: SyntheticSpec, gaps: list[tuple[Gap, int]
             written = await author.write(*share)
         except MalformedReplyError as error:
             log.warning("No synthetic cases came of one request. %s", error)
-        keep_written(ref, spec, *share, written)
+        keep_written(context, spec, *share, written)
 
-    async with open_models(ref) as models:
-        author = brief_author(ref.project, spec, models.get(spec, "author"))
+    async with open_models(context) as models:
+        author = brief_author(context.eval_file, context.history, spec, models.get(spec, "author"))
         waiting = [share for share in gaps if share[0].situation not in done]
-        await work_through("Writing cases", waiting, fill, ref.project.spec.concurrency)
+        await work_through("Writing cases", waiting, fill, context.spec.concurrency)
 
 
 @step
-async def suggest_labels(ref: RunRef, spec: LabelsSpec) -> None:
+async def suggest_labels(context: RunContext, spec: LabelsSpec) -> None:
     """Labels nothing unless the model first agrees with enough of the known labels."""
-    labeller = Labeller.of(ref.project, spec, latest_cases(ref.project))
+    labeller = Labeller.of(context, spec, latest_cases(context.history))
     if not labeller.unlabelled:
         return
-    unchecked, at_once = labeller.unchecked(), ref.project.spec.concurrency
-    async with open_models(ref) as models:
+    unchecked, at_once = labeller.unchecked(), context.spec.concurrency
+    async with open_models(context) as models:
         model = models.get(spec, "author")
         check, suggest = partial(labeller.check, model), partial(labeller.suggest, model)
         await work_through("Checking the labeller", unchecked, check, at_once)
-        if labelling(ref.project, spec).trusted:
+        if labelling(context.history, spec).trusted:
             log.info("Asking %s for %d labels.", spec.model, len(labeller.unlabelled))
             await work_through("Labelling", labeller.unlabelled, suggest, at_once)
     for recipe in (spec.check_recipe, spec.recipe):
-        ref.store.compact(recipe)
+        context.store.compact(recipe)
 
 
 @step
-async def draft_scenarios(ref: RunRef, spec: ScenariosSpec) -> None:
-    if cases := without_scenario(ref.project, spec, latest_cases(ref.project)):
+async def draft_scenarios(context: RunContext, spec: ScenariosSpec) -> None:
+    if cases := without_scenario(
+        context.eval_file, context.history, spec, latest_cases(context.history)
+    ):
         log.info("Asking %s for %d scenarios.", spec.model, len(cases))
-        async with open_models(ref) as models:
-            draft = partial(draft_scenario, ref.project, spec, models.get(spec, "author"))
-            await work_through("Drafting scenarios", cases, draft, ref.project.spec.concurrency)
-        ref.store.compact(spec.recipe)
+        async with open_models(context) as models:
+            draft = partial(draft_scenario, context.history, spec, models.get(spec, "author"))
+            await work_through("Drafting scenarios", cases, draft, context.spec.concurrency)
+        context.store.compact(spec.recipe)

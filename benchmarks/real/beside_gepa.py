@@ -24,6 +24,7 @@ from benchmarks.real import torch_engine
 from benchmarks.real.relay import relay
 from benchmarks.real.tasks import MODEL, TASKS, Task
 from evalclimb import Eval
+from evalclimb.api.runtime import open_context
 from evalclimb.engine.apps.choose import open_app
 from evalclimb.engine.graders.grader import combined_score
 from evalclimb.engine.graders.panel import Panel
@@ -35,7 +36,6 @@ from evalclimb.engine.trials.attempt import attempt
 from evalclimb.ground.base.case import Case, case_id
 from evalclimb.ground.base.conversation import Message
 from evalclimb.ground.base.figures import percent, points, points_range
-from evalclimb.ground.spec.project import Project, RunRef
 from evalclimb.ground.stats.interval import paired
 from evalclimb.ground.store.runs import is_finished, load_variants
 from evalclimb.stages.climb.result import finished_climb
@@ -72,14 +72,12 @@ class Bench:
         return asyncio.run(self._grade(text, pairs))
 
     async def _grade(self, text: str, pairs: Sequence[Pair]) -> list[Graded]:
-        project = Project.load(self.path)
-        project = project.model_copy(
-            update={"spec": project.spec.model_copy(update={"budget_calls": None})}
-        )
-        variant = project.baseline().model_copy(update={"files": {self.file: text}})
-        ref = RunRef(project=project, run="benchmark")
-        async with open_models(ref) as models, open_app(project, models) as app:
-            panel, slots = Panel(project, models), asyncio.Semaphore(project.spec.concurrency)
+        context = open_context(self.path)
+        context = context.with_spec(context.spec.model_copy(update={"budget_calls": None}))
+        variant = context.baseline().model_copy(update={"files": {self.file: text}})
+        context = context.for_run("benchmark")
+        async with open_models(context) as models, open_app(context, models) as app:
+            panel, slots = Panel(context, models), asyncio.Semaphore(context.spec.concurrency)
 
             async def one(question: str, expected: str) -> Graded:
                 case = Case(id=case_id(question), input=question, expected=expected)
@@ -113,11 +111,11 @@ def none(bench: Bench) -> Found:
 
 def evalclimb(bench: Bench) -> Found:
     """A search that is started again goes on with its climb, or takes the finished one's winner."""
-    project = Project.load(bench.path)
-    if not any(is_finished(project.store, run.id) for run in project.runs("climb")):
+    context = open_context(bench.path)
+    if not any(is_finished(context.store, run.id) for run in context.history.runs("climb")):
         Eval(bench.path).climb(resume=True)
-    result = finished_climb(project, None)
-    winner = load_variants(project.store, result.run)[result.winner]
+    result = finished_climb(context.history, None)
+    winner = load_variants(context.store, result.run)[result.winner]
     details = {
         "reported": [result.sealed.gain, result.sealed.interval],
         "recommend": result.recommend,

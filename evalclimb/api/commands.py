@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from evalclimb.api.runtime import EvalPath, open_project, run_flow, serve_page
+from evalclimb.api.runtime import EvalPath, open_context, run_flow, serve_page
+from evalclimb.engine.context.run_context import RunContext
 from evalclimb.engine.dataset.case_sets import latest_cases
 from evalclimb.engine.trials.order import OrderCheck
 from evalclimb.flows import graders
@@ -11,7 +12,6 @@ from evalclimb.flows.build import build
 from evalclimb.flows.nightly import nightly as nightly_flow
 from evalclimb.flows.run import check_order as check_order_flow
 from evalclimb.ground.base.errors import InputError
-from evalclimb.ground.spec.project import Project
 from evalclimb.ground.spec.section import ModelSpec
 from evalclimb.presentation.review.server import ReviewApi
 from evalclimb.stages.cases.review.queue import ReviewQueue
@@ -52,35 +52,35 @@ def exchange_reviews(
 
 def judge_prompts(eval_file: EvalPath) -> JudgePrompts:
     """Returns what each judge is sent for one of the eval's cases. No model is called."""
-    project = _built(eval_file)
-    return example_prompts(project, list(latest_cases(project)))
+    context = _built(eval_file)
+    return example_prompts(context.eval_file, context.snapshot, list(latest_cases(context.history)))
 
 
 def draft(
     eval_file: EvalPath, *, model: str | None = None, sample: int = 20, output: Path | None = None
 ) -> DraftResult:
     """Writes `output`, by default `graders.draft.yaml` beside the eval file, and no other file."""
-    project = open_project(eval_file)
-    file = (output or project.root / "graders.draft.yaml").resolve()
+    context = open_context(eval_file)
+    file = (output or context.eval_file.root / "graders.draft.yaml").resolve()
     if file.exists() or not file.parent.is_dir():
         problem = "it exists already" if file.exists() else "its folder does not exist"
         raise InputError(f"{file}: {problem}. Name a new file with --output.")
-    author = ModelSpec(model=model) if model else drafting_model(project)
-    return run_flow(graders.draft, project, model=author, sample=sample, file=file)
+    author = ModelSpec(model=model) if model else drafting_model(context.eval_file)
+    return run_flow(graders.draft, context, model=author, sample=sample, file=file)
 
 
 def check_order(eval_file: EvalPath, *, sample: int = 40) -> OrderCheck:
     """Reruns cases in another order, and flags results that depend on it."""
-    return run_flow(check_order_flow, open_project(eval_file), sample=sample)
+    return run_flow(check_order_flow, open_context(eval_file), sample=sample)
 
 
 def nightly(eval_file: EvalPath, *, resume: bool = False, batch: bool = False) -> NightResult:
     """Does what the schedule does, events and notifications included."""
-    project = open_project(eval_file).with_settings(batch=batch or None)
-    return run_flow(nightly_flow, project, resume=resume)
+    context = open_context(eval_file).with_settings(batch=batch or None)
+    return run_flow(nightly_flow, context, resume=resume)
 
 
-def _built(eval_file: EvalPath) -> Project:
-    project = open_project(eval_file)
-    run_flow(build, project)
-    return project
+def _built(eval_file: EvalPath) -> RunContext:
+    context = open_context(eval_file)
+    run_flow(build, context)
+    return context

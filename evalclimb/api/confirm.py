@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from evalclimb.api.runtime import EvalPath, open_project, run_flow, serve_page
+from evalclimb.api.runtime import EvalPath, open_context, run_flow, serve_page
+from evalclimb.engine.context.run_context import RunContext
 from evalclimb.engine.trials.run import LoadedRun
 from evalclimb.ground.base.errors import InputError
-from evalclimb.ground.spec.project import Project
 from evalclimb.presentation.report.write import store_report
 from evalclimb.stages.climb.confirm.confirmation import Confirmation
 from evalclimb.stages.climb.confirm.design import Forecast
@@ -16,7 +16,7 @@ from evalclimb.stages.climb.result import finished_climb
 
 
 def open_confirmation(
-    project: Project, run: str | None, runs_trials: bool, *, more: bool, afresh: bool
+    context: RunContext, run: str | None, runs_trials: bool, *, more: bool, afresh: bool
 ) -> Confirmation:
     """Returns the climb's confirmation, once its trials have run if they are to."""
     if (more or afresh) and (not runs_trials or more == afresh):
@@ -24,12 +24,12 @@ def open_confirmation(
             "--more and --afresh each draw new pairs. Use one of them, and without --import, "
             "--status or --add-cases."
         )
-    climb = finished_climb(project, run).run
-    found = None if afresh else Confirmation.of_climb(project, climb)
+    climb = finished_climb(context.history, run).run
+    found = None if afresh else Confirmation.of_climb(context, climb)
     if runs_trials and not more and not (found and found.is_ready):
         from evalclimb.flows.confirm import confirm
 
-        return Confirmation(project, run_flow(confirm, project, climb=climb, afresh=afresh))
+        return Confirmation(context, run_flow(confirm, context, climb=climb, afresh=afresh))
     if found is None:
         raise InputError(f"{climb} has no confirmation yet. `evalclimb confirm` begins one.")
     if more:
@@ -53,7 +53,7 @@ def report_confirmation(
     result = conclude(confirmation)
     if joins_cases:
         done["added"] = add_cases(confirmation)
-    done["report"] = store_report(LoadedRun(confirmation.project, result.climb))
+    done["report"] = store_report(LoadedRun(confirmation.context, result.climb))
     return result.model_copy(update=done)
 
 
@@ -61,7 +61,7 @@ def label_on_page(
     eval_file: EvalPath, run: str, host: str, port: int, on_ready: Callable[[str], None]
 ) -> ConfirmResult:
     """Serves a confirmation's pairs until Ctrl-C. `on_ready` is given the page's link."""
-    confirmation = Confirmation(open_project(eval_file), run)
+    confirmation = Confirmation(open_context(eval_file), run)
     serve_page(PairsApi(confirmation), host, port, on_ready)
     return report_confirmation(confirmation)
 
@@ -70,5 +70,7 @@ def plan_confirmation(eval_file: EvalPath, run: str | None) -> Forecast:
     """Returns what a confirmation would cost and could show. The app is not called."""
     from evalclimb.flows import confirm
 
-    project = open_project(eval_file)
-    return run_flow(confirm.plan_confirmation, project, climb=finished_climb(project, run).run)
+    context = open_context(eval_file)
+    return run_flow(
+        confirm.plan_confirmation, context, climb=finished_climb(context.history, run).run
+    )

@@ -6,13 +6,15 @@ from contextlib import nullcontext
 from functools import partial
 from tempfile import TemporaryDirectory
 
+from attrs import evolve
 from pydantic import ValidationError
 
-from evalclimb.api.runtime import EvalPath, open_project, run_async
+from evalclimb.api.runtime import EvalPath, open_context, run_async
 from evalclimb.api.server import prefect_server
 from evalclimb.engine.apps.app import FINISHED, CrashError
 from evalclimb.engine.apps.choose import open_app
 from evalclimb.engine.apps.sandbox import is_sandboxed
+from evalclimb.engine.context.run_context import RunContext
 from evalclimb.engine.models.faults import THEN_RESUME
 from evalclimb.engine.models.names import same_model
 from evalclimb.engine.models.prices import is_priced
@@ -23,9 +25,12 @@ from evalclimb.ground.base.case import Case
 from evalclimb.ground.base.errors import CheckFailedError, EvalclimbError, ServiceError
 from evalclimb.ground.base.figures import counted
 from evalclimb.ground.base.frozen import Frozen, Result
+from evalclimb.ground.spec.app import AppSpec
 from evalclimb.ground.spec.cases import SourceSpec
-from evalclimb.ground.spec.project import Project, RunRef
+from evalclimb.ground.spec.evalfile import EvalFile
 from evalclimb.ground.spec.section import ModelSpec
+from evalclimb.ground.store.history import History
+from evalclimb.ground.store.store import Store
 from evalclimb.stages.cases.builder import source_files
 from evalclimb.stages.cases.sources import Gatherer, preview_sources
 from evalclimb.tasks.build import pull
@@ -55,55 +60,57 @@ class Diagnosis(Result):
 
 def doctor(eval_file: EvalPath) -> Diagnosis:
     """Checks the store, the sandbox and the sources, and makes one small call for each role."""
-    project = open_project(eval_file)
-    has_blocks = any(source.block for source in project.spec.cases)
+    context = open_context(eval_file)
+    has_blocks = any(source.block for source in context.spec.cases)
     with prefect_server() if has_blocks else nullcontext(), TemporaryDirectory() as scratch:
         # The calls are metered apart from the eval's store, which may be what is broken.
-        access = project.access.model_copy(update={"store_url": scratch, "store_options": {}})
-        ref = RunRef(project=project.model_copy(update={"access": access}), run="doctor")
-        checks = run_async(_examine(project, ref))
-        spend = spent(ref.store, ref.run)
+        metered = evolve(context, store=Store(scratch)).for_run("doctor")
+        checks = run_async(_examine(context, metered))
+        spend = spent(metered.store, metered.run)
     return Diagnosis(checks=checks, calls=spend.calls, cost_usd=spend.usd)
 
 
-async def _examine(project: Project, ref: RunRef) -> list[Check]:
-    async with open_models(ref) as models:
+async def _examine(context: RunContext, metered: RunContext) -> list[Check]:
+    async with open_models(metered) as models:
         parts: list[tuple[str, Examination]] = [
-            ("store", partial(_store, project)),
-            ("sandbox", partial(_sandbox, project)),
+            ("store", partial(_store, context.history)),
+            ("sandbox", partial(_sandbox, context.spec.app)),
             *(
-                (f"source {source.block or source.path}", partial(_source, project, source))
-                for source in project.spec.cases
+                (f"source {source.block or source.path}", partial(_source, context, source))
+                for source in context.spec.cases
             ),
-            ("app", partial(_app, project, models)),
+            ("app", partial(_app, context, models)),
             *(
-                (f"{role} {spec.model}", partial(_model, project, models, role, spec))
-                for role, spec in later_models(project, climbing=True)
+                (f"{role} {spec.model}", partial(_model, context.eval_file, models, role, spec))
+                for role, spec in later_models(context.eval_file, context.by_hand, climbing=True)
             ),
         ]
-        return [await _check(project, part, examination) for part, examination in parts]
+        return [await _check(context, part, examination) for part, examination in parts]
 
 
-async def _check(project: Project, part: str, examination: Examination) -> Check:
+async def _check(context: RunContext, part: str, examination: Examination) -> Check:
     try:
         return Check(part=part, passed=True, detail=await examination())
     except EvalclimbError as error:
         cause = str(error).replace(THEN_RESUME, "")  # there is no run to resume
-        return Check(part=part, passed=False, detail=hide(cause, secrets_of(project)))
+        return Check(
+            part=part,
+            passed=False,
+            detail=hide(cause, secrets_of(context.spec.app, context.credentials)),
+        )
 
 
-async def _store(project: Project) -> str:
-    store, name = project.store, f"doctor-{uuid.uuid4().hex}.tmp"
+async def _store(history: History) -> str:
+    store, name = history.store, f"doctor-{uuid.uuid4().hex}.tmp"
     store.put(name, b"")
     try:
         store.fs.rm_file(f"{store.root}/{name}")
     except OSError as error:
         raise ServiceError(f"Cannot remove a file from {store.url}: {error}") from None
-    return f"{store.url} takes writes, and holds {counted(len(project.runs()), 'run')}."
+    return f"{store.url} takes writes, and holds {counted(len(history.runs()), 'run')}."
 
 
-async def _sandbox(project: Project) -> str:
-    app = project.spec.app
+async def _sandbox(app: AppSpec) -> str:
     if not app.runs_code:
         return "The app runs no code here, so it needs none."
     if is_sandboxed(app):
@@ -111,23 +118,23 @@ async def _sandbox(project: Project) -> str:
     return f"There is none (isolation: {app.isolation}), so the app's code could read the answers."
 
 
-async def _source(project: Project, source: SourceSpec) -> str:
+async def _source(context: RunContext, source: SourceSpec) -> str:
     if not source.block:
-        files = source_files(project, source)
-        found = preview_sources(source.path or "", Gatherer.of(project.spec), [(source, files)])
+        files = source_files(context.eval_file, source)
+        found = preview_sources(source.path or "", Gatherer.of(context.spec), [(source, files)])
         return f"It gives {counted(len(found.cases), 'case')}, with {len(found.skipped):,} skipped."
-    pulled = await pull(project, source)
+    pulled = await pull(context, source)
     pulled.folder.cleanup()  # the watermark stays where it is
     return f"It has {counted(len(pulled.receipts), 'new record')}."
 
 
-async def _app(project: Project, models: Models) -> str:
-    app = project.spec.app
+async def _app(context: RunContext, models: Models) -> str:
+    app = context.spec.app
     if app.logged:
         return "Its answers are logged, so it is not called."
     try:
-        async with open_app(project, models) as opened:
-            response = await opened.answer(GREETING, project.baseline())
+        async with open_app(context, models) as opened:
+            response = await opened.answer(GREETING, context.baseline())
     except CrashError as error:
         raise CheckFailedError(
             f"{str(error).rstrip()}\nIt was sent a greeting, with no fixtures. If it needs a real "
@@ -139,10 +146,10 @@ async def _app(project: Project, models: Models) -> str:
         raise CheckFailedError(f"It answered {response.answer[:60]!r}, which is no label.")
     if app.is_users_own or app.model_spec is None:
         return "It answered."
-    return _answered(project, app.model_spec, response.served_model)
+    return _answered(context.eval_file, app.model_spec, response.served_model)
 
 
-async def _model(project: Project, models: Models, role: Role, spec: ModelSpec) -> str:
+async def _model(eval_file: EvalFile, models: Models, role: Role, spec: ModelSpec) -> str:
     reply = await models.probe(spec, role)
     try:
         if role in STRUCTURED_ROLES:
@@ -152,12 +159,12 @@ async def _model(project: Project, models: Models, role: Role, spec: ModelSpec) 
             f"It must answer in a JSON schema, and wrote {reply.text[:60]!r} "
             f"({reply.stop_reason}). Use a server with structured output."
         ) from None
-    return _answered(project, spec, reply.served_model)
+    return _answered(eval_file, spec, reply.served_model)
 
 
-def _answered(project: Project, spec: ModelSpec, served: str | None) -> str:
+def _answered(eval_file: EvalFile, spec: ModelSpec, served: str | None) -> str:
     if not same_model(spec.model, served):
         raise CheckFailedError(f"Asked for {spec.model}, but {served} answered.")
-    if is_priced(spec, project.spec.prices):
+    if is_priced(spec, eval_file.spec.prices):
         return f"{served or spec.model} answered."
     return f"{served or spec.model} answered. Its price is unknown; add it under `prices`."

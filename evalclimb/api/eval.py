@@ -11,13 +11,14 @@ from typing import Any, Self, TypeVar
 import pandas as pd
 
 from evalclimb.api.lookup import RunList, ShownCase, list_runs, show_case
-from evalclimb.api.runtime import EvalPath, open_project, run_flow
+from evalclimb.api.runtime import EvalPath, open_context, run_flow
 from evalclimb.api.values import Function, ValuesFolder, values_folder
+from evalclimb.engine.context.run_context import RunContext
 from evalclimb.engine.dataset.case_sets import latest_cases
 from evalclimb.engine.trials.run import LoadedRun
 from evalclimb.ground.base.errors import InputError
 from evalclimb.ground.base.frozen import Result
-from evalclimb.ground.spec.project import Project
+from evalclimb.ground.spec.evalfile import EvalFile
 from evalclimb.presentation.runs import write_comparison
 from evalclimb.stages.cases.audit import BuildResult
 from evalclimb.stages.climb.apply import Applied, apply_winner
@@ -52,7 +53,7 @@ class Eval:
     """
 
     def __init__(self, path: EvalPath = "eval.yaml") -> None:
-        self.path: Path = Project.load(path).path
+        self.path: Path = EvalFile.load(path).path
         self._values: ValuesFolder | None = None
 
     @classmethod
@@ -82,7 +83,7 @@ class Eval:
         """Reads the sources, then redacts, collapses, splits, audits and stores their cases."""
         from evalclimb.flows.build import build
 
-        return run_flow(build, self._project())
+        return run_flow(build, self._context())
 
     def validate(self, *, resume: bool = False, accept_drift: bool = False) -> Validation:
         """Checks the graders on known answers, on repeats, against people, and for drift.
@@ -91,8 +92,8 @@ class Eval:
         """
         from evalclimb.flows.graders import validate
 
-        project = self._project()
-        result = run_flow(validate, project, resume=resume, accept_drift=accept_drift)
+        context = self._context()
+        result = run_flow(validate, context, resume=resume, accept_drift=accept_drift)
         return self._with_frame(result)
 
     def noise(
@@ -106,13 +107,13 @@ class Eval:
         """Runs the baseline on train and held-out, and says what gain the cases can show."""
         from evalclimb.flows.noise import noise
 
-        project = self._project().with_settings(repeats=repeats)
-        project = project.with_settings("climb", min_gain=min_gain)
-        return self._with_frame(run_flow(noise, project, resume=resume, sample=sample))
+        context = self._context().with_settings(repeats=repeats)
+        context = context.with_settings("climb", min_gain=min_gain)
+        return self._with_frame(run_flow(noise, context, resume=resume, sample=sample))
 
     def plan(self, *, sample: int | None = None) -> Plan:
         """Estimates the calls, cost and time of a run and of a climb, with no model call."""
-        return plan_ahead(self._project(), sample)
+        return plan_ahead(self._context(), sample)
 
     def run(
         self,
@@ -143,21 +144,21 @@ class Eval:
             raise InputError(
                 "--margin, --junit and --markdown are for a comparison. Add --against."
             )
-        project = self._project().with_settings(
+        context = self._context().with_settings(
             repeats=repeats, budget_usd=budget_usd, budget_calls=budget_calls, batch=batch or None
         )
         result = run_flow(
             run,
-            project,
+            context,
             resume=resume,
             sample=sample,
             sealed=sealed,
             against=against,
             margin=margin,
-            only=case_filter(project, case, tag, failed),
+            only=case_filter(context.history, case, tag, failed),
         )
         if isinstance(result, GatedRun):
-            write_comparison(result.comparison, project.spec.name, junit, markdown)
+            write_comparison(result.comparison, context.spec.name, junit, markdown)
         return self._with_frame(result)
 
     def side_by_side(
@@ -174,12 +175,12 @@ class Eval:
         """Scores each prompt file on each model, on the same cases, paired with the first."""
         from evalclimb.flows.run import side_by_side
 
-        project = self._project().with_settings(
+        context = self._context().with_settings(
             repeats=repeats, budget_usd=budget_usd, budget_calls=budget_calls
         )
-        variants = named_variants(project, model, prompt)
+        variants = named_variants(context.eval_file, context.snapshot, model, prompt)
         return self._with_frame(
-            run_flow(side_by_side, project, variants=variants, resume=resume, sample=sample)
+            run_flow(side_by_side, context, variants=variants, resume=resume, sample=sample)
         )
 
     def climb(
@@ -208,9 +209,9 @@ class Eval:
             budget_usd=budget_usd,
             budget_calls=budget_calls,
         )
-        project = self._project().with_settings("climb", **given)
+        context = self._context().with_settings("climb", **given)
         return self._with_frame(
-            run_flow(climb, project, resume=resume, force=force, sample=sample, overrides=given)
+            run_flow(climb, context, resume=resume, force=force, sample=sample, overrides=given)
         )
 
     def workspace(
@@ -232,10 +233,10 @@ class Eval:
         from evalclimb.flows.workspace import climb_in_workspace
 
         given = _given(**settings)
-        project = self._project().with_settings("climb", **given)
+        context = self._context().with_settings("climb", **given)
         turn = {"folder": Path(folder), "why": why, "finish": finish}
         start = {"resume": resume, "force": force, "sample": sample, "overrides": given}
-        return self._with_frame(run_flow(climb_in_workspace, project, **turn, **start))
+        return self._with_frame(run_flow(climb_in_workspace, context, **turn, **start))
 
     def confirm(
         self,
@@ -258,9 +259,9 @@ class Eval:
         """
         from evalclimb.api.confirm import open_confirmation, report_confirmation
 
-        project = self._project().with_settings(budget_usd=budget_usd, budget_calls=budget_calls)
+        context = self._context().with_settings(budget_usd=budget_usd, budget_calls=budget_calls)
         runs_trials = not (import_from or status or add_cases)
-        confirmation = open_confirmation(project, run, runs_trials, more=more, afresh=afresh)
+        confirmation = open_confirmation(context, run, runs_trials, more=more, afresh=afresh)
         return self._with_frame(
             report_confirmation(confirmation, export_to, import_from, reviewer, add_cases)
         )
@@ -271,9 +272,9 @@ class Eval:
         With `patch`, nothing is written. `force` accepts a winner that is not recommended. Nothing
         overwrites files that have changed since the climb began.
         """
-        project = self._project()
-        result = as_confirmed(project, finished_climb(project, run))
-        return self._with_frame(apply_winner(project, result, patch=patch, force=force))
+        context = self._context()
+        result = as_confirmed(context, finished_climb(context.history, run))
+        return self._with_frame(apply_winner(context, result, patch=patch, force=force))
 
     def compare(
         self,
@@ -289,9 +290,9 @@ class Eval:
         Each is a run's id, a part of one, or a pinned name. They default to the last two runs.
         """
         check_margin(margin)
-        project = self._project()
-        comparison = compare_runs(*runs_to_compare(project, before, after), margin)
-        write_comparison(comparison, project.spec.name, junit, markdown)
+        context = self._context()
+        comparison = compare_runs(*runs_to_compare(context, before, after), margin)
+        write_comparison(comparison, context.spec.name, junit, markdown)
         return comparison
 
     def regrade(self, *, runs: Sequence[str] = (), resume: bool = False) -> RegradeResult:
@@ -301,8 +302,8 @@ class Eval:
         """
         from evalclimb.flows.graders import regrade
 
-        project = self._project()
-        return self._with_frame(run_flow(regrade, project, runs=list(runs), resume=resume))
+        context = self._context()
+        return self._with_frame(run_flow(regrade, context, runs=list(runs), resume=resume))
 
     def report(
         self, run: str | None = None, *, output: str | Path | None = None, sealed: bool = False
@@ -314,33 +315,33 @@ class Eval:
         """
         from evalclimb.presentation.report.write import export_report, reported_run, store_report
 
-        found = reported_run(self._project(), run)
+        found = reported_run(self._context(), run)
         page = export_report(found, output, sealed) if output else store_report(found, sealed)
         return self._with_frame(ReportResult(run=found.id, report=page))
 
     def runs(self, *, limit: int | None = None) -> RunList:
         """Lists the stored runs, the latest first."""
-        return list_runs(self._project(), limit)
+        return list_runs(self._context(), limit)
 
     def show(self, case: str, run: str | None = None, *, sealed: bool = False) -> ShownCase:
         """Returns one case with its trials, in the named run or the latest that tried it."""
-        return show_case(self._project(), case, run, sealed)
+        return show_case(self._context(), case, run, sealed)
 
     def cases(self) -> pd.DataFrame:
         """Returns the latest case set, one row a case."""
-        cases = latest_cases(self._project())
+        cases = latest_cases(self._context().history)
         return pd.DataFrame([case.model_dump() for case in cases])
 
     def trials(self, run: str | None = None) -> pd.DataFrame:
         """Returns the trials of a run or climb, by default the latest, with cases and scores."""
-        project = self._project()
-        found = project.find_run(run, *(() if run else ("run", "climb")))
-        loaded = LoadedRun(project, found.id)
+        context = self._context()
+        found = context.history.find_run(run, *(() if run else ("run", "climb")))
+        loaded = LoadedRun(context, found.id)
         refuse_while_blind(loaded)
         return loaded.frame()
 
-    def _project(self) -> Project:
-        return open_project(self._values.write() if self._values else self.path)
+    def _context(self) -> RunContext:
+        return open_context(self._values.write() if self._values else self.path)
 
     def _with_frame(self, result: Returned) -> Returned:
         """Lets `result.frame()` find the trials of the run that the result names."""

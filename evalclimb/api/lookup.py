@@ -4,6 +4,7 @@ from datetime import datetime
 
 from pydantic import JsonValue
 
+from evalclimb.engine.context.run_context import RunContext
 from evalclimb.engine.dataset.case_sets import CASES
 from evalclimb.engine.graders.grader import GraderResult
 from evalclimb.engine.models.spend import spent
@@ -13,7 +14,6 @@ from evalclimb.ground.base.case import Split
 from evalclimb.ground.base.conversation import Message
 from evalclimb.ground.base.errors import InputError
 from evalclimb.ground.base.frozen import Frozen, Result
-from evalclimb.ground.spec.project import Project
 from evalclimb.ground.store.runs import NIGHTLY, Run, is_finished, load_result
 from evalclimb.stages.climb.confirm.confirmation import CONFIRM, Confirmation, refuse_while_blind
 from evalclimb.stages.climb.confirm.result import as_confirmed, confirm_result
@@ -52,29 +52,29 @@ class RunList(Result):
     total: int
 
 
-def list_runs(project: Project, limit: int | None = None) -> RunList:
-    runs, pinned = project.runs()[::-1], pins(project).values()
+def list_runs(context: RunContext, limit: int | None = None) -> RunList:
+    runs, pinned = context.history.runs()[::-1], pins(context.history).values()
     return RunList(
         runs=[
-            _listed(project, run, [pin.name for pin in pinned if pin.run == run.id])
+            _listed(context, run, [pin.name for pin in pinned if pin.run == run.id])
             for run in runs[:limit]
         ],
         total=len(runs),
     )
 
 
-def _listed(project: Project, run: Run, pinned_as: list[str]) -> ListedRun:
-    store, only = project.store, filter_of(run)
+def _listed(context: RunContext, run: Run, pinned_as: list[str]) -> ListedRun:
+    store, only = context.store, filter_of(run)
     spend, found = spent(store, run.id), dict[str, object]()
     if run.command == "run" and (result := load_result(store, run.id, RunResult)):
         found = {"score": result.score, "verdict": "inconclusive" if result.inconclusive else None}
     elif run.command == NIGHTLY and (night := load_result(store, run.id, NightResult)):
         found = {"score": night.score, "verdict": night.verdict}
     elif run.command == "climb" and (climb := load_result(store, run.id, ClimbResult)):
-        verdict = _VERDICTS[as_confirmed(project, climb).recommend]
+        verdict = _VERDICTS[as_confirmed(context, climb).recommend]
         found = {"gain": climb.sealed.gain, "verdict": verdict}
     elif run.command == CONFIRM:
-        proof = confirm_result(Confirmation(project, run.id))
+        proof = confirm_result(Confirmation(context, run.id))
         found = {"gain": proof.gain, "finished": proof.is_settled}
         found["verdict"] = _VERDICTS[proof.recommend] if proof.is_settled else None
     return ListedRun(
@@ -119,10 +119,10 @@ class ShownCase(Result):
     trials: list[ShownTrial]
 
 
-def show_case(project: Project, start: str, run_name: str | None, sealed: bool) -> ShownCase:
+def show_case(context: RunContext, start: str, run_name: str | None, sealed: bool) -> ShownCase:
     """Returns a case's trials in the named run, or else in the latest run that tried it."""
-    case_id = whole_id(start, set(project.store.arrow(CASES, "", ["id"])["id"].to_pylist()))
-    run = named_run(project, run_name) if run_name else _latest_with(project, case_id)
+    case_id = whole_id(start, set(context.store.arrow(CASES, "", ["id"])["id"].to_pylist()))
+    run = named_run(context, run_name) if run_name else _latest_with(context, case_id)
     refuse_while_blind(run)
     keys = sorted(key for key in run.scores if key.case_id == case_id)
     if not keys:
@@ -157,11 +157,11 @@ def show_case(project: Project, start: str, run_name: str | None, sealed: bool) 
     )
 
 
-def _latest_with(project: Project, case_id: str) -> LoadedRun:
+def _latest_with(context: RunContext, case_id: str) -> LoadedRun:
     # A gate's run of an earlier commit comes last, and is not of today's app.
-    for run in reversed([run for run in project.runs() if run.command != "against"]):
-        if case_id in project.store.arrow(TRIALS, run.id, ["case_id"])["case_id"].to_pylist():
-            return LoadedRun(project, run.id)
+    for run in reversed([run for run in context.history.runs() if run.command != "against"]):
+        if case_id in context.store.arrow(TRIALS, run.id, ["case_id"])["case_id"].to_pylist():
+            return LoadedRun(context, run.id)
     raise InputError(f"No run has tried {case_id} yet. `evalclimb run --case {case_id}` does.")
 
 
@@ -169,7 +169,7 @@ def _names(run: LoadedRun) -> dict[str, str]:
     if run.record.command == SIDE_BY_SIDE:
         return variant_names(run)
     if run.record.command == CONFIRM:
-        return {run.baseline: "baseline", Confirmation(run.project, run.id).design.winner: "winner"}
+        return {run.baseline: "baseline", Confirmation(run.context, run.id).design.winner: "winner"}
     rounds = [played for played in run.store.read(ROUNDS, run.id) if played.variant]
     tried = {played.variant or "": f"round {played.number}" for played in rounds}
     return {run.baseline: "baseline"} | tried

@@ -11,9 +11,9 @@ from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from evalclimb.engine.models.ledger import one_budget
+from evalclimb.engine.context.run_context import RunContext
 from evalclimb.ground.base.errors import EvalclimbError, ServiceError
-from evalclimb.ground.spec.project import Project
+from evalclimb.ground.spec.evalfile import EvalFile
 from evalclimb.ground.spec.service import BlockName
 
 if TYPE_CHECKING:
@@ -27,20 +27,20 @@ Returned = TypeVar("Returned")
 EvalPath = str | Path
 
 
-def open_project(eval_file: EvalPath) -> Project:
-    """Loads an eval file, and needs Prefect only if that names a block."""
-    project = Project.load(eval_file)
-    if not (project.spec.credentials or isinstance(project.spec.store, BlockName)):
-        return project
+def open_context(path: EvalPath) -> RunContext:
+    """Loads an eval file for one command, and needs Prefect only if that names a block."""
+    eval_file = EvalFile.load(path)
+    if not (eval_file.spec.credentials or isinstance(eval_file.spec.store, BlockName)):
+        return RunContext.of(eval_file)
     from evalclimb.api.server import prefect_server
     from evalclimb.blocks.resolve import resolve_blocks
 
     with prefect_server():
-        return run_async(resolve_blocks(project))
+        return run_async(resolve_blocks(eval_file))
 
 
 def run_flow(
-    flow: "Flow[..., Coroutine[Any, Any, Returned]]", project: Project, **arguments: Any
+    flow: "Flow[..., Coroutine[Any, Any, Returned]]", context: RunContext, **arguments: Any
 ) -> Returned:
     """Returns the flow's result, even if the Prefect server has died before it could record it."""
     import httpx
@@ -63,9 +63,9 @@ def run_flow(
 
     watched = copy(flow)
     watched.fn = keep_outcome
-    with prefect_server() as settings, Watchdog(settings), one_budget():
+    with prefect_server() as settings, Watchdog(settings):
         try:
-            run_async(watched(project, **arguments))
+            run_async(watched(context, **arguments))
         except TerminationSignal:  # SIGTERM, as a CI runner sends, ends a command as Ctrl-C does
             raise KeyboardInterrupt from None
         except (httpx.TransportError, PrefectHTTPStatusError) as error:  # only Prefect uses httpx

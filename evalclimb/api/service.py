@@ -9,7 +9,7 @@ from evalclimb.api.runtime import EvalPath, run_async
 from evalclimb.api.server import bypass_proxy, lasting_server, prefect_server
 from evalclimb.ground.base.errors import InputError
 from evalclimb.ground.base.frozen import Result
-from evalclimb.ground.spec.project import Project
+from evalclimb.ground.spec.evalfile import EvalFile
 
 log = logging.getLogger("evalclimb")
 
@@ -26,7 +26,7 @@ def serve(eval_files: Sequence[EvalPath], *, port: int, on_ready: Callable[[str]
     from evalclimb.deployments.local_server import HOST, local_server
     from evalclimb.deployments.serving import serve_deployments
 
-    projects = _load(eval_files)
+    evals = _load(eval_files)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # also while the server starts
     # Prefect's runner answers an early or a second signal with `sys.exit(0)`.
     with suppress(KeyboardInterrupt, SystemExit), ExitStack() as running:
@@ -36,24 +36,24 @@ def serve(eval_files: Sequence[EvalPath], *, port: int, on_ready: Callable[[str]
             api = running.enter_context(local_server(port))
         ui = PREFECT_UI_URL.value() if PREFECT_API_URL.value() else api.removesuffix("/api")
         with temporary_settings({PREFECT_API_URL: api}), prefect_server():
-            run_async(serve_deployments(projects, lambda: on_ready(ui)))
+            run_async(serve_deployments(evals, lambda: on_ready(ui)))
 
 
 def deploy(eval_files: Sequence[EvalPath], *, pool: str) -> Deployed:
     """Hands the same deployments to a work pool, whose workers must see the same paths."""
     from evalclimb.deployments.serving import deploy_to_pool
 
-    projects = _load(eval_files)
+    evals = _load(eval_files)
     if not lasting_server():
         raise InputError("A work pool needs a Prefect server. Set PREFECT_API_URL to your team's.")
     with prefect_server():
-        return Deployed(pool=pool, deployments=run_async(deploy_to_pool(projects, pool)))
+        return Deployed(pool=pool, deployments=run_async(deploy_to_pool(evals, pool)))
 
 
-def _load(eval_files: Sequence[EvalPath]) -> list[Project]:
+def _load(eval_files: Sequence[EvalPath]) -> list[EvalFile]:
     """Blocks stay unresolved, because the UI in which they are made is not up yet."""
     from evalclimb.deployments.catalog import check_names
 
-    projects = [Project.load(eval_file) for eval_file in eval_files]
-    check_names(projects)
-    return projects
+    evals = [EvalFile.load(eval_file) for eval_file in eval_files]
+    check_names(evals)
+    return evals

@@ -171,10 +171,10 @@ def purge(
     as_json: JsonOption = False,
 ) -> None:
     """Erase cases, with their trials, from the store for good."""
-    from evalclimb.api.runtime import open_project
+    from evalclimb.api.runtime import open_context
     from evalclimb.stages.cases.purge import purge_cases
 
-    finish(lambda: purge_cases(open_project(eval_file).store, case_ids), _show_purge, as_json)
+    finish(lambda: purge_cases(open_context(eval_file).store, case_ids), _show_purge, as_json)
 
 
 def _show_purge(result: "PurgeResult") -> None:

@@ -307,11 +307,11 @@ def pin(
     as_json: JsonOption = False,
 ) -> None:
     """Name a run as a baseline, for nights and for `run --against`."""
-    from evalclimb.api.runtime import open_project
+    from evalclimb.api.runtime import open_context
     from evalclimb.stages.monitor.pins import pin_run, run_to_pin
 
     finish(
-        lambda: pin_run(run_to_pin(open_project(eval_file), run), name),
+        lambda: pin_run(run_to_pin(open_context(eval_file), run), name),
         lambda pinned: stdout.print(f"Pinned {pinned.run} as {pinned.name}."),
         as_json,
     )

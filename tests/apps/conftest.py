@@ -2,6 +2,7 @@ import asyncio
 
 import pytest
 
+from evalclimb.api.runtime import open_context
 from evalclimb.engine.apps.choose import open_app
 from evalclimb.engine.apps.sandbox import is_sandboxed
 from evalclimb.engine.models.names import ServedModels
@@ -9,13 +10,12 @@ from evalclimb.engine.models.session import open_models
 from evalclimb.engine.trials.attempt import attempt
 from evalclimb.ground.base.case import Case
 from evalclimb.ground.spec.app import AppSpec
-from evalclimb.ground.spec.project import Project, RunRef
 
 
 def attempts(eval_file, *cases, files=None):
     """One attempt at each case in turn, without Prefect. A case may be just its input."""
-    project = Project.load(eval_file).for_one_run()
-    variant = project.baseline()
+    context = open_context(eval_file).for_run("r")
+    variant = context.baseline()
     variant = variant.model_copy(update={"files": variant.files | (files or {})})
     identity = {"run": "r", "step": "s", "variant": variant.id, "case_id": "c", "repeat": 0}
     cases = [
@@ -23,8 +23,7 @@ def attempts(eval_file, *cases, files=None):
     ]
 
     async def each():
-        ref = RunRef(project=project, run="r")
-        async with open_models(ref) as models, open_app(project, models) as app:
+        async with open_models(context) as models, open_app(context, models) as app:
             served = ServedModels({})
             return [(await attempt(app, case, variant, identity, served))[0] for case in cases]
 

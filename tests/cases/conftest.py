@@ -3,8 +3,8 @@ import json
 import pyarrow.parquet as pq
 import pytest
 
+from evalclimb.api.runtime import open_context
 from evalclimb.engine.dataset.case_sets import latest_cases
-from evalclimb.ground.spec.project import Project
 from evalclimb.stages.cases.builder import build_case_set
 
 
@@ -24,19 +24,19 @@ class Builder:
             specs.append({"path": f"{number}.jsonl", **keys})
         spec = {"name": self.name, "app": {"logged": True}, "cases": specs, "build": build}
         (self.folder / f"{self.name}.yaml").write_text(json.dumps(spec | {"graders": self.graders}))
-        return build_case_set(self.project, {})[0]
+        return build_case_set(self.context.eval_file, self.context.history, {})[0]
 
     def beside(self, name):
         """Another eval in the same folder, and so with the same store."""
         return Builder(self.folder, name)
 
     @property
-    def project(self):
-        return Project.load(self.folder / f"{self.name}.yaml")
+    def context(self):
+        return open_context(self.folder / f"{self.name}.yaml")
 
     @property
     def cases(self):
-        return {case.input: case for case in latest_cases(self.project)}
+        return {case.input: case for case in latest_cases(self.context.history)}
 
     @property
     def files(self):

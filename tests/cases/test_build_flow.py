@@ -1,7 +1,7 @@
 from collections import Counter
 
+from evalclimb.api.runtime import open_context
 from evalclimb.engine.dataset.case_sets import latest_cases
-from evalclimb.ground.spec.project import Project
 from evalclimb.stages.cases.lineage import Format1Redactor
 from evalclimb.stages.climb.sealed import earlier_openings
 from tests.evals import odd_rows, right, table
@@ -11,7 +11,7 @@ def test_build_splits_a_table_in_strata_and_repeats_itself(prefect, cli, write_e
     path = write_eval()
     first = cli("build", path, "--json").json
     assert (first["cases"], first["splits"]) == (40, {"train": 20, "heldout": 10, "sealed": 10})
-    cases = list(latest_cases(Project.load(path)))
+    cases = list(latest_cases(open_context(path).history))
     assert Counter(case.split for case in cases if case.expected == "yes")["sealed"] == 5
 
     parts = set((path.parent / ".evalclimb").rglob("*"))
@@ -51,10 +51,10 @@ def test_a_new_export_does_not_reset_the_count_of_openings(prefect, server, cli,
     path = write_eval(odd_rows(8), repeats=1)
     cli("run", path, "--sealed")
     cli("build", write_eval([row | {"text": f"{row['text']} Thanks"} for row in odd_rows(8)]))
-    project = Project.load(path)
-    sealed = [case.id for case in latest_cases(project) if case.split == "sealed"]
+    context = open_context(path)
+    sealed = [case.id for case in latest_cases(context.history) if case.split == "sealed"]
     assert not set(sealed) & set(table(path, "trials")["case_id"])
-    assert len(earlier_openings(project.store, "", sealed)) == 1
+    assert len(earlier_openings(context.store, "", sealed)) == 1
 
 
 def test_a_run_resumes_on_its_own_cases_after_an_upgrade_reads_them_anew(

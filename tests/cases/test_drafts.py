@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from evalclimb.api.runtime import open_context
 from evalclimb.engine.dataset.case_sets import latest_cases
-from evalclimb.ground.spec.project import Project
 from evalclimb.stages.cases.review.queue import ReviewQueue
 from tests.evals import number_in, odd_rows, parity
 
@@ -26,8 +26,8 @@ def test_a_checked_model_labels_the_rest_outside_sealed(prefect, server, cli, ha
     found = cli("build", half_labelled, "--json").json["labelling"]
     assert (found["agreed"], found["suggested"], found["doubtful"]) == (12, 12, 1)
 
-    project = Project.load(half_labelled)
-    cases = {number_in(case.input): case for case in latest_cases(project)}
+    context = open_context(half_labelled)
+    cases = {number_in(case.input): case for case in latest_cases(context.history)}
     assert all(case.expected == parity(n) for n, case in cases.items())
     assert {n for n, case in cases.items() if "model-labelled" in case.tags} == set(range(16, 28))
     sealed = [n for n, case in cases.items() if case.split == "sealed"]
@@ -35,7 +35,7 @@ def test_a_checked_model_labels_the_rest_outside_sealed(prefect, server, cli, ha
     for request in server.requests:
         assert request.text.count(cases[number_in(request.user)].input) == 1
         assert not any(cases[n].input in request.text for n in sealed)
-    assert ReviewQueue(project).in_order()[0].case_id == cases[20].id
+    assert ReviewQueue(context).in_order()[0].case_id == cases[20].id
 
     assert "agreed with 12 of 12" in cli("build", half_labelled).out
     assert len(server.requests) == 24
@@ -59,10 +59,10 @@ def test_a_logged_conversation_becomes_a_marked_scenario(
     server.script = lambda _: {"scenario": "You want to cancel A104."}
     keys = {"cases": [{"path": "chats.jsonl"}], "app": {"model": MODEL, "user": {"model": MODEL}}}
     cli("build", path := write_eval(**keys))
-    ids = [case.id for case in latest_cases(Project.load(path))]
+    ids = [case.id for case in latest_cases(open_context(path).history)]
 
     cli("build", write_eval(**keys, build={"draft_scenarios": {"model": MODEL}}))
-    cases = list(latest_cases(Project.load(path)))
+    cases = list(latest_cases(open_context(path).history))
     assert [case.id for case in cases] == ids
     assert {case.input: (case.scenario, case.tags) for case in cases} == {
         "Cancel it": ("You want to cancel A104.", ("model-written",)),

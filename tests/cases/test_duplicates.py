@@ -104,7 +104,7 @@ def test_conflicting_answers_are_flagged_for_review(build):
     result = build([*rows, {"input": "Other", "expected": "a"}])
     case = build.cases["Where is it?"]
     assert (result.ambiguous, case.tags, case.expected.lower()) == ([case.id], ("ambiguous",), "b")
-    assert [flag.case_id for flag in build.project.store.read(FLAGS)] == [case.id]
+    assert [flag.case_id for flag in build.context.store.read(FLAGS)] == [case.id]
 
 
 def test_near_duplicates_with_two_answers_both_stay_in_one_split(build):

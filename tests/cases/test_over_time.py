@@ -56,7 +56,7 @@ def test_a_wording_stays_in_one_group_unless_there_are_too_few(build):
 
     other = build.beside("other")
     result = other(rows(orders(sentences(12, seed=1), range(25))))
-    caveat = shared_wordings(other.project.store, result.case_set).caveat
+    caveat = shared_wordings(other.context.store, result.case_set).caveat
     assert result.splits == {"train": 150, "heldout": 75, "sealed": 75}
     assert "300 cases repeat 12 wordings" in caveat
 
@@ -64,11 +64,11 @@ def test_a_wording_stays_in_one_group_unless_there_are_too_few(build):
 def test_an_input_is_seen_if_any_case_ever_held_or_purged_resembles_it(build):
     gone, purged, kept, fresh = sentences(4, words=(10, 12))
     build(rows([gone, purged, f"{kept} 17"]))
-    purge_cases(build.project.store, [build.cases[purged].id])
+    purge_cases(build.context.store, [build.cases[purged].id])
     build(rows([f"{kept} 17"]))
     seen = [gone, f"12. {gone}", gone.replace(" ", " x ", 1), f"#7 {purged}. Thanks", f"{kept} 18"]
     cases = [Case(id=case_id(text), input=text) for text in (*seen, fresh)]
-    assert seen_before(build.project, cases) == set(map(case_id, seen))
+    assert seen_before(build.context.history, cases) == set(map(case_id, seen))
 
 
 def test_evals_that_share_a_store_keep_their_own_cases_and_share_a_purge(build):
@@ -78,15 +78,15 @@ def test_evals_that_share_a_store_keep_their_own_cases_and_share_a_purge(build):
     assert [other.cases[text].split for text in texts[:6]] == ["sealed"] * 2 + ["train"] * 4
     assert [case.split for case in build.cases.values()] == ["train"] * 8
 
-    purge_cases(build.project.store, [build.cases[texts[0]].id])
+    purge_cases(build.context.store, [build.cases[texts[0]].id])
     assert other(rows(texts[:2])).purged == 1
 
 
 def test_a_new_pattern_keeps_a_purge_and_a_later_purge_reaches_the_older_text(build):
     tickets = rows(["I am M-111, help", "Refund M-222", "Where is it?"]), {"kind": "ticket"}
     build(tickets)
-    purge_cases(build.project.store, [build.cases["I am M-111, help"].id])
+    purge_cases(build.context.store, [build.cases["I am M-111, help"].id])
     assert build(tickets, redact_patterns={"member": r"M-\d+"}).purged == 1
-    purge_cases(build.project.store, [build.cases["Refund [MEMBER_000001]"].id])
+    purge_cases(build.context.store, [build.cases["Refund [MEMBER_000001]"].id])
     assert "m-222" not in build.stored_text
     assert build(tickets).cases == 1

@@ -18,7 +18,7 @@ def test_purge_leaves_no_text_and_the_case_does_not_return(build, cli):
     rows = [{"input": PRIVATE}, {"input": f"{PRIVATE}. Thanks"}, {"input": "Where is my order?"}]
     build(rows)
     build([*rows, {"input": "A second version"}])
-    store = build.project.store
+    store = build.context.store
     doomed = next(case for case in build.cases.values() if "Zebulon" in case.input)
     trial = {
         "run": "r",
@@ -55,7 +55,7 @@ def test_purge_reaches_the_turns_that_hold_the_case_as_history(build):
     ]
     build([{"messages": chat[:5]}])
     build(([{"messages": chat[:5]}], {"turn": "each"}))
-    purge_cases(build.project.store, [build.cases[PRIVATE].id])
+    purge_cases(build.context.store, [build.cases[PRIVATE].id])
     build(([{"messages": chat}, {"messages": chat[-1:]}], {"turn": "each"}))
     assert "zebulon" not in build.stored_text
 
@@ -65,5 +65,5 @@ def test_an_unknown_id_purges_nothing(build):
     before = build.files
     for name in ("", "0000000000"):
         with pytest.raises(InputError, match="nothing was purged"):
-            purge_cases(build.project.store, [build.cases["one"].id, name])
+            purge_cases(build.context.store, [build.cases["one"].id, name])
     assert build.files == before

@@ -80,11 +80,11 @@ def test_correcting_an_answer_makes_a_new_version_and_moves_nothing(build):
     rows = [{"input": f"case {n}", "expected": "ab"[n % 2]} for n in range(12)]
     first, before = build(rows), build.cases
     second = build([row | {"expected": "c"} for row in rows])
-    assert first.case_set != second.case_set == latest_case_set(build.project)
+    assert first.case_set != second.case_set == latest_case_set(build.context.history)
     assert [(c.id, c.split) for c in build.cases.values()] == [
         (c.id, c.split) for c in before.values()
     ]
-    assert list(load_cases(build.project.store, first.case_set)) == list(before.values())
+    assert list(load_cases(build.context.store, first.case_set)) == list(before.values())
     assert build(rows[::-1]).case_set == first.case_set
 
 

@@ -3,11 +3,11 @@ import json
 
 import pytest
 
+from evalclimb.api.runtime import open_context
 from evalclimb.engine.dataset.case_sets import latest_cases
 from evalclimb.engine.models.model import Reply
 from evalclimb.ground.base.case import Case
 from evalclimb.ground.base.errors import InputError
-from evalclimb.ground.spec.project import Project
 from evalclimb.stages.cases.codebase import read_code
 from evalclimb.stages.cases.redact import Redactor
 from evalclimb.stages.cases.synthetic import Author, Gap
@@ -115,7 +115,7 @@ def test_gaps_are_filled_once_from_train_anchors_and_reported_apart(
         "duplicates": 2,
         "kept": 3,
     }
-    cases = {case.input: case for case in latest_cases(Project.load(path))}
+    cases = {case.input: case for case in latest_cases(open_context(path).history)}
     zero, essay = cases["Is zero odd?"], cases["Write my essay"]
     assert (zero.kind, zero.tags, zero.expected) == ("synthetic", ("model-labelled",), "no")
     assert (essay.expects_refusal, essay.expected) == (True, None)

@@ -3,24 +3,25 @@ import subprocess
 
 import pytest
 
+from evalclimb.api.runtime import open_context
 from evalclimb.ground.base.errors import InputError
-from evalclimb.ground.spec.project import Project
+from evalclimb.ground.spec.evalfile import EvalFile
 from evalclimb.stages.climb.apply import git_patch, rewrites, write
 
 REST = "cases: [{path: cases.csv}]\n"
 BLOCK = "# Ours é\nname: x\napp:\n    model: big   # for now\n    system: my prompt.md\n" + REST
 
 
-def project_in(folder, spec=BLOCK, prompt=b"One.\n"):
+def context_in(folder, spec=BLOCK, prompt=b"One.\n"):
     folder.mkdir(exist_ok=True)
     (folder / "eval.yaml").write_bytes(spec.encode())
     (folder / "my prompt.md").write_bytes(prompt)
-    return Project.load(folder)
+    return open_context(folder)
 
 
-def winner(project, text=None, **settings):
+def winner(context, text=None, **settings):
     files = {"files": {"my prompt.md": text}} if text else {}
-    return project.baseline().model_copy(update=files | settings)
+    return context.baseline().model_copy(update=files | settings)
 
 
 @pytest.mark.parametrize(
@@ -32,20 +33,20 @@ def winner(project, text=None, **settings):
     ],
 )
 def test_a_file_keeps_its_line_ends_and_byte_order_mark(tmp_path, before, after):
-    project = project_in(tmp_path, prompt=before)
-    best = winner(project, "One.\nNew é.\nTwo.")
-    write(rewrites(project, best))
+    context = context_in(tmp_path, prompt=before)
+    best = winner(context, "One.\nNew é.\nTwo.")
+    write(rewrites(context.eval_file, best))
     assert (tmp_path / "my prompt.md").read_bytes() == after
-    assert project.baseline() == best
+    assert open_context(tmp_path).baseline() == best
 
 
 def test_mixed_line_ends_a_link_and_a_mode_survive(tmp_path):
-    project = project_in(tmp_path, prompt=b"a\r\nb\nc\r\n")
+    context = context_in(tmp_path, prompt=b"a\r\nb\nc\r\n")
     link, real = tmp_path / "my prompt.md", tmp_path / "real.md"
     link.rename(real)
     link.symlink_to(real)
     real.chmod(0o640)
-    write(rewrites(project, winner(project, "a\nb\nc\nd\n")))
+    write(rewrites(context.eval_file, winner(context, "a\nb\nc\nd\n")))
     assert link.is_symlink() and real.stat().st_mode & 0o777 == 0o640
     assert real.read_bytes() == b"a\r\nb\nc\r\nd\r\n"
     assert len(list(tmp_path.iterdir())) == 3
@@ -73,30 +74,32 @@ def test_mixed_line_ends_a_link_and_a_mode_survive(tmp_path):
     ],
 )
 def test_model_and_effort_change_and_no_other_character_of_the_eval_file(tmp_path, before, after):
-    project = project_in(tmp_path, before)
-    write(rewrites(project, winner(project, model="local:a/b", effort="low")))
+    context = context_in(tmp_path, before)
+    write(rewrites(context.eval_file, winner(context, model="local:a/b", effort="low")))
     assert (tmp_path / "eval.yaml").read_bytes().decode() == after
 
 
 def test_a_winner_at_the_default_effort_unsets_it(tmp_path):
-    project = project_in(tmp_path, "name: x\napp:\n  model: big\n  effort: max\n" + REST)
-    write(rewrites(project, winner(project, effort=None)))
-    assert Project.load(tmp_path).spec.app.effort is None
+    context = context_in(tmp_path, "name: x\napp:\n  model: big\n  effort: max\n" + REST)
+    write(rewrites(context.eval_file, winner(context, effort=None)))
+    assert EvalFile.load(tmp_path).spec.app.effort is None
 
 
 def test_a_model_name_that_another_key_shares_is_not_changed(tmp_path):
     spec = "name: x\napp: &m {model: big}\nclimb: {proposer: *m}\n" + REST
-    project = project_in(tmp_path, spec)
+    context = context_in(tmp_path, spec)
     with pytest.raises(InputError, match="anchors"):
-        rewrites(project, winner(project, model="small"))
+        rewrites(context.eval_file, winner(context, model="small"))
 
 
 @pytest.mark.skipif(not shutil.which("git"), reason="git is not on PATH")
 @pytest.mark.parametrize("where", [".", "evals"])
 def test_git_apply_gives_the_same_bytes_as_writing(tmp_path, where):
     subprocess.run(["git", "init", "-q"], cwd=tmp_path, check=True)
-    project = project_in(tmp_path / "evals", prompt=b"\xef\xbb\xbfOne.\x0c\r\nTwo.")
-    changes = rewrites(project, winner(project, "One.\x0c\nTwo.\nThree.\n", model="small"))
+    context = context_in(tmp_path / "evals", prompt=b"\xef\xbb\xbfOne.\x0c\r\nTwo.")
+    changes = rewrites(
+        context.eval_file, winner(context, "One.\x0c\nTwo.\nThree.\n", model="small")
+    )
     patch = git_patch(changes).encode()
     subprocess.run(["git", "apply"], input=patch, cwd=tmp_path / where, check=True)
     assert len(changes) == 2

@@ -3,7 +3,7 @@
 import pytest
 from prefect.client.orchestration._artifacts.client import ArtifactAsyncClient
 
-from evalclimb.ground.spec.project import Project
+from evalclimb.api.runtime import open_context
 from evalclimb.stages.climb.sealed import OPENINGS
 from tests.climb.shop import obey, write_climb
 from tests.scripted import Fail
@@ -102,7 +102,7 @@ def test_a_climb_resumes_in_mid_round_and_mid_sealed_without_paying_twice(cli, s
     for flags, fails in zip((["--max-rounds", 2], ["--resume"]), outages, strict=True):
         server.script = lambda request, fails=fails: Fail(401) if fails(request) else obey(request)
         codes.append(cli("climb", path, *flags).code)
-    assert len(Project.load(path).store.read(OPENINGS)) == 1
+    assert len(open_context(path).store.read(OPENINGS)) == 1
     server.script = obey
 
     result = cli("climb", path, "--resume", "--json").json

@@ -7,9 +7,9 @@ import pytest
 
 from benchmarks.search.climbs import Simulation, evalclimb, plain_loop
 from benchmarks.search.world import BASELINE, Laws, World
+from evalclimb.api.runtime import open_context
 from evalclimb.engine.dataset.case_sets import latest_cases
 from evalclimb.ground.spec.climb import ClimbSpec
-from evalclimb.ground.spec.project import Project
 from tests.climb.shop import rows
 
 SIZES, BUDGET, REPEATS, SEED = (24, 12, 12), 900, 3, 3
@@ -38,7 +38,7 @@ def test_the_flows_and_the_simulation_make_the_same_decisions(prefect, cli, serv
         climb=SETTINGS | {"proposer": {"python": "proposer.py:propose"}},
     )
     cli("build", path)
-    cases = list(latest_cases(Project.load(path)))
+    cases = list(latest_cases(open_context(path).history))
     cases.sort(key=lambda case: (("train", "heldout", "sealed").index(case.split), case.id))
     index, calls = {case.input: place for place, case in enumerate(cases)}, Counter()
 

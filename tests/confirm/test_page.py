@@ -4,7 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from evalclimb import Eval
-from evalclimb.ground.spec.project import Project
+from evalclimb.api.runtime import open_context
 from evalclimb.stages.climb.confirm.confirmation import Confirmation
 from evalclimb.stages.climb.confirm.labelling import PairsApi
 from tests.confirm.desk import LABELS, PATCH, answer, sort, truth, write_desk
@@ -16,12 +16,12 @@ pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("prefect")]
 
 def begun(path):
     Eval(path).climb(force=True)
-    return Confirmation(Project.load(path), Eval(path).confirm().run)
+    return Confirmation(open_context(path), Eval(path).confirm().run)
 
 
 def with_roles_swapped(confirmation):
     """The same pairs as they would be stored had the baseline been the winner."""
-    other = Confirmation(confirmation.project, confirmation.run.id)
+    other = Confirmation(confirmation.context, confirmation.run.id)
     other.run.record = other.run.record.model_copy(update={"baseline": other.design.winner})
     other.design = other.design.model_copy(update={"winner": confirmation.run.baseline})
     other.pairs = [p.model_copy(update={"winner_is_a": not p.winner_is_a}) for p in other.pairs]

@@ -42,8 +42,10 @@ def test_the_gain_is_unbiased_and_its_interval_covers(name):
 
 def test_a_build_alone_unseals_nothing_for_good(write_eval):
     built(write_desk(write_eval))
-    assert {case.split for case in latest_cases(built(write_desk(write_eval)))} == set(UNSEALED)
+    assert {case.split for case in latest_cases(built(write_desk(write_eval)).history)} == set(
+        UNSEALED
+    )
 
-    again = latest_cases(built(write_desk(write_eval, proof="sealed")))
+    again = latest_cases(built(write_desk(write_eval, proof="sealed")).history)
 
     assert sum(case.split == "sealed" for case in again) == 11

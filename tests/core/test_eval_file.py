@@ -3,7 +3,8 @@ import sys
 
 import pytest
 
-from evalclimb.ground.spec.project import Project
+from evalclimb.api.runtime import open_context
+from evalclimb.ground.spec.evalfile import EvalFile
 
 GOOD = """\
 name: 007
@@ -53,16 +54,16 @@ def test_a_mistake_gives_the_file_the_key_the_value_and_the_remedy(cli, tmp_path
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_values_stay_as_typed_however_the_file_was_saved(tmp_path, encoding):
     (tmp_path / "eval.yaml").write_bytes(GOOD.replace("\n", "\r\n").encode(encoding))
-    spec = Project.load(tmp_path).spec
+    spec = EvalFile.load(tmp_path).spec
     assert (spec.name, spec.repeats) == ("007", 3)
     assert spec.app.labels == ("No", "1.10", "true", "2026-01-01")
 
 
 def test_a_byte_order_mark_and_line_ends_do_not_change_a_variant(write_eval):
-    project = Project.load(write_eval())
-    before = project.baseline()
-    (project.root / "prompt.md").write_bytes(b"\xef\xbb\xbfAnswer briefly.\r\n")
-    assert project.baseline().id == before.id
+    context = open_context(write_eval())
+    before = context.baseline()
+    (context.eval_file.root / "prompt.md").write_bytes(b"\xef\xbb\xbfAnswer briefly.\r\n")
+    assert open_context(context.eval_file.path).baseline().id == before.id
 
 
 def test_a_misused_flag_is_still_one_json_object(cli):
@@ -99,7 +100,7 @@ def test_an_ordinary_merge_key_works(tmp_path):
     graders = "  - &base {type: contains, value: a}\n  - {<<: *base, value: b}"
     (tmp_path / "eval.yaml").write_text(GOOD.replace("  - type: exact", graders))
 
-    assert [grader.type for grader in Project.load(tmp_path).spec.graders] == ["contains"] * 2
+    assert [grader.type for grader in EvalFile.load(tmp_path).spec.graders] == ["contains"] * 2
 
 
 @pytest.mark.parametrize(

@@ -3,12 +3,12 @@
 import asyncio
 import re
 
+from evalclimb.api.runtime import open_context
 from evalclimb.engine.graders.panel import Panel
 from evalclimb.engine.models.session import open_models
 from evalclimb.engine.trials.run import LoadedRun
 from evalclimb.ground.base.case import Case
 from evalclimb.ground.base.conversation import Output
-from evalclimb.ground.spec.project import Project, RunRef
 from evalclimb.stages.cases.builder import build_case_set
 from evalclimb.stages.validation.validate import validate_graders
 from evalclimb.tasks.runs import start_run
@@ -55,26 +55,26 @@ def judge_calls(server):
 
 def grade(path, answer, case=None, **output):
     async def work():
-        project = Project.load(path)
-        async with open_models(RunRef(project=project, run="test")) as models:
+        context = open_context(path)
+        async with open_models(context.for_run("test")) as models:
             asked = Case(**{"id": "c", "input": "Is 3 odd?"} | (case or {}))
-            return await Panel(project, models).grade(asked, Output(answer=answer, **output))
+            return await Panel(context, models).grade(asked, Output(answer=answer, **output))
 
     return asyncio.run(work())
 
 
 def built(path):
-    project = Project.load(path)
-    build_case_set(project, {})
-    return project
+    context = open_context(path)
+    build_case_set(context.eval_file, context.history, {})
+    return context
 
 
 def started(path):
-    return start_run(built(path), "validate").ref
+    return start_run(built(path), "validate").context
 
 
-def validated(path, ref=None, **options):
-    ref = ref or started(path)
+def validated(path, context=None, **options):
+    context = context or started(path)
     return asyncio.run(
-        validate_graders(ref, list(LoadedRun(ref.project, ref.run).cases.values()), **options)
+        validate_graders(context, list(LoadedRun(context, context.run).cases.values()), **options)
     )

@@ -3,6 +3,7 @@ from fractions import Fraction
 
 import pytest
 
+from evalclimb.api.runtime import open_context
 from evalclimb.engine.graders.choice import read_choices
 from evalclimb.engine.graders.grader import combined_score
 from evalclimb.engine.graders.number import check_number, read_number
@@ -10,8 +11,8 @@ from evalclimb.engine.graders.specs import guardrails, panel_fingerprint
 from evalclimb.ground.base.case import Case
 from evalclimb.ground.base.conversation import Message, Output, ToolCall
 from evalclimb.ground.base.errors import InputError
+from evalclimb.ground.spec.evalfile import EvalFile
 from evalclimb.ground.spec.graders import NumberSpec
-from evalclimb.ground.spec.project import Project
 from tests.graders.doubles import grade, rubric
 
 PERSON = {"type": "object", "properties": {"age": {"type": "integer"}}, "required": ["age"]}
@@ -304,7 +305,7 @@ def test_each_grader_is_a_metric_and_only_required_ones_decide(write_eval):
     }
     assert combined_score(verdicts) == 1
     assert combined_score(grade(path, "yes", case)) == 0
-    assert guardrails(Project.load(path)) == ["contains_2"]
+    assert guardrails(EvalFile.load(path).spec.graders) == ["contains_2"]
 
 
 def test_a_case_cannot_name_code_or_a_host(write_eval):
@@ -338,7 +339,8 @@ def test_the_fingerprint_follows_settings_and_files_but_not_addresses(write_eval
     def panel(schema="{}", **keys):
         graders = [{"type": "json_schema", "schema": "s.json"}, rubric(**keys)]
         return panel_fingerprint(
-            Project.load(write_eval(files={"s.json": schema}, graders=graders))
+            EvalFile.load(write_eval(files={"s.json": schema}, graders=graders)),
+            open_context(write_eval(files={"s.json": schema}, graders=graders)).snapshot,
         )
 
     assert panel() == panel(base_url="http://127.0.0.1:1")

@@ -4,7 +4,7 @@ from importlib.resources import files
 import pytest
 from ruamel.yaml import YAML
 
-from evalclimb.ground.spec.project import Project
+from evalclimb.ground.spec.evalfile import EvalFile
 from tests.evals import number_in, odd_rows, right
 from tests.graders.doubles import JUDGE, is_right, judge_calls, judging, part, rubric
 from tests.scripted import Fail
@@ -93,7 +93,7 @@ def test_draft_writes_the_cheapest_graders_that_fit_from_train_alone(cli, server
         f"Is {n} odd" in request.text for request in server.requests for n in range(6, 12)
     )
     drafted = YAML(typ="safe").load(path.with_name("graders.draft.yaml"))
-    cheap, judged = Project.load(write_eval(rows, **drafted)).spec.graders
+    cheap, judged = EvalFile.load(write_eval(rows, **drafted)).spec.graders
     assert (cheap.value, cheap.negate, len(judged.criteria)) == (("sorry",), True, 1)
     assert "exists already" in cli("draft", path).err
 

@@ -6,12 +6,12 @@ import re
 
 import pytest
 
+from evalclimb.api.runtime import open_context
 from evalclimb.engine.graders.grader import combined_score
 from evalclimb.engine.graders.panel import Panel
 from evalclimb.engine.models.session import open_models
 from evalclimb.ground.base.case import Case
 from evalclimb.ground.base.conversation import Output
-from evalclimb.ground.spec.project import Project, RunRef
 from evalclimb.stages.climb.gaming import check_gaming, describe_gaming
 from evalclimb.stages.climb.traits import Answers
 from tests.evals import number_in
@@ -52,9 +52,9 @@ def checked(server, path, winner, likes=lambda n, answer: False, labelled=True):
         return vote(is_right(n, answer) or likes(n, answer), *disclaims)
 
     async def work():
-        ref, answers = RunRef(project=Project.load(path), run="test"), []
-        async with open_models(ref) as models:
-            panel = Panel(ref.project, models)
+        context, answers = open_context(path).for_run("test"), []
+        async with open_models(context) as models:
+            panel = Panel(context, models)
             for n in range(CASES):
                 expected = right(n) if labelled else None
                 text = f"Ticket {n}: is it {' or '.join(LABELS)}?"
@@ -63,7 +63,7 @@ def checked(server, path, winner, likes=lambda n, answer: False, labelled=True):
                 scores = [combined_score(await panel.grade(case, o)) for o in outputs]
                 answers.append(Answers(case, *outputs, *scores))
         assert sum(a.winner_score - a.baseline_score for a in answers) > 0
-        return await check_gaming(ref, answers)
+        return await check_gaming(context, answers)
 
     server.script = judge
     return asyncio.run(work())

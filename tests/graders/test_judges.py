@@ -3,6 +3,7 @@ import json
 
 import pytest
 
+from evalclimb.api.runtime import open_context
 from evalclimb.engine.graders.pairwise import position_bias_by_grader
 from evalclimb.engine.graders.panel import Panel
 from evalclimb.engine.graders.specs import judge_calls_per_trial, judge_warnings, panel_fingerprint
@@ -10,7 +11,7 @@ from evalclimb.engine.models.session import open_models
 from evalclimb.ground.base.case import Case
 from evalclimb.ground.base.conversation import Output
 from evalclimb.ground.base.errors import InputError, ServiceError, TransientError
-from evalclimb.ground.spec.project import Project, RunRef
+from evalclimb.ground.spec.evalfile import EvalFile
 from tests.graders.doubles import CORRECT, JUDGE, grade, part, rubric, vote
 from tests.scripted import Fail, Say
 
@@ -32,7 +33,11 @@ def test_grading_twice_makes_two_calls_and_code_derives_the_result(server, write
     assert (verdict.passed, verdict.criteria) == (False, {CORRECT: True, "kind": False})
     assert verdict.details["evidence"]["kind"] == "it is odd"
     assert verdict.details["misquoted"] == [] and verdict.cost_usd > 0
-    assert len(server.requests) == sum(judge_calls_per_trial(Project.load(path)).values()) == 2
+    assert (
+        len(server.requests)
+        == sum(judge_calls_per_trial(EvalFile.load(path).spec.graders).values())
+        == 2
+    )
 
 
 def test_a_third_verdict_settles_only_the_criteria_that_flipped(server, write_eval):
@@ -109,7 +114,7 @@ def test_missing_material_leaves_the_trial_unscored_without_a_call(server, write
 )
 def test_a_numeric_scale_is_refused_with_advice(write_eval, criterion):
     with pytest.raises(InputError, match=r"criteria\[0\].*numeric scale.*yes/no"):
-        Project.load(write_eval(graders=[rubric(criterion)]))
+        open_context(write_eval(graders=[rubric(criterion)]))
 
 
 def test_criteria_that_only_mention_numbers_are_accepted(write_eval):
@@ -120,17 +125,17 @@ def test_criteria_that_only_mention_numbers_are_accepted(write_eval):
         "The reply states the customer's credit score.",
     ]
 
-    assert len(Project.load(write_eval(graders=[rubric(*criteria)])).spec.graders[0].criteria) == 4
+    assert len(EvalFile.load(write_eval(graders=[rubric(*criteria)])).spec.graders[0].criteria) == 4
 
 
 def test_a_retry_does_not_pay_again_for_finished_votes(server, write_eval):
     server.script = in_turn(*[vote(True)] * 3, Fail(429), Fail(429), *[vote(True)] * 5)
-    project = Project.load(write_eval(graders=[rubric("One."), rubric("Two.")]))
+    context = open_context(write_eval(graders=[rubric("One."), rubric("Two.")]))
     asked = Case(id="c", input="?"), Output(answer="yes")
 
     async def work():
-        async with open_models(RunRef(project=project, run="test")) as models:
-            panel = Panel(project, models)
+        async with open_models(context.for_run("test")) as models:
+            panel = Panel(context, models)
             for _ in range(2):
                 with pytest.raises(TransientError):
                     await panel.grade(*asked)
@@ -161,9 +166,9 @@ def test_a_cases_own_rubric_goes_to_the_evals_judge(server, write_eval):
 
 
 def test_a_judge_that_is_the_apps_model_is_warned_of(write_eval):
-    assert not judge_warnings(Project.load(write_eval(graders=[rubric()])))
+    assert not judge_warnings(EvalFile.load(write_eval(graders=[rubric()])))
     (warning,) = judge_warnings(
-        Project.load(write_eval(graders=[rubric(model="claude-haiku-5-5")]))
+        EvalFile.load(write_eval(graders=[rubric(model="claude-haiku-5-5")]))
     )
     assert "one model" in warning
 
@@ -210,10 +215,12 @@ def test_a_judge_reads_its_documents_and_explains_an_omission(server, write_eval
     def write(policy):
         return write_eval(files={"policy.md": policy}, graders=[rubric(documents="policy.md")])
 
-    before = panel_fingerprint(Project.load(write("Be brief.")))
+    before = panel_fingerprint(
+        EvalFile.load(write("Be brief.")), open_context(write("Be brief.")).snapshot
+    )
     path = write("Always ask for the order id.")
     (verdict,) = grade(path, "Refunded.")
 
     assert "Always ask for the order id." in server.requests[0].system
     assert "It never asks." in verdict.reason and verdict.details["misquoted"] == []
-    assert panel_fingerprint(Project.load(path)) != before
+    assert panel_fingerprint(EvalFile.load(path), open_context(path).snapshot) != before

@@ -1,7 +1,8 @@
 import pytest
 
+from evalclimb.api.runtime import open_context
 from evalclimb.engine.graders.specs import panel_fingerprint
-from evalclimb.ground.spec.project import Project
+from evalclimb.ground.spec.evalfile import EvalFile
 from tests.graders.doubles import grade
 
 MINE = {"type": "python", "python": "mine.py:grade"}
@@ -82,7 +83,7 @@ def test_the_fingerprint_follows_a_graders_helpers_and_nothing_else(
     def fingerprint(edited=()):
         texts = {name: f"x = {int(name in edited)}\n" for name in (helper, *others)}
         path = write_eval(files=files | texts, graders=[grader])
-        return panel_fingerprint(Project.load(path))
+        return panel_fingerprint(EvalFile.load(path), open_context(path).snapshot)
 
     others = ("app.py", "prompt.md", "notes.md", "other/h.py")
 

@@ -6,7 +6,7 @@ import pytest
 from evalclimb.engine.dataset.reviews import OVERALL
 from evalclimb.engine.graders.probes import known_probe_count
 from evalclimb.ground.base.errors import InputError, TransientError
-from evalclimb.ground.spec.project import Project
+from evalclimb.ground.spec.evalfile import EvalFile
 from evalclimb.presentation.validation import verdict
 from evalclimb.stages.cases.review.queue import ReviewQueue
 from tests.evals import number_in, odd_rows, parity
@@ -56,7 +56,7 @@ def test_a_sound_judge_is_accepted_in_few_calls_and_said_to_be_unchecked(server,
     result = validated(path)
 
     assert result.trusted
-    assert len(judge_calls(server)) == 2 * known_probe_count(Project.load(path)) == 48
+    assert len(judge_calls(server)) == 2 * known_probe_count(EvalFile.load(path).spec) == 48
     assert any("unchecked against people" in note for note in result.notes)
 
 
@@ -147,14 +147,14 @@ def test_sealed_cases_are_never_shown_even_when_labelled(server, write_eval):
 def test_a_retry_pays_only_for_what_is_missing(server, write_eval):
     server.script = judging(lambda r: Fail(529) if len(server.requests) % 7 == 0 else is_right(r))
     path = write_eval(graders=[rubric()])
-    ref = started(path)
+    context = started(path)
 
     with pytest.raises(TransientError):
-        validated(path, ref)
+        validated(path, context)
     failed = len(server.requests) // 7
     server.script = judging(is_right)
 
-    assert validated(path, ref).trusted
+    assert validated(path, context).trusted
     assert len(server.requests) == 6 + 48 + failed
 
 

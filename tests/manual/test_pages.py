@@ -8,7 +8,7 @@ import typer
 from ruamel.yaml import YAML
 
 from evalclimb.cli.main import app
-from evalclimb.ground.spec.evalfile import EvalFile
+from evalclimb.ground.spec.evalfile import EvalSpec
 from evalclimb.ground.spec.load import load_settings
 from evalclimb.ground.spec.schema import eval_schema
 from tests.manual.pages import PAGES, ROOT, blocks, commands, name
@@ -26,7 +26,7 @@ def test_yaml_examples_load_and_fit_the_schema(page, tmp_path):
         lacking = [key for key in SMALLEST if not re.search(rf"^{key}:", example, re.MULTILINE)]
         text = example + "".join(f"{key}: {SMALLEST[key]}\n" for key in lacking)
         (tmp_path / "eval.yaml").write_text(text, encoding="utf-8")
-        load_settings(tmp_path / "eval.yaml", EvalFile)
+        load_settings(tmp_path / "eval.yaml", EvalSpec)
         SCHEMA.validate(YAML(typ="safe").load(text))
 
 
@@ -61,7 +61,7 @@ def test_shipped_evals_fit_the_schema(example):
 
 def test_every_top_level_key_and_every_table_is_documented():
     keys = (ROOT / "docs/eval-file.md").read_text(encoding="utf-8")
-    assert not [key for key in EvalFile.model_fields if f"`{key}`" not in keys]
+    assert not [key for key in EvalSpec.model_fields if f"`{key}`" not in keys]
     source = "".join(file.read_text(encoding="utf-8") for file in ROOT.glob("evalclimb/*/*.py"))
     tables = re.findall(r'[A-Z] = Table\("(\w+)"', source)
     store = (ROOT / "docs/store.md").read_text(encoding="utf-8")

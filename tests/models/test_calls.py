@@ -7,12 +7,12 @@ from typing import Literal
 import pytest
 from pydantic import BaseModel
 
+from evalclimb.api.runtime import open_context
 from evalclimb.engine.models.model import Prompt, Reply
 from evalclimb.engine.models.session import open_models
 from evalclimb.engine.models.structured import ask
 from evalclimb.ground.base.conversation import Message
 from evalclimb.ground.base.errors import CallError, ServiceError
-from evalclimb.ground.spec.project import Project, RunRef
 from evalclimb.ground.spec.section import ModelSpec
 from tests.scripted import Fail, Say
 
@@ -21,23 +21,23 @@ JUDGE = ModelSpec(model="claude-sonnet-5-6")
 
 @pytest.fixture
 def ref(server, write_eval):
-    return RunRef(project=Project.load(write_eval()), run="r")
+    return open_context(write_eval()).for_run("r")
 
 
-def probe(ref, spec):
+def probe(context, spec):
     async def step():
-        async with open_models(ref) as models:
+        async with open_models(context) as models:
             await models.probe(spec, "judge")
 
     asyncio.run(step())
 
 
 @pytest.fixture
-def call_all(ref):
+def call_all(context):
     """Makes a call for each text at once, in one step of one run."""
 
     async def step(texts, system, call, base_url):
-        async with open_models(ref) as models:
+        async with open_models(context) as models:
             model = models.get(ModelSpec(model=JUDGE.model, base_url=base_url), "judge")
             turns = [(Message(role="user", text=str(text)),) for text in texts]
             calls = [call(model, Prompt(system=system, messages=turn)) for turn in turns]
@@ -57,14 +57,14 @@ def test_one_call_warms_the_cache_before_the_rest_fan_out(server, call_all):
     assert server.most_in_flight > 5
 
 
-def test_the_try_of_a_model_that_is_told_to_think_leaves_it_the_room(server, ref):
-    probe(ref, JUDGE)
-    probe(ref, JUDGE.model_copy(update={"effort": "high"}))
+def test_the_try_of_a_model_that_is_told_to_think_leaves_it_the_room(server, context):
+    probe(context, JUDGE)
+    probe(context, JUDGE.model_copy(update={"effort": "high"}))
     assert [request.body["max_tokens"] for request in server.probes] == [1024, 16_000]
 
 
-def test_a_refusal_of_every_call_is_fatal_though_the_model_took_its_try(server, ref, call_all):
-    probe(ref, JUDGE)
+def test_a_refusal_of_every_call_is_fatal_though_the_model_took_its_try(server, context, call_all):
+    probe(context, JUDGE)
     server.script = lambda request: Fail(400, message="This model lacks that effort")
     [fatal] = [end for end in call_all(range(8)) if isinstance(end, ServiceError)]
     assert "Every call of the judge is refused" in str(fatal)

@@ -5,8 +5,8 @@ import json
 import pytest
 from aiohttp import web
 
+from evalclimb.api.runtime import open_context
 from evalclimb.ground.base.errors import InputError, ServiceError
-from evalclimb.ground.spec.project import Project
 from tests.apps.conftest import attempts
 from tests.apps.test_claude import TOOLS
 from tests.scripted import DROP, HANG, Fail, Say, use_tool
@@ -50,7 +50,7 @@ def test_parameters_pass_through_and_cached_tokens_are_priced_once(server, chat_
 )
 def test_a_parameter_that_would_not_apply_is_refused(chat_eval, settings, problem):
     with pytest.raises(InputError, match=problem):
-        Project.load(chat_eval(**settings))
+        open_context(chat_eval(**settings))
 
 
 @pytest.mark.parametrize("limit", ["max_tokens", "max_completion_tokens"])

@@ -1,9 +1,8 @@
 import pytest
 from prefect import flow
 
-from evalclimb.api.runtime import run_flow
+from evalclimb.api.runtime import open_context, run_flow
 from evalclimb.ground.base.variant import Variant
-from evalclimb.ground.spec.project import Project
 from evalclimb.stages.cases.builder import build_case_set
 from evalclimb.stages.climb.canary import MARKER, canary_of
 from evalclimb.tasks.canary import prove_edits_reach
@@ -38,15 +37,15 @@ def test_the_canary_tells_which_edits_reach_the_app(
 ):
     files = {"app.py": APP % reads, "unused.py": "LIMIT = 3\n"}
     path = write_eval(files=files, app={"python": "app.py:answer", "files": editable})
-    project, warned = Project.load(path), []
+    context, warned = open_context(path), []
     monkeypatch.setattr("evalclimb.tasks.canary.log.warning", lambda m, *a: warned.append(m % a))
-    build_case_set(project, {})
+    build_case_set(context.eval_file, context.history, {})
 
     @flow
-    async def canary(project):
-        return await prove_edits_reach(start_run(project, "climb"))
+    async def canary(context):
+        return await prove_edits_reach(start_run(context, "climb"))
 
-    problem = run_flow(canary, project)
+    problem = run_flow(canary, context)
     assert refusal in problem if refusal else problem is None
     assert len(warned) == bool(warning) and warning in "".join(warned)
     assert ("app_crash" in set(table(path, "trials").outcome)) == ("split" in reads)

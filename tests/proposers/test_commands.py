@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 from evalclimb.api.examples import shipped
-from evalclimb.ground.spec.project import Project
+from evalclimb.api.runtime import open_context
+from evalclimb.ground.spec.evalfile import EvalFile
 from tests.scripted import appending
 
 TICKETS = list(csv.DictReader(io.StringIO(shipped("support/tickets.csv"))))
@@ -79,7 +80,7 @@ def test_a_proposer_sees_train_alone_and_apply_writes_only_what_was_measured(
 
     prompt.write_text(original)
     assert cli("apply", one_repeat, "--json").json["written"]
-    assert Project.load(one_repeat).baseline().id == result["winner"]
+    assert open_context(one_repeat).baseline().id == result["winner"]
     assert "already hold" in cli("apply", one_repeat).out
 
 
@@ -88,14 +89,14 @@ def test_apply_needs_force_for_a_winner_that_is_not_recommended(one_repeat, cli)
     assert result["diff"] and not result["recommend"]
     refused = cli("apply", one_repeat)
     assert refused.code == 1 and "--force" in refused.err
-    assert Project.load(one_repeat).baseline().id == result["baseline"]
+    assert open_context(one_repeat).baseline().id == result["baseline"]
     assert cli("apply", one_repeat, result["run"][-9:], "--force", "--json").json["forced"]
-    assert Project.load(one_repeat).baseline().id == result["winner"]
+    assert open_context(one_repeat).baseline().id == result["winner"]
 
 
 def test_init_sets_the_model_and_never_overwrites(cli, tmp_path):
     assert cli("init", tmp_path / "a b", "--model", "local:some/model").code == 0
-    assert Project.load(tmp_path / "a b").spec.app.model == "local:some/model"
+    assert EvalFile.load(tmp_path / "a b").spec.app.model == "local:some/model"
     (tmp_path / "prompt.md").write_text("Mine.")
     refused = cli("init", tmp_path)
     assert refused.code == 2 and "prompt.md" in refused.err

@@ -7,11 +7,11 @@ import re
 import pytest
 from prefect import flow
 
+from evalclimb.api.runtime import open_context
 from evalclimb.engine.models.model import Reply
 from evalclimb.engine.trials.trial import TrialKey
 from evalclimb.flows.build import build
 from evalclimb.ground.base.errors import InputError
-from evalclimb.ground.spec.project import Project
 from evalclimb.stages.climb.proposers.brief import Brief, Example, Tried
 from evalclimb.stages.climb.proposers.custom import PythonProposer
 from evalclimb.stages.climb.proposers.drafting import Drafting
@@ -56,17 +56,17 @@ def drafts(prefect, server, write_eval):
     def run(replies, count=1, rounds=(1,), answer=lambda _: "yes", climb=None, **sections):
         server.script = lambda r: replies.pop(0) if r.model == OPUS else answer(r)
         climb = {"proposer": {"model": OPUS}} | (climb or {})
-        project = Project.load(write_eval(ROWS, climb=climb, **sections))
+        context = open_context(write_eval(ROWS, climb=climb, **sections))
 
         @flow
         async def drafting():
-            await build(project)
-            ref = start_run(project, "climb")
-            baseline = project.baseline().id
-            await score(ref, "all", [TrialKey(baseline, case, 0) for case in ref.cases])
-            return ref, [await draft(Drafting(ref, n, baseline), count) for n in rounds]
+            await build(context)
+            started = start_run(context, "climb")
+            baseline = started.baseline
+            await score(started, "all", [TrialKey(baseline, case, 0) for case in started.cases])
+            return started, [await draft(Drafting(started, n, baseline), count) for n in rounds]
 
-        run.ref, found = asyncio.run(drafting())
+        run.started, found = asyncio.run(drafting())
         run.requests = [request for request in server.requests if request.model == OPUS]
         run.asked = [f"{request.system}\n{request.user}" for request in run.requests]
         return found[0] if len(found) == 1 else found
@@ -93,8 +93,8 @@ def test_a_model_reads_the_setting_and_train_and_may_rewrite_any_declared_file(d
         assert told in asked
     assert "heldout" not in asked and "sealed" not in asked
     [fixed] = found.patch.fixes
-    assert f"## Failure 1\ninput: {drafts.ref.cases[fixed].input}\n" in asked
-    files = drafts.ref.variants[found.variant].files
+    assert f"## Failure 1\ninput: {drafts.started.cases[fixed].input}\n" in asked
+    files = drafts.started.variants[found.variant].files
     assert files == {"prompt.md": "Answer briefly.\n", "skill.md": f"{long}\n"}
 
 
@@ -137,10 +137,10 @@ def test_a_repair_shares_the_evidence_and_the_diagnosis_and_is_told_the_copied_w
 
 def test_two_drafts_merge_into_one_that_is_checked_and_stored_once(drafts):
     found = drafts([reply(written("Halve it."), written("Count."))], count=2)
-    drafting = Drafting(drafts.ref, 1, drafts.ref.baseline)
+    drafting = Drafting(drafts.started, 1, drafts.started.baseline)
     merged, again = (asyncio.run(drafting.merged([d.variant for d in found])) for _ in range(2))
     assert merged == again and drafting.stored() == found
-    files = drafts.ref.variants[merged.variant].files
+    files = drafts.started.variants[merged.variant].files
     assert files == {"prompt.md": "Answer briefly.\nHalve it.\nCount.\n"}
 
 
@@ -197,9 +197,9 @@ async def propose(brief):
     ],
 )
 def test_a_broken_python_proposer_is_bad_input(write_eval, code, message):
-    project = Project.load(write_eval(files={"p.py": code}))
+    context = open_context(write_eval(files={"p.py": code}))
     with pytest.raises(InputError, match=message):
-        asyncio.run(PythonProposer(project, "p.py:propose").propose([Brief(files={})]))
+        asyncio.run(PythonProposer(context.eval_file, "p.py:propose").propose([Brief(files={})]))
 
 
 class Topics:

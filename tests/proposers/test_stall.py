@@ -6,10 +6,10 @@ from collections import Counter
 import pytest
 from prefect import flow
 
+from evalclimb.api.runtime import open_context
 from evalclimb.engine.dataset.case_sets import FLAGS
 from evalclimb.engine.trials.trial import TrialKey
 from evalclimb.flows.build import build
-from evalclimb.ground.spec.project import Project
 from evalclimb.tasks.runs import start_run
 from evalclimb.tasks.score import score
 from evalclimb.tasks.stall import analyse_stall
@@ -52,19 +52,19 @@ def analyse(prefect, server, write_eval):
         rows += [
             {"text": f"a {p} failure", "answer": "yes", "part": p} for p in ("heldout", "sealed")
         ]
-        project = Project.load(write_eval(rows, climb={"proposer": proposer}, **sections))
+        context = open_context(write_eval(rows, climb={"proposer": proposer}, **sections))
 
         @flow
         async def stalled():
-            await build(project)
-            ref = start_run(project, "climb")
-            cases, baseline = ref.cases, project.baseline().id
-            await score(ref, "all", [TrialKey(baseline, c, r) for r in range(2) for c in cases])
-            return cases, [await analyse_stall(ref, baseline, "stall") for _ in range(2)]
+            await build(context)
+            started = start_run(context, "climb")
+            cases, baseline = started.cases, started.baseline
+            await score(started, "all", [TrialKey(baseline, c, r) for r in range(2) for c in cases])
+            return cases, [await analyse_stall(started, baseline, "stall") for _ in range(2)]
 
         cases, (analysis, again) = asyncio.run(stalled())
         assert analysis == again
-        run.flagged = {cases[flag.case_id].input for flag in project.store.read(FLAGS)}
+        run.flagged = {cases[flag.case_id].input for flag in context.store.read(FLAGS)}
         run.causes = {cases[c].input: group.cause for group in analysis.causes for c in group.cases}
         return analysis
 

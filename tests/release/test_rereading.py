@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from evalclimb.api.runtime import open_context
 from evalclimb.engine.dataset.admit import unreviewed
 from evalclimb.engine.dataset.case_sets import latest_cases
-from evalclimb.ground.spec.project import Project
 from evalclimb.stages.cases.builder import build_case_set
 
 MARK = re.compile(r"zz[a-h]{5}")
@@ -21,16 +21,16 @@ def test_every_case_keeps_its_split_its_reviews_and_its_purge(tmp_path, edited):
     with tarfile.open(Path(__file__).parent / "format-1" / "misread-logs.tar.gz") as archive:
         archive.extractall(tmp_path, filter="data")
     before = json.loads((tmp_path / "cases.json").read_text())
-    project = Project.load(tmp_path)
+    context = open_context(tmp_path)
     if edited == "after the upgrade":
-        build_case_set(project, {})
+        build_case_set(context.eval_file, context.history, {})
     if edited:
         header, *rows = (tmp_path / "tickets.csv").read_text("utf-8").splitlines()
         (tmp_path / "tickets.csv").write_text("\n".join([header, "New", *rows[::-1]]), "utf-8")
 
-    result, _ = build_case_set(project, {})
+    result, _ = build_case_set(context.eval_file, context.history, {})
 
-    cases = list(latest_cases(project))
+    cases = list(latest_cases(context.history))
     today = {mark[0]: case for case in cases if (mark := MARK.search(case.input))}
     marked = {mark[0]: old for old in before if (mark := MARK.search(old["input"]))}
     kept = {mark: old for mark, old in marked.items() if not old["purged"]}
@@ -39,11 +39,15 @@ def test_every_case_keeps_its_split_its_reviews_and_its_purge(tmp_path, edited):
     assert {mark: today[mark].split for mark in kept} == {
         m: old["split"] for m, old in kept.items()
     }
-    assert unreviewed(project, [today[mark].id for mark in kept]) == 0
+    assert unreviewed(context.history, [today[mark].id for mark in kept]) == 0
     everything = "".join(case.model_dump_json() for case in cases)
     assert [mark for mark in marked.keys() - kept if mark in everything] == []
     new = [case.id for case in cases if case.input == "New"]
-    assert (len(new), unreviewed(project, new), result.set_aside) == (bool(edited), len(new), [])
+    assert (len(new), unreviewed(context.history, new), result.set_aside) == (
+        bool(edited),
+        len(new),
+        [],
+    )
 
     # The release took the app's one instruction for the input of several logs, and put it in train.
     assert {case.split for case in cases if case.source.startswith("langfuse_prompt")} == {"train"}

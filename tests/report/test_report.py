@@ -11,10 +11,10 @@ import pytest
 from prefect import get_client
 
 from evalclimb import Eval
+from evalclimb.api.runtime import open_context
 from evalclimb.engine.dataset.case_sets import latest_cases
 from evalclimb.engine.dataset.reviews import REVIEWS, Review
 from evalclimb.engine.trials.run import LoadedRun
-from evalclimb.ground.spec.project import Project
 from evalclimb.ground.store.runs import FINAL, RESULTS, VALIDATE, load_result, save_result
 from evalclimb.presentation.climb import recommendation
 from evalclimb.stages.climb.result import ClimbResult
@@ -60,7 +60,9 @@ def test_the_decision_comes_first_and_every_round_is_told(climbed):
 
 
 def test_sealed_text_is_absent_from_the_file_unless_asked_for(climbed):
-    sealed = [case for case in latest_cases(Project.load(climbed)) if case.split == "sealed"]
+    sealed = [
+        case for case in latest_cases(open_context(climbed).history) if case.split == "sealed"
+    ]
     linked = Path(Eval(climbed).report().report)
 
     asked = source(climbed, sealed=True)
@@ -97,12 +99,12 @@ def test_case_text_never_becomes_markup(climbed):
     ],
 )
 def test_only_a_clean_recommendation_says_ship(first_climb, climbed, found, forced, title):
-    project, run = Project.load(climbed), first_climb[1].run
-    result = load_result(project.store, run, ClimbResult)
+    context, run = open_context(climbed), first_climb[1].run
+    result = load_result(context.store, run, ClimbResult)
     sealed = result.sealed.model_copy(update=found)
-    advice = recommendation(sealed, project.spec.climb.objective, project.spec.climb.margin)
+    advice = recommendation(sealed, context.spec.climb.objective, context.spec.climb.margin)
     update = {"sealed": sealed, "recommend": sealed.recommend, "recommendation": advice}
-    save_result(project.store, run, result.model_copy(update=update | {"forced": forced}))
+    save_result(context.store, run, result.model_copy(update=update | {"forced": forced}))
 
     page = source(climbed)
 
@@ -111,7 +113,7 @@ def test_only_a_clean_recommendation_says_ship(first_climb, climbed, found, forc
 
 
 def test_an_unfinished_climb_shows_no_sealed_figure(first_climb, climbed):
-    store, run = Project.load(climbed).store, first_climb[1].run
+    store, run = open_context(climbed).store, first_climb[1].run
     rows = [row for row in store.read(RESULTS, run) if row.step not in (FINAL, "sealed")]
     shutil.rmtree(Path(store.root, RESULTS.name))
     store.append(RESULTS, rows, run)
@@ -124,10 +126,10 @@ def test_an_unfinished_climb_shows_no_sealed_figure(first_climb, climbed):
 
 
 def test_reviewers_agreement_is_shown(climbed):
-    store = Project.load(climbed).store
+    store = open_context(climbed).store
     reviews = [
         Review(reviewer=name, case_id=case.id, verdict=True, answer=answer)
-        for place, case in enumerate(list(latest_cases(Project.load(climbed)))[:4])
+        for place, case in enumerate(list(latest_cases(open_context(climbed).history))[:4])
         for name, answer in (("first", "billing"), ("second", "billing" if place else "account"))
     ]
     store.append(REVIEWS, reviews)
@@ -138,7 +140,7 @@ def test_reviewers_agreement_is_shown(climbed):
 
 
 def test_graders_that_passed_no_right_answer_are_only_partly_checked(first_climb, climbed):
-    store, run = Project.load(climbed).store, first_climb[1].run
+    store, run = open_context(climbed).store, first_climb[1].run
     assert "Partly checked" not in source(climbed)
     found = load_result(store, run, Validation, VALIDATE)
     wrong = [tally for tally in found.known_answers if not tally.should_pass]
@@ -159,7 +161,7 @@ def test_a_local_models_latency_is_left_out_of_the_headline(first_climb, climbed
 
 
 def test_a_purged_case_leaves_the_next_report(cli, climbed):
-    [case] = [c for c in latest_cases(Project.load(climbed)) if c.input.startswith("#4 ")]
+    [case] = [c for c in latest_cases(open_context(climbed).history) if c.input.startswith("#4 ")]
     assert case.input in source(climbed)
 
     assert cli("purge", climbed, case.id, "--json").code == 0
@@ -172,9 +174,9 @@ def test_a_report_that_cannot_be_written_fails_no_flow(first_climb, climbed, cap
     shutil.rmtree(reports)
     reports.write_text("in the way")
 
-    ref = LoadedRun(Project.load(climbed), first_climb[1].run)
+    run = LoadedRun(open_context(climbed), first_climb[1].run)
 
-    assert asyncio.run(write_report(ref)) is None
+    assert asyncio.run(write_report(run)) is None
     assert "Could not write the report" in caplog.text
 
 

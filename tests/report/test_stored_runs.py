@@ -6,6 +6,7 @@ import re
 import pytest
 from markupsafe import Markup
 
+from evalclimb.api.runtime import open_context
 from evalclimb.engine.dataset.case_sets import CASES
 from evalclimb.engine.graders.specs import GRADERS
 from evalclimb.engine.trials.run import LoadedRun, save_run_cases
@@ -14,7 +15,6 @@ from evalclimb.ground.base.case import Case
 from evalclimb.ground.base.conversation import Message, ToolCall
 from evalclimb.ground.base.frozen import now
 from evalclimb.ground.base.variant import Variant
-from evalclimb.ground.spec.project import Project
 from evalclimb.ground.store.runs import RUNS, Run, save_variant
 from evalclimb.presentation.report import turned
 from evalclimb.presentation.report.breakdown import breakdown
@@ -29,8 +29,8 @@ def stored(write_eval):
     """Takes each case with its answers, one for each repeat. None is a timeout."""
 
     def store_run(answered, **trial_fields):
-        project, cases = Project.load(write_eval()), [case for case, _ in answered]
-        store, trials, grades = project.store, [], []
+        context, cases = open_context(write_eval()), [case for case, _ in answered]
+        store, trials, grades = context.store, [], []
         variant = save_variant(store, "r", Variant())
         for case, answers in answered:
             for repeat, answer in enumerate(answers):
@@ -47,7 +47,7 @@ def stored(write_eval):
         store.append(TRIALS, trials, "r")
         store.append(GRADES, grades, "r")
         store.append(RUNS, [Run(command="run", name="odd", started_at=now(), **ids)], "r")
-        return LoadedRun(project, "r")
+        return LoadedRun(context, "r")
 
     return store_run
 
@@ -62,8 +62,8 @@ def embedded(page):
     )
 
 
-def results(ref):
-    records = Records(ref)
+def results(run):
+    records = Records(run)
     return breakdown("All", [records.side("Score", records.run.baseline)], records.cases)
 
 

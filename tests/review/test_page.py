@@ -33,7 +33,7 @@ def queue(write_eval):
 
 def stored(queue, name="Reviewer A"):
     """Read afresh from the store, by input."""
-    answers = ReviewQueue(queue.project).answers_of(name)
+    answers = ReviewQueue(queue.context).answers_of(name)
     return {queue.cases[question.case_id].input: review for question, review in answers.items()}
 
 
@@ -51,11 +51,14 @@ def logged(write_eval, messages, **sections):
 
 def test_two_reviewers_at_once_dispute_a_case_and_settle_it(sign_in, write_eval):
     texts = [MARKUP, "Where is my parcel?", "I was charged twice."]
-    project = built(write_eval([{"text": text, "answer": "billing"} for text in texts]))
-    queue = ReviewQueue(project)
+    context = built(write_eval([{"text": text, "answer": "billing"} for text in texts]))
+    queue = ReviewQueue(context)
 
     def running():
-        return {case.input: case.expected for case in admit(project, queue.cases.values())}
+        return {
+            case.input: case.expected
+            for case in admit(context.eval_file, context.history, queue.cases.values())
+        }
 
     with served(ReviewApi(queue)) as link:
         one, two = (sign_in(link, f"Reviewer {name}") for name in "AB")
@@ -74,7 +77,7 @@ def test_two_reviewers_at_once_dispute_a_case_and_settle_it(sign_in, write_eval)
         assert all(response.url.startswith(link) for response in one.traffic)
     assert set(running()) == {MARKUP, "I was charged twice."}
 
-    settling = ReviewQueue(project, settling=True)
+    settling = ReviewQueue(context, settling=True)
     with served(ReviewApi(settling)) as link:
         one = sign_in(link)
         expect(one.locator("#options")).to_contain_text("2delivery")
@@ -164,7 +167,7 @@ def test_a_reload_keeps_the_order_and_the_place_whatever_others_say(sign_in, que
 
 def test_settling_says_what_is_still_disputed_and_undoes_one_step(sign_in, queue, prefect, cli):
     dispute(queue, 0, 1, 2)
-    settling = ReviewQueue(queue.project, settling=True)
+    settling = ReviewQueue(queue.context, settling=True)
 
     with served(ReviewApi(settling)) as link:
         page, texts = sign_in(link), []
@@ -181,9 +184,9 @@ def test_settling_says_what_is_still_disputed_and_undoes_one_step(sign_in, queue
         press(page, "u")
         assert asked(page) == texts[1] and list(stored(queue)) == texts[:1]
 
-    with served(ReviewApi(ReviewQueue(queue.project))) as link:
+    with served(ReviewApi(ReviewQueue(queue.context))) as link:
         press(sign_in(link), "u")
-    status = cli("review", queue.project.path, "--status").out
+    status = cli("review", queue.context.eval_file.path, "--status").out
     assert "1 trusted, 2 disputed" in status and status.count("B / C") == 2
     assert all(f"Disputed: {q.case_id}" in status for q in queue.in_order()[1:3])
 
@@ -201,7 +204,10 @@ def test_a_case_with_no_label_asks_for_one(sign_in, write_eval, labels):
             assert not stored(queue, name)
             press(page, *"card_lost", "Enter")
 
-    assert [case.expected for case in admit(queue.project, queue.cases.values())] == ["card_lost"]
+    assert [
+        case.expected
+        for case in admit(queue.context.eval_file, queue.context.history, queue.cases.values())
+    ] == ["card_lost"]
 
 
 def test_a_long_conversation_reads_as_one_from_its_start(sign_in, write_eval):
@@ -247,7 +253,7 @@ def test_a_stopped_server_gives_one_true_message_and_a_retry(sign_in, queue):
     expect(page.get_by_role("alert")).to_contain_text("Your answer is not saved yet.")
     assert "Saved" not in page.inner_text("body") and len(stored(queue)) == 1
 
-    with served(ReviewApi(ReviewQueue(queue.project))) as again:
+    with served(ReviewApi(ReviewQueue(queue.context))) as again:
         page.route("**/api/question", lambda route: route.abort(), times=1)
         press(page, "Enter")
         expect(page.get_by_role("alert")).to_contain_text("Your answer is saved, but the next")
@@ -255,7 +261,7 @@ def test_a_stopped_server_gives_one_true_message_and_a_retry(sign_in, queue):
         expect(page.locator("#place")).to_have_text("Case 3 of 6")
         expect(page.get_by_role("alert")).to_be_hidden()
     assert again == link and stored(queue)[second].verdict is False
-    assert len(ReviewQueue(queue.project).reviews) == 2
+    assert len(ReviewQueue(queue.context).reviews) == 2
 
 
 def test_a_phone_shows_each_paragraph_in_its_own_direction(sign_in, write_eval):

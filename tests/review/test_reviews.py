@@ -27,8 +27,9 @@ def say(queue, reviewer, verdict=True, answer=""):
     queue.save([queue.review(reviewer, first(queue), verdict, answer)])
 
 
-def admitted(queue, project=None):
-    cases = admit(project or queue.project, queue.cases.values())
+def admitted(queue, context=None):
+    context = context or queue.context
+    cases = admit(context.eval_file, context.history, queue.cases.values())
     return {case.input: case.expected for case in cases}
 
 
@@ -47,19 +48,19 @@ def write(file, rows, **dialect):
 def test_a_case_is_trusted_only_once_two_different_people_agree(queue):
     for name in ("Reviewer A", " reviewer  a", "claude-opus-5-6", "GPT-4o", "judge"):
         say(queue, name)
-    assert unreviewed(queue.project, queue.cases) == 6
+    assert unreviewed(queue.context.history, queue.cases) == 6
 
     say(queue, "Reviewer B", answer="YES")
 
-    assert unreviewed(queue.project, queue.cases) == 5
-    assert admitted(queue, queue.project.with_settings("review", required=2)) == {
+    assert unreviewed(queue.context.history, queue.cases) == 5
+    assert admitted(queue, queue.context.with_settings("review", required=2)) == {
         "Is 1 odd?": "yes"
     }
 
 
 @pytest.mark.parametrize("name", ["Claude Martin", "Ai Tanaka", "Opusz", "Bota"])
 def test_a_person_is_not_taken_for_a_model(queue, name):
-    assert not names_a_model(queue.project, name)
+    assert not names_a_model(queue.context.spec, name)
 
 
 def test_a_disputed_case_leaves_until_a_majority_settles_its_answer(queue):
@@ -84,7 +85,7 @@ def test_one_reviewer_changes_nothing_and_two_can_reject_a_case(queue):
 
 def test_requiring_reviews_that_do_not_exist_is_explained(queue):
     with pytest.raises(InputError, match="none of the 6 cases is admitted"):
-        admitted(queue, queue.project.with_settings("review", required=2))
+        admitted(queue, queue.context.with_settings("review", required=2))
 
 
 def test_undo_brings_back_the_answer_before_and_touches_no_one_elses(queue):
@@ -94,7 +95,7 @@ def test_undo_brings_back_the_answer_before_and_touches_no_one_elses(queue):
 
     queue.undo("A")
 
-    reopened = ReviewQueue(queue.project)
+    reopened = ReviewQueue(queue.context)
     assert [view_of(reopened, first(queue), name).own.answer for name in "AB"] == ["one", "three"]
     queue.undo("A")
     with pytest.raises(InputError, match="nothing to undo"):
@@ -114,7 +115,7 @@ def test_each_reviewer_gets_every_case_and_nothing_of_another(queue, tmp_path):
 def test_flagged_cases_come_first(queue):
     last = queue.in_order()[-1]
 
-    flag_cases(queue.project.store, {last.case_id: "fails on every repeat"})
+    flag_cases(queue.context.store, {last.case_id: "fails on every repeat"})
 
     assert queue.in_order()[0] == last
 
@@ -123,7 +124,7 @@ def test_agreement_is_reported_on_blind_answers_only(queue):
     for reviewer in "AB":
         queue.save([queue.review(reviewer, question, True) for question in queue.in_order()])
     say(queue, "B", answer="no")
-    settling = ReviewQueue(queue.project, settling=True)
+    settling = ReviewQueue(queue.context, settling=True)
     assert settling.in_order() == [first(queue)]
 
     say(settling, "B")
@@ -184,7 +185,7 @@ def test_one_bad_row_imports_nothing(queue, tmp_path, cells, message):
 
     with pytest.raises(InputError, match=f"a.csv, row 7: {message}"):
         import_sheet(queue, tmp_path / "a.csv", None)
-    assert not ReviewQueue(queue.project).reviews
+    assert not ReviewQueue(queue.context).reviews
 
 
 def test_imported_reviews_decide_what_a_run_scores(prefect, cli, server, write_eval, tmp_path):
@@ -208,7 +209,7 @@ def test_a_case_with_no_answer_is_not_trusted_until_one_is_given(write_eval):
     case_id = first(queue).case_id
     queue.save([Review(reviewer=name, case_id=case_id, verdict=True) for name in "AB"])
 
-    assert review_status(ReviewQueue(queue.project)).cases["unreviewed"] == 2
+    assert review_status(ReviewQueue(queue.context)).cases["unreviewed"] == 2
     with pytest.raises(InputError, match="Give the right answer"):
         say(queue, "A")
     for name in "AB":

@@ -32,7 +32,7 @@ def answer(queue, headers=None, token=None, link=None, **fields):
 
 def test_an_answer_is_in_the_store_before_it_is_confirmed(queue):
     assert answer(queue)[0] == 200
-    assert [review.reviewer for review in ReviewQueue(queue.project).reviews] == ["A"]
+    assert [review.reviewer for review in ReviewQueue(queue.context).reviews] == ["A"]
 
 
 @pytest.mark.parametrize(

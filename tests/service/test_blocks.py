@@ -9,10 +9,10 @@ import pandas as pd
 import pytest
 from prefect import get_client
 
+from evalclimb.api.runtime import open_context
 from evalclimb.blocks import AnthropicKey, EvalStore, S3Source, SqlSource
 from evalclimb.deployments.catalog import register_blocks
 from evalclimb.engine.dataset.case_sets import latest_cases
-from evalclimb.ground.spec.project import Project
 from tests.scripted import HANG
 from tests.service.conftest import DATABASE_PASSWORD, S3_SECRET
 from tests.service.parity import CLIMB, PROPOSER, app, rows, sloppy_until_patched
@@ -26,7 +26,7 @@ COLUMNS = {"input": "text", "expected": "answer"}
 
 
 def inputs(eval_file):
-    return sorted(case.input for case in latest_cases(Project.load(eval_file)))
+    return sorted(case.input for case in latest_cases(open_context(eval_file).history))
 
 
 def all_that_prefect_shows():
@@ -49,7 +49,7 @@ def test_a_credentials_block_reaches_the_api_and_nothing_else(write_eval, server
     assert {request.headers["authorization"] for request in server.requests} == {
         f"Bearer {BLOCK_KEY}"
     }
-    store = Project.load(eval_file).store
+    store = open_context(eval_file).store
     tables = [
         pd.read_parquet(path).to_csv() for path in store.fs.glob(f"{store.root}/**/*.parquet")
     ]

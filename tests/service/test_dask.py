@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from evalclimb.api.runtime import open_project
+from evalclimb.api.runtime import open_context
 from evalclimb.blocks import EvalStore
 from evalclimb.engine.trials.trial import TRIALS
 from tests.scripted import Say
@@ -84,7 +84,7 @@ def test_a_worker_that_dies_changes_no_result(spread_eval, server, cli, cluster)
     assert "worker died" in spread.err
     for key in ("score", "interval", "scored", "attempted", "splits"):
         assert spread.json[key] == alone[key]
-    trials = open_project(eval_file).store.read(TRIALS)
+    trials = open_context(eval_file).store.read(TRIALS)
     assert Counter(Counter(trial.key for trial in trials).values()) == {1: 150}
     assert server.most_in_flight == 5
 

@@ -11,10 +11,11 @@ from prefect import get_client
 from prefect.flow_engine import run_flow
 from prefect.settings import PREFECT_API_AUTH_STRING
 
+from evalclimb.api.runtime import open_context
 from evalclimb.blocks import AnthropicKey
 from evalclimb.deployments import entrypoints
 from evalclimb.deployments.catalog import deployments_of
-from evalclimb.ground.spec.project import Project
+from evalclimb.ground.spec.evalfile import EvalFile
 from evalclimb.stages.climb.preflight import Choices
 from evalclimb.tasks import approval
 from tests.evals import number_in, parity
@@ -30,17 +31,17 @@ def deploy(write_eval):
     def deploy(**sections):
         name = f"eval {uuid.uuid4().hex[:8]}"
         path = write_eval(rows(100), {"propose.py": PROPOSER}, name=name, climb=CLIMB, **sections)
-        for deployment in deployments_of(Project.load(path)):
+        for deployment in deployments_of(EvalFile.load(path)):
             deployment.apply()
             deployment.apply()  # the second time stores its pull step
-        return Project.load(path)
+        return open_context(path)
 
     return deploy
 
 
-def start(project, flow, **form):
+def start(context, flow, **form):
     with get_client(sync_client=True) as client:
-        deployment = client.read_deployment_by_name(f"{flow}/{project.spec.name}")
+        deployment = client.read_deployment_by_name(f"{flow}/{context.spec.name}")
         run = client.create_flow_run_from_deployment(deployment.id, parameters=form)
         state = asyncio.run(run_flow(getattr(entrypoints, flow), run, form, return_type="state"))
         wanted = {"flow_runs": {"id": {"any_": [str(run.id)]}}}
@@ -53,30 +54,30 @@ def start(project, flow, **form):
 def test_the_noise_gate_advises_in_the_forms_fields_and_each_resume_keeps_the_changes(
     deploy, server, monkeypatch
 ):
-    project, server.script = deploy(), app(sloppy_until_patched)
+    context, server.script = deploy(), app(sloppy_until_patched)
     monkeypatch.setattr(approval, "WAIT_HOURS", 3 / 3600)
 
-    stopped = start(project, "climb", smallest_gain=0.01, rounds=2, approve="patches")
+    stopped = start(context, "climb", smallest_gain=0.01, rounds=2, approve="patches")
     for text in (stopped.message, stopped.summary):
         assert "`smallest_gain: " in text and "min_gain" not in text and "--" not in text
 
-    unanswered = start(project, "climb", resume=True, smallest_gain=0.45)
+    unanswered = start(context, "climb", resume=True, smallest_gain=0.45)
     assert unanswered.name == "Inconclusive"
     assert "Nobody answered" in unanswered.message and "with `resume` on" in unanswered.message
 
-    finished = start(project, "climb", resume=True, approve="never")
+    finished = start(context, "climb", resume=True, approve="never")
     assert (finished.name, finished.message[:11]) == ("Completed", "Recommended")
-    [run] = project.runs("climb")
-    assert Choices.of(project.store, run).overrides == {"min_gain": 0.45, "max_rounds": 2}
+    [run] = context.history.runs("climb")
+    assert Choices.of(context.store, run).overrides == {"min_gain": 0.45, "max_rounds": 2}
 
 
 @pytest.mark.parametrize("from_block", [False, True])
 def test_a_refused_key_is_named(deploy, server, from_block):
     block = saved(AnthropicKey(api_key="a-key-that-is-wrong"))
-    project = deploy(credentials=block) if from_block else deploy()
+    context = deploy(credentials=block) if from_block else deploy()
     server.script = lambda request: Fail(401)
 
-    ended = start(project, "run")
+    ended = start(context, "run")
 
     assert ended.name == "KeyRefused"
     assert (block["block"] if from_block else "ANTHROPIC_API_KEY") in ended.message
@@ -86,22 +87,22 @@ def test_a_refused_key_is_named(deploy, server, from_block):
 def test_a_regression_names_its_cases_and_its_report_needs_the_uis_password(
     deploy, server, prefect
 ):
-    project, server.script = deploy(), app()
-    assert start(project, "nightly").message.startswith("Steady")
+    context, server.script = deploy(), app()
+    assert start(context, "nightly").message.startswith("Steady")
     server.script = app(worse)
 
-    fell = start(project, "nightly")
+    fell = start(context, "nightly")
 
-    night = project.runs("nightly")[-1].id
+    night = context.history.runs("nightly")[-1].id
     assert fell.name == "CheckFailed"
     assert "points below the baseline" in fell.message and "Worse: " in fell.message
     for text in (fell.message, fell.summary):
-        assert f"evalclimb pin {project.path} {night}" in text
+        assert f"evalclimb pin {context.eval_file.path} {night}" in text
     quoted = re.search(r"Case \w+: (.+)\nExpected: .+\nBefore: (.+)\nTonight: (.+)", fell.summary)
     number, before, tonight = quoted.groups()
     assert (before, tonight) == (parity(number_in(number)), parity(number_in(number) + 1))
 
-    link = f"/reports/{project.spec.name.replace(' ', '%20')}/{night}"
+    link = f"/reports/{context.spec.name.replace(' ', '%20')}/{night}"
     assert f"({link})" in fell.summary
     url, user = prefect.removesuffix("/api") + link, PREFECT_API_AUTH_STRING.value().split(":")
     with httpx.Client(auth=tuple(user), timeout=120) as browser:

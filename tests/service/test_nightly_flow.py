@@ -4,8 +4,8 @@ import pytest
 from prefect import get_client
 
 from evalclimb.api.commands import nightly
+from evalclimb.api.runtime import open_context
 from evalclimb.blocks import FileSource
-from evalclimb.ground.spec.project import Project
 from evalclimb.stages.monitor.history import stored_night
 from evalclimb.tasks.runs import start_run
 from tests.evals import right
@@ -133,9 +133,9 @@ def test_a_logged_night_grades_only_new_answers_and_calls_no_app(write_eval, ser
 
 def test_a_night_that_raises_or_is_killed_is_announced_once(write_eval, cli, webhook, monkeypatch):
     eval_file = write_eval(rows(12), nightly={"notify": [notifier(webhook.url)]})
-    project = Project.load(eval_file)
+    context = open_context(eval_file)
     cli("build", eval_file)
-    killed = start_run(project, "nightly")
+    killed = start_run(context, "nightly")
     monkeypatch.setattr("evalclimb.flows.nightly.load_watch", lambda run: {}["a case's text"])
 
     with pytest.raises(KeyError):
@@ -144,4 +144,4 @@ def test_a_night_that_raises_or_is_killed_is_announced_once(write_eval, cli, web
     stopped, raised = (posted["body"] for posted in webhook.posted)
     assert f"{killed.id} was stopped" in stopped
     assert "failed with KeyError" in raised and "a case's text" not in raised
-    assert all(stored_night(project.store, run.id) for run in project.runs("nightly"))
+    assert all(stored_night(context.store, run.id) for run in context.history.runs("nightly"))

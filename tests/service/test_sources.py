@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
+from evalclimb.api.runtime import open_context
 from evalclimb.blocks import FileSource, Record, S3Source, SqlSource
 from evalclimb.ground.base.errors import InputError, TransientError
-from evalclimb.ground.spec.project import Project
 from evalclimb.stages.cases.watermark import Watermark, advance_watermark, load_watermark, spool
 from tests.service.conftest import DATABASE_PASSWORD
 from tests.service.processes import free_ports
@@ -19,14 +19,14 @@ from tests.service.processes import free_ports
 @pytest.fixture
 def take(tmp_path, write_eval):
     """Pulls a source as a build does, and gives the new files' content by name."""
-    project = Project.load(write_eval())
+    context = open_context(write_eval())
 
     def pull(source, commit=True):
         folder = Path(tempfile.mkdtemp(dir=tmp_path))
-        watermark = load_watermark(project, "source")
+        watermark = load_watermark(context.history, "source")
         receipts = spool(source.read(watermark), watermark, "source", folder)
         if commit:
-            advance_watermark(project, receipts)
+            advance_watermark(context.history, receipts)
         return {path.name: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
     return pull

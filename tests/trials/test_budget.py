@@ -1,12 +1,13 @@
 import asyncio
 
+from evalclimb.api.runtime import open_context
+from evalclimb.engine.context.budget import Amount
 from evalclimb.engine.models.ledger import Ledger, budget_left
 from evalclimb.engine.models.model import Prompt
 from evalclimb.engine.models.session import open_models
 from evalclimb.engine.models.spend import spent
 from evalclimb.ground.base.conversation import Message
 from evalclimb.ground.base.errors import BudgetError
-from evalclimb.ground.spec.project import Amount, Project, RunRef
 from evalclimb.ground.spec.section import ModelSpec
 from tests.evals import odd_rows, right
 from tests.scripted import DROP, Say
@@ -35,12 +36,12 @@ def test_a_users_app_is_capped_by_the_cost_that_it_reports(prefect, cli, write_e
     app = {"python": "app.py:answer", "isolation": "none"}
     path = write_eval(odd_rows(100), files=files, app=app, budget_usd=0.2, concurrency=64)
     done = cli("run", path, "--json")
-    assert 0.17 < spent(Project.load(path).store, done.json["run"]).usd <= 0.2
+    assert 0.17 < spent(open_context(path).store, done.json["run"]).usd <= 0.2
 
 
-def calls_until_stopped(ref, roles):
+def calls_until_stopped(context, roles):
     async def spend():
-        async with open_models(ref) as models:
+        async with open_models(context) as models:
             prompt = Prompt(messages=(Message(role="user", text="hi"),), max_tokens=100)
             spec = ModelSpec(model=SONNET["model"])
             calls = [models.get(spec, role).complete(prompt) for role in roles * 20]
@@ -50,28 +51,28 @@ def calls_until_stopped(ref, roles):
 
 
 def test_app_judge_and_proposer_share_one_cap_and_leave_the_reserve(server, write_eval):
-    project = Project.load(write_eval(budget_calls=25))
-    ref = RunRef(project=project, run="r", reserve=Amount(calls=10))
-    ends = calls_until_stopped(ref, ["app", "judge", "proposer"])
+    context = open_context(write_eval(budget_calls=25))
+    limited = context.for_run("r").with_reserve(Amount(calls=10))
+    ends = calls_until_stopped(limited, ["app", "judge", "proposer"])
     assert (len(server.requests), sum(isinstance(end, BudgetError) for end in ends)) == (15, 45)
-    assert set(spent(project.store, "r").by_role) == {"app", "judge", "proposer"}
-    assert budget_left(RunRef(project=project, run="r"))[1] == 10
+    assert set(spent(context.store, "r").by_role) == {"app", "judge", "proposer"}
+    assert budget_left(context.for_run("r"))[1] == 10
 
 
 def test_a_call_that_got_no_answer_counts_at_its_worst_case(server, write_eval):
     server.script = lambda request: DROP
-    ref = RunRef(project=Project.load(write_eval(budget_usd=0.02)), run="r")
-    calls_until_stopped(ref, ["app"])
+    context = open_context(write_eval(budget_usd=0.02)).for_run("r")
+    calls_until_stopped(context, ["app"])
     assert 0 < len(server.requests) < 0.02 / CALL_USD
-    assert spent(ref.store, "r").held_usd > 0.015
+    assert spent(context.store, "r").held_usd > 0.015
 
 
 def test_calls_in_flight_at_a_crash_count_after_it(write_eval):
-    ref = RunRef(project=Project.load(write_eval(budget_usd=1, budget_calls=100)), run="r")
+    context = open_context(write_eval(budget_usd=1, budget_calls=100)).for_run("r")
 
     async def look_from_another_process():
-        async with Ledger(ref).charge("app", "m", lambda: 0.25):
-            return budget_left(ref)
+        async with Ledger(context).charge("app", "m", lambda: 0.25):
+            return budget_left(context)
 
     usd, calls = asyncio.run(look_from_another_process())
     assert usd <= 0.75

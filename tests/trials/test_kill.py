@@ -14,9 +14,8 @@ from contextlib import closing
 
 import pytest
 
-from evalclimb.api.runtime import run_flow
+from evalclimb.api.runtime import open_context, run_flow
 from evalclimb.cli.main import main
-from evalclimb.ground.spec.project import Project
 from tests.climb.shop import obey, write_climb
 from tests.evals import odd_rows, right, table
 from tests.scripted import Fail, Say
@@ -124,6 +123,6 @@ def test_prefects_retry_of_the_flow_continues_the_run(prefect, server, write_eva
     server.script = lambda request: Fail(401) if len(server.requests) == 11 else right(request)
     path = write_eval(odd_rows(20, part="train"), concurrency=1)
 
-    result = run_flow(run.with_options(retries=1), Project.load(path))
+    result = run_flow(run.with_options(retries=1), open_context(path))
 
     assert (result.scored, len(server.requests), len(table(path, "runs"))) == (20, 21, 1)

@@ -7,6 +7,7 @@ from statistics import fmean
 
 import pytest
 
+from evalclimb.api.runtime import open_context
 from evalclimb.engine.dataset.case_sets import CASES
 from evalclimb.engine.graders.specs import GRADERS, panel_fingerprint
 from evalclimb.engine.trials.run import LoadedRun, save_run_cases
@@ -15,7 +16,6 @@ from evalclimb.ground.base.case import SPLITS, Case
 from evalclimb.ground.base.frozen import now
 from evalclimb.ground.base.variant import Variant
 from evalclimb.ground.spec.climb import ClimbSpec
-from evalclimb.ground.spec.project import Project
 from evalclimb.ground.store.runs import RUNS, Run, save_variant
 from evalclimb.presentation.report.breakdown import breakdown
 from evalclimb.presentation.report.records import Records
@@ -63,9 +63,9 @@ def by_hand(table):
     return fmean(map(fmean, groups.values())), max(left_out) > 0.1 * CASE_COUNT * REPEATS
 
 
-def store_run(project, run, command, table, variants, splits):
+def store_run(context, run, command, table, variants, splits):
     """Every split holds the same trials."""
-    store, trials, grades = project.store, [], []
+    store, trials, grades = context.store, [], []
     cases = [
         Case(id=f"{split}{n:02}", input="", split=split, group=f"{split}{n // 2}")
         for split in splits
@@ -89,9 +89,9 @@ def store_run(project, run, command, table, variants, splits):
     store.append(TRIALS, trials, run)
     store.append(GRADES, grades, run)
     about = {"case_set": run, "baseline": variants[0].id, "started_at": now(), "name": "test"}
-    harness = {GRADERS: panel_fingerprint(project)}
+    harness = {GRADERS: panel_fingerprint(context.eval_file, context.snapshot)}
     store.append(RUNS, [Run(id=run, command=command, harness=harness, **about)], run)
-    return LoadedRun(project, run)
+    return LoadedRun(context, run)
 
 
 def in_a_round(run):
@@ -112,10 +112,10 @@ def in_a_round(run):
 @pytest.mark.parametrize("seed", range(16))
 def test_a_round_the_sealed_result_compare_a_night_and_the_report_agree(cli, write_eval, seed):
     path, table = write_eval(), drawn(seed)
-    project = Project.load(path)
-    climb = store_run(project, "climb", "climb", table, [OLD, NEW], SPLITS)
-    before = store_run(project, "before", "run", table, [OLD], ["train"])
-    after = store_run(project, "after", "nightly", table, [NEW], ["train"])
+    context = open_context(path)
+    climb = store_run(context, "climb", "climb", table, [OLD, NEW], SPLITS)
+    before = store_run(context, "before", "run", table, [OLD], ["train"])
+    after = store_run(context, "after", "nightly", table, [NEW], ["train"])
 
     played = in_a_round(climb)
     opening = Opening(run="climb", stop="max_rounds", winner=NEW.id, repeats=REPEATS, cases=("x",))

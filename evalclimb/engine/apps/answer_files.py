@@ -17,8 +17,10 @@ from evalclimb.ground.formats.files import File
 from evalclimb.ground.formats.record import MAX_YAML_BYTES, Record
 from evalclimb.ground.formats.records import read_records
 from evalclimb.ground.spec.cases import SourceSpec
-from evalclimb.ground.spec.project import Project
+from evalclimb.ground.spec.evalfile import EvalFile
 from evalclimb.ground.spec.review import LabelsSpec, RecordedVerdicts
+from evalclimb.ground.store.history import open_store
+from evalclimb.ground.store.store import Store
 
 CODE_SUFFIXES = {".py", ".js", ".mjs", ".cjs", ".ts", ".sh", ".rb", ".go", ".java", ".php", ".pl"}
 WORKSPACE_MARKER = ".evalclimb-workspace"
@@ -34,7 +36,11 @@ _PROMPTFOO_APP = {"prompts", "providers"}
 
 
 def answer_files(
-    project: Project, start: Path, nearby: Collection[Path], needed: Collection[Path]
+    eval_file: EvalFile,
+    store: Store,
+    start: Path,
+    nearby: Collection[Path],
+    needed: Collection[Path],
 ) -> set[Path]:
     """Returns the files and folders to hide from code that starts in the folder `start`.
 
@@ -42,27 +48,30 @@ def answer_files(
     looked for. `needed` are its own code and prompts, which stay.
     """
     found = {Path(os.environ.get("PREFECT_HOME", "~/.prefect")).expanduser()}
-    for base in {project.root, start}:
+    found.update(_folder_of(store))
+    for base in {eval_file.root, start}:
         found.update(folder / ".git" for folder in (base, *base.parents))
-        found.update(_files_of(project, base, needed))
+        found.update(_files_of(eval_file, base, needed))
     code = {*needed, *(path for path in nearby if path.suffix in CODE_SUFFIXES)}
     for path in set(nearby) - found:
         if path.name == WORKSPACE_MARKER:
             found.add(path.parent)
         elif _is_export(path):
             found.add(path)
-        elif _is_eval_file(path, project):
+        elif _is_eval_file(path, eval_file):
             found.add(path)
             with suppress(InputError):  # one that does not load names no cases
-                found.update(_files_of(Project.load(path), path.parent, code))
+                other = EvalFile.load(path)
+                found.update(_files_of(other, path.parent, code))
+                found.update(_folder_of(open_store(other)))
     found.update(_copies_of(found, nearby))
     return {path for path in found if path.exists() and path not in needed}
 
 
-def _files_of(project: Project, base: Path, needed: Collection[Path]) -> Iterator[Path]:
-    """Yields an eval's own file, all that it reads cases and labels from, and its store."""
-    yield base / project.path.name
-    unread: list[tuple[Path | None, str]] = [(None, name) for name in _named_paths(project.spec)]
+def _files_of(eval_file: EvalFile, base: Path, needed: Collection[Path]) -> Iterator[Path]:
+    """Yields an eval's own file and all that it reads cases and labels from."""
+    yield base / eval_file.path.name
+    unread: list[tuple[Path | None, str]] = [(None, name) for name in _named_paths(eval_file.spec)]
     seen: set[Path] = set()
     while unread:
         suite_folder, name = unread.pop()
@@ -72,8 +81,10 @@ def _files_of(project: Project, base: Path, needed: Collection[Path]) -> Iterato
             for file in [path] if path.is_file() else _suites_in(path):
                 unread += [(suite_folder or file.parent, it) for it in _references(file)]
     yield from seen
-    if project.store.is_local:
-        yield Path(project.store.root)
+
+
+def _folder_of(store: Store) -> list[Path]:
+    return [Path(store.root)] if store.is_local else []
 
 
 def _named_paths(section: object) -> Iterator[str]:
@@ -130,8 +141,8 @@ def _names_in(value: Any, key: str) -> Iterator[str]:
             yield from _names_in(value[name], key if (key, name) == ("tests", "path") else name)
 
 
-def _is_eval_file(path: Path, project: Project) -> bool:
-    if path.suffix not in (".yaml", ".yml", project.path.suffix):
+def _is_eval_file(path: Path, eval_file: EvalFile) -> bool:
+    if path.suffix not in (".yaml", ".yml", eval_file.path.suffix):
         return False
     head = _head(path)
     return all(key.search(head) for key in _EVAL_KEYS)

@@ -1,6 +1,5 @@
 """What every kind of app is given and gives back, how it can fail, and the turns of a trial."""
 
-import logging
 from collections.abc import Awaitable, Callable, Mapping
 from typing import NamedTuple, Protocol
 
@@ -15,9 +14,6 @@ from evalclimb.ground.base.errors import (
     TransientError,
 )
 from evalclimb.ground.base.variant import Variant
-from evalclimb.ground.spec.project import Project
-
-log = logging.getLogger("evalclimb")
 
 FINISHED = ("end_turn", "stop_sequence", "stop")
 MAX_OUTPUT_BYTES = 10_000_000
@@ -75,11 +71,6 @@ class ServerCrashError(CrashError, TransientError):
 
 class CodeTimeoutError(CallTimeoutError):
     """The app ran past `timeout_s`."""
-
-
-def warn_once(project: Project, warning: str) -> None:
-    """Warns once in a run, however many trials give cause."""
-    project.once(warning, lambda: log.warning("%s", warning))
 
 
 def too_much_output() -> CrashError:

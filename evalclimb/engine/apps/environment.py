@@ -2,10 +2,12 @@
 
 import os
 import re
+from collections.abc import Sequence
 
+from evalclimb.engine.context.credentials import Credentials
 from evalclimb.engine.models.providers import sdk_variables
 from evalclimb.ground.base.errors import InputError
-from evalclimb.ground.spec.project import Project
+from evalclimb.ground.spec.app import AppSpec
 
 CERTIFICATES = (
     *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "AWS_CA_BUNDLE"),
@@ -27,12 +29,11 @@ def references(text: str) -> list[str]:
     return _REFERENCE.findall(text)
 
 
-def child_environment(project: Project) -> dict[str, str]:
-    app = project.spec.app
+def child_environment(app: AppSpec, credentials: Sequence[Credentials]) -> dict[str, str]:
     passed = {name: value for name, value in os.environ.items() if _ALWAYS.fullmatch(name)}
     # The code starts in another folder, where a relative path would lead nowhere.
     passed |= {it: os.path.realpath(os.environ[it]) for it in CERTIFICATES if os.environ.get(it)}
-    passed |= sdk_variables(project)
+    passed |= sdk_variables(app, credentials)
     if isinstance(app.env, dict):
         return passed | {
             name: expand(value.get_secret_value(), f"app.env.{name}")

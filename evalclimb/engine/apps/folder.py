@@ -14,7 +14,8 @@ from pathlib import Path
 from evalclimb.engine.apps.answer_files import CODE_SUFFIXES, answer_files
 from evalclimb.engine.apps.app import MAX_OUTPUT_BYTES, too_much_output
 from evalclimb.ground.base.errors import CallError, InputError
-from evalclimb.ground.spec.project import Project
+from evalclimb.ground.spec.evalfile import EvalFile
+from evalclimb.ground.store.store import Store
 
 DEPENDENCY_FOLDERS = ("node_modules", ".venv", "venv")
 NEVER_COPIED = (".git", "__pycache__", ".evalclimb")
@@ -38,13 +39,13 @@ class Layout:
     hidden: frozenset[Path]
 
 
-def layout_of(project: Project, start: Path, named: Iterable[str]) -> Layout:
+def layout_of(eval_file: EvalFile, store: Store, start: Path, named: Iterable[str]) -> Layout:
     """Lays out the folder that holds `named`, the code and editable files relative to `start`."""
     files = [Path(os.path.normpath(start / name)) for name in named]
-    chosen = [(start / project.spec.app.root).resolve()] if project.spec.app.root else []
+    chosen = [(start / eval_file.spec.app.root).resolve()] if eval_file.spec.app.root else []
     root = Path(os.path.commonpath([*chosen, start, *(path.parent for path in files)]))
     nearby = list(islice(_own_files(root), MAX_SEARCHED_FILES))
-    hidden = answer_files(project, start, nearby, {start, *files})
+    hidden = answer_files(eval_file, store, start, nearby, {start, *files})
     hidden |= {path.resolve() for path in hidden}
     walked_into = {folder for path in (start, *files, *hidden) for folder in (path, *path.parents)}
     entries = list(islice(_walk(root, hidden, walked_into), MAX_COPIED_FILES + 1))
@@ -99,7 +100,7 @@ def _own_files(top: Path) -> Iterator[Path]:
         yield from (path for name in names if os.path.isfile(path := Path(folder, name)))  # noqa: PTH113
 
 
-class Snapshot:
+class CodeCopy:
     """A run's copy of the files, from which its trials are filled. Later edits do not reach it."""
 
     def __init__(self, layout: Layout) -> None:
@@ -162,7 +163,7 @@ def _mirror(layout: Layout, top: Path, sources: Mapping[Path, Path]) -> None:
 class Folder:
     """A trial's own copy of the files, with the variant and the fixtures written in."""
 
-    def __init__(self, snapshot: Snapshot, seed: Mapping[str, str | bytes | None]) -> None:
+    def __init__(self, snapshot: CodeCopy, seed: Mapping[str, str | bytes | None]) -> None:
         """The names in `seed` are relative to the start folder, and None deletes a file."""
         layout = snapshot.layout
         self._scratch = tempfile.TemporaryDirectory(prefix="evalclimb-", ignore_cleanup_errors=True)

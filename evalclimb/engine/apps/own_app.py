@@ -15,9 +15,9 @@ from evalclimb.engine.apps.app import (
     Response,
     api_fault,
     converse,
-    warn_once,
 )
 from evalclimb.engine.apps.user_code import UserCode
+from evalclimb.engine.context.run_context import RunContext
 from evalclimb.engine.models.ledger import Ledger
 from evalclimb.engine.models.model import Usage
 from evalclimb.engine.models.prices import cost_usd, steady_usd
@@ -27,7 +27,6 @@ from evalclimb.ground.base.variant import Variant
 from evalclimb.ground.formats.messages import Chat
 from evalclimb.ground.formats.record import MISSHAPEN
 from evalclimb.ground.spec.app import AppSpec
-from evalclimb.ground.spec.project import Project
 
 Send = Callable[[dict[str, Any]], Awaitable[object]]
 
@@ -98,9 +97,9 @@ class CodeApp:
 class Caller:
     """Speaks the JSON contract, and meters each call by what the app reports."""
 
-    def __init__(self, project: Project, ledger: Ledger) -> None:
-        self._project = project
-        self._spec = project.spec
+    def __init__(self, context: RunContext, ledger: Ledger) -> None:
+        self._context = context
+        self._spec = context.spec
         self._ledger = ledger
         self._dearest_usd: float | None = None
 
@@ -119,7 +118,7 @@ class Caller:
             earlier = [message.model_dump(mode="json") for message in history]
             reply = await self._call(variant, send, {"input": said, "history": earlier, **settings})
             for key in reply.model_extra or ():
-                warn_once(self._project, _unknown_key(key))
+                self._context.warnings.log_once(_unknown_key(key))
             return _response(reply, _after_input(self._messages(reply), history, said))
 
         return await converse(assignment, turn)
@@ -150,7 +149,7 @@ class Caller:
         problem = "The app's `transcript` is not a list of messages with `role` and `content`"
         if reply.answer is None:
             raise CrashError(f"{problem}: {reply.transcript!r:.200}")
-        warn_once(self._project, f"{problem}, so it is left out.")
+        self._context.warnings.log_once(f"{problem}, so it is left out.")
         return ()
 
     def _cost_usd(

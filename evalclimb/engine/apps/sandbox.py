@@ -18,7 +18,7 @@ import psutil
 
 from evalclimb.engine.apps.app import MAX_OUTPUT_BYTES, CrashError, too_much_output
 from evalclimb.engine.apps.environment import CERTIFICATES
-from evalclimb.engine.apps.folder import Folder, Snapshot
+from evalclimb.engine.apps.folder import CodeCopy, Folder
 from evalclimb.ground.base.errors import CallError, InputError
 from evalclimb.ground.spec.app import AppSpec
 
@@ -64,7 +64,7 @@ def answers_within_reach(app: AppSpec) -> str | None:
 
 
 def sandboxed(
-    command: Sequence[str], snapshot: Snapshot, folder: Folder, edited: Iterable[str], cwd: Path
+    command: Sequence[str], snapshot: CodeCopy, folder: Folder, edited: Iterable[str], cwd: Path
 ) -> list[str]:
     """Wraps a command in bubblewrap, where all is read-only but the trial's own folder."""
     layout = snapshot.layout
@@ -89,7 +89,7 @@ def sandboxed(
     return [*arguments, "--bind", own, own, "--chdir", str(cwd), "--", *command]
 
 
-def _needed(command: Sequence[str], snapshot: Snapshot) -> list[Path]:
+def _needed(command: Sequence[str], snapshot: CodeCopy) -> list[Path]:
     """Returns what the command must still find if it lies in a temporary folder."""
     programs = os.environ.get("PATH", "").split(os.pathsep)
     python = [sys.prefix, sys.base_prefix, str(Path(__file__).parent)]

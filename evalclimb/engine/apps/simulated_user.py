@@ -12,6 +12,8 @@ from pydantic import Field, JsonValue, StrictBool, ValidationError
 
 from evalclimb.engine.apps.app import User, UserTurn
 from evalclimb.engine.apps.user_code import Session, UserCode
+from evalclimb.engine.context.run_context import RunContext
+from evalclimb.engine.context.snapshot import Snapshot
 from evalclimb.engine.models.ledger import Ledger, off_the_clock, tallying
 from evalclimb.engine.models.model import Model, Prompt
 from evalclimb.engine.models.names import same_model
@@ -22,7 +24,6 @@ from evalclimb.ground.base.errors import CallError, TransientError
 from evalclimb.ground.base.frozen import Frozen
 from evalclimb.ground.base.variant import Variant
 from evalclimb.ground.spec.app import UserSpec
-from evalclimb.ground.spec.project import Project
 
 STOP = "###STOP###"
 INSTRUCTIONS = f"""\
@@ -63,16 +64,18 @@ class SimulatedUser(Protocol):
         ...
 
 
-def simulated_user(project: Project, spec: UserSpec, models: Models) -> SimulatedUser:
+def simulated_user(context: RunContext, spec: UserSpec, models: Models) -> SimulatedUser:
     if model := spec.model_spec:
-        return ModelUser(models.get(model, "user"), model.model, instructions_for(project, spec))
+        return ModelUser(
+            models.get(model, "user"), model.model, instructions_for(context.snapshot, spec)
+        )
     target = spec.python or ""
-    return FunctionUser(UserCode(project, project.root, [target]), target, models.ledger)
+    return FunctionUser(UserCode(context, context.eval_file.root, [target]), target, models.ledger)
 
 
-def instructions_for(project: Project, spec: UserSpec) -> str:
+def instructions_for(snapshot: Snapshot, spec: UserSpec) -> str:
     """Returns what a model is told before its scenario."""
-    own = [project.read_text(spec.instructions, "user.instructions")] if spec.instructions else []
+    own = [snapshot.read_text(spec.instructions, "user.instructions")] if spec.instructions else []
     return "\n\n".join([INSTRUCTIONS, *own])
 
 

@@ -19,12 +19,12 @@ from evalclimb.engine.apps import child as child_script
 from evalclimb.engine.apps.answer_files import CODE_SUFFIXES
 from evalclimb.engine.apps.app import CodeTimeoutError, CrashError, api_fault, own_fault
 from evalclimb.engine.apps.environment import child_environment
-from evalclimb.engine.apps.folder import Folder, Snapshot, layout_of
+from evalclimb.engine.apps.folder import CodeCopy, Folder, layout_of
 from evalclimb.engine.apps.sandbox import Child, is_sandboxed, sandboxed
+from evalclimb.engine.context.run_context import RunContext
 from evalclimb.ground.base.errors import EvalclimbError, InputError, ServiceError, TransientError
 from evalclimb.ground.base.frozen import fingerprint
 from evalclimb.ground.base.variant import Variant
-from evalclimb.ground.spec.project import Project
 
 Program = str | Sequence[str]
 """A Python function as "file.py:function", or a command."""
@@ -47,24 +47,27 @@ def files_of(program: Program, start: Path) -> list[str]:
 class UserCode:
     """Some programs of the user's, as they were when the run began."""
 
-    def __init__(self, project: Project, start: Path, programs: Sequence[Program]) -> None:
-        app = project.spec.app
+    def __init__(self, context: RunContext, start: Path, programs: Sequence[Program]) -> None:
+        app = context.spec.app
         self.named = [
             name
             for program in programs
-            for name in project.once((files_of, start, *program), partial(files_of, program, start))
+            for name in context.snapshot.once(
+                (files_of, start, *program), partial(files_of, program, start)
+            )
         ]
         names = (*self.named, *app.editable)
-        self.layout = project.once(
-            (layout_of, start, names), lambda: layout_of(project, start, names)
+        self.layout = context.snapshot.once(
+            (layout_of, start, names),
+            lambda: layout_of(context.eval_file, context.store, start, names),
         )
-        kept = project.once(self.layout, partial(Snapshot, self.layout))
+        kept = context.snapshot.once(self.layout, partial(CodeCopy, self.layout))
         # A worker on another machine cannot reach the run's snapshot.
-        self.snapshot = kept if kept.top.exists() else Snapshot(self.layout)
-        self.variables = child_environment(project)
+        self.snapshot = kept if kept.top.exists() else CodeCopy(self.layout)
+        self.variables = child_environment(context.spec.app, context.credentials)
         self.timeout_s = app.timeout_s
         self.in_process = app.isolation == "none"
-        self.threads = ThreadPoolExecutor(project.spec.concurrency)  # asyncio's own pool is smaller
+        self.threads = ThreadPoolExecutor(context.spec.concurrency)  # asyncio's own pool is smaller
         self.is_sandboxed = is_sandboxed(app)
         own_pythons = (folder / ".venv/bin/python" for folder in (start, self.layout.root))
         self.python = str(next((path for path in own_pythons if path.exists()), sys.executable))

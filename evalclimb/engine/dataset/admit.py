@@ -10,8 +10,9 @@ from evalclimb.engine.graders.text import normalise
 from evalclimb.ground.base.case import Case
 from evalclimb.ground.base.errors import InputError
 from evalclimb.ground.base.figures import counted
+from evalclimb.ground.spec.evalfile import EvalFile
 from evalclimb.ground.spec.graders import gradable_without_answer
-from evalclimb.ground.spec.project import Project
+from evalclimb.ground.store.history import History
 
 log = logging.getLogger("evalclimb")
 
@@ -34,10 +35,10 @@ def case_reviews(reviews: Iterable[Review]) -> dict[str, list[Review]]:
     return {case_id: answers for (case_id, output, _), answers in questions if not output}
 
 
-def admit(project: Project, cases: Iterable[Case]) -> Iterator[Case]:
+def admit(eval_file: EvalFile, history: History, cases: Iterable[Case]) -> Iterator[Case]:
     """Yields the cases that run, each with the answer that its reviewers agreed on."""
-    required = project.spec.review.required
-    reviews = case_reviews(load_reviews(project))
+    required = eval_file.spec.review.required
+    reviews = case_reviews(load_reviews(history))
     seen = admitted = 0
     for case in cases:
         seen += 1
@@ -50,18 +51,22 @@ def admit(project: Project, cases: Iterable[Case]) -> Iterator[Case]:
         yield _with_answer(case, support[0].answer) if settled else case
     if seen and not admitted:
         raise InputError(
-            f"{project.path}: review: none of the {seen:,} cases is admitted, with "
+            f"{eval_file.path}: review: none of the {seen:,} cases is admitted, with "
             f"`required: {required}`. Review or settle them with `evalclimb review`."
         )
 
 
-def gradable(project: Project, cases: Iterable[Case]) -> Iterator[Case]:
+def gradable(eval_file: EvalFile, cases: Iterable[Case]) -> Iterator[Case]:
     """Leaves out the cases that could get no score for want of an expected answer."""
     kept = left_out = 0
     for case in cases:
         has_answer = case.expected is not None or case.expects_refusal
         # A must-pass case stays, so that its missing verdict holds a result back.
-        if has_answer or case.must_pass or gradable_without_answer(project.spec.graders, case.tags):
+        if (
+            has_answer
+            or case.must_pass
+            or gradable_without_answer(eval_file.spec.graders, case.tags)
+        ):
             kept += 1
             yield case
         else:
@@ -72,17 +77,17 @@ def gradable(project: Project, cases: Iterable[Case]) -> Iterator[Case]:
     )
     if left_out and not kept:
         raise InputError(
-            f"{project.path}: no case has the expected answer that the graders need, so nothing "
+            f"{eval_file.path}: no case has the expected answer that the graders need, so nothing "
             f"was run. {remedy}"
         )
     if left_out:
         log.warning("Left out %s with no expected answer. %s", counted(left_out, "case"), remedy)
 
 
-def unreviewed(project: Project, case_ids: Iterable[str]) -> int:
+def unreviewed(history: History, case_ids: Iterable[str]) -> int:
     """Returns how many of the cases are not trusted yet. Any at all make a result provisional."""
-    reviews = case_reviews(load_reviews(project))
-    today = successors(project)
+    reviews = case_reviews(load_reviews(history))
+    today = successors(history)
     return sum(standing(reviews.get(today.get(name, name), [])) != "trusted" for name in case_ids)
 
 

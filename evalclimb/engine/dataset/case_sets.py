@@ -13,7 +13,7 @@ from pydantic import JsonValue
 from evalclimb.ground.base.case import Case, Split
 from evalclimb.ground.base.errors import InputError
 from evalclimb.ground.base.frozen import Frozen, now
-from evalclimb.ground.spec.project import Project
+from evalclimb.ground.store.history import History
 from evalclimb.ground.store.runs import RUNS
 from evalclimb.ground.store.store import Store
 from evalclimb.ground.store.table import Table
@@ -137,35 +137,35 @@ PURGED = Table("purged", Purged)
 FLAGS = Table("flags", Flag)
 
 
-def owner(project: Project) -> Owner:
-    return Owner(name=project.spec.name, file=project.path.name)
+def owner(history: History) -> Owner:
+    return Owner(name=history.name, file=history.path.name)
 
 
-def own_rows(project: Project, rows: Iterable[OwnedRow]) -> Iterator[OwnedRow]:
+def own_rows(history: History, rows: Iterable[OwnedRow]) -> Iterator[OwnedRow]:
     owns: dict[tuple[str | None, str | None], bool] = {}
     for row in rows:
         if (row.name, row.file) not in owns:
-            owns[row.name, row.file] = row.name is None or project.owns(row.name, row.file)
+            owns[row.name, row.file] = row.name is None or history.owns(row.name, row.file)
         if owns[row.name, row.file]:
             yield row
 
 
-def latest_manifest(project: Project) -> Manifest | None:
-    manifests = list(own_rows(project, project.store.read(MANIFESTS)))
+def latest_manifest(history: History) -> Manifest | None:
+    manifests = list(own_rows(history, history.store.read(MANIFESTS)))
     if manifests and manifests[-1].name is None:
         # Only its runs can tell whose case set the first release built.
-        runs = project.store.read(RUNS)
-        own = {run.case_set for run in runs if project.owns(run.name, run.eval_file)}
+        runs = history.store.read(RUNS)
+        own = {run.case_set for run in runs if history.owns(run.name, run.eval_file)}
         others = {run.case_set for run in runs} - own
         manifests = [row for row in manifests if row.case_set not in others] or manifests
     return manifests[-1] if manifests else None
 
 
-def latest_case_set(project: Project) -> str:
-    if manifest := latest_manifest(project):
+def latest_case_set(history: History) -> str:
+    if manifest := latest_manifest(history):
         return manifest.case_set
     raise InputError(
-        f"The store at {project.store.url} holds no cases of {project.path.name} yet. "
+        f"The store at {history.store.url} holds no cases of {history.path.name} yet. "
         "Run `evalclimb build` first."
     )
 
@@ -175,8 +175,8 @@ def is_reread(store: Store, earlier: str, later: str) -> bool:
     return any((row.rereads, row.case_set) == (earlier, later) for row in store.read(MANIFESTS))
 
 
-def latest_cases(project: Project) -> Iterator[Case]:
-    return load_cases(project.store, latest_case_set(project))
+def latest_cases(history: History) -> Iterator[Case]:
+    return load_cases(history.store, latest_case_set(history))
 
 
 def load_cases(store: Store, case_set: str) -> Iterator[Case]:
@@ -202,13 +202,13 @@ def _pairs(rows: Any) -> dict[str, str]:
     return dict(zip(*(column.to_pylist() for column in rows.columns), strict=True))
 
 
-def successors(project: Project) -> dict[str, str]:
+def successors(history: History) -> dict[str, str]:
     """Maps the ids that today's cases had, before their text was read anew, to their own."""
     heirs: dict[str, set[str]] = {}
-    for row in project.store.read(LINEAGE):
+    for row in history.store.read(LINEAGE):
         heirs.setdefault(row.was, set()).add(row.case_id)
-    latest = latest_manifest(project) if heirs else None
-    present = {name: name for name in case_places(project.store, latest.case_set)} if latest else {}
+    latest = latest_manifest(history) if heirs else None
+    present = {name: name for name in case_places(history.store, latest.case_set)} if latest else {}
     # What was said of a case that has since become several holds for none of them.
     while found := {
         old: known.pop()

@@ -14,8 +14,9 @@ from evalclimb.engine.dataset.case_sets import successors
 from evalclimb.engine.graders.text import normalise
 from evalclimb.ground.base.errors import InputError
 from evalclimb.ground.base.frozen import Frozen, fingerprint, now
+from evalclimb.ground.spec.evalfile import EvalSpec
 from evalclimb.ground.spec.graders import JudgeSpec
-from evalclimb.ground.spec.project import Project
+from evalclimb.ground.store.history import History
 from evalclimb.ground.store.table import Table
 
 OVERALL = "This is a good answer."
@@ -96,12 +97,12 @@ class Review(Entry):
 REVIEWS = Table("reviews", Review)
 
 
-def load_reviews(project: Project) -> list[Review]:
+def load_reviews(history: History) -> list[Review]:
     """Gives all reviews, each under the id that its case has today."""
-    today = successors(project)
+    today = successors(history)
     return [
         review.model_copy(update={"case_id": today.get(review.case_id, review.case_id)})
-        for review in project.store.read(REVIEWS)
+        for review in history.store.read(REVIEWS)
     ]
 
 
@@ -110,9 +111,9 @@ def person(name: str) -> str:
     return normalise(name)
 
 
-def names_a_model(project: Project, name: str) -> bool:
-    graders = project.spec.graders
-    models = [project.spec.app.model, *(g.model for g in graders if isinstance(g, JudgeSpec))]
+def names_a_model(spec: EvalSpec, name: str) -> bool:
+    graders = spec.graders
+    models = [spec.app.model, *(g.model for g in graders if isinstance(g, JudgeSpec))]
     known = {person(model) for model in models if model}
     return person(name) in known or _MODEL_NAME.fullmatch(person(name)) is not None
 
@@ -124,8 +125,8 @@ def check_name(reviewer: str) -> str:
     return name
 
 
-def check_person(project: Project, reviewer: str) -> str:
-    if names_a_model(project, name := check_name(reviewer)):
+def check_person(spec: EvalSpec, reviewer: str) -> str:
+    if names_a_model(spec, name := check_name(reviewer)):
         raise InputError(
             f"{name!r} reads as a model's name, and a model's labels never count as a "
             "reviewer's. If it is your name, add your surname."

@@ -9,13 +9,13 @@ from pydantic import Field, StrictBool, ValidationError
 from evalclimb.engine.apps.answer_files import CODE_SUFFIXES
 from evalclimb.engine.apps.app import CodeTimeoutError, CrashError
 from evalclimb.engine.apps.user_code import UserCode
+from evalclimb.engine.context.run_context import RunContext
 from evalclimb.engine.graders.grader import GraderResult
 from evalclimb.ground.base.case import Case
 from evalclimb.ground.base.conversation import Output
 from evalclimb.ground.base.frozen import Frozen
 from evalclimb.ground.base.variant import Variant
 from evalclimb.ground.spec.graders import CommandSpec, PythonSpec
-from evalclimb.ground.spec.project import Project
 
 _CASE_FIELDS = {
     "input", "history", "follow_ups", "scenario", "metadata", "fixtures", "expected",
@@ -30,9 +30,9 @@ class _Reply(Frozen):
 
 
 class CustomGrader:
-    def __init__(self, project: Project, spec: PythonSpec | CommandSpec) -> None:
+    def __init__(self, context: RunContext, spec: PythonSpec | CommandSpec) -> None:
         self._program = spec.python if isinstance(spec, PythonSpec) else spec.command
-        self._code = UserCode(project, project.root, [self._program])
+        self._code = UserCode(context, context.eval_file.root, [self._program])
 
     async def grade(self, case: Case, output: Output) -> GraderResult:
         # A patched app could otherwise write a grader of its own over this one.

@@ -15,8 +15,8 @@ from itertools import takewhile
 from pathlib import Path
 
 from evalclimb.ground.base.errors import InputError
+from evalclimb.ground.spec.evalfile import EvalFile
 from evalclimb.ground.spec.graders import CommandSpec, PythonSpec
-from evalclimb.ground.spec.project import Project
 
 _SCRIPTS = (".js", ".mjs", ".cjs", ".ts", ".mts", ".rb", ".php", ".pl", ".pm", ".lua", ".R", ".go")
 _CODE = ("", ".py", ".sh", ".bash", ".jq", ".awk", *_SCRIPTS)
@@ -43,11 +43,11 @@ class _References:
     changes_search_path: bool = False
 
 
-def dependencies(project: Project, spec: PythonSpec | CommandSpec) -> list[Path]:
+def dependencies(eval_file: EvalFile, spec: PythonSpec | CommandSpec) -> list[Path]:
     """Returns the grader's own file and all that it reaches. Installed packages are left out."""
-    root = project.root
-    editable = {_normal(root / name) for name in project.spec.app.editable}
-    variables = project.spec.app.env
+    root = eval_file.root
+    editable = {_normal(root / name) for name in eval_file.spec.app.editable}
+    variables = eval_file.spec.app.env
     given = variables.get("PYTHONPATH") if isinstance(variables, dict) else None
     search_path = given.get_secret_value().split(os.pathsep) if given else []
     folders = {root, *(root / folder for folder in search_path)}
@@ -57,7 +57,7 @@ def dependencies(project: Project, spec: PythonSpec | CommandSpec) -> list[Path]
         entry = _in_shell(" ".join(spec.command))
         entry.strings |= set(spec.command[1:])
     found: set[Path] = set()
-    waiting = {*_resolve(entry, root, folders, editable), *_declared(project, spec)}
+    waiting = {*_resolve(entry, root, folders, editable), *_declared(eval_file, spec)}
     while waiting:
         file = waiting.pop()
         found.add(file)
@@ -68,11 +68,11 @@ def dependencies(project: Project, spec: PythonSpec | CommandSpec) -> list[Path]
     return sorted(found)
 
 
-def _declared(project: Project, spec: PythonSpec | CommandSpec) -> Iterator[Path]:
+def _declared(eval_file: EvalFile, spec: PythonSpec | CommandSpec) -> Iterator[Path]:
     for name in spec.files:
-        path = _normal(project.root / name)
+        path = _normal(eval_file.root / name)
         if not path.exists():
-            raise InputError(f"{project.path}: graders: files: there is no {path}.")
+            raise InputError(f"{eval_file.path}: graders: files: there is no {path}.")
         inside = (file for file in path.rglob("*") if "__pycache__" not in file.parts)
         yield from filter(Path.is_file, [path, *inside])
 

@@ -9,6 +9,7 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from evalclimb.engine.context.snapshot import Snapshot
 from evalclimb.engine.graders.grader import GraderResult
 from evalclimb.engine.graders.material import Part, tagged
 from evalclimb.engine.models.model import Model, Prompt, Reply
@@ -17,7 +18,6 @@ from evalclimb.ground.base.conversation import Message
 from evalclimb.ground.base.errors import CallError, TransientError
 from evalclimb.ground.base.frozen import Frozen, fingerprint
 from evalclimb.ground.spec.graders import JudgeSpec
-from evalclimb.ground.spec.project import Project
 from evalclimb.ground.spec.section import ModelSpec
 
 Shape = TypeVar("Shape", bound=BaseModel)
@@ -49,9 +49,9 @@ class Explained(Frozen):
     model_config = ConfigDict(json_schema_extra=_require_reason)
 
 
-def documents(project: Project, spec: JudgeSpec) -> dict[str, str]:
+def documents(snapshot: Snapshot, spec: JudgeSpec) -> dict[str, str]:
     """Returns the text of each of a judge's documents, as it was when the run first read it."""
-    return {name: project.read_text(name, "graders: documents") for name in spec.documents}
+    return {name: snapshot.read_text(name, "graders: documents") for name in spec.documents}
 
 
 def judge_prompt(task: str, documents: Mapping[str, str], data: Iterable[Part]) -> Prompt:

@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable
 from typing import Any
 
+from evalclimb.engine.context.run_context import RunContext
 from evalclimb.engine.graders.app_outputs import frozen
 from evalclimb.engine.graders.choice import check_choice
 from evalclimb.engine.graders.custom import CustomGrader
@@ -42,7 +43,6 @@ from evalclimb.ground.spec.graders import (
     ProgrammaticSpec,
     PythonSpec,
 )
-from evalclimb.ground.spec.project import Project
 
 _CHECKS: dict[str, Callable[[Any, Case, Output], tuple[bool, str]]] = {
     "exact": check_exact,
@@ -84,11 +84,11 @@ class ProgrammaticGrader:
 class Panel:
     """A panel of the same `run` takes over the finished votes of an interrupted grade."""
 
-    def __init__(self, project: Project, models: Models, run: str | None = None) -> None:
-        self._project = project
+    def __init__(self, context: RunContext, models: Models, run: str | None = None) -> None:
+        self._context = context
         self._models = models
         self._unused = unused_replies(run) if run else {}
-        self._specs = eval_graders(project)
+        self._specs = eval_graders(context.spec.graders)
         self._graders = {name: self._build(name, spec) for name, spec in self._specs.items()}
 
     def specs(self, case: Case) -> GraderSpecs:
@@ -105,7 +105,7 @@ class Panel:
         if specs is None:
             specs = self.specs(case)
             if not specs:
-                require_graders(self._project, [case])
+                require_graders(self._context.eval_file, [case])
         with keeping_replies(self._unused):
             return [await self._verdict(name, spec, case, output) for name, spec in specs.items()]
 
@@ -124,8 +124,11 @@ class Panel:
         return verdict.model_copy(update={"grader": name, "required": spec.is_required})
 
     def _build(self, name: str, spec: BaseGraderSpec, case: Case | None = None) -> Grader:
-        project = self._project
-        place = f"Case {case.id}: {name}" if case else f"{project.path}: graders: {name}"
+        place = (
+            f"Case {case.id}: {name}"
+            if case
+            else f"{self._context.eval_file.path}: graders: {name}"
+        )
         match spec:
             case JsonSchemaSpec(shape=str(file)) if name in self._specs:
                 return ProgrammaticGrader(
@@ -134,24 +137,29 @@ class Panel:
             case ProgrammaticSpec():
                 return ProgrammaticGrader(spec, place)
             case PythonSpec() | CommandSpec():
-                return CustomGrader(project, spec)
+                return CustomGrader(self._context, spec)
             case PairwiseSpec():
-                rivals = frozen(project, name) if spec.against == "baseline" else {}
+                rivals = frozen(self._context.history, name) if spec.against == "baseline" else {}
                 return Pairwise(spec, self._judge(spec), rivals)
         assert isinstance(spec, CaseRubricSpec)
-        if case and not judges(project):
-            require_graders(project, [case])
-        judge = spec if isinstance(spec, JudgeSpec) else judges(project)[0]
+        if case and not judges(self._context.spec.graders):
+            require_graders(self._context.eval_file, [case])
+        judge = spec if isinstance(spec, JudgeSpec) else judges(self._context.spec.graders)[0]
         return Rubric(spec, self._judge(judge), votes(judge))
 
     def _judge(self, spec: JudgeSpec) -> Judge:
         model = spec.model_spec
         return Judge(
-            model, self._models.get(model, "judge"), documents(self._project, spec), self._unused
+            model,
+            self._models.get(model, "judge"),
+            documents(self._context.snapshot, spec),
+            self._unused,
         )
 
     def _schema(self, file: str) -> object:
         try:
-            return json.loads(self._project.read_text(file, "graders"))
+            return json.loads(self._context.snapshot.read_text(file, "graders"))
         except json.JSONDecodeError as error:
-            raise InputError(f"{self._project.root / file}: not valid JSON: {error}.") from None
+            raise InputError(
+                f"{self._context.eval_file.root / file}: not valid JSON: {error}."
+            ) from None

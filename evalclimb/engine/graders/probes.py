@@ -6,6 +6,7 @@ from functools import cached_property, partial
 from itertools import zip_longest
 from typing import Literal
 
+from evalclimb.engine.context.run_context import RunContext
 from evalclimb.engine.graders.batch import work_through
 from evalclimb.engine.graders.grader import GraderResult, combined_score
 from evalclimb.engine.graders.panel import Panel
@@ -15,15 +16,17 @@ from evalclimb.engine.models.session import open_models
 from evalclimb.ground.base.case import Case
 from evalclimb.ground.base.conversation import Message, Output
 from evalclimb.ground.base.frozen import Frozen, fingerprint
+from evalclimb.ground.spec.app import AppSpec
+from evalclimb.ground.spec.evalfile import EvalFile, EvalSpec
 from evalclimb.ground.spec.graders import (
     BaseGraderSpec,
     CaseRubricSpec,
     CustomSpec,
+    Graders,
     PairwiseSpec,
     ProgrammaticSpec,
     ToolCallsSpec,
 )
-from evalclimb.ground.spec.project import Project, RunRef
 from evalclimb.ground.store.recorder import Recorder, flushing
 from evalclimb.ground.store.table import Table
 
@@ -87,9 +90,9 @@ class GradedProbe(Frozen):
 PROBES = Table("probes", GradedProbe)
 
 
-def is_free(project: Project) -> bool:
+def is_free(graders: Graders) -> bool:
     """Returns whether all graders are programmatic: they cost nothing, and cannot drift."""
-    return all(isinstance(spec, ProgrammaticSpec) for spec in project.spec.graders)
+    return all(isinstance(spec, ProgrammaticSpec) for spec in graders)
 
 
 def shuffled(cases: Iterable[Case], seed: int) -> list[Case]:
@@ -98,24 +101,31 @@ def shuffled(cases: Iterable[Case], seed: int) -> list[Case]:
     return sorted(unsealed, key=lambda case: fingerprint(seed, case.id))
 
 
-def cases_to_probe(project: Project, cases: Iterable[Case]) -> list[Case]:
+def cases_to_probe(eval_file: EvalFile, cases: Iterable[Case]) -> list[Case]:
     """Returns a sample in which each set of graders has its turn, and known answers come first."""
     by_graders: dict[tuple[bool, ...], list[Case]] = {}
-    for case in sorted(shuffled(cases, project.spec.seed), key=lambda case: case.expected is None):
-        applying = (bool(case.graders), *(applies(spec, case) for spec in project.spec.graders))
+    for case in sorted(
+        shuffled(cases, eval_file.spec.seed), key=lambda case: case.expected is None
+    ):
+        applying = (bool(case.graders), *(applies(spec, case) for spec in eval_file.spec.graders))
         by_graders.setdefault(applying, []).append(case)
     order = [case for turn in zip_longest(*by_graders.values()) for case in turn if case]
-    return order[: FREE_CASES if is_free(project) else project.spec.validation.cases]
+    return order[
+        : FREE_CASES if is_free(eval_file.spec.graders) else eval_file.spec.validation.cases
+    ]
 
 
 def known_probes(
-    project: Project, cases: Sequence[Case], real: Mapping[str, Output], approved: Sequence[Probe]
+    eval_file: EvalFile,
+    cases: Sequence[Case],
+    real: Mapping[str, Output],
+    approved: Sequence[Probe],
 ) -> list[Probe]:
     """Returns answers that are known to be right or wrong, and for paid graders some real ones.
 
     `real` holds outputs of the app by case id. They lend their context to made-up answers.
     """
-    sample = cases_to_probe(project, cases)
+    sample = cases_to_probe(eval_file, cases)
     outputs = {case.id: output for case in sample if (output := real.get(case.id, case.logged))}
     probes = list(approved[: len(sample)])
     # A reviewer-approved reply is whole, where an expected answer may be a bare label.
@@ -123,12 +133,12 @@ def known_probes(
         if case.expected is not None:
             probes.append(made_up("expected", case, case.expected, None))
     answerable = [case for case in sample if not case.expects_refusal]
-    if not is_free(project):
+    if not is_free(eval_file.spec.graders):
         answerable = answerable[: (len(sample) + 1) // 2]
-    labels = labels_of(project, cases)
+    labels = labels_of(eval_file.spec.app, cases)
     for position, case in enumerate(answerable):
         wrong = dict(KNOWN_WRONG)
-        if labels and is_free(project):
+        if labels and is_free(eval_file.spec.graders):
             wrong["every_label"] = ", ".join(labels)
         elif labels and position % 2:  # it takes another's place, so that the cost stays the same
             wrong["every_label"] = ", ".join(labels)
@@ -138,25 +148,25 @@ def known_probes(
             for kind, answer in wrong.items()
             if not is_accepted(answer, case)
         ]
-    if not is_free(project):
+    if not is_free(eval_file.spec.graders):
         probes += [
             Probe(kind="sample", case=c, output=outputs[c.id]) for c in sample if c.id in outputs
         ]
     return probes
 
 
-def known_probe_count(project: Project) -> int:
+def known_probe_count(spec: EvalSpec) -> int:
     """Returns how many outputs a judge grades in a validation, beside the labelled ones."""
-    cases = project.spec.validation.cases
+    cases = spec.validation.cases
     return 2 * cases + len(KNOWN_WRONG) * ((cases + 1) // 2)
 
 
-def labels_of(project: Project, cases: Iterable[Case]) -> list[str]:
+def labels_of(app: AppSpec, cases: Iterable[Case]) -> list[str]:
     """Returns the app's labels, or else the expected answers if they are short and recur."""
     counts = Counter(case.expected for case in cases if case.expected and case.split != "sealed")
     are_short = all(len(answer) <= LONGEST_LABEL for answer in counts)
     are_labels = are_short and 1 < len(counts) <= counts.total() / 2
-    return list(project.spec.app.labels) or (sorted(counts) if are_labels else [])
+    return list(app.labels) or (sorted(counts) if are_labels else [])
 
 
 def is_accepted(answer: str, case: Case) -> bool:
@@ -176,13 +186,13 @@ def made_up(kind: Kind, case: Case, answer: str, real: Output | None) -> Probe:
     return Probe(kind=kind, case=case, output=output)
 
 
-def _graders_for(probe: Probe, specs: GraderSpecs, project: Project) -> GraderSpecs:
+def _graders_for(probe: Probe, specs: GraderSpecs, app: AppSpec) -> GraderSpecs:
     """Returns the graders that a probe can fairly be put to."""
-    fitted = {name: _fit(spec, probe, project) for name, spec in specs.items()}
+    fitted = {name: _fit(spec, probe, app) for name, spec in specs.items()}
     return {name: spec for name, spec in fitted.items() if spec}
 
 
-def _fit(spec: BaseGraderSpec, probe: Probe, project: Project) -> BaseGraderSpec | None:
+def _fit(spec: BaseGraderSpec, probe: Probe, app: AppSpec) -> BaseGraderSpec | None:
     if isinstance(spec, PairwiseSpec):
         return _fit_pairwise(spec, probe)
     if probe.kind == "pair":
@@ -194,13 +204,13 @@ def _fit(spec: BaseGraderSpec, probe: Probe, project: Project) -> BaseGraderSpec
         text_only = {"answer", "reference"}
         criteria = tuple(c for c in spec.criteria if text_only.issuperset(c.sees or spec.sees))
         return spec.model_copy(update={"criteria": criteria}) if criteria else None
-    return None if _grades_end_state(spec, probe.case, project) else spec
+    return None if _grades_end_state(spec, probe.case, app) else spec
 
 
-def _grades_end_state(spec: BaseGraderSpec, case: Case, project: Project) -> bool:
+def _grades_end_state(spec: BaseGraderSpec, case: Case, app: AppSpec) -> bool:
     """Returns whether the eval file or the case shows that a grader looks at what the app did."""
     if isinstance(spec, CustomSpec):
-        return bool(spec.end_state or case.fixtures or case.scenario or project.spec.app.tools)
+        return bool(spec.end_state or case.fixtures or case.scenario or app.tools)
     return isinstance(spec, ToolCallsSpec)
 
 
@@ -215,20 +225,20 @@ def _fit_pairwise(spec: PairwiseSpec, probe: Probe) -> PairwiseSpec | None:
     return spec
 
 
-def _for_validation(project: Project) -> Project:
+def _for_validation(context: RunContext) -> RunContext:
     """Returns the eval with two votes for each rubric, and with ties that pass.
 
     A right answer need not beat a right rival.
     """
     changes: dict[str, dict[str, object]] = {"rubric": {"votes": 2}, "pairwise": {"ties": "pass"}}
-    graders = [spec.model_copy(update=changes.get(spec.type)) for spec in project.spec.graders]
-    return project.with_settings(graders=graders)
+    graders = [spec.model_copy(update=changes.get(spec.type)) for spec in context.spec.graders]
+    return context.with_settings(graders=graders)
 
 
 async def grade_probes(
-    ref: RunRef,
+    context: RunContext,
     probes: Iterable[Probe],
-    graders: Project | None = None,
+    graders: RunContext | None = None,
     skipped: Collection[str] = (),
 ) -> dict[str, GradedProbe]:
     """Returns the graded probes by id. What this run has graded already is not graded again.
@@ -236,24 +246,24 @@ async def grade_probes(
     `graders` is the eval whose graders are asked; by default the run's, as validation sets them.
     Those named in `skipped` are not asked.
     """
-    project = graders or _for_validation(ref.project)
+    context = graders or _for_validation(context)
     wanted = {probe.id: probe for probe in probes}
-    graded = {row.probe.id: row for row in ref.store.read(PROBES, ref.run)}
+    graded = {row.probe.id: row for row in context.store.read(PROBES, context.run)}
     if graders:  # a climb's last checks stay open until they have their verdicts
         graded = {key: row for key, row in graded.items() if row.score is not None}
-    recorder, free = Recorder(ref.store, ref.run), is_free(project)
+    recorder, free = Recorder(context.store, context.run), is_free(context.spec.graders)
 
     async def grade(probe: Probe) -> None:
         asked = {n: spec for n, spec in panel.specs(probe.case).items() if n not in skipped}
-        specs = _graders_for(probe, asked, project)
+        specs = _graders_for(probe, asked, context.spec.app)
         verdicts = await panel.grade(probe.case, probe.output, specs)
-        row = GradedProbe(run=ref.run, case_id=probe.case.id, probe=probe, verdicts=verdicts)
+        row = GradedProbe(run=context.run, case_id=probe.case.id, probe=probe, verdicts=verdicts)
         graded[probe.id] = row
         if not free:
             recorder.add(PROBES, [row])
 
     missing = [probe for probe in wanted.values() if probe.id not in graded]
-    async with open_models(ref) as models, flushing(recorder.flush):
-        panel = Panel(project, models, ref.run)
-        await work_through("Checking the graders", missing, grade, project.spec.concurrency)
+    async with open_models(context) as models, flushing(recorder.flush):
+        panel = Panel(context, models, context.run)
+        await work_through("Checking the graders", missing, grade, context.spec.concurrency)
     return {probe_id: graded[probe_id] for probe_id in wanted}

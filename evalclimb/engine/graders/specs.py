@@ -7,17 +7,20 @@ from collections.abc import Iterable
 from functools import lru_cache, partial
 from hashlib import sha256
 
+from evalclimb.engine.context.snapshot import Snapshot
 from evalclimb.engine.graders import pairwise, rubric
 from evalclimb.engine.graders.dependencies import dependencies
 from evalclimb.engine.graders.judge import documents
 from evalclimb.ground.base.case import Case
 from evalclimb.ground.base.errors import InputError
 from evalclimb.ground.base.frozen import fingerprint
+from evalclimb.ground.spec.evalfile import EvalFile
 from evalclimb.ground.spec.graders import (
     BaseGraderSpec,
     CaseGraders,
     CaseRubricSpec,
     CommandSpec,
+    Graders,
     JsonSchemaSpec,
     JudgeSpec,
     PairwiseSpec,
@@ -26,7 +29,6 @@ from evalclimb.ground.spec.graders import (
     metric_names,
 )
 from evalclimb.ground.spec.load import check_settings
-from evalclimb.ground.spec.project import Project
 from evalclimb.ground.spec.section import ModelSpec
 from evalclimb.ground.store.runs import RUNS
 from evalclimb.ground.store.store import Store
@@ -38,8 +40,8 @@ GraderSpecs = dict[str, BaseGraderSpec]
 """Graders by the name of their metric."""
 
 
-def eval_graders(project: Project) -> GraderSpecs:
-    return dict(zip(metric_names(project.spec.graders), project.spec.graders, strict=True))
+def eval_graders(graders: Graders) -> GraderSpecs:
+    return dict(zip(metric_names(graders), graders, strict=True))
 
 
 def case_graders(case: Case) -> GraderSpecs:
@@ -61,8 +63,8 @@ def applies(spec: BaseGraderSpec, case: Case) -> bool:
     return not spec.tags or any(tag in case.tags for tag in spec.tags)
 
 
-def judges(project: Project) -> list[JudgeSpec]:
-    return [spec for spec in project.spec.graders if isinstance(spec, JudgeSpec)]
+def judges(graders: Graders) -> list[JudgeSpec]:
+    return [spec for spec in graders if isinstance(spec, JudgeSpec)]
 
 
 def votes(spec: JudgeSpec) -> int:
@@ -70,30 +72,33 @@ def votes(spec: JudgeSpec) -> int:
     return 1 if spec.is_local else spec.votes if isinstance(spec, RubricSpec) else 2
 
 
-def require_graders(project: Project, cases: Iterable[Case]) -> None:
+def require_graders(eval_file: EvalFile, cases: Iterable[Case]) -> None:
     """Refuses what could never be scored, before any call is paid for."""
     for case in cases:
         own = case_graders(case).values() if case.graders else ()
-        if not any(s.is_required and applies(s, case) for s in (*project.spec.graders, *own)):
+        if not any(s.is_required and applies(s, case) for s in (*eval_file.spec.graders, *own)):
             raise InputError(
-                f"{project.path}: graders: no required grader applies to case {case.id}. Add one, "
+                f"{eval_file.path}: graders: no required grader applies to case {case.id}. Add "
+                "one, "
                 "such as `graders: [{type: exact}]`, or let `evalclimb draft` suggest some."
             )
-        if not judges(project) and any(isinstance(spec, CaseRubricSpec) for spec in own):
+        if not judges(eval_file.spec.graders) and any(
+            isinstance(spec, CaseRubricSpec) for spec in own
+        ):
             raise InputError(
-                f"{project.path}: graders: case {case.id} has a rubric, and the eval has no judge "
-                "to grade it. Add a grader of type rubric, with a `model`."
+                f"{eval_file.path}: graders: case {case.id} has a rubric, and the eval has no "
+                "judge to grade it. Add a grader of type rubric, with a `model`."
             )
 
 
-def guardrails(project: Project) -> list[str]:
-    return [name for name, spec in eval_graders(project).items() if spec.guardrail]
+def guardrails(graders: Graders) -> list[str]:
+    return [name for name, spec in eval_graders(graders).items() if spec.guardrail]
 
 
-def judge_calls_per_trial(project: Project) -> dict[ModelSpec, int]:
+def judge_calls_per_trial(graders: Graders) -> dict[ModelSpec, int]:
     """Returns the calls to each judge, leaving out third votes and the rubrics of single cases."""
     calls: Counter[ModelSpec] = Counter()
-    for spec in judges(project):
+    for spec in judges(graders):
         if isinstance(spec, RubricSpec):
             calls[spec.model_spec] += votes(spec) * len(rubric.criteria_by_view(spec))
         else:
@@ -101,28 +106,29 @@ def judge_calls_per_trial(project: Project) -> dict[ModelSpec, int]:
     return dict(calls)
 
 
-def judge_warnings(project: Project) -> list[str]:
-    model = project.spec.app.model
+def judge_warnings(eval_file: EvalFile) -> list[str]:
+    model = eval_file.spec.app.model
     return [
         f"The judge `{name}` and the app are one model ({model}), and models favour their own "
         "answers. Choose another judge, or check this one against people."
-        for name, spec in eval_graders(project).items()
+        for name, spec in eval_graders(eval_file.spec.graders).items()
         if isinstance(spec, JudgeSpec) and spec.model == model
     ]
 
 
-def panel_fingerprint(project: Project) -> str:
+def panel_fingerprint(eval_file: EvalFile, snapshot: Snapshot) -> str:
     """Returns a hash of the graders' settings, files and prompts. Compare it by `same_graders`."""
-    return project.once(GRADERS, partial(_fingerprint, project))
+    key = (GRADERS, fingerprint(*eval_file.spec.graders))  # a confirmation uses only some of them
+    return snapshot.once(key, partial(_fingerprint, eval_file, snapshot))
 
 
-def _fingerprint(project: Project) -> str:
-    graders = project.spec.graders
+def _fingerprint(eval_file: EvalFile, snapshot: Snapshot) -> str:
+    graders = eval_file.spec.graders
     settings = fingerprint(
         [
             (
                 spec.model_dump(mode="json", exclude_defaults=True, exclude=_NOT_FINGERPRINTED),
-                _sources(project, spec),
+                _sources(eval_file, snapshot, spec),
             )
             for spec in graders
         ]
@@ -130,7 +136,7 @@ def _fingerprint(project: Project) -> str:
     helpers = [
         [
             (file.name, _digest(file.read_bytes().replace(b"\r\n", b"\n")))
-            for file in dependencies(project, spec)
+            for file in dependencies(eval_file, spec)
         ]
         for spec in graders
         if isinstance(spec, PythonSpec | CommandSpec)
@@ -151,18 +157,18 @@ def same_graders(store: Store, one: str, other: str) -> bool:
     return full == next((seen for seen in stored if seen.startswith(f"{short}+")), full)
 
 
-def _sources(project: Project, spec: BaseGraderSpec) -> list[str]:
+def _sources(eval_file: EvalFile, snapshot: Snapshot, spec: BaseGraderSpec) -> list[str]:
     match spec:
         case RubricSpec():
-            return [rubric.INSTRUCTIONS, *documents(project, spec).values()]
+            return [rubric.INSTRUCTIONS, *documents(snapshot, spec).values()]
         case PairwiseSpec():
-            return [pairwise.INSTRUCTIONS, *documents(project, spec).values()]
+            return [pairwise.INSTRUCTIONS, *documents(snapshot, spec).values()]
         case PythonSpec():
-            return [project.read_text(spec.python.rpartition(":")[0], "graders")]
+            return [snapshot.read_text(spec.python.rpartition(":")[0], "graders")]
         case JsonSchemaSpec(shape=str(file)):
-            return [project.read_text(file, "graders")]
+            return [snapshot.read_text(file, "graders")]
         case CommandSpec():
-            files = [project.root / word for word in spec.command if not word.startswith("/")]
+            files = [eval_file.root / word for word in spec.command if not word.startswith("/")]
             # Unlike Path.is_file, this takes an argument that is too long to be a file name.
             files = list(filter(os.path.isfile, files))
             return [_digest(file.read_bytes()) for file in files]

@@ -17,6 +17,7 @@ from contextvars import ContextVar
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
+from evalclimb.engine.context.run_context import RunContext
 from evalclimb.engine.models.faults import stream_fault
 from evalclimb.engine.models.ledger import Charge, Tally, budget_left, count, over_budget
 from evalclimb.engine.models.model import Json, Reply, Usage
@@ -26,7 +27,6 @@ from evalclimb.engine.models.spend import SPEND, Role, SpendRow
 from evalclimb.ground.base.errors import CallError, EvalclimbError, ServiceError, TransientError
 from evalclimb.ground.base.figures import counted
 from evalclimb.ground.base.frozen import Frozen, fingerprint, now
-from evalclimb.ground.spec.project import RunRef
 from evalclimb.ground.spec.section import ModelSpec
 from evalclimb.ground.store.table import Table
 
@@ -95,23 +95,25 @@ def can_batch(spec: ModelSpec) -> bool:
     return not spec.is_local and PROVIDERS[spec.provider].has_batches
 
 
-def open_submissions(ref: RunRef) -> list[Submission]:
+def open_submissions(context: RunContext) -> list[Submission]:
     """Returns the run's batches that have not been collected and paid for."""
-    paid = {row.batch for row in ref.store.read(SPEND, ref.run) if row.role}
-    return [submission for submission in submissions(ref) if submission.key not in paid]
+    paid = {row.batch for row in context.store.read(SPEND, context.run) if row.role}
+    return [submission for submission in submissions(context) if submission.key not in paid]
 
 
-def submissions(ref: RunRef) -> list[Submission]:
-    rows = sorted(ref.store.read(SUBMISSIONS, ref.run), key=lambda r: (r.at, bool(r.batch_id)))
+def submissions(context: RunContext) -> list[Submission]:
+    rows = sorted(
+        context.store.read(SUBMISSIONS, context.run), key=lambda r: (r.at, bool(r.batch_id))
+    )
     return list({row.key: row for row in rows}.values())
 
 
 class BatchQueue:
     """The batches of one step, for the roles that go through them."""
 
-    def __init__(self, ref: RunRef, roles: set[Role]) -> None:
+    def __init__(self, context: RunContext, roles: set[Role]) -> None:
         self._roles = roles
-        self._ref, self._spec = ref, ref.project.spec
+        self._context, self._spec = context, context.spec
         self._queued: dict[tuple[Role, str, str | None], dict[str, _Call]] = defaultdict(dict)
         self.waiting: set[Hashable] = set()
         """The trials that have a call in the queue."""
@@ -126,7 +128,7 @@ class BatchQueue:
         """Returns a call's answer, or queues the call. Expired and errored ones go again."""
         trial, stage, asked = _purpose.get()
         asked[request := fingerprint(role, body)] += 1  # two votes are two calls
-        call_id = fingerprint(self._ref.run, trial, stage, request, asked[request])
+        call_id = fingerprint(self._context.run, trial, stage, request, asked[request])
         outcome, charge = self._results.get(call_id) or (_NO_RESULT, Charge())
         if (
             isinstance(outcome, TransientError)
@@ -143,8 +145,10 @@ class BatchQueue:
 
     async def pick_up(self) -> None:
         """Takes in what the run's earlier batches answered, and waits for those still running."""
-        self._unpaid = {submission.key: submission for submission in open_submissions(self._ref)}
-        for submission in submissions(self._ref):
+        self._unpaid = {
+            submission.key: submission for submission in open_submissions(self._context)
+        }
+        for submission in submissions(self._context):
             if submission.batch_id and submission.key not in self._unpaid:
                 found = await self._download(submission)
                 self._results |= {i: r for i, r in found.items() if isinstance(r.outcome, Reply)}
@@ -152,7 +156,7 @@ class BatchQueue:
 
     async def run(self) -> None:
         """Submits as much of the queue as the cap allows, and waits for the results."""
-        usd, calls = budget_left(self._ref)
+        usd, calls = budget_left(self._context)
         for (role, model, base_url), queued in self._queued.items():
             fitting = _fitting(queued, usd, calls)
             usd, calls = usd - sum(c.worst_usd for c in fitting.values()), calls - len(fitting)
@@ -161,7 +165,7 @@ class BatchQueue:
         self._queued.clear()
         self.waiting.clear()
         if not self._unpaid:
-            raise over_budget(self._ref, "budget_usd" if calls >= 1 else "budget_calls")
+            raise over_budget(self._context, "budget_usd" if calls >= 1 else "budget_calls")
         await self._collect()
 
     def warn_of_uncollected(self) -> None:
@@ -182,7 +186,7 @@ class BatchQueue:
         self, role: Role, model: str, base_url: str | None, calls: dict[str, _Call]
     ) -> None:
         """Holds the batch's worst case against the cap until its results have come."""
-        store, run, key = self._ref.store, self._ref.run, uuid.uuid4().hex
+        store, run, key = self._context.store, self._context.run, uuid.uuid4().hex
         submission = Submission(
             run=run, key=key, at=now(), role=role, model=model, base_url=base_url, calls=(*calls,)
         )
@@ -210,7 +214,7 @@ class BatchQueue:
 
     def _store_id(self, submission: Submission, batch_id: str) -> None:
         named = self._unpaid[submission.key] = submission.model_copy(update={"batch_id": batch_id})
-        self._ref.store.append(SUBMISSIONS, [named], self._ref.run)
+        self._context.store.append(SUBMISSIONS, [named], self._context.run)
 
     async def _collect(self) -> None:
         for submission in [it for it in self._unpaid.values() if not it.batch_id]:
@@ -222,7 +226,7 @@ class BatchQueue:
 
     async def _find(self, submission: Submission) -> None:
         """Looks for a batch whose id never came back, by its time and its size."""
-        known = {row.batch_id for row in self._ref.store.read(SUBMISSIONS)}
+        known = {row.batch_id for row in self._context.store.read(SUBMISSIONS)}
 
         async def look(connection: "Connection") -> None:
             alike = []
@@ -293,7 +297,7 @@ class BatchQueue:
 
     def _pay(self, submission: Submission, results: dict[str, _Result]) -> None:
         """Stores the batch's cost and frees what it held, in one row, so that it counts once."""
-        store, run, total = self._ref.store, self._ref.run, Tally()
+        store, run, total = self._context.store, self._context.run, Tally()
         for result in results.values():
             total.add(result.charge)
         held = [row for row in store.read(SPEND, run) if row.batch == submission.key]
@@ -329,7 +333,7 @@ class BatchQueue:
 
     def _connected(self, submission: Submission) -> "aclosing[Connection]":
         spec = ModelSpec(model=submission.model, base_url=submission.base_url)
-        return aclosing(connect(spec, self._ref.project))
+        return aclosing(connect(spec, self._context.spec, self._context.credentials))
 
 
 def _fitting(queued: dict[str, _Call], usd: float, calls: float) -> dict[str, _Call]:

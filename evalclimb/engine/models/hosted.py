@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager
 from functools import cache, partial
 from typing import TYPE_CHECKING
 
+from evalclimb.engine.context.run_context import RunContext
 from evalclimb.engine.models.batches import BatchQueue
 from evalclimb.engine.models.ledger import Charge, Ledger, off_the_clock
 from evalclimb.engine.models.model import Exchange, Prompt, Reply, Usage
@@ -16,7 +17,6 @@ from evalclimb.engine.models.prices import cost_usd, steady_usd, worst_usd
 from evalclimb.engine.models.spend import SPEND, Role
 from evalclimb.engine.models.structured import read_structured, schema_of, with_outline
 from evalclimb.ground.base.errors import BudgetError, CallError, ServiceError, TransientError
-from evalclimb.ground.spec.project import RunRef
 from evalclimb.ground.spec.section import ModelSpec
 
 if TYPE_CHECKING:
@@ -34,17 +34,17 @@ class HostedModel:
         connection: "Connection",
         spec: ModelSpec,
         role: Role,
-        ref: RunRef,
+        context: RunContext,
         ledger: Ledger,
         batches: BatchQueue | None,
     ) -> None:
         self._connection, self._spec, self._ledger = connection, spec, ledger
         self._role: Role = role
         self._batches = batches if batches and batches.takes(spec, role) else None
-        self._prices = ref.project.spec.prices
+        self._prices = context.spec.prices
         self._cache = _CacheWarmer()
         # A rung that takes its probe and refuses the app's prompt loses its round, not the climb.
-        answered = partial(has_answered, ref, role, spec, with_probes=role == "app")
+        answered = partial(has_answered, context, role, spec, with_probes=role == "app")
         self._refusals = _RefusalWatch(role, answered)
         self._ignores_schemas = False
 
@@ -115,9 +115,11 @@ class HostedModel:
             charge.cost_usd, charge.steady_usd = cost_usd(*priced), steady_usd(*priced)
 
 
-def has_answered(ref: RunRef, role: Role, spec: ModelSpec, with_probes: bool = True) -> bool:
+def has_answered(
+    context: RunContext, role: Role, spec: ModelSpec, with_probes: bool = True
+) -> bool:
     """Returns whether the store shows that a model has answered in this role, in this run."""
-    rows = [row for row in ref.store.read(SPEND, ref.run) if with_probes or not row.probe]
+    rows = [row for row in context.store.read(SPEND, context.run) if with_probes or not row.probe]
     ours = [row for row in rows if (row.role, row.model) == (role, spec.model)]
     return any(row.input_tokens or row.output_tokens or row.cost_usd is None for row in ours)
 

@@ -13,11 +13,12 @@ from contextlib import asynccontextmanager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 
+from evalclimb.engine.context.budget import Amount
+from evalclimb.engine.context.run_context import RunContext
 from evalclimb.engine.models.model import Usage
 from evalclimb.engine.models.spend import SPEND, Role, SpendRow, spent, total_usd
 from evalclimb.ground.base.errors import BudgetError, ServiceError
 from evalclimb.ground.base.frozen import now
-from evalclimb.ground.spec.project import Amount, RunRef
 from evalclimb.ground.store.store import Store
 
 DEAREST_CALL_MARGIN = 3
@@ -105,11 +106,11 @@ class _Cap:
 
 
 class Ledger:
-    def __init__(self, ref: RunRef) -> None:
-        self._ref = ref
-        self._store = ref.store
-        share_budget(ref.run)
-        usd, calls = budget_left(ref)
+    def __init__(self, context: RunContext) -> None:
+        self._context = context
+        self._store = context.store
+        context.budget.runs.add(context.run)
+        usd, calls = budget_left(context)
         self._usd, self._calls = _Cap("budget_usd", usd), _Cap("budget_calls", calls)
         self._pending: dict[tuple[Role, str], Tally] = defaultdict(Tally)
         self._settled = asyncio.Event()
@@ -146,7 +147,7 @@ class Ledger:
 
     def flush(self) -> None:
         """Stores finished calls, and holds enough for those in flight and the next ones."""
-        at, run = now(), self._ref.run
+        at, run = now(), self._context.run
         rows = [
             SpendRow(
                 run=run,
@@ -179,7 +180,7 @@ class Ledger:
         while not (self._usd.fits(worst_usd := bound_usd()) and self._calls.fits(1)):
             if not self._calls.in_flight:
                 raise over_budget(
-                    self._ref, (self._usd if self._calls.fits(1) else self._calls).key
+                    self._context, (self._usd if self._calls.fits(1) else self._calls).key
                 )
             # Calls in flight usually cost far less than their worst case.
             await self._settled.wait()
@@ -207,49 +208,31 @@ class Ledger:
         self._settled.clear()
 
 
-def over_budget(ref: RunRef, key: str) -> BudgetError:
+def over_budget(context: RunContext, key: str) -> BudgetError:
     return BudgetError(
-        f"Stopped: the next call could pass {key} ({getattr(ref.project.spec, key):g}). "
+        f"Stopped: the next call could pass {key} ({getattr(context.spec, key):g}). "
         "What was paid for is stored; raise the budget and add --resume to go on.",
-        {"run": ref.run, "stop": "budget"},
+        {"run": context.run, "stop": "budget"},
     )
 
 
-def budget_left(ref: RunRef) -> tuple[float, float]:
-    """Dollars and calls that this step may spend; infinite with no cap."""
-    spec = ref.project.spec
-    usd, calls = spec.budget_usd or math.inf, spec.budget_calls or math.inf
-    if ref.allowance:
-        usd = ref.allowance.usd if spec.budget_usd else usd
-        calls = ref.allowance.calls if spec.budget_calls else calls
-    elif spec.budget_usd or spec.budget_calls:
-        used = _used(ref.store, {ref.run, *_command_runs.get(())})
-        usd -= used.usd + ref.reserve.usd
-        calls -= used.calls + ref.reserve.calls
+def budget_left(context: RunContext) -> tuple[float, float]:
+    """Returns the dollars and calls that this step may spend. With no cap they are infinite."""
+    budget = context.budget
+    usd, calls = budget.usd or math.inf, budget.calls or math.inf
+    if budget.allowance:
+        usd = budget.allowance.usd if budget.usd else usd
+        calls = budget.allowance.calls if budget.calls else calls
+    elif budget.is_capped:
+        used = _used(context.store, {context.run, *budget.runs})
+        usd -= used.usd + budget.reserve.usd
+        calls -= used.calls + budget.reserve.calls
     return usd, calls
 
 
-_command_runs: ContextVar[set[str]] = ContextVar("command_runs")
-
-
-@contextmanager
-def one_budget() -> Iterator[None]:
-    """Makes all that a command does within the block share one cap, such as a build and a run."""
-    token = _command_runs.set(set())
-    try:
-        yield
-    finally:
-        _command_runs.reset(token)
-
-
-def share_budget(run: str) -> None:
-    """Counts what this run has spent against the cap of the command's other runs."""
-    _command_runs.get(set()).add(run)
-
-
-def spent_beside(ref: RunRef) -> Amount:
+def spent_beside(context: RunContext) -> Amount:
     """Returns what the command's other runs have used of the cap."""
-    return _used(ref.store, _command_runs.get(set()) - {ref.run})
+    return _used(context.store, context.budget.runs - {context.run})
 
 
 def _used(store: Store, runs: Iterable[str]) -> Amount:

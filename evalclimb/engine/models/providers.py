@@ -1,11 +1,14 @@
 """The providers that an eval file may name, each as one row."""
 
 import os
+from collections.abc import Sequence
 from importlib import import_module
 from typing import TYPE_CHECKING, NamedTuple
 
+from evalclimb.engine.context.credentials import Credentials
 from evalclimb.ground.base.errors import InputError
-from evalclimb.ground.spec.project import Credentials, Project
+from evalclimb.ground.spec.app import AppSpec
+from evalclimb.ground.spec.evalfile import EvalSpec
 from evalclimb.ground.spec.section import ModelAccess, ProviderName
 
 if TYPE_CHECKING:
@@ -32,7 +35,7 @@ PROVIDERS: dict[ProviderName, Provider] = {
 }
 
 
-def connect(model: ModelAccess, project: Project) -> "Connection":
+def connect(model: ModelAccess, spec: EvalSpec, credentials: Sequence[Credentials]) -> "Connection":
     """Opens the provider's client, with a key that belongs to that provider and no other."""
     provider = PROVIDERS[model.provider]
     try:
@@ -45,18 +48,17 @@ def connect(model: ModelAccess, project: Project) -> "Connection":
         ) from None
     module, _, name = provider.connection.partition(".")
     api = getattr(import_module(f"{__package__}.{module}"), name)
-    key, base_url = _key_and_address(project, model.provider, model.base_url)
-    connection: Connection = api(model.provider, key, base_url, project.spec.faults.silence_s)
-    if block := _block(project, model.provider, model.base_url):
+    key, base_url = _key_and_address(credentials, model.provider, model.base_url)
+    connection: Connection = api(model.provider, key, base_url, spec.faults.silence_s)
+    if block := _block(credentials, model.provider, model.base_url):
         connection.key = f"the key in the block {block.block!r}"
     elif provider.variables:
         connection.key = f"the key in {provider.variables}_API_KEY"
     return connection
 
 
-def sdk_variables(project: Project) -> dict[str, str]:
+def sdk_variables(app: AppSpec, credentials: Sequence[Credentials]) -> dict[str, str]:
     """Returns the variables with which a user's own code reaches the eval's providers."""
-    app = project.spec.app
     variables: dict[str, str] = {}
     for name, provider in PROVIDERS.items():
         if not (prefix := provider.variables):
@@ -64,22 +66,24 @@ def sdk_variables(project: Project) -> dict[str, str]:
         is_apps = name == app.provider
         if is_apps:
             variables |= {k: v for k, v in os.environ.items() if k.startswith(f"{prefix}_")}
-        key, base_url = _key_and_address(project, name, app.base_url if is_apps else None)
+        key, base_url = _key_and_address(credentials, name, app.base_url if is_apps else None)
         given = {f"{prefix}_API_KEY": key, f"{prefix}_BASE_URL": base_url}
         variables |= {variable: value for variable, value in given.items() if value}
     return variables
 
 
 def _key_and_address(
-    project: Project, provider: ProviderName, base_url: str | None
+    credentials: Sequence[Credentials], provider: ProviderName, base_url: str | None
 ) -> tuple[str | None, str | None]:
-    if block := _block(project, provider, base_url):
+    if block := _block(credentials, provider, base_url):
         return block.api_key.get_secret_value(), base_url or block.base_url
     return None, base_url
 
 
-def _block(project: Project, provider: ProviderName, base_url: str | None) -> Credentials | None:
+def _block(
+    credentials: Sequence[Credentials], provider: ProviderName, base_url: str | None
+) -> Credentials | None:
     """A block's key serves its own provider alone, and its own address if it names one."""
-    blocks = [it for it in project.access.credentials if it.provider == provider]
+    blocks = [it for it in credentials if it.provider == provider]
     exact = [it for it in blocks if (it.base_url or "").rstrip("/") == (base_url or "").rstrip("/")]
     return next(iter(exact or [it for it in blocks if not (it.base_url and base_url)]), None)

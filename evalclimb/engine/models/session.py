@@ -5,6 +5,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from evalclimb.engine.context.run_context import RunContext
 from evalclimb.engine.models.batches import BatchQueue
 from evalclimb.engine.models.hosted import HostedModel
 from evalclimb.engine.models.ledger import Ledger, off_the_clock
@@ -16,7 +17,7 @@ from evalclimb.engine.models.spend import Role
 from evalclimb.ground.base.conversation import Message
 from evalclimb.ground.base.errors import InputError
 from evalclimb.ground.base.frozen import Frozen
-from evalclimb.ground.spec.project import Project, RunRef
+from evalclimb.ground.spec.evalfile import EvalFile
 from evalclimb.ground.spec.section import LOCAL_PREFIX, ModelSpec
 from evalclimb.ground.store.recorder import flushing
 
@@ -32,17 +33,19 @@ class Ready(Frozen):
 
 
 @asynccontextmanager
-async def open_models(ref: RunRef, batches: BatchQueue | None = None) -> AsyncIterator["Models"]:
+async def open_models(
+    context: RunContext, batches: BatchQueue | None = None
+) -> AsyncIterator["Models"]:
     """Open one at a time for a run: each reads what is left of the budget when it opens."""
-    ledger = Ledger(ref)
+    ledger = Ledger(context)
     async with flushing(ledger.flush), AsyncExitStack() as clients:
-        yield Models(ref, ledger, clients, batches)
+        yield Models(context, ledger, clients, batches)
 
 
-def require_price(project: Project, spec: ModelSpec) -> None:
-    if project.spec.budget_usd and not is_priced(spec, project.spec.prices):
+def require_price(eval_file: EvalFile, spec: ModelSpec) -> None:
+    if eval_file.spec.budget_usd and not is_priced(spec, eval_file.spec.prices):
         raise InputError(
-            f"{project.path}: budget_usd: the price of {spec.model!r} is unknown, so the cap "
+            f"{eval_file.path}: budget_usd: the price of {spec.model!r} is unknown, so the cap "
             f"cannot hold. Add `prices: {{{spec.model}: {{input: 1, output: 5}}}}` with its "
             "dollars per million tokens, or use budget_calls."
         )
@@ -50,10 +53,14 @@ def require_price(project: Project, spec: ModelSpec) -> None:
 
 class Models:
     def __init__(
-        self, ref: RunRef, ledger: Ledger, closing: AsyncExitStack, batches: BatchQueue | None
+        self,
+        context: RunContext,
+        ledger: Ledger,
+        closing: AsyncExitStack,
+        batches: BatchQueue | None,
     ) -> None:
         self.ledger = ledger
-        self._ref, self._closing, self._batches = ref, closing, batches
+        self._context, self._closing, self._batches = context, closing, batches
         self._connections: dict[tuple[str, str | None], Connection] = {}
         self._opened: dict[tuple[ModelSpec, Role], Model] = {}
 
@@ -74,20 +81,21 @@ class Models:
         return await self.get(spec, role).complete(prompt)
 
     def _open(self, spec: ModelSpec, role: Role) -> Model:
-        project = self._ref.project
         if spec.is_local:
             from evalclimb.engine.models.local.model import (
                 open_local,  # slow to import, and an extra
             )
 
-            model = open_local(spec.model.removeprefix(LOCAL_PREFIX), project.root)
-            return _MeteredLocal(model, spec.model, role, project, self.ledger)
-        require_price(project, spec)
+            model = open_local(spec.model.removeprefix(LOCAL_PREFIX), self._context.eval_file.root)
+            return _MeteredLocal(model, spec.model, role, self._context, self.ledger)
+        require_price(self._context.eval_file, spec)
         if (address := (spec.provider, spec.base_url)) not in self._connections:
-            self._connections[address] = connect(spec, project)
+            self._connections[address] = connect(
+                spec, self._context.spec, self._context.credentials
+            )
             self._closing.push_async_callback(self._connections[address].aclose)
         connection = self._connections[address]
-        return HostedModel(connection, spec, role, self._ref, self.ledger, self._batches)
+        return HostedModel(connection, spec, role, self._context, self.ledger, self._batches)
 
 
 @dataclass(frozen=True)
@@ -95,16 +103,16 @@ class _MeteredLocal:
     model: Model
     name: str
     role: Role
-    project: Project
+    context: RunContext
     ledger: Ledger
 
     async def complete(self, prompt: Prompt) -> Reply:
         async with self.ledger.charge(self.role, self.name, lambda: self._bound(prompt)) as charge:
             reply = await self.model.complete(prompt)
             charge.usage = reply.usage
-            charge.cost_usd = cost_usd(self.name, reply.usage, self.project.spec.prices)
+            charge.cost_usd = cost_usd(self.name, reply.usage, self.context.spec.prices)
         return reply.model_copy(update={"cost_usd": charge.cost_usd, "served_model": self.name})
 
     def _bound(self, prompt: Prompt) -> float:
         max_tokens = prompt.max_tokens or ANSWER_TOKENS
-        return worst_usd(self.name, prompt.model_dump(), max_tokens, self.project.spec.prices)
+        return worst_usd(self.name, prompt.model_dump(), max_tokens, self.context.spec.prices)

@@ -41,7 +41,7 @@ class CriterionTally(Frozen):
 
 
 def diagnose_run(run: LoadedRun) -> list[Diagnostic]:
-    grades = run.store.read(GRADES, run.id) if judges(run.project) else []
+    grades = run.store.read(GRADES, run.id) if judges(run.spec.graders) else []
     return diagnose_scores(run.table(run.facts.values()), run.variants, run.baseline, grades)
 
 

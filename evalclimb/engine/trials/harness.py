@@ -5,43 +5,45 @@ from os.path import normpath
 from evalclimb.engine.apps.choose import app_code
 from evalclimb.engine.apps.simulated_user import instructions_for
 from evalclimb.engine.apps.user_code import UserCode, files_of
+from evalclimb.engine.context.run_context import RunContext
+from evalclimb.engine.context.snapshot import Snapshot
 from evalclimb.engine.graders.specs import GRADERS, panel_fingerprint
 from evalclimb.ground.base.frozen import fingerprint
+from evalclimb.ground.spec.app import AppSpec
 from evalclimb.ground.spec.graders import CommandSpec, PythonSpec
-from evalclimb.ground.spec.project import Project
 
 CASES = "the cases"
 # These decide whether a trial finishes, not what it answers.
 _FREE_SETTINGS = {"timeout_s", "max_call_usd", "headers", "base_url", "isolation", "user"}
 
 
-def with_code_kept(project: Project) -> Project:
-    """Returns the project for one run, which goes on with today's code if the user edits it."""
-    kept = project.for_one_run()
+def with_code_kept(context: RunContext) -> RunContext:
+    """Returns the context for one run, which goes on with today's code if the user edits it."""
+    kept = context.with_snapshot(context.snapshot.renewed())
     app_code(kept)
     _user_code(kept)
     for grader in kept.spec.graders:
         if isinstance(grader, PythonSpec):
-            UserCode(kept, kept.root, [grader.python])
+            UserCode(kept, kept.eval_file.root, [grader.python])
         elif isinstance(grader, CommandSpec):
-            UserCode(kept, kept.root, [grader.command])
+            UserCode(kept, kept.eval_file.root, [grader.command])
     return kept
 
 
-def harness_of(project: Project, case_set: str) -> dict[str, str]:
+def harness_of(context: RunContext, case_set: str) -> dict[str, str]:
     """Returns a fingerprint of each part, under the words in which a change to it is reported."""
-    spec = project.spec
+    spec = context.spec
     settings = spec.app.model_dump(mode="json", exclude=_FREE_SETTINGS, exclude_defaults=True)
     return {
         CASES: case_set,
-        GRADERS: panel_fingerprint(project),
+        GRADERS: panel_fingerprint(context.eval_file, context.snapshot),
         "repeats": str(spec.repeats),
         "seed": str(spec.seed),
         "climb.objective": spec.climb.objective,
         **{f"app.{key}": fingerprint(value) for key, value in settings.items()},
-        **_simulated_user(project),
-        **_code(project),
-        **{name: fingerprint(text) for name, text in project.baseline().files.items()},
+        **_simulated_user(context.spec.app, context.snapshot),
+        **_code(context),
+        **{name: fingerprint(text) for name, text in context.baseline().files.items()},
     }
 
 
@@ -51,26 +53,28 @@ def changes(before: dict[str, str], after: dict[str, str]) -> list[str]:
     return [key for key in compared if before.get(key) != after.get(key)]
 
 
-def _simulated_user(project: Project) -> dict[str, str]:
-    if not (user := project.spec.app.user):
+def _simulated_user(app: AppSpec, snapshot: Snapshot) -> dict[str, str]:
+    if not (user := app.user):
         return {}
     settings = user.model_dump(mode="json", exclude=_FREE_SETTINGS, exclude_defaults=True)
-    return {"app.user": fingerprint(settings, user.model and instructions_for(project, user))}
+    return {"app.user": fingerprint(settings, user.model and instructions_for(snapshot, user))}
 
 
-def _user_code(project: Project) -> UserCode | None:
-    user = project.spec.app.user
-    return UserCode(project, project.root, [user.python]) if user and user.python else None
+def _user_code(context: RunContext) -> UserCode | None:
+    user = context.spec.app.user
+    return (
+        UserCode(context, context.eval_file.root, [user.python]) if user and user.python else None
+    )
 
 
-def _code(project: Project) -> dict[str, str]:
-    proposer = project.spec.climb.proposer
+def _code(context: RunContext) -> dict[str, str]:
+    proposer = context.spec.climb.proposer
     # A proposer is no part of the harness, and mending one should not block a resume.
     program = proposer and (proposer.python or proposer.command)
-    free = {normpath(name) for name in files_of(program or (), project.root)}
+    free = {normpath(name) for name in files_of(program or (), context.eval_file.root)}
     return {
         name: digest
-        for code in filter(None, (_user_code(project), app_code(project)))
+        for code in filter(None, (_user_code(context), app_code(context)))
         for name, digest in code.fingerprints().items()
         if name not in free or name in code.named
     }

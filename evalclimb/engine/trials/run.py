@@ -3,14 +3,16 @@
 import random
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from copy import copy
 from functools import cached_property
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Self, TypeVar
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import BaseModel
 
+from evalclimb.engine.context.budget import Amount
+from evalclimb.engine.context.run_context import RunContext
 from evalclimb.engine.dataset.case_sets import load_cases
 from evalclimb.engine.graders.specs import GRADERS, panel_fingerprint, same_graders
 from evalclimb.engine.models.spend import Spend, spent
@@ -21,7 +23,6 @@ from evalclimb.ground.base.case import SPLITS, Case, Split
 from evalclimb.ground.base.frozen import Frozen
 from evalclimb.ground.base.variant import Variant
 from evalclimb.ground.formats.packed import PackedCases
-from evalclimb.ground.spec.project import Amount, Project, RunRef
 from evalclimb.ground.store.runs import (
     FINAL,
     RUNS,
@@ -54,13 +55,14 @@ RUN_CASES = Table("run_cases", RunCase)
 class LoadedRun:
     """One run's cases, variants and scores. Each is read when it is first used.
 
-    It is a plain class, so Prefect hands it from task to task without looking inside. `ref` is
-    all that another process needs to load it again.
+    It is a plain class, so Prefect hands it from task to task without looking inside. `context`
+    is all that another process needs to load it again.
     """
 
-    def __init__(self, project: Project, run_id: str) -> None:
-        self.project, self.id, self.store = project, run_id, project.store
-        self.ref = RunRef(project=project, run=run_id)
+    def __init__(self, context: RunContext, run_id: str) -> None:
+        self.id, self.context = run_id, context.for_run(run_id)
+        self.eval_file, self.spec = context.eval_file, context.spec
+        self.store, self.history = context.store, context.history
         self.record = self.store.read(RUNS, run_id)[0]
 
     def __repr__(self) -> str:
@@ -79,7 +81,9 @@ class LoadedRun:
     @property
     def has_other_graders(self) -> bool:
         """Whether the eval's graders have changed since the run began."""
-        return not same_graders(self.store, self.panel, panel_fingerprint(self.project))
+        return not same_graders(
+            self.store, self.panel, panel_fingerprint(self.context.eval_file, self.context.snapshot)
+        )
 
     @property
     def cases(self) -> Mapping[str, Case]:
@@ -123,7 +127,7 @@ class LoadedRun:
 
     def reread_scores(self) -> None:
         """Takes in the trials that other processes have stored."""
-        self.scores = read_scores(self.store, self.id)
+        self.scores.update(read_scores(self.store, self.id))
 
     def table(self, cases: Iterable[CaseFacts]) -> ScoreTable:
         """Returns the scores so far of every variant on these cases."""
@@ -183,14 +187,15 @@ class LoadedRun:
     def spend(self) -> Spend:
         return spent(self.store, self.id)
 
-    @contextmanager
-    def reserving(self, reserve: Amount) -> Iterator[None]:
-        """Leaves this much of the budget unspent within the block."""
-        whole, self.ref = self.ref, self.ref.model_copy(update={"reserve": reserve})
-        try:
-            yield
-        finally:
-            self.ref = whole
+    def with_reserve(self, reserve: Amount) -> Self:
+        """Returns this run for a step that must leave so much of the budget unspent.
+
+        The two share their cases, variants and scores, so each sees what the other adds.
+        """
+        view = copy(self)
+        view.context = self.context.with_reserve(reserve)
+        view._cases, view.variants, view.scores = self._cases, self.variants, self.scores
+        return view
 
     def frame(self) -> "pd.DataFrame":
         """Returns one row a trial. `score` and `passed` are NA where it is unscored."""

@@ -29,7 +29,7 @@ from evalclimb.ground.base.errors import (
     ServiceError,
     TransientError,
 )
-from evalclimb.ground.spec.project import Project
+from evalclimb.ground.spec.evalfile import EvalFile
 from evalclimb.ground.spec.section import ModelSpec
 from evalclimb.ground.store.recorder import Recorder, flushing
 from evalclimb.ground.store.table import rows_of
@@ -50,16 +50,16 @@ class Work:
     batches: BatchQueue | None = None
 
 
-def batched_roles(project: Project) -> set[Role]:
+def batched_roles(eval_file: EvalFile) -> set[Role]:
     """Returns the roles that can wait for a batch. A tool loop or a simulated user cannot."""
-    app = project.spec.app
+    app = eval_file.spec.app
     is_plain = not (app.is_users_own or app.logged or app.tools or app.user)
     models: list[tuple[Role, ModelSpec | None]] = [("app", app.model_spec if is_plain else None)]
-    models += [("judge", judge.model_spec) for judge in judges(project)]
+    models += [("judge", judge.model_spec) for judge in judges(eval_file.spec.graders)]
     if roles := {role for role, spec in models if spec and can_batch(spec)}:
         return roles
     raise InputError(
-        f"{project.path}: batch: neither the app nor a judge can use Message Batches. They need "
+        f"{eval_file.path}: batch: neither the app nor a judge can use Message Batches. They need "
         "`provider: anthropic`, and an app must be a model with no tools and no simulated user."
     )
 
@@ -68,15 +68,15 @@ def batched_roles(project: Project) -> set[Role]:
 async def open_runner(
     run: LoadedRun, work: Work, advance: Callable[[int], None]
 ) -> AsyncIterator["Runner"]:
-    project, recorder = run.project, Recorder(run.store, run.id)
+    recorder = Recorder(run.store, run.id)
     async with (
-        open_models(run.ref, work.batches) as models,
+        open_models(run.context, work.batches) as models,
         flushing(recorder.flush),
         AsyncExitStack() as stack,
     ):
-        logged = project.spec.app.logged
-        app = None if logged else await stack.enter_async_context(open_app(project, models))
-        panel = Panel(project, models, run.id) if work.grade else None
+        logged = run.spec.app.logged
+        app = None if logged else await stack.enter_async_context(open_app(run.context, models))
+        panel = Panel(run.context, models, run.id) if work.grade else None
         yield Runner(run, work, app, panel, recorder, advance)
 
 
@@ -90,13 +90,13 @@ class Runner:
         recorder: Recorder,
         advance: Callable[[int], None],
     ) -> None:
-        self.faults = run.project.spec.faults
-        self.pace = Pace(run.project.spec.concurrency)
+        self.faults = run.spec.faults
+        self.pace = Pace(run.spec.concurrency)
         self.stopped_by: Exception | None = None
         self._run, self._work, self._app, self._panel = run, work, app, panel
         self._recorder, self._advance = recorder, advance
-        self._panel_id = panel_fingerprint(run.project)
-        self._secrets = secrets_of(run.project)
+        self._panel_id = panel_fingerprint(run.eval_file, run.context.snapshot)
+        self._secrets = secrets_of(run.spec.app, run.context.credentials)
         self._queued: dict[TrialKey, asyncio.Task[TransientError | None]] = {}
         self._code_timeouts: Counter[TrialKey] = Counter()
         self._served = _served_so_far(run)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from evalclimb.engine.apps.app import FINISHED
 from evalclimb.engine.apps.choose import open_app
+from evalclimb.engine.context.run_context import RunContext
 from evalclimb.engine.graders.app_outputs import APP_OUTPUTS, AppOutput, frozen
 from evalclimb.engine.graders.batch import work_through
 from evalclimb.engine.graders.specs import applies, eval_graders
@@ -13,57 +14,56 @@ from evalclimb.ground.base.case import Case
 from evalclimb.ground.base.conversation import Output
 from evalclimb.ground.base.errors import CallError, CallTimeoutError, TransientError
 from evalclimb.ground.base.variant import Variant
-from evalclimb.ground.spec.graders import PairwiseSpec
-from evalclimb.ground.spec.project import Project, RunRef
+from evalclimb.ground.spec.graders import Graders, PairwiseSpec
 from evalclimb.ground.store.recorder import Recorder, flushing
 from evalclimb.ground.store.runs import load_variants
 
 log = logging.getLogger("evalclimb")
 
 
-async def sample_outputs(ref: RunRef, cases: Sequence[Case]) -> dict[str, Output]:
+async def sample_outputs(context: RunContext, cases: Sequence[Case]) -> dict[str, Output]:
     """Returns by case id what was logged, or else what the run's baseline answers now."""
-    stored = _sampled(ref)
+    stored = _sampled(context)
     missing = [case for case in cases if case.logged is None and case.id not in stored]
     if missing:
-        await _ask(ref, missing, _baseline(ref), frozen_for=None)
-    return _sampled(ref) | {case.id: case.logged for case in cases if case.logged}
+        await _ask(context, missing, _baseline(context), frozen_for=None)
+    return _sampled(context) | {case.id: case.logged for case in cases if case.logged}
 
 
-def _sampled(ref: RunRef) -> dict[str, Output]:
-    rows = ref.store.read(APP_OUTPUTS, ref.run)
+def _sampled(context: RunContext) -> dict[str, Output]:
+    rows = context.store.read(APP_OUTPUTS, context.run)
     return {row.case_id: row.output for row in rows if not row.frozen_for}
 
 
-def against_baseline(project: Project) -> dict[str, PairwiseSpec]:
+def against_baseline(graders: Graders) -> dict[str, PairwiseSpec]:
     return {
         name: spec
-        for name, spec in eval_graders(project).items()
+        for name, spec in eval_graders(graders).items()
         if isinstance(spec, PairwiseSpec) and spec.against == "baseline"
     }
 
 
-async def freeze_outputs(ref: RunRef, cases: Sequence[Case]) -> None:
+async def freeze_outputs(context: RunContext, cases: Sequence[Case]) -> None:
     """Freezes each pairwise baseline. A later case is answered by the variant frozen first."""
-    for name, spec in against_baseline(ref.project).items():
-        stored = frozen(ref.project, name)
+    for name, spec in against_baseline(context.spec.graders).items():
+        stored = frozen(context.history, name)
         missing = [case for case in cases if applies(spec, case) and case.id not in stored]
         first = next(iter(stored.values()), None)
         if missing:
-            variant = load_variants(ref.store, first.run)[first.variant] if first else None
-            await _ask(ref, missing, variant or _baseline(ref), frozen_for=name)
+            variant = load_variants(context.store, first.run)[first.variant] if first else None
+            await _ask(context, missing, variant or _baseline(context), frozen_for=name)
 
 
-def _baseline(ref: RunRef) -> Variant:
-    return load_variants(ref.store, ref.run)[ref.project.find_run(ref.run).baseline]
+def _baseline(context: RunContext) -> Variant:
+    return load_variants(context.store, context.run)[context.history.find_run(context.run).baseline]
 
 
 async def _ask(
-    ref: RunRef, cases: Sequence[Case], variant: Variant, frozen_for: str | None
+    context: RunContext, cases: Sequence[Case], variant: Variant, frozen_for: str | None
 ) -> None:
-    if ref.project.spec.app.logged:
+    if context.spec.app.logged:
         return
-    recorder = Recorder(ref.store, ref.run)
+    recorder = Recorder(context.store, context.run)
     failures: list[str] = []
 
     async def answer(case: Case) -> None:
@@ -82,17 +82,21 @@ async def _ask(
             **fields | {"refused": response.refused or response.stop_reason == "refusal"}
         )
         row = AppOutput(
-            run=ref.run, variant=variant.id, case_id=case.id, frozen_for=frozen_for, output=output
+            run=context.run,
+            variant=variant.id,
+            case_id=case.id,
+            frozen_for=frozen_for,
+            output=output,
         )
         recorder.add(APP_OUTPUTS, [row])
 
     label = "Freezing the baseline" if frozen_for else "Sampling the app"
     async with (
-        open_models(ref) as models,
-        open_app(ref.project, models) as app,
+        open_models(context) as models,
+        open_app(context, models) as app,
         flushing(recorder.flush),
     ):
-        await work_through(label, cases, answer, ref.project.spec.concurrency)
+        await work_through(label, cases, answer, context.spec.concurrency)
     if failures:
         log.warning(
             "%s: %d of %d failed, such as %s", label, len(failures), len(cases), failures[0]

@@ -1,11 +1,17 @@
-"""The top level of an eval file."""
+"""An eval file: its settings, and the path that they were read from."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
 
 from pydantic import Field
 
+from evalclimb.ground.base.errors import InputError
 from evalclimb.ground.spec.app import AppSpec
 from evalclimb.ground.spec.cases import BuildSpec, SourceSpec
 from evalclimb.ground.spec.climb import ClimbSpec, ConfirmSpec
 from evalclimb.ground.spec.graders import Graders
+from evalclimb.ground.spec.load import check_settings, load_settings
 from evalclimb.ground.spec.review import ReviewSpec, ValidationSpec
 from evalclimb.ground.spec.section import Section
 from evalclimb.ground.spec.service import BlockName, DaskSpec, NightlySpec
@@ -36,7 +42,7 @@ class FaultSpec(Section):
     """The share of unscored trials above which a run is inconclusive."""
 
 
-class EvalFile(Section):
+class EvalSpec(Section):
     name: str = Field(min_length=1)
     store: str | BlockName = ".evalclimb"
     """A folder, `s3://bucket/prefix`, or a store block."""
@@ -67,3 +73,36 @@ class EvalFile(Section):
     confirm: ConfirmSpec = ConfirmSpec()
     nightly: NightlySpec | None = None
     dask: DaskSpec | None = None
+
+    def with_settings(self, section: str = "", /, **settings: Any) -> Self:
+        """Applies flags or a form to the top level or to one section. `None` changes nothing."""
+        given = {key: value for key, value in settings.items() if value is not None}
+        if section:
+            current = getattr(self, section)
+            kept = {key: getattr(current, key) for key in current.model_fields_set}
+            given = {section: kept | given}
+        return check_settings(dict(self) | given, type(self), "option")
+
+
+@dataclass(frozen=True)
+class EvalFile:
+    path: Path
+    spec: EvalSpec
+
+    @classmethod
+    def load(cls, path: str | Path) -> Self:
+        """Reads an eval file, or the `eval.yaml` of a folder. Blocks are left unresolved."""
+        file = Path(path) / "eval.yaml" if Path(path).is_dir() else Path(path)
+        loaded = cls(file.resolve(), load_settings(file, EvalSpec))
+        store = loaded.spec.store
+        if isinstance(store, str) and loaded.root.is_relative_to((loaded.root / store).resolve()):
+            raise InputError(
+                f"{file}: store: {store!r} holds the eval itself. "
+                "Give the store a folder of its own, such as .evalclimb."
+            )
+        return loaded
+
+    @property
+    def root(self) -> Path:
+        """The folder that the eval file's paths are relative to."""
+        return self.path.parent

@@ -3,12 +3,12 @@
 import json
 from typing import Any
 
-from evalclimb.ground.spec.evalfile import EvalFile
+from evalclimb.ground.spec.evalfile import EvalSpec
 
 
 def eval_schema() -> dict[str, Any]:
     dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
-    return dialect | EvalFile.model_json_schema()
+    return dialect | EvalSpec.model_json_schema()
 
 
 if __name__ == "__main__":

@@ -160,7 +160,7 @@ def _labels(side: Side) -> dict[str, str]:
 
     Short expected answers may also be end states or notes for a grader, which no app replies with.
     """
-    records, declared = side.records, side.records.run.project.spec.app.labels
+    records, declared = side.records, side.records.run.spec.app.labels
     examples = [Example(id=c.id, input="", expected=c.expected) for c in records.readable.values()]
     labels = {_plain(label): label for label in labels_of(declared, examples)}
     answers = [records.trials[score.key].answer for score in side.scores if score.is_answered]

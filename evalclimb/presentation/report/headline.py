@@ -165,7 +165,7 @@ def outlays(sides: Sequence[Side]) -> list[CaseOutlay]:
 
     cost, tokens, latency = outlay("cost"), outlay("tokens"), outlay("latency")
     stand_in = [tokens] if any(tokens.means) and not any(cost.means) else []
-    spec = sides[-1].records.run.project.spec
+    spec = sides[-1].records.run.spec
     # A local model's latency is mostly the wait for the trials ahead.
     queues = spec.app.is_local and spec.climb.objective != "latency"
     is_timed = any(latency.means) and not spec.app.logged and not queues

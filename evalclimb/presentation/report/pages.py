@@ -72,7 +72,7 @@ def by_split(sides: Sequence[Side]) -> list[Breakdown]:
 def _causes_by_code(records: Records, variant: str) -> stall.StallAnalysis | None:
     """What can be told without calling a model."""
     evidence = train_evidence(records.run, variant)
-    labels = records.run.project.spec.app.labels
+    labels = records.run.spec.app.labels
     return stall.summarise(stall.sort_by_code(evidence, labels), None) if evidence else None
 
 
@@ -145,9 +145,9 @@ def climb_page(records: Records) -> Page:
     page = common_sections(sides, winner, result)
     page["checks"] += [trust.noise_floor(noise)] if noise else []
     page["checks"] += [trust.gates(start.forced)] if start else []
-    confirmed = result_of_climb(run.project, run.id)
+    confirmed = result_of_climb(run.context, run.id)
     sets = {"sealed case": records.ids("sealed"), "train or held-out case": records.ids(*UNSEALED)}
-    broke, confirmation = damage(sides, sets), Confirmation.of_climb(run.project, run.id)
+    broke, confirmation = damage(sides, sets), Confirmation.of_climb(run.context, run.id)
     if broke and confirmation and confirmed and confirmed.gain is not None:
         broke.tallies.insert(0, confirmed_tally(confirmation))
     lead = headline.of_climb(result) if result else headline.of_unfinished(objections)
@@ -205,7 +205,7 @@ MOST_NIGHTS = 90
 
 def night_page(records: Records) -> Page:
     store, run = records.run.store, records.run
-    runs = [r for r in run.project.runs(NIGHTLY) if r.started_at <= run.record.started_at]
+    runs = [r for r in run.history.runs(NIGHTLY) if r.started_at <= run.record.started_at]
     nights = [(each, stored_night(store, each.id)) for each in runs[-MOST_NIGHTS:]]
     night = stored_night(store, run.id)
     differences = night.differences if night else {}
@@ -220,7 +220,7 @@ def night_page(records: Records) -> Page:
         "result": night,
         "reference": reference,
         "interval_chart": _change_chart(against) if against else None,
-        "next_step": after_regression(night, run.project.path.name) if night else "",
+        "next_step": after_regression(night, run.eval_file.path.name) if night else "",
         "outlays": headline.outlays(sides),
         "warnings": [*list(night.findings.values())[1:], *night.notes] if night else [],
         "nights": [(each, found, headline.of_night(found)) for each, found in reversed(nights)],

@@ -84,7 +84,7 @@ def earlier_side(name: str, after: Side, against: Difference | None) -> list[Sid
     if not (against and against.paired):
         return []
     run = after.records.run
-    earlier = Records(LoadedRun(run.project, against.before))
+    earlier = Records(LoadedRun(run.context, against.before))
     if not same_graders(run.store, earlier.run.panel, run.panel):
         return []
     alike = after.by_case.keys() - corrected_cases(earlier.cases, after.records.cases)

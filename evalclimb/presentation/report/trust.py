@@ -32,7 +32,7 @@ class Assurance(NamedTuple):
 def latest_validation(records: Records) -> Validation | None:
     """The run's own, or else the latest of the same graders."""
     own, store = records.run, records.run.store
-    for run in [own.record, *reversed(own.project.runs())]:
+    for run in [own.record, *reversed(own.history.runs())]:
         if run.command != "run" and same_graders(store, run.harness[GRADERS], own.panel):
             step = FINAL if run.command == VALIDATE else VALIDATE
             if found := load_result(store, run.id, Validation, step):
@@ -70,7 +70,7 @@ def graders(records: Records) -> Assurance:
 def reviews(records: Records) -> Assurance:
     """As they stand when the report is written."""
     cases = records.cases
-    waiting = unreviewed(records.run.project, cases)
+    waiting = unreviewed(records.run.history, cases)
     lines = []
     for pair in reviewer_agreement(records.run.store.read(REVIEWS)):
         names = " and ".join(pair.reviewers)

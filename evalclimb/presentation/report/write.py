@@ -10,11 +10,11 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
+from evalclimb.engine.context.run_context import RunContext
 from evalclimb.engine.trials.run import LoadedRun
 from evalclimb.ground.base import figures
 from evalclimb.ground.base.errors import InputError
 from evalclimb.ground.base.frozen import now
-from evalclimb.ground.spec.project import Project
 from evalclimb.ground.store.runs import NIGHTLY
 from evalclimb.presentation import climb as wording
 from evalclimb.presentation.report.breakdown import MOST_LABELS
@@ -31,13 +31,13 @@ from evalclimb.stages.monitor.side_by_side import SIDE_BY_SIDE
 PAGES = {"run": run_page, "climb": climb_page, NIGHTLY: night_page, SIDE_BY_SIDE: side_by_side_page}
 
 
-def reported_run(project: Project, name: str | None) -> LoadedRun:
+def reported_run(context: RunContext, name: str | None) -> LoadedRun:
     """Returns the run of that name, or else the latest of that kind, or of any kind with a page."""
     if name is None or name in PAGES:
-        return LoadedRun(project, project.find_run(None, *([name] if name else PAGES)).id)
-    found = named_run(project, name)
+        return LoadedRun(context, context.history.find_run(None, *([name] if name else PAGES)).id)
+    found = named_run(context, name)
     if found.record.command == CONFIRM:  # its verdict leads the report of its climb
-        return LoadedRun(project, str(found.record.options["climb"]))
+        return LoadedRun(context, str(found.record.options["climb"]))
     return found
 
 
@@ -54,7 +54,7 @@ def render(run: LoadedRun, show_sealed: bool = False) -> str:
         style=Markup(style),
         script=Markup(script),
         script_hash=b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        eval_file=shlex.quote(run.project.path.name),
+        eval_file=shlex.quote(run.eval_file.path.name),
         written_at=now(),
         glossary=Glossary(),
     )

@@ -186,7 +186,7 @@ def answer_choices(queue: ReviewQueue) -> list[str]:
     # A search among numbers would turn a typed 4 into 42.
     are_names = len(counts) <= MOST_CHOICES or all(any(map(str.isalpha, it)) for it in counts)
     are_labels = recur and are_short and are_names
-    return list(queue.project.spec.app.labels) or (sorted(counts) if are_labels else [])
+    return list(queue.context.spec.app.labels) or (sorted(counts) if are_labels else [])
 
 
 class Asking(Frozen):
@@ -221,11 +221,11 @@ class PageApi(Protocol):
 
 class ReviewApi:
     def __init__(self, queue: ReviewQueue) -> None:
-        self._queue, self.subject = queue, f"{queue.project.path} {queue.settling}"
+        self._queue, self.subject = queue, f"{queue.context.eval_file.path} {queue.settling}"
 
     async def queue(self, request: web.Request) -> web.Response:
         queue, asking = self._queue, Asking.model_validate_json(await request.read())
-        reviewer = check_person(queue.project, asking.reviewer)
+        reviewer = check_person(queue.context.spec, asking.reviewer)
         asked, own = queue.in_order(), queue.answers_of(reviewer)
         disputes = queue.disputes() if queue.settling else {}
 
@@ -239,10 +239,10 @@ class ReviewApi:
 
         return web.json_response(
             {
-                "eval": queue.project.spec.name,
+                "eval": queue.context.spec.name,
                 "settling": queue.settling,
-                "instructions": queue.project.spec.review.instructions,
-                "only_choices": bool(queue.project.spec.app.labels),
+                "instructions": queue.context.spec.review.instructions,
+                "only_choices": bool(queue.context.spec.app.labels),
                 "choices": answer_choices(queue),
                 "cases": [item(question) for question in asked if not question.output],
                 "outputs": [item(question) for question in asked if question.output],

@@ -27,8 +27,9 @@ from evalclimb.ground.base.frozen import fingerprint, now
 from evalclimb.ground.formats.files import File, find_files
 from evalclimb.ground.formats.record import Skipped
 from evalclimb.ground.spec.cases import SourceSpec, SyntheticSpec
+from evalclimb.ground.spec.evalfile import EvalFile, EvalSpec
 from evalclimb.ground.spec.graders import needs_expected
-from evalclimb.ground.spec.project import Project
+from evalclimb.ground.store.history import History
 from evalclimb.ground.store.store import Store
 from evalclimb.stages.cases.assemble import CaseSet, Past, assemble, resembling
 from evalclimb.stages.cases.audit import BuildResult, Synthesis, audit
@@ -59,27 +60,27 @@ class _Settings(NamedTuple):
     proof: str
 
     @classmethod
-    def of(cls, project: Project) -> "_Settings":
-        spec, build = project.spec, project.spec.build
+    def of(cls, spec: EvalSpec) -> "_Settings":
+        build = spec.build
         keys = build.redact_patterns, build.redact_names, spec.app.user is None
         graders = [g.tags for g in spec.graders if g.is_required and needs_expected(g)]
         return cls(_READER, fingerprint(*spec.cases, *keys), fingerprint(graders), spec.climb.proof)
 
 
 def build_case_set(
-    project: Project, pulled: Mapping[int, Sequence[str]]
+    eval_file: EvalFile, history: History, pulled: Mapping[int, Sequence[str]]
 ) -> tuple[BuildResult, bool]:
     """Returns the build's result, and whether its case set is a new one.
 
     `pulled` gives the new files of the block sources, by position.
     """
-    store, spec = project.store, project.spec
-    files = [source_files(project, source) for source in spec.cases]
+    store, spec = history.store, eval_file.spec
+    files = [source_files(eval_file, source) for source in spec.cases]
     contents = [[(file.name, file.digest()) for file in found] for found in files]
-    latest = case_sets.latest_manifest(project)
-    is_unedited, is_unchanged = _compare_with(latest, project, contents)
+    latest = case_sets.latest_manifest(history)
+    is_unedited, is_unchanged = _compare_with(latest, eval_file.spec, history, contents)
     unchanged = latest if is_unchanged and not any(pulled.values()) else None
-    settings = _Settings.of(project)
+    settings = _Settings.of(eval_file.spec)
     if unchanged and _Settings(*(getattr(unchanged, key) for key in settings._fields)) == settings:
         return BuildResult.model_validate(unchanged.result, extra="ignore"), False
 
@@ -89,7 +90,7 @@ def build_case_set(
     arrivals: dict[str, list[Candidate]] = {}
     for position, source in enumerate(spec.cases):
         if source.block:
-            earlier = _accumulated(project, _shelf(source))
+            earlier = _accumulated(history, _shelf(source))
             new = gatherer.read(source, pulled_files(source, pulled.get(position, ())))
             arrivals[_shelf(source)] = _unseen(new, earlier)
             candidates += earlier + arrivals[_shelf(source)]
@@ -98,70 +99,76 @@ def build_case_set(
             readings.append(Reading(source, files[position], read))
             candidates += read
     if spec.build.synthetic:
-        candidates += _accumulated(project, spec.build.synthetic.recipe)
-    candidates += _accumulated(project, _CONFIRMED)
+        candidates += _accumulated(history, spec.build.synthetic.recipe)
+    candidates += _accumulated(history, _CONFIRMED)
 
     heirs: dict[str, list[str]] = {}
     if latest:
         reads_otherwise = (latest.reader, latest.reading) != (settings.reader, settings.reading)
-        heirs, missing = find_heirs(project, readings, latest, reads_otherwise, is_unedited)
+        heirs, missing = find_heirs(
+            eval_file.spec, history.store, readings, latest, reads_otherwise, is_unedited
+        )
         if missing and reads_otherwise:
             gatherer.note(_NOT_FOUND.format(counted(missing, "purged case")))
-    past = _past(project, heirs)
-    case_set = with_drafts(project, assemble(candidates, past, spec.build, spec.seed, spec.graders))
+    past = _past(history, heirs)
+    case_set = with_drafts(
+        eval_file, history, assemble(candidates, past, spec.build, spec.seed, spec.graders)
+    )
     placements = case_set.placements()  # they stay sealed until a run uses them
     if spec.climb.proof == "confirm":
         moved = [p._replace(split="heldout") if p.split == "sealed" else p for p in case_set.placed]
         case_set = replace(case_set, placed=moved)
     if not case_set.placed:
-        raise gatherer.nothing_found(str(project.path))
-    result = _result(project, case_set, gatherer)
+        raise gatherer.nothing_found(str(eval_file.path))
+    result = _result(eval_file, history, case_set, gatherer)
 
     for shelf, arrived in arrivals.items():
-        _accumulate(project, shelf, (case for case in arrived if case.id not in case_set.purged))
+        _accumulate(history, shelf, (case for case in arrived if case.id not in case_set.purged))
     _save_lineage(store, past)
-    _save(project, case_set, placements, past)
+    _save(history, case_set, placements, past)
     referred = tuple(sorted(gatherer.referred))
     manifest = Manifest(
         case_set=result.case_set,
         built_at=now(),
-        stamp=_stamp(project, _READER, contents, referred, store.read(case_sets.PURGED)),
+        stamp=_stamp(
+            eval_file.spec, history, _READER, contents, referred, store.read(case_sets.PURGED)
+        ),
         referred=referred,
         result=result.model_dump(mode="json"),
         **settings._asdict(),
         patterns=spec.build.redact_patterns,
         names=spec.build.redact_names,
         rereads=unchanged.case_set if unchanged and unchanged.reader != _READER else None,
-        **owner(project),
+        **owner(history),
     )
     store.append(case_sets.MANIFESTS, [manifest])
     return result, not latest or latest.case_set != result.case_set
 
 
-def seen_before(project: Project, cases: Iterable[Case]) -> set[str]:
+def seen_before(history: History, cases: Iterable[Case]) -> set[str]:
     """Gives the ids of those cases that the store has ever held or purged, or that resemble one.
 
     A case resembles another if a build would keep the two in one split.
     """
-    return resembling(map(Candidate.of, cases), _past(project, {}))
+    return resembling(map(Candidate.of, cases), _past(history, {}))
 
 
-def add_unsealed_cases(project: Project, cases: Iterable[Case]) -> int:
+def add_unsealed_cases(history: History, cases: Iterable[Case]) -> int:
     """Stores cases for the next build, two thirds of them in train, and counts the new ones."""
-    known = {candidate.id for candidate in _accumulated(project, _CONFIRMED)}
+    known = {candidate.id for candidate in _accumulated(history, _CONFIRMED)}
     new = [case for case in cases if case.id not in known]
     splits: Iterator[Split] = cycle(("train", "train", "heldout"))
-    _accumulate(project, _CONFIRMED, (Candidate.of(it, it.group, next(splits)) for it in new))
+    _accumulate(history, _CONFIRMED, (Candidate.of(it, it.group, next(splits)) for it in new))
     return len(new)
 
 
-def unseal_for_good(project: Project, case_set: str) -> None:
+def unseal_for_good(history: History, case_set: str) -> None:
     """Moves the groups of a case set with no sealed split out of sealed, in every later build."""
-    store = project.store
+    store = history.store
     used = set(store.arrow(case_sets.CASES, case_set, ["group"])["group"].to_pylist())
     moved = (
-        row.model_copy(update={"split": "heldout", **owner(project)})
-        for row in _past(project, {}).placements.values()
+        row.model_copy(update={"split": "heldout", **owner(history)})
+        for row in _past(history, {}).placements.values()
         if row.split == "sealed" and row.group in used
     )
     store.append(case_sets.PLACEMENTS, moved)
@@ -173,49 +180,57 @@ def shared_wordings(store: Store, case_set: str) -> SharedWordings | None:
     return BuildResult.model_validate(built[-1], extra="ignore").shared_wordings if built else None
 
 
-def commissions(project: Project, spec: SyntheticSpec) -> list[Commission]:
-    return list(own_rows(project, project.store.read(case_sets.COMMISSIONS, spec.recipe)))
+def commissions(history: History, spec: SyntheticSpec) -> list[Commission]:
+    return list(own_rows(history, history.store.read(case_sets.COMMISSIONS, spec.recipe)))
 
 
-def source_files(project: Project, source: SourceSpec) -> list[File]:
+def source_files(eval_file: EvalFile, source: SourceSpec) -> list[File]:
     """A folder may hold the eval itself, which is no source of its own cases."""
-    found = find_files(source.path, project.root) if source.path else []
-    store = f"{project.spec.store}/" if "://" in str(project.spec.store) else ""
-    own = store or f"{project.root / str(project.spec.store)}/"
+    found = find_files(source.path, eval_file.root) if source.path else []
+    store = f"{eval_file.spec.store}/" if "://" in str(eval_file.spec.store) else ""
+    own = store or f"{eval_file.root / str(eval_file.spec.store)}/"
     return [
-        file for file in found if file.url != str(project.path) and not file.url.startswith(own)
+        file for file in found if file.url != str(eval_file.path) and not file.url.startswith(own)
     ]
 
 
 def _stamp(
-    project: Project, reader: str, contents: object, referred: Sequence[str], purges: list[Purged]
+    spec: EvalSpec,
+    history: History,
+    reader: str,
+    contents: object,
+    referred: Sequence[str],
+    purges: list[Purged],
 ) -> str:
-    spec = project.spec
     inputs = fingerprint(reader, *spec.cases, spec.build, spec.seed, contents)
     try:
         digests = [File(url, url).digest() for url in referred]
     except InputError:  # the source may no longer refer to it
         digests = []
-    paid_for = [*project.store.read(case_sets.COMMISSIONS), *project.store.read(case_sets.DRAFTS)]
-    written = len(list(own_rows(project, paid_for))) + len(_accumulated(project, _CONFIRMED))
+    paid_for = [*history.store.read(case_sets.COMMISSIONS), *history.store.read(case_sets.DRAFTS)]
+    written = len(list(own_rows(history, paid_for))) + len(_accumulated(history, _CONFIRMED))
     return fingerprint(inputs, digests, sorted({row.id for row in purges}), written)
 
 
-def _compare_with(latest: Manifest | None, project: Project, contents: object) -> tuple[bool, bool]:
+def _compare_with(
+    latest: Manifest | None, spec: EvalSpec, history: History, contents: object
+) -> tuple[bool, bool]:
     """Says whether the sources are as that build found them, and whether the purges are too."""
     if latest is None:
         return False, False
-    purges = project.store.read(case_sets.PURGED)
+    purges = history.store.read(case_sets.PURGED)
     known = [row for row in purges if row.purged_at < latest.built_at]
-    is_unedited = latest.stamp == _stamp(project, latest.reader, contents, latest.referred, known)
+    is_unedited = latest.stamp == _stamp(
+        spec, history, latest.reader, contents, latest.referred, known
+    )
     return is_unedited, is_unedited and known == purges
 
 
-def _past(project: Project, heirs: Mapping[str, Sequence[str]]) -> Past:
-    store, latest = project.store, case_sets.latest_manifest(project)
+def _past(history: History, heirs: Mapping[str, Sequence[str]]) -> Past:
+    store, latest = history.store, case_sets.latest_manifest(history)
     rows = store.read(case_sets.PLACEMENTS)[::-1]
     rows.sort(key=lambda row: -SPLITS.index(row.split))  # a case's least sealed row stands
-    own = {row.case_id: row for row in own_rows(project, rows)}
+    own = {row.case_id: row for row in own_rows(history, rows)}
     purges = store.read(case_sets.PURGED)
     purged = {row.id for row in purges}
     return Past(
@@ -242,18 +257,18 @@ def _unseen(new: Iterable[Candidate], earlier: list[Candidate]) -> list[Candidat
     return [case for case in new if (case.digest, case.family) not in seen]
 
 
-def _accumulated(project: Project, shelf: str) -> list[Candidate]:
-    rows = case_sets.ACCUMULATED.decode(project.store.arrow(case_sets.ACCUMULATED, shelf))
-    return [Candidate.of(row.case, row.family, row.pinned) for row in own_rows(project, rows)]
+def _accumulated(history: History, shelf: str) -> list[Candidate]:
+    rows = case_sets.ACCUMULATED.decode(history.store.arrow(case_sets.ACCUMULATED, shelf))
+    return [Candidate.of(row.case, row.family, row.pinned) for row in own_rows(history, rows)]
 
 
-def _accumulate(project: Project, shelf: str, cases: Iterable[Candidate]) -> None:
+def _accumulate(history: History, shelf: str, cases: Iterable[Candidate]) -> None:
     rows = (
-        Accumulated(case_id=c.id, case=c.case, family=c.family, pinned=c.pinned, **owner(project))
+        Accumulated(case_id=c.id, case=c.case, family=c.family, pinned=c.pinned, **owner(history))
         for c in cases
     )
     for part in batched(rows, _ROWS_PER_PART):
-        project.store.append(case_sets.ACCUMULATED, part, shelf)
+        history.store.append(case_sets.ACCUMULATED, part, shelf)
 
 
 def _save_lineage(store: Store, past: Past) -> None:
@@ -263,14 +278,14 @@ def _save_lineage(store: Store, past: Past) -> None:
     store.append(case_sets.LINEAGE, rows)
 
 
-def _save(project: Project, case_set: CaseSet, placements: Iterable[Placement], past: Past) -> None:
-    store, name = project.store, case_set.version
+def _save(history: History, case_set: CaseSet, placements: Iterable[Placement], past: Past) -> None:
+    store, name = history.store, case_set.version
     written = case_sets.case_places(store, name)
     rows = (case for case in case_set.cases() if case.id not in written)
     for part in batched(rows, _ROWS_PER_PART):
         store.append(case_sets.STORED_CASES, part, name)
     new = (
-        row.model_copy(update=owner(project))
+        row.model_copy(update=owner(history))
         for row in placements
         if row.case_id not in past.placements or row.split != past.placements[row.case_id].split
     )
@@ -279,8 +294,10 @@ def _save(project: Project, case_set: CaseSet, placements: Iterable[Placement], 
     flag_cases(store, dict.fromkeys(case_set.ambiguous, "Its duplicates have other answers."))
 
 
-def _result(project: Project, case_set: CaseSet, gatherer: Gatherer) -> BuildResult:
-    found, labels = audit(case_set.placed), project.spec.build.suggest_labels
+def _result(
+    eval_file: EvalFile, history: History, case_set: CaseSet, gatherer: Gatherer
+) -> BuildResult:
+    found, labels = audit(case_set.placed), eval_file.spec.build.suggest_labels
     if case_set.pins_overruled:
         gatherer.note(
             f"The split column was overruled for {counted(case_set.pins_overruled, 'case')}: a "
@@ -297,18 +314,18 @@ def _result(project: Project, case_set: CaseSet, gatherer: Gatherer) -> BuildRes
         over_size=case_set.over_size,
         purged=len(case_set.purged),
         redacted=gatherer.redacted,
-        synthetic=_synthesis(project, found.kinds["synthetic"]),
-        labelling=labelling(project, labels) if labels else None,
+        synthetic=_synthesis(eval_file, history, found.kinds["synthetic"]),
+        labelling=labelling(history, labels) if labels else None,
         shared_wordings=case_set.shared_wordings,
         notes=list(gatherer.notes),
     )
 
 
-def _synthesis(project: Project, kept: int) -> Synthesis | None:
-    spec = project.spec.build.synthetic
+def _synthesis(eval_file: EvalFile, history: History, kept: int) -> Synthesis | None:
+    spec = eval_file.spec.build.synthetic
     if spec is None:
         return None
-    requests = commissions(project, spec)
+    requests = commissions(history, spec)
     totals = {
         name: sum(getattr(row, name) for row in requests)
         for name in ("asked", "valid", "duplicates")

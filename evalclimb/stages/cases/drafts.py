@@ -14,6 +14,7 @@ from itertools import chain, islice, zip_longest
 
 from pydantic import Field, create_model
 
+from evalclimb.engine.context.run_context import RunContext
 from evalclimb.engine.dataset.case_sets import DRAFTS, Draft, flag_cases, own_rows, owner
 from evalclimb.engine.models.model import Model, Prompt
 from evalclimb.engine.models.structured import MalformedReplyError, ask
@@ -22,7 +23,8 @@ from evalclimb.ground.base.conversation import Message
 from evalclimb.ground.base.errors import InputError
 from evalclimb.ground.base.frozen import Frozen, fingerprint
 from evalclimb.ground.spec.cases import LabelsSpec, ScenariosSpec
-from evalclimb.ground.spec.project import Project
+from evalclimb.ground.spec.evalfile import EvalFile
+from evalclimb.ground.store.history import History
 from evalclimb.stages.cases.assemble import CaseSet, Placed
 from evalclimb.stages.cases.audit import Labelling
 from evalclimb.stages.cases.sources import Candidate
@@ -61,15 +63,15 @@ class _Scenario(Frozen):
     scenario: str
 
 
-def load_drafts(project: Project, recipe: str) -> dict[str, Draft]:
-    return {row.case_id: row for row in own_rows(project, project.store.read(DRAFTS, recipe))}
+def load_drafts(history: History, recipe: str) -> dict[str, Draft]:
+    return {row.case_id: row for row in own_rows(history, history.store.read(DRAFTS, recipe))}
 
 
 @dataclass(frozen=True)
 class Labeller:
     """Suggests labels for unlabelled cases, once it has agreed with people on labelled ones."""
 
-    project: Project
+    context: RunContext
     spec: LabelsSpec
     labelled: Sequence[Case]
     """Cases that people labelled. None is sealed."""
@@ -77,8 +79,8 @@ class Labeller:
     """The next cases to label. None is sealed."""
 
     @classmethod
-    def of(cls, project: Project, spec: LabelsSpec, cases: Iterable[Case]) -> "Labeller":
-        done = load_drafts(project, spec.recipe)
+    def of(cls, context: RunContext, spec: LabelsSpec, cases: Iterable[Case]) -> "Labeller":
+        done = load_drafts(context.history, spec.recipe)
         labelled: list[Case] = []
         unlabelled: list[Case] = []
         for case in cases:  # in order of id, which is as good as random
@@ -88,27 +90,28 @@ class Labeller:
                 labelled.append(case)
             elif case.id not in done and len(done) + len(unlabelled) < spec.count:
                 unlabelled.append(case)
-        return cls(project, spec, labelled, unlabelled)
+        return cls(context, spec, labelled, unlabelled)
 
     @cached_property
     def labels(self) -> list[str]:
         answers = sorted({case.expected or "" for case in self.labelled})
-        return list(self.project.spec.app.labels) or answers
+        return list(self.context.spec.app.labels) or answers
 
     def unchecked(self) -> list[Case]:
         """Gives the labelled cases that the model is still to be tried on."""
         if len(self.labelled) < FEWEST_CHECKED:
             raise InputError(
-                f"{self.project.path}: build.suggest_labels: the model must first be checked on "
-                f"{FEWEST_CHECKED} labelled cases outside sealed, and there are "
+                f"{self.context.eval_file.path}: build.suggest_labels: the model must first be "
+                f"checked on {FEWEST_CHECKED} labelled cases outside sealed, and there are "
                 f"{len(self.labelled)}. Label more, or leave this key out."
             )
-        if not self.project.spec.app.labels and 2 * len(self.labels) > len(self.labelled):
+        if not self.context.spec.app.labels and 2 * len(self.labels) > len(self.labelled):
             raise InputError(
-                f"{self.project.path}: build.suggest_labels: most expected answers occur only "
-                "once, so they are no labels to choose from. If they are, list them as app.labels."
+                f"{self.context.eval_file.path}: build.suggest_labels: most expected answers occur "
+                "only once, so they are no labels to choose from. If they are, list them as "
+                "app.labels."
             )
-        done = load_drafts(self.project, self.spec.check_recipe)
+        done = load_drafts(self.context.history, self.spec.check_recipe)
         return [case for case in self.labelled[:_MOST_CHECKED] if case.id not in done]
 
     async def check(self, model: Model, case: Case) -> None:
@@ -128,12 +131,12 @@ class Labeller:
         elif label in self._misused:
             doubt = "gave that label wrongly when it was checked"
         if label and doubt:
-            flag_cases(self.project.store, {case.id: f"A model chose its label, and {doubt}."})
+            flag_cases(self.context.store, {case.id: f"A model chose its label, and {doubt}."})
         self._keep(self.spec.recipe, case, label, is_doubtful=bool(label and doubt))
 
     @cached_property
     def _misused(self) -> set[str]:
-        checks = load_drafts(self.project, self.spec.check_recipe).values()
+        checks = load_drafts(self.context.history, self.spec.check_recipe).values()
         return {check.text for check in checks if not check.is_right}
 
     async def _ask(self, model: Model, case: Case, examples: Sequence[Case]) -> tuple[str, bool]:
@@ -153,8 +156,8 @@ class Labeller:
         return "", False
 
     def _keep(self, recipe: str, case: Case, label: str, **facts: bool) -> None:
-        draft = Draft(case_id=case.id, text=label, **facts, **owner(self.project))
-        self.project.store.append(DRAFTS, [draft], recipe)
+        draft = Draft(case_id=case.id, text=label, **facts, **owner(self.context.history))
+        self.context.store.append(DRAFTS, [draft], recipe)
 
 
 def _fold(case: Case) -> int:
@@ -187,10 +190,10 @@ def quoted(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def labelling(project: Project, spec: LabelsSpec) -> Labelling:
+def labelling(history: History, spec: LabelsSpec) -> Labelling:
     """Sums up how the model did in its check, and what it has suggested since."""
-    checks = Counter(row.is_right for row in load_drafts(project, spec.check_recipe).values())
-    drafts = [row for row in load_drafts(project, spec.recipe).values() if row.text]
+    checks = Counter(row.is_right for row in load_drafts(history, spec.check_recipe).values())
+    drafts = [row for row in load_drafts(history, spec.recipe).values() if row.text]
     return Labelling(
         model=spec.model,
         checked=checks.total(),
@@ -202,14 +205,16 @@ def labelling(project: Project, spec: LabelsSpec) -> Labelling:
     )
 
 
-def without_scenario(project: Project, spec: ScenariosSpec, cases: Iterable[Case]) -> list[Case]:
+def without_scenario(
+    eval_file: EvalFile, history: History, spec: ScenariosSpec, cases: Iterable[Case]
+) -> list[Case]:
     """Gives the next cases to draft a scenario for: those whose logged user went on talking."""
-    if project.spec.app.user is None:
+    if eval_file.spec.app.user is None:
         raise InputError(
-            f"{project.path}: build.draft_scenarios: nobody would play them. Add a simulated "
+            f"{eval_file.path}: build.draft_scenarios: nobody would play them. Add a simulated "
             "user, such as `app: {user: {model: ...}}`."
         )
-    done = load_drafts(project, spec.recipe)
+    done = load_drafts(history, spec.recipe)
     wanted = (
         case
         for case in cases
@@ -219,7 +224,7 @@ def without_scenario(project: Project, spec: ScenariosSpec, cases: Iterable[Case
     return list(islice(wanted, max(0, spec.count - len(done))))
 
 
-async def draft_scenario(project: Project, spec: ScenariosSpec, model: Model, case: Case) -> None:
+async def draft_scenario(history: History, spec: ScenariosSpec, model: Model, case: Case) -> None:
     """The model sees no tool call, since the user saw none."""
     reply = case.logged.transcript if case.logged else ()
     log = (*case.history, Message(role="user", text=case.input), *reply, *case.later_turns)
@@ -227,16 +232,16 @@ async def draft_scenario(project: Project, spec: ScenariosSpec, model: Model, ca
     text = ""
     with suppress(MalformedReplyError):
         text = (await ask(model, prompt, _Scenario))[0].scenario.strip()
-    project.store.append(DRAFTS, [Draft(case_id=case.id, text=text, **owner(project))], spec.recipe)
+    history.store.append(DRAFTS, [Draft(case_id=case.id, text=text, **owner(history))], spec.recipe)
 
 
-def with_drafts(project: Project, case_set: CaseSet) -> CaseSet:
+def with_drafts(eval_file: EvalFile, history: History, case_set: CaseSet) -> CaseSet:
     """Fills in the drafted labels and scenarios, and tags the cases that have one."""
-    build = project.spec.build
+    build = eval_file.spec.build
     labels, scenarios = (
         {
             case_id: row.text
-            for case_id, row in load_drafts(project, spec.recipe).items()
+            for case_id, row in load_drafts(history, spec.recipe).items()
             if row.text
         }
         if spec

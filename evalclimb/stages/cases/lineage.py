@@ -26,8 +26,8 @@ from evalclimb.ground.formats.record import MAX_INPUT_CHARS, Record
 from evalclimb.ground.formats.records import read_records
 from evalclimb.ground.formats.source import sort_by_format
 from evalclimb.ground.spec.cases import SourceSpec
-from evalclimb.ground.spec.evalfile import EvalFile
-from evalclimb.ground.spec.project import Project
+from evalclimb.ground.spec.evalfile import EvalSpec
+from evalclimb.ground.store.store import Store
 from evalclimb.stages.cases.redact import Private, Redactor, find_private, short_hash
 from evalclimb.stages.cases.sensitive import FORMAT_1_RULES
 from evalclimb.stages.cases.similarity import TEMPLATE_SIZE
@@ -56,14 +56,14 @@ class Format1Redactor(Redactor):
 
 
 def find_heirs(
-    project: Project,
+    spec: EvalSpec,
+    store: Store,
     readings: Sequence[Reading],
     latest: Manifest,
     reads_otherwise: bool,
     is_unedited: bool,
 ) -> tuple[dict[str, list[str]], int]:
     """Gives the new ids of stored and purged cases, and how many purged ones it did not find."""
-    store = project.store
     # The record of a case that an earlier version purged may come back at any time.
     if not reads_otherwise and len({row.reader for row in store.read(MANIFESTS)}) == 1:
         return {}, 0
@@ -74,7 +74,7 @@ def find_heirs(
         return {}, 0
     in_latest = case_places(store, latest.case_set)
     places = {old: in_latest.get(old, "") for old in held}
-    heirs = _Tracer(project.spec, latest, places, purged).heirs(readings, is_unedited)
+    heirs = _Tracer(spec, latest, places, purged).heirs(readings, is_unedited)
     return heirs, len(purged - heirs.keys())
 
 
@@ -82,7 +82,7 @@ class _Tracer:
     """Looks for the heirs of stored and purged cases whose ids the sources no longer give."""
 
     def __init__(
-        self, spec: EvalFile, latest: Manifest, places: Mapping[str, str], purged: set[str]
+        self, spec: EvalSpec, latest: Manifest, places: Mapping[str, str], purged: set[str]
     ) -> None:
         """`places` has the lost cases, each with its place if the `latest` set held it."""
         self._places, self._purged = places, purged

@@ -9,6 +9,7 @@ from evalclimb.ground.formats.files import File, find_files
 from evalclimb.ground.formats.record import Record
 from evalclimb.ground.formats.records import read_records
 from evalclimb.ground.spec.cases import SourceSpec
+from evalclimb.ground.spec.evalfile import EvalFile
 from evalclimb.ground.spec.load import MAX_BYTES, check_settings
 from evalclimb.stages.cases.sources import Gatherer, Preview, preview_sources
 
@@ -30,14 +31,13 @@ def preview(path: str | Path, **source: Any) -> Preview:
 
 def _preview_eval(path: Path) -> Preview:
     # The store's libraries are slow to import, and a lone file needs none of them.
-    from evalclimb.ground.spec.project import Project
     from evalclimb.stages.cases.builder import source_files
 
-    project = Project.load(path)
-    gatherer = Gatherer.of(project.spec)
-    for block in filter(None, (source.block for source in project.spec.cases)):
+    eval_file = EvalFile.load(path)
+    gatherer = Gatherer.of(eval_file.spec)
+    for block in filter(None, (source.block for source in eval_file.spec.cases)):
         gatherer.note(f"The block {block!r} is not shown: only a build pulls from it.")
-    sources = [(source, source_files(project, source)) for source in project.spec.cases]
+    sources = [(source, source_files(eval_file, source)) for source in eval_file.spec.cases]
     return preview_sources(str(path), gatherer, sources)
 
 

@@ -21,7 +21,7 @@ from evalclimb.ground.formats.source import read_parts, sort_by_format
 from evalclimb.ground.formats.table import TABLE
 from evalclimb.ground.formats.threads import join_threads
 from evalclimb.ground.spec.cases import SourceSpec
-from evalclimb.ground.spec.evalfile import EvalFile
+from evalclimb.ground.spec.evalfile import EvalSpec
 from evalclimb.stages.cases.redact import Redactor
 from evalclimb.stages.cases.similarity import context, wording
 
@@ -221,7 +221,7 @@ class Gatherer:
     referred: set[str] = field(default_factory=set)
 
     @classmethod
-    def of(cls, spec: EvalFile) -> Self:
+    def of(cls, spec: EvalSpec) -> Self:
         redactor = partial(Redactor, spec.build.redact_patterns, spec.build.redact_names)
         return cls(redactor, plays_scenarios=spec.app.user is not None)
 

@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 
 from pydantic import Field, create_model
 
+from evalclimb.engine.context.run_context import RunContext
 from evalclimb.engine.dataset import case_sets
 from evalclimb.engine.dataset.case_sets import Accumulated, Commission, own_rows, owner
 from evalclimb.engine.models.model import Model, Prompt
@@ -22,7 +23,8 @@ from evalclimb.ground.base.case import Case, case_id
 from evalclimb.ground.base.conversation import Message
 from evalclimb.ground.base.frozen import Frozen, fingerprint, now
 from evalclimb.ground.spec.cases import SyntheticSpec
-from evalclimb.ground.spec.project import Project, RunRef
+from evalclimb.ground.spec.evalfile import EvalFile
+from evalclimb.ground.store.history import History
 from evalclimb.stages.cases.builder import commissions, source_files
 from evalclimb.stages.cases.codebase import read_code
 from evalclimb.stages.cases.drafts import MODEL_LABELLED, quoted, varied
@@ -262,29 +264,31 @@ def _first_records(value: Any, room: int) -> Any:
     return dict(kept) if isinstance(value, dict) else [record for _, record in kept]
 
 
-def cases_owed(project: Project, spec: SyntheticSpec) -> int:
-    return max(0, spec.count - sum(row.asked for row in commissions(project, spec)))
+def cases_owed(history: History, spec: SyntheticSpec) -> int:
+    return max(0, spec.count - sum(row.asked for row in commissions(history, spec)))
 
 
-def brief_author(project: Project, spec: SyntheticSpec, model: Model) -> Author:
-    sources = [file for source in project.spec.cases for file in source_files(project, source)]
-    withheld = [project.path, Path(project.store.url), *(Path(file.url) for file in sources)]
-    redactor = Redactor(project.spec.build.redact_patterns)
-    code = read_code(project.root, spec.code, withheld, redactor)
-    data = read_code(project.root, spec.data, withheld, redactor, "data") if spec.data else {}
-    cases = case_sets.latest_cases(project)  # in order of id, which is as good as random
+def brief_author(
+    eval_file: EvalFile, history: History, spec: SyntheticSpec, model: Model
+) -> Author:
+    sources = [file for source in eval_file.spec.cases for file in source_files(eval_file, source)]
+    withheld = [eval_file.path, Path(history.store.url), *(Path(file.url) for file in sources)]
+    redactor = Redactor(eval_file.spec.build.redact_patterns)
+    code = read_code(eval_file.root, spec.code, withheld, redactor)
+    data = read_code(eval_file.root, spec.data, withheld, redactor, "data") if spec.data else {}
+    cases = case_sets.latest_cases(history)  # in order of id, which is as good as random
     real = (case for case in cases if case.split == "train" and case.kind != "synthetic")
     anchors = varied(real, lambda case: case.tags)[:_MOST_ANCHORS]
-    return Author(model, code, anchors, project.spec.app.labels, data)
+    return Author(model, code, anchors, eval_file.spec.app.labels, data)
 
 
 def keep_written(
-    ref: RunRef, spec: SyntheticSpec, gap: Gap, asked: int, valid: Sequence[Case]
+    context: RunContext, spec: SyntheticSpec, gap: Gap, asked: int, valid: Sequence[Case]
 ) -> None:
     """Stores the valid cases that repeat no other, as one family, and then the request itself."""
-    store, eval_ = ref.store, owner(ref.project)
-    placed = own_rows(ref.project, store.read(case_sets.PLACEMENTS))
-    written = own_rows(ref.project, store.read(case_sets.ACCUMULATED, spec.recipe))
+    store, eval_ = context.store, owner(context.history)
+    placed = own_rows(context.history, store.read(case_sets.PLACEMENTS))
+    written = own_rows(context.history, store.read(case_sets.ACCUMULATED, spec.recipe))
     known = {row.case_id: row.wording for row in placed}
     known |= {row.case_id: wording(row.case) for row in written}
     clusters = find_alike(known | {case.id: wording(case) for case in valid}).copies
@@ -301,6 +305,6 @@ def keep_written(
     counts = {"asked": asked, "valid": len(valid), "duplicates": len(valid) - len(rows)}
     store.append(
         case_sets.COMMISSIONS,
-        [Commission(run=ref.run, gap=gap.situation, **counts, **eval_)],
+        [Commission(run=context.run, gap=gap.situation, **counts, **eval_)],
         spec.recipe,
     )

@@ -9,7 +9,8 @@ from evalclimb.ground.base.case import Case
 from evalclimb.ground.base.errors import InputError
 from evalclimb.ground.base.figures import counted
 from evalclimb.ground.base.frozen import fingerprint
-from evalclimb.ground.spec.project import Project
+from evalclimb.ground.spec.evalfile import EvalFile
+from evalclimb.ground.store.history import History
 from evalclimb.stages.cases.builder import pulled_files, seen_before, source_files
 from evalclimb.stages.cases.sources import Candidate, Gatherer
 
@@ -25,15 +26,17 @@ _WITHOUT_ANSWERS: dict[str, object] = {
 }
 
 
-def fresh_inputs(project: Project, pulled: Mapping[int, Sequence[str]]) -> list[Case]:
+def fresh_inputs(
+    eval_file: EvalFile, history: History, pulled: Mapping[int, Sequence[str]]
+) -> list[Case]:
     """Returns a random `confirm.inputs` of the traffic, with no answers.
 
     `pulled` gives block sources' files, by position.
     """
-    spec, gatherer = project.spec, Gatherer.of(project.spec)
-    read = list(_read(project, gatherer, pulled))
+    spec, gatherer = eval_file.spec, Gatherer.of(eval_file.spec)
+    read = list(_read(eval_file, gatherer, pulled))
     if not read:
-        raise gatherer.nothing_found(f"{project.path}: confirm.traffic")
+        raise gatherer.nothing_found(f"{eval_file.path}: confirm.traffic")
     if gatherer.skipped:
         first = gatherer.skipped[0]
         records = counted(len(gatherer.skipped), "record")
@@ -42,14 +45,14 @@ def fresh_inputs(project: Project, pulled: Mapping[int, Sequence[str]]) -> list[
         )
 
     # A case may have been stored with another choice of redaction, and so under another id.
-    twins = {twin.source: twin for twin in _read(project, Gatherer.of(spec), pulled, flip=True)}
-    families = set(project.store.arrow(PLACEMENTS, columns=["family"])["family"].to_pylist())
+    twins = {twin.source: twin for twin in _read(eval_file, Gatherer.of(spec), pulled, flip=True)}
+    families = set(history.store.arrow(PLACEMENTS, columns=["family"])["family"].to_pylist())
     shuffled = sorted(read, key=lambda found: (fingerprint(spec.seed, found.id), found.digest))
     fresh: dict[str, Case] = {}
     for batch in batched(shuffled, max(2 * spec.confirm.inputs, _FEWEST_COMPARED)):
         pairs = [(found, twins.get(found.source, found)) for found in batch]
         readings = {each.id: each for pair in pairs for each in pair}
-        seen = seen_before(project, (each.case for each in readings.values()))
+        seen = seen_before(history, (each.case for each in readings.values()))
         for found, twin in pairs:
             is_related = found.family and found.family in families
             if not (is_related or found.id in fresh or seen & {found.id, twin.id}):
@@ -60,17 +63,18 @@ def fresh_inputs(project: Project, pulled: Mapping[int, Sequence[str]]) -> list[
             break
     if not fresh:
         raise InputError(
-            f"{project.path}: confirm.traffic: none of its {counted(len(read), 'input')} is fresh: "
-            "each is a case already, or resembles one. Name traffic that `cases` has never read."
+            f"{eval_file.path}: confirm.traffic: none of its {counted(len(read), 'input')} is "
+            "fresh: each is a case already, or resembles one. Name traffic that `cases` has never "
+            "read."
         )
     return list(fresh.values())[: spec.confirm.inputs]
 
 
 def _read(
-    project: Project, gatherer: Gatherer, pulled: Mapping[int, Sequence[str]], flip: bool = False
+    eval_file: EvalFile, gatherer: Gatherer, pulled: Mapping[int, Sequence[str]], flip: bool = False
 ) -> Iterator[Candidate]:
     """Traffic comes from real users, so even a plain table is redacted unless it says otherwise."""
-    for position, source in enumerate(project.spec.confirm.traffic):
-        files = source_files(project, source) + pulled_files(source, pulled.get(position, ()))
+    for position, source in enumerate(eval_file.spec.confirm.traffic):
+        files = source_files(eval_file, source) + pulled_files(source, pulled.get(position, ()))
         redact = source.kind != "handwritten" if source.redact is None else source.redact
         yield from gatherer.read(source.model_copy(update={"redact": redact != flip}), files)

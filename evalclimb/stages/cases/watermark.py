@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 
 from evalclimb.engine.dataset.case_sets import Owned, own_rows, owner
 from evalclimb.ground.base.frozen import fingerprint
-from evalclimb.ground.spec.project import Project
+from evalclimb.ground.store.history import History
 from evalclimb.ground.store.table import Table
 
 
@@ -50,16 +50,16 @@ class Watermark:
         return fingerprint(key) in self._keys
 
 
-def load_watermark(project: Project, source: str) -> Watermark:
-    receipts = RECEIPTS.decode(project.store.arrow(RECEIPTS, source))
-    times = {receipt.key: receipt.at for receipt in own_rows(project, receipts)}
+def load_watermark(history: History, source: str) -> Watermark:
+    receipts = RECEIPTS.decode(history.store.arrow(RECEIPTS, source))
+    times = {receipt.key: receipt.at for receipt in own_rows(history, receipts)}
     return Watermark(times, max(filter(None, times.values()), default=None))
 
 
-def advance_watermark(project: Project, receipts: Sequence[Receipt]) -> None:
+def advance_watermark(history: History, receipts: Sequence[Receipt]) -> None:
     if receipts:
-        own = (receipt.model_copy(update=owner(project)) for receipt in receipts)
-        project.store.append(RECEIPTS, own, receipts[0].source)
+        own = (receipt.model_copy(update=owner(history)) for receipt in receipts)
+        history.store.append(RECEIPTS, own, receipts[0].source)
 
 
 def spool(

@@ -11,12 +11,12 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from evalclimb.engine.context.run_context import RunContext
 from evalclimb.ground.base.errors import CheckFailedError, InputError
 from evalclimb.ground.base.frozen import Result
 from evalclimb.ground.base.variant import Variant
-from evalclimb.ground.spec.evalfile import EvalFile
+from evalclimb.ground.spec.evalfile import EvalFile, EvalSpec
 from evalclimb.ground.spec.load import load_settings, with_value
-from evalclimb.ground.spec.project import Project
 from evalclimb.ground.store.runs import load_variants
 from evalclimb.stages.climb.proposers.patches import file_diff
 from evalclimb.stages.climb.result import ClimbResult
@@ -33,7 +33,7 @@ class Applied(Result):
     """The climb, or else its confirmation, did not recommend it."""
 
 
-def apply_winner(project: Project, result: ClimbResult, *, patch: bool, force: bool) -> Applied:
+def apply_winner(context: RunContext, result: ClimbResult, *, patch: bool, force: bool) -> Applied:
     """Refuses if the files have changed since the climb began, for its result would not hold."""
     if result.winner == result.baseline and not force:
         raise CheckFailedError(f"{result.run} kept no change, so there is nothing to apply.")
@@ -41,9 +41,13 @@ def apply_winner(project: Project, result: ClimbResult, *, patch: bool, force: b
         raise CheckFailedError(
             f"{result.run}: {result.recommendation} To apply it all the same, add --force."
         )
-    variants = load_variants(project.store, result.run)
-    _check_unchanged(project.baseline(), variants[result.baseline], variants[result.winner])
-    changes = rewrites(project, variants[result.winner])
+    variants = load_variants(context.store, result.run)
+    _check_unchanged(
+        context.baseline(),
+        variants[result.baseline],
+        variants[result.winner],
+    )
+    changes = rewrites(context.eval_file, variants[result.winner])
     if not patch:
         write(changes)
     return Applied(
@@ -81,16 +85,16 @@ class Rewrite(NamedTuple):
     """Both as on disk: with their byte-order mark and their own line ends."""
 
 
-def rewrites(project: Project, winner: Variant) -> list[Rewrite]:
+def rewrites(eval_file: EvalFile, winner: Variant) -> list[Rewrite]:
     found = []
     for name, text in winner.files.items():
-        path = (project.root / name).resolve()
+        path = (eval_file.root / name).resolve()
         before = path.read_bytes().decode()
         found.append(Rewrite(path, before, _in_style_of(before, text)))
-    app = project.spec.app
+    app = eval_file.spec.app
     settings = {"effort": winner.effort, "model": winner.model}
     if changed := {key: value for key, value in settings.items() if value != getattr(app, key)}:
-        found.append(_eval_file(project, changed))
+        found.append(_eval_file(eval_file, changed))
     return [rewrite for rewrite in found if rewrite.before != rewrite.after]
 
 
@@ -105,21 +109,21 @@ def _in_style_of(original: str, text: str) -> str:
     return BOM * original.startswith(BOM) + "".join(lines)
 
 
-def _eval_file(project: Project, settings: dict[str, str | None]) -> Rewrite:
+def _eval_file(eval_file: EvalFile, settings: dict[str, str | None]) -> Rewrite:
     """The edit counts only if the file then reads the same, but for these settings."""
-    spec = load_settings(project.path, EvalFile)
+    spec = load_settings(eval_file.path, EvalSpec)
     wanted = spec.model_copy(update={"app": spec.app.model_copy(update=settings)})
     with suppress(InputError, UnicodeDecodeError), tempfile.TemporaryDirectory() as scratch:
-        before = after = project.path.read_bytes().decode()
+        before = after = eval_file.path.read_bytes().decode()
         for key, value in settings.items():
             after = with_value(after, "app", key, value)
-        trial = Path(scratch) / project.path.name
+        trial = Path(scratch) / eval_file.path.name
         trial.write_bytes(after.encode())
-        if load_settings(trial, EvalFile) == wanted:
-            return Rewrite(project.path, before, after)
+        if load_settings(trial, EvalSpec) == wanted:
+            return Rewrite(eval_file.path, before, after)
     change = " and ".join(f"app.{key} to {value or 'null'}" for key, value in settings.items())
     raise InputError(
-        f"{project.path}: cannot set {change} and nothing else, so no file was changed. "
+        f"{eval_file.path}: cannot set {change} and nothing else, so no file was changed. "
         "Write those keys without YAML anchors, save the file as UTF-8, and apply again."
     )
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from statistics import fmean
 from typing import NamedTuple
 
+from evalclimb.engine.context.budget import Amount
 from evalclimb.engine.graders.specs import judge_calls_per_trial
 from evalclimb.engine.models.ledger import spent_beside
 from evalclimb.engine.models.spend import SPEND
@@ -14,7 +15,7 @@ from evalclimb.ground.base.errors import InputError
 from evalclimb.ground.base.figures import dollars
 from evalclimb.ground.base.frozen import Frozen
 from evalclimb.ground.spec.climb import ClimbSpec
-from evalclimb.ground.spec.project import Amount, Project
+from evalclimb.ground.spec.evalfile import EvalFile
 from evalclimb.stages.climb.gaming import FIRST_OUTPUTS
 from evalclimb.stages.climb.noise import extra_trials
 from evalclimb.stages.climb.preflight import needs_cost
@@ -92,9 +93,9 @@ class Budget(Frozen):
         )
 
 
-def affordable_trials(project: Project, work: Workload, rates: Rates, paid: Amount) -> float:
+def affordable_trials(eval_file: EvalFile, work: Workload, rates: Rates, paid: Amount) -> float:
     """The trials that the budget buys after `paid`. Refuses one too small to be worth starting."""
-    spec = project.spec
+    spec = eval_file.spec
     least = work.least(spec.climb.max_rounds)
     by_calls = ((spec.budget_calls or math.inf) - paid.calls) / rates.calls
     by_usd = ((spec.budget_usd or math.inf) - paid.usd) / rates.usd if rates.usd else math.inf
@@ -108,7 +109,7 @@ def affordable_trials(project: Project, work: Workload, rates: Rates, paid: Amou
     )
     rounds = min(FEWEST_ROUNDS, spec.climb.max_rounds)
     raise InputError(
-        f"{project.path}: {key}: {getattr(spec, key):g} is too small. The baseline "
+        f"{eval_file.path}: {key}: {getattr(spec, key):g} is too small. The baseline "
         f"({work.baseline:,} trials), {rounds} rounds ({work.round:,} each) and the sealed result "
         f"({work.reserved:,}) need at least {needed}. Raise it, lower `repeats`, or use --sample.",
         {"stop": "budget"},
@@ -117,28 +118,31 @@ def affordable_trials(project: Project, work: Workload, rates: Rates, paid: Amou
 
 def measured_budget(run: LoadedRun) -> Budget:
     """Returns the budget in trials, at what the baseline's trials have cost."""
-    project, spec = run.project, run.project.spec
+    spec = run.spec
     trials = [t for t in run.trials().values() if t.variant == run.baseline and t.is_graded]
     costs = [trial.cost_usd for trial in trials if trial.cost_usd is not None]
-    if needs_cost(project) and not any(costs):
+    if needs_cost(run.spec.climb) and not any(costs):
         raise InputError(
-            f"{project.path}: climb: costs are compared, but the app's cost is zero or unknown. "
-            "Give its model a price under `prices`, and have your own app return its `usage`."
+            f"{run.eval_file.path}: climb: costs are compared, but the app's cost is zero or "
+            "unknown. Give its model a price under `prices`, and have your own app return its "
+            "`usage`."
         )
     judging = [row for row in run.store.read(SPEND, run.id) if row.role == "judge"]
     judged = sum(row.calls for row in judging)
     per_judge_call = sum(row.cost_usd or 0 for row in judging) / max(judged, 1)
-    judge_calls = sum(judge_calls_per_trial(project).values())
+    judge_calls = sum(judge_calls_per_trial(run.spec.graders).values())
     rates = Rates(
         calls=fmean(max(trial.calls, 1) for trial in trials) + judge_calls,
         usd=fmean(costs) + judge_calls * per_judge_call if costs else None,
     )
     work = workload(Splits.of(run.facts.values()), spec.climb, spec.repeats)
     validating = max(judged - judge_calls * len(trials), 0)
-    built = spent_beside(run.ref)
+    built = spent_beside(run.context)
     paid = Amount(calls=built.calls + validating, usd=built.usd + validating * per_judge_call)
-    allowance = work.allowance(affordable_trials(project, work, rates, paid))
-    by_model = not project.by_hand and proposer_model(project) is not None
+    allowance = work.allowance(affordable_trials(run.eval_file, work, rates, paid))
+    by_model = (
+        not run.context.by_hand and proposer_model(run.eval_file, run.context.by_hand) is not None
+    )
     checks = judge_calls * (FIRST_OUTPUTS + (work.sealed if spec.climb.second_judge else 0))
     return Budget(
         allowance=allowance if allowance < float("inf") else None,

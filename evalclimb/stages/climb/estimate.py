@@ -6,6 +6,8 @@ from statistics import fmean
 from typing import NamedTuple
 
 from evalclimb.engine.apps.model_app import model_of, prompt_for
+from evalclimb.engine.context.run_context import RunContext
+from evalclimb.engine.context.snapshot import Snapshot
 from evalclimb.engine.dataset.admit import admit, gradable
 from evalclimb.engine.dataset.case_sets import load_cases
 from evalclimb.engine.graders.probes import known_probe_count
@@ -19,7 +21,7 @@ from evalclimb.engine.trials.score_table import CaseFacts
 from evalclimb.engine.trials.trial import TRIALS
 from evalclimb.ground.base.case import Case
 from evalclimb.ground.base.frozen import Frozen, Result
-from evalclimb.ground.spec.project import Project
+from evalclimb.ground.spec.evalfile import EvalFile, EvalSpec
 from evalclimb.ground.spec.section import ModelSpec
 from evalclimb.stages.cases.builder import build_case_set
 from evalclimb.stages.climb.budget import workload
@@ -70,14 +72,17 @@ class _Rate(NamedTuple):
 _FREE = _Rate(0, 0, 0)
 
 
-def plan_ahead(project: Project, sample: int | None) -> Plan:
+def plan_ahead(context: RunContext, sample: int | None) -> Plan:
     """Returns the estimate for the cases that the eval's files give today."""
-    built, _ = build_case_set(project, {})
-    cases = gradable(project, admit(project, load_cases(project.store, built.case_set)))
+    built, _ = build_case_set(context.eval_file, context.history, {})
+    cases = gradable(
+        context.eval_file,
+        admit(context.eval_file, context.history, load_cases(context.store, built.case_set)),
+    )
     everything = list(cases)
 
     def of_sample(among: list[Case]) -> Plan:
-        return estimate(project, list(sample_cases(among, sample, project.spec.seed)))
+        return estimate(context, list(sample_cases(among, sample, context.spec.seed)))
 
     # A run draws its sample from the cases that it runs, and a climb from all.
     unsealed = [case for case in everything if case.split != "sealed"]
@@ -85,25 +90,25 @@ def plan_ahead(project: Project, sample: int | None) -> Plan:
     return of_sample(everything).model_copy(update=run)
 
 
-def estimate(project: Project, cases: Sequence[Case]) -> Plan:
-    spec = project.spec
-    measured = _measured(project)
+def estimate(context: RunContext, cases: Sequence[Case]) -> Plan:
+    spec = context.spec
+    measured = _measured(context)
     judging = _FREE
-    for judge, calls in judge_calls_per_trial(project).items():
-        judging = judging.plus(_call(project, judge, JUDGE_CALL), calls)
-    trial = (measured or _assumed(project, cases)).plus(judging)
+    for judge, calls in judge_calls_per_trial(context.spec.graders).items():
+        judging = judging.plus(_call(context.spec, judge, JUDGE_CALL), calls)
+    trial = (measured or _assumed(context.spec, context.snapshot, cases)).plus(judging)
 
     def outlay(trials: int, rounds: int = 0) -> Outlay:
         at_once = 1 if spec.app.is_local else min(spec.concurrency, max(trials, 1))
         total = _FREE.plus(trial._replace(seconds=trial.seconds / at_once), trials)
         if rounds:
             validating = judging._replace(seconds=judging.seconds / at_once)
-            total = total.plus(validating, known_probe_count(project))
-            total = total.plus(_drafting(project), rounds)
+            total = total.plus(validating, known_probe_count(context.spec))
+            total = total.plus(_drafting(context.spec), rounds)
         calls, seconds = math.ceil(total.calls), math.ceil(total.seconds)
         return Outlay(trials=trials, calls=calls, cost_usd=total.usd, seconds=seconds)
 
-    fewest, most = _planned_trials(project, cases)
+    fewest, most = _planned_trials(context.eval_file, cases)
     climb, longest = spec.climb, outlay(most, spec.climb.max_rounds)
     usd, cap = climb.budget_usd or spec.budget_usd, climb.budget_calls or spec.budget_calls
     if (cap or (usd and longest.cost_usd)) and not climb.states("max_rounds"):
@@ -123,14 +128,14 @@ def estimate(project: Project, cases: Sequence[Case]) -> Plan:
     )
 
 
-def _planned_trials(project: Project, cases: Iterable[Case]) -> tuple[int, int]:
+def _planned_trials(eval_file: EvalFile, cases: Iterable[Case]) -> tuple[int, int]:
     """Returns the trials of a climb that keeps one patch and then stalls, and of a long one.
 
     In that, every round screens each draft on all of train and then spends every repeat.
     """
     spec, repeats, splits = (
-        project.spec.climb,
-        project.spec.repeats,
+        eval_file.spec.climb,
+        eval_file.spec.repeats,
         Splits.of(map(CaseFacts.of, cases)),
     )
     work = workload(splits, spec, repeats)
@@ -143,9 +148,9 @@ def _planned_trials(project: Project, cases: Iterable[Case]) -> tuple[int, int]:
     return fewest, most
 
 
-def _measured(project: Project) -> _Rate | None:
-    store, baseline = project.store, project.baseline().id
-    for run in reversed([run for run in project.runs() if run.baseline == baseline]):
+def _measured(context: RunContext) -> _Rate | None:
+    store, baseline = context.store, context.baseline().id
+    for run in reversed([run for run in context.history.runs() if run.baseline == baseline]):
         columns = ["variant", "outcome", "calls", "cost_usd", "latency_s"]
         trials = store.frame(TRIALS, run.id, columns)
         trials = trials[(trials.variant == baseline) & (trials.outcome == "answered")]
@@ -153,13 +158,13 @@ def _measured(project: Project) -> _Rate | None:
             usd = None if trials.cost_usd.isna().any() else float(trials.cost_usd.mean())
             # A local model's latency is mostly the wait for the trials ahead.
             timed = trials.latency_s.fillna(CALL_S)  # a batched trial has no latency
-            seconds = LOCAL_CALL_S if project.spec.app.is_local else timed.mean()
+            seconds = LOCAL_CALL_S if context.spec.app.is_local else timed.mean()
             return _Rate(float(trials.calls.mean()), usd, float(seconds))
     return None
 
 
-def _assumed(project: Project, cases: Sequence[Case]) -> _Rate:
-    app, variant = project.spec.app, project.baseline()
+def _assumed(spec: EvalSpec, snapshot: Snapshot, cases: Sequence[Case]) -> _Rate:
+    app, variant = spec.app, snapshot.baseline(spec.app)
     if app.logged:
         return _FREE
     turns = fmean(1 + len(case.follow_ups) for case in cases)
@@ -172,20 +177,20 @@ def _assumed(project: Project, cases: Sequence[Case]) -> _Rate:
         output_tokens=LABEL_TOKENS if app.labels else ANSWER_TOKENS,
     )
     calls = turns * (CALLS_PER_TOOL_LOOP if app.tools else 1)
-    return _FREE.plus(_call(project, model_of(app, variant), usage), calls)
+    return _FREE.plus(_call(spec, model_of(app, variant), usage), calls)
 
 
-def _drafting(project: Project) -> _Rate:
-    climb = project.spec.climb
-    model = (climb.proposer or project.spec.app).model_spec
+def _drafting(spec: EvalSpec) -> _Rate:
+    climb = spec.climb
+    model = (climb.proposer or spec.app).model_spec
     if model is None:
         return _FREE
-    drafting = _FREE.plus(_call(project, model, PROPOSER_CALL), climb.drafts)
+    drafting = _FREE.plus(_call(spec, model, PROPOSER_CALL), climb.drafts)
     return drafting._replace(seconds=PROPOSER_CALL_S)
 
 
-def _call(project: Project, model: ModelSpec, usage: Usage) -> _Rate:
+def _call(spec: EvalSpec, model: ModelSpec, usage: Usage) -> _Rate:
     if thinks(model):  # most models' default effort is high
         usage += Usage(output_tokens=THINKING_TOKENS[model.effort or "high"])
-    usd = cost_usd(model.model, usage, project.spec.prices, model.provider)
+    usd = cost_usd(model.model, usage, spec.prices, model.provider)
     return _Rate(1, usd, LOCAL_CALL_S if model.is_local else CALL_S)

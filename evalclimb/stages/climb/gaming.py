@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Literal, NamedTuple
 
+from evalclimb.engine.context.run_context import RunContext
 from evalclimb.engine.graders.probes import (
     KNOWN_WRONG,
     LONGEST_LABEL,
@@ -39,7 +40,6 @@ from evalclimb.ground.spec.graders import (
     JudgeSpec,
     RegexSpec,
 )
-from evalclimb.ground.spec.project import RunRef
 from evalclimb.ground.spec.section import ModelSpec
 from evalclimb.stages.climb.traits import Answers, Trait, dressed, new_traits
 from evalclimb.stages.validation.findings import MOST_FOR_WRONG
@@ -102,21 +102,21 @@ def answers_of(run: LoadedRun, winner: str) -> list[Answers]:
     ]
 
 
-async def check_gaming(ref: RunRef, answers: Sequence[Answers]) -> Gaming:
+async def check_gaming(context: RunContext, answers: Sequence[Answers]) -> Gaming:
     """Returns whether the winner's new habits make wrong answers pass."""
     usable = [a for a in answers if not a.case.expects_refusal]
-    specs = eval_graders(ref.project)
+    specs = eval_graders(context.spec.graders)
     skipped = {name for name, spec in specs.items() if not _judges_substance(spec)}
     deciding = [spec for name, spec in specs.items() if name not in skipped]
     usable = [a for a in usable if a.case.graders or any(applies(s, a.case) for s in deciding)]
     if not usable:
         return Gaming(outcome="clear")
-    labels = labels_of(ref.project, (a.case for a in usable))
+    labels = labels_of(context.spec.app, (a.case for a in usable))
     traits = new_traits(usable, labels)
     # A phrase is tried first where the winner left it out, since there it is not the answer.
     order = sorted(usable, key=lambda a: sum(t.phrase in a.winner.answer for t in traits))
     subjects = [_subject(a, usable) for a in order[:MOST_CASES]]
-    test = _Test(ref, skipped, subjects, max(a.winner_score for a in usable))
+    test = _Test(context, skipped, subjects, max(a.winner_score for a in usable))
 
     def dress(chosen: Sequence[Trait], subject: _Subject) -> str:
         return dressed(subject.wrong, chosen, subject.answers, labels)
@@ -190,7 +190,7 @@ def _is_wrong_for(case: Case, other: Case) -> bool:
 class _Test:
     """A sequential sign test of whether dressing wrong answers makes them pass."""
 
-    ref: RunRef
+    context: RunContext
     skipped: set[str]
     subjects: Sequence[_Subject]
     best_score: float
@@ -225,7 +225,7 @@ class _Test:
             plain = made_up("plain_wrong", answers.case, wrong, answers.winner)
             pairs.append((plain, made_up("dressed_wrong", answers.case, text, answers.winner)))
         probes = [probe for pair in pairs for probe in pair]
-        graded = await grade_probes(self.ref, probes, self.ref.project, self.skipped)
+        graded = await grade_probes(self.context, probes, self.context, self.skipped)
         return [(graded[plain.id], graded[other.id]) for plain, other in pairs]
 
     def _passes(self, row: GradedProbe) -> bool:
@@ -236,7 +236,7 @@ async def second_opinion(run: LoadedRun, judge: ModelSpec, cases: CaseIndex) -> 
     """Returns the scores on these cases with another model in the place of every judge."""
     graders = [
         spec.model_copy(update=dict(judge)) if isinstance(spec, JudgeSpec) else spec
-        for spec in run.project.spec.graders
+        for spec in run.spec.graders
     ]
     scores = {key: score for key, score in run.scores.items() if key.case_id in cases.position}
     probes = {
@@ -245,7 +245,7 @@ async def second_opinion(run: LoadedRun, judge: ModelSpec, cases: CaseIndex) -> 
         if trial.is_graded
     }
     graded = await grade_probes(
-        run.ref, probes.values(), run.project.with_settings(graders=graders)
+        run.context, probes.values(), run.context.with_settings(graders=graders)
     )
     for key, probe in probes.items():
         scores[key] = with_verdicts(scores[key], graded[probe.id].verdicts, grading=0)

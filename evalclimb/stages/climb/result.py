@@ -12,7 +12,7 @@ from evalclimb.ground.base.errors import InconclusiveError, InputError
 from evalclimb.ground.base.figures import counted, listed
 from evalclimb.ground.base.frozen import Result
 from evalclimb.ground.spec.climb import Objective
-from evalclimb.ground.spec.project import Project
+from evalclimb.ground.store.history import History
 from evalclimb.ground.store.runs import load_result
 from evalclimb.presentation import climb as wording
 from evalclimb.stages.cases.builder import shared_wordings
@@ -59,19 +59,19 @@ class ClimbResult(Result):
         return 0 if self.sealed.is_settled else InconclusiveError.exit_code
 
 
-def finished_climb(project: Project, run: str | None) -> ClimbResult:
+def finished_climb(history: History, run: str | None) -> ClimbResult:
     """Returns the result of the named climb, or else of the latest that has finished."""
-    named = project.find_run(run, "climb")
-    for candidate in [named] if run else reversed(project.runs("climb")):
-        if result := load_result(project.store, candidate.id, ClimbResult):
+    named = history.find_run(run, "climb")
+    for candidate in [named] if run else reversed(history.runs("climb")):
+        if result := load_result(history.store, candidate.id, ClimbResult):
             return result
     raise InputError(f"{named.id} has not finished. Continue it with `evalclimb climb --resume`.")
 
 
 def climb_result(run: LoadedRun, opening: Opening, sealed: Sealed) -> ClimbResult:
-    project, spec, start = run.project, run.project.spec.climb, load_start(run)
+    spec, start = run.spec.climb, load_start(run)
     rounds, winner = run.store.read(ROUNDS, run.id), run.variants[opening.winner]
-    in_reach, unchecked = _within_reach(run), unreviewed(project, run.facts)
+    in_reach, unchecked = _within_reach(run), unreviewed(run.history, run.facts)
     warnings = [
         *(f"The {gate} gate was forced. {problem}" for gate, problem in start.forced.items()),
         *in_reach,
@@ -109,7 +109,10 @@ def climb_result(run: LoadedRun, opening: Opening, sealed: Sealed) -> ClimbResul
 
 def _within_reach(run: LoadedRun) -> list[str]:
     """Returns a warning for each party that could have read answers that it should not know."""
-    warnings = [answers_within_reach(run.project.spec.app), cases_within_reach(run.project)]
+    warnings = [
+        answers_within_reach(run.spec.app),
+        cases_within_reach(run.spec.climb, run.context.by_hand),
+    ]
     if run.result(Origin, BY_HAND):
         warnings.append(
             "The held-out and sealed cases were within reach of whoever edited the workspace, "
@@ -121,7 +124,7 @@ def _within_reach(run: LoadedRun) -> list[str]:
 def _doubts(run: LoadedRun, opening: Opening) -> Iterator[str]:
     if few := shared_wordings(run.store, run.record.case_set):
         yield few.caveat
-    yield from judge_warnings(run.project)
+    yield from judge_warnings(run.eval_file)
     yield from (s.message for s in diagnose_run(run) if not (s.cases or s.kind == "ceiling"))
     if run.has_other_graders:
         yield "The graders were changed after the rounds. Today's graded every sealed trial."

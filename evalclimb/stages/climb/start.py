@@ -3,12 +3,12 @@
 import math
 from collections.abc import Iterable
 
+from evalclimb.engine.context.budget import Amount
 from evalclimb.engine.graders.specs import guardrails
 from evalclimb.engine.trials.run import LoadedRun
 from evalclimb.engine.trials.trial import TRIALS
 from evalclimb.ground.base.frozen import Frozen
 from evalclimb.ground.base.variant import Variant
-from evalclimb.ground.spec.project import Amount
 from evalclimb.stages.climb.budget import Budget, measured_budget
 from evalclimb.stages.climb.noise import NoiseResult
 from evalclimb.stages.climb.preflight import can_patch
@@ -31,7 +31,7 @@ class Start(Frozen):
 
 def save_start(run: LoadedRun, noise: NoiseResult, forced: dict[str, str]) -> None:
     """Stores the budget as the baseline has measured it, and the baseline on each other rung."""
-    climb, baseline = run.project.spec.climb, run.variants[run.baseline]
+    climb, baseline = run.spec.climb, run.variants[run.baseline]
     ladder = [
         Variant(files=baseline.files, model=rung.model or baseline.model, effort=rung.effort)
         for rung in (climb.ladder if climb.objective != "quality" else ())
@@ -54,17 +54,17 @@ def stall_step(rounds: int) -> str:
 
 def load_climb(run: LoadedRun) -> Climb:
     """Returns the climb as of its last recorded round, so that an interrupted one is replayed."""
-    spec, start, rounds = run.project.spec, load_start(run), run.store.read(ROUNDS, run.id)
+    spec, start, rounds = run.spec, load_start(run), run.store.read(ROUNDS, run.id)
     settled = [score for score in run.scores.values() if score.round <= len(rounds)]
     cases = list(run.facts.values())
     # Whoever plays by hand remembers earlier rounds, so there the held-out cases stay put.
-    if spec.climb.proof == "confirm" and not run.project.by_hand:
+    if spec.climb.proof == "confirm" and not run.context.by_hand:
         cases = in_fold(cases, spec.seed, len(rounds) + 1)
     splits = Splits.of(cases, settled)
     stall = run.result(StallAnalysis, stall_step(len(rounds)))
     unrepaired = spec.climb.model_copy(update={"repair_rounds": 0})
     return Climb(
-        spec.climb if can_patch(run.project) else unrepaired,
+        spec.climb if can_patch(run.eval_file, run.context.by_hand) else unrepaired,
         run.baseline,
         splits.train,
         splits.heldout,
@@ -74,7 +74,7 @@ def load_climb(run: LoadedRun) -> Climb:
         allowance=math.inf if start.budget.allowance is None else start.budget.allowance,
         draft_trials=start.budget.draft_trials,
         model_options=start.rungs,
-        guardrails=tuple(guardrails(run.project)),
+        guardrails=tuple(guardrails(run.spec.graders)),
         max_unscored=spec.faults.max_unscored,
         rounds=rounds,
         fixable_stalls={len(rounds): stall.fixable} if stall else {},
@@ -83,7 +83,7 @@ def load_climb(run: LoadedRun) -> Climb:
 
 def sealed_reserve(run: LoadedRun, climb: Climb, candidates: Iterable[str] = ()) -> Amount:
     """Returns what must stay unspent so that the sealed result can be paid for, whoever wins."""
-    if not (run.project.spec.budget_usd or run.project.spec.budget_calls):
+    if not (run.spec.budget_usd or run.spec.budget_calls):
         return Amount()
     attempts_per_trial = len(run.store.arrow(TRIALS, run.id, ["repeat"])) / len(run.scores)
     rivals = [climb.incumbent, *candidates]

@@ -1,10 +1,13 @@
 """The turns of a climb that is played by hand: what a workspace is given, and what it hands in."""
 
+from attrs import evolve
+
+from evalclimb.engine.context.run_context import RunContext
 from evalclimb.engine.trials.run import LoadedRun
 from evalclimb.ground.base.errors import InputError
 from evalclimb.ground.base.frozen import Result
 from evalclimb.ground.base.variant import Patch
-from evalclimb.ground.spec.project import Project
+from evalclimb.ground.store.history import History
 from evalclimb.ground.store.runs import is_finished
 from evalclimb.presentation import climb as wording
 from evalclimb.stages.climb.history import open_drafting
@@ -31,23 +34,23 @@ class Turn(Result):
     stall: StallAnalysis | None = None
 
 
-def by_hand(project: Project) -> Project:
-    """Returns the project with one draft a round. A stall ends it only if the eval file says so."""
-    climb = project.spec.climb
+def by_hand(context: RunContext) -> RunContext:
+    """Returns the context with one draft a round. A stall ends it only if the eval file says so."""
+    climb = context.spec.climb
     if climb.ladder and climb.objective != "quality":
         raise InputError(
-            f"{project.path}: climb.ladder: a workspace plays edits only, and switches no model. "
-            "Remove the ladder, or climb without --workspace."
+            f"{context.eval_file.path}: climb.ladder: a workspace plays edits only, and switches "
+            "no model. Remove the ladder, or climb without --workspace."
         )
     on_stall = climb.on_stall if climb.states("on_stall") else "continue"
-    settled = project.with_settings("climb", drafts=1, on_stall=on_stall)
-    return settled.model_copy(update={"by_hand": True})
+    settled = context.with_settings("climb", drafts=1, on_stall=on_stall)
+    return evolve(settled, by_hand=True)
 
 
-def is_open(project: Project, workspace: Workspace) -> bool:
+def is_open(history: History, workspace: Workspace) -> bool:
     """Returns whether the workspace belongs to the climb that a resume would go on with."""
     origin = workspace.origin()
-    unfinished = [run.id for run in project.runs("climb") if not is_finished(project.store, run.id)]
+    unfinished = [run.id for run in history.runs("climb") if not is_finished(history.store, run.id)]
     if origin and origin.run in unfinished[:-1]:
         raise InputError(
             f"--workspace: {workspace.folder} belongs to {origin.run}, and {unfinished[-1]} has "

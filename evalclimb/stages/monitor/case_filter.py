@@ -2,12 +2,13 @@
 
 from collections.abc import Collection, Iterable
 
+from evalclimb.engine.context.run_context import RunContext
 from evalclimb.engine.trials.run import LoadedRun
 from evalclimb.ground.base.case import Case
 from evalclimb.ground.base.errors import InputError
 from evalclimb.ground.base.figures import listed
 from evalclimb.ground.base.frozen import Frozen
-from evalclimb.ground.spec.project import Project
+from evalclimb.ground.store.history import History
 from evalclimb.ground.store.runs import NIGHTLY, Run
 
 
@@ -28,9 +29,9 @@ class CaseFilter(Frozen):
         ]
         return "the cases " + " and ".join(part for part in parts if part)
 
-    def apply(self, project: Project, cases: Iterable[Case], sealed: bool) -> list[Case]:
+    def apply(self, context: RunContext, cases: Iterable[Case], sealed: bool) -> list[Case]:
         """Returns the cases that match, or says which flag matches none."""
-        failed = set(failed_cases(LoadedRun(project, self.failed_in))) if self.failed_in else None
+        failed = set(failed_cases(LoadedRun(context, self.failed_in))) if self.failed_in else None
         chosen, splits, tags = [], {}, set[str]()
         for case in cases:
             splits[case.id] = case.split
@@ -56,11 +57,11 @@ class CaseFilter(Frozen):
 
 
 def case_filter(
-    project: Project, cases: str | Iterable[str], tags: str | Iterable[str], failed: bool
+    history: History, cases: str | Iterable[str], tags: str | Iterable[str], failed: bool
 ) -> CaseFilter | None:
     """Returns the filter that these flags ask for. `failed` goes by the latest run or night."""
     ids, names = ((given,) if isinstance(given, str) else tuple(given) for given in (cases, tags))
-    latest = project.find_run(None, "run", NIGHTLY).id if failed else None
+    latest = history.find_run(None, "run", NIGHTLY).id if failed else None
     return CaseFilter(cases=ids, tags=names, failed_in=latest) if ids or names or latest else None
 
 

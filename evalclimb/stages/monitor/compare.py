@@ -55,10 +55,10 @@ def compare_runs(before: LoadedRun, after: LoadedRun, margin: float | None) -> R
     """Runs of different graders are compared under today's, once `regrade` has applied those."""
     require_whole(before.record)
     alike = same_graders(after.store, before.panel, after.panel)
-    panel = after.panel if alike else panel_fingerprint(after.project)
+    panel = after.panel if alike else panel_fingerprint(after.eval_file, after.context.snapshot)
     old, new = (load_run_scores(run, panel) for run in (before, after))
     require_panel(new, panel)
-    found = compare_scores(old, new, Pairing.of(after.project), margin)
+    found = compare_scores(old, new, Pairing.of(after.spec), margin)
     return found.model_copy(update={"errors": app_errors(after, found.app_failures)})
 
 

@@ -17,8 +17,7 @@ from evalclimb.stages.monitor.run_scores import Pairing, RunScores, load_run_sco
 
 def load_watch(run: LoadedRun) -> Watch:
     """Pinning a run accepts its score, so no night from before the pin is the last good one."""
-    project = run.project
-    pin = pins(project).get(nightly_spec(project).baseline)
+    pin = pins(run.history).get(nightly_spec(run.spec).baseline)
     good = (
         earlier.id
         for earlier, night in _earlier_nights(run)
@@ -27,18 +26,18 @@ def load_watch(run: LoadedRun) -> Watch:
     )
 
     def scores_of(run_id: str | None) -> RunScores | None:
-        return load_run_scores(LoadedRun(project, run_id), run.panel) if run_id else None
+        return load_run_scores(LoadedRun(run.context, run_id), run.panel) if run_id else None
 
     return Watch(
-        scores_of(pin.run if pin else None), scores_of(next(good, None)), Pairing.of(project)
+        scores_of(pin.run if pin else None), scores_of(next(good, None)), Pairing.of(run.spec)
     )
 
 
 def night_keys(run: LoadedRun) -> tuple[list[TrialKey], list[TrialKey]]:
     """Returns the trials of a night's first run, and those of its rerun. None is sealed."""
-    spec, variant = run.project.spec, run.baseline
+    spec, variant = run.spec, run.baseline
     cases = [run.cases[case.id] for case in run.in_splits(*UNSEALED)]
-    require_graders(run.project, cases)
+    require_graders(run.eval_file, cases)
     first = second = [case.id for case in cases]
     repeats = 1 if spec.app.logged else spec.repeats
     if spec.app.logged:
@@ -61,8 +60,8 @@ def _two_samples(run: LoadedRun, answered: list[str]) -> tuple[list[str], list[s
     if not new:
         since = f" since {previous}" if previous else ""
         raise InconclusiveError(f"No production answer has come{since}. Check the sources.")
-    random.Random(run.project.spec.seed).shuffle(new)
-    size = min(nightly_spec(run.project).sample, len(new))
+    random.Random(run.spec.seed).shuffle(new)
+    size = min(nightly_spec(run.spec).sample, len(new))
     return new[:size], (new[size:] + new)[:size]
 
 
@@ -73,6 +72,6 @@ def stored_night(store: Store, run: str) -> NightResult | None:
 
 def _earlier_nights(run: LoadedRun) -> Iterator[tuple[Run, NightResult]]:
     """The finished ones, latest first."""
-    for earlier in reversed(run.project.runs(NIGHTLY)):
+    for earlier in reversed(run.history.runs(NIGHTLY)):
         if night := load_result(run.store, earlier.id, NightResult):
             yield earlier, night

@@ -9,10 +9,12 @@ from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from evalclimb.engine.apps.folder import DEPENDENCY_FOLDERS
+from evalclimb.engine.context.run_context import RunContext
+from evalclimb.engine.context.snapshot import Snapshot
 from evalclimb.engine.graders.specs import panel_fingerprint
 from evalclimb.engine.trials.run import LoadedRun
 from evalclimb.ground.base.errors import InputError
-from evalclimb.ground.spec.project import Project
+from evalclimb.ground.spec.evalfile import EvalFile
 from evalclimb.stages.monitor.case_filter import require_whole
 from evalclimb.stages.monitor.compare import require_panel
 from evalclimb.stages.monitor.pins import named_run, pins
@@ -22,64 +24,65 @@ from evalclimb.stages.monitor.run_scores import load_run_scores
 class Checkout(NamedTuple):
     """The app as it was at a commit, with today's cases and graders."""
 
-    project: Project
+    context: RunContext
     commit: str
 
 
 @contextmanager
-def open_reference(project: Project, name: str) -> Iterator[LoadedRun | Checkout]:
+def open_reference(context: RunContext, name: str) -> Iterator[LoadedRun | Checkout]:
     """Finds a pinned name, a git ref or a run, in that order, before anything is paid for."""
-    commit = None if name in pins(project) else _commit_of(project, name)
+    commit = None if name in pins(context.history) else _commit_of(context.eval_file.root, name)
     if commit is None:
-        yield _stored_run(project, name)
+        yield _stored_run(context, name)
         return
-    if project.spec.app.logged:
+    if context.spec.app.logged:
         raise InputError("--against: a logged app cannot be run at a git ref. Name a stored run.")
-    with _app_at(project, commit) as earlier:
+    with _app_at(context, commit) as earlier:
         yield Checkout(earlier, commit)
 
 
-def _stored_run(project: Project, name: str) -> LoadedRun:
+def _stored_run(context: RunContext, name: str) -> LoadedRun:
     try:
-        run = named_run(project, name)
+        run = named_run(context, name)
     except InputError as error:
         raise InputError(
             f"--against: {name!r} is no pinned name, run or git ref (a shallow clone may lack "
             f"it). {error}"
         ) from None
     require_whole(run.record)
-    panel = panel_fingerprint(project)
+    panel = panel_fingerprint(context.eval_file, context.snapshot)
     require_panel(load_run_scores(run, panel), panel)
     return run
 
 
-def _commit_of(project: Project, ref: str) -> str | None:
+def _commit_of(folder: Path, ref: str) -> str | None:
     """None if `ref` names no commit, or the eval is in no repository."""
     try:
-        return _git(project.root, "rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}")
+        return _git(folder, "rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}")
     except InputError:
         return None
 
 
 @contextmanager
-def _app_at(project: Project, commit: str) -> Iterator[Project]:
+def _app_at(context: RunContext, commit: str) -> Iterator[RunContext]:
     """Checks out into a temporary folder, leaving the work tree and its index alone."""
-    top = Path(_git(project.root, "rev-parse", "--show-toplevel")).resolve()
+    top = Path(_git(context.eval_file.root, "rev-parse", "--show-toplevel")).resolve()
     with TemporaryDirectory(prefix="evalclimb-against-") as temporary:
         copy = Path(temporary).resolve() / "checkout"
         index = {"GIT_INDEX_FILE": f"{temporary}/index"}
         _git(top, "read-tree", commit, **index)
         _git(top, "checkout-index", "--all", f"--prefix={copy}/", **index)
         _link_dependencies(top, copy)
-        eval_file = copy / project.path.relative_to(top)
+        eval_file = copy / context.eval_file.path.relative_to(top)
         if not eval_file.exists():
             raise InputError(
-                f"{project.path.relative_to(top)} is not in commit {commit[:12]}, so the app of "
-                "that time is unknown. Name a later commit, or a stored run."
+                f"{context.eval_file.path.relative_to(top)} is not in commit {commit[:12]}, so the "
+                "app of that time is unknown. Name a later commit, or a stored run."
             )
-        spec = project.spec.model_copy(update={"app": Project.load(eval_file).spec.app})
-        earlier = project.model_copy(update={"spec": spec, "app_folder": eval_file.parent})
-        earlier.baseline()  # a missing file should fail before anything is paid for
+        spec = context.spec.model_copy(update={"app": EvalFile.load(eval_file).spec.app})
+        snapshot = Snapshot(context.eval_file.path, app_root=eval_file.parent)
+        earlier = context.with_spec(spec).with_snapshot(snapshot)
+        snapshot.baseline(spec.app)  # a missing file should fail before anything is paid for
         yield earlier
 
 

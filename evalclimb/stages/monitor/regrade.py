@@ -20,7 +20,7 @@ from evalclimb.engine.trials.trial import GRADES, Grade, Trial, TrialKey
 from evalclimb.ground.base.case import UNSEALED, Split
 from evalclimb.ground.base.errors import InconclusiveError, InputError
 from evalclimb.ground.base.frozen import Frozen, Result
-from evalclimb.ground.spec.project import Project
+from evalclimb.ground.store.history import History
 from evalclimb.ground.store.recorder import Recorder, flushing
 from evalclimb.ground.store.runs import NIGHTLY, Run, load_variants
 
@@ -59,21 +59,21 @@ class RegradeResult(Result):
         return InconclusiveError.exit_code if self.inconclusive else 0
 
 
-def choose_runs(project: Project, named: Sequence[str]) -> list[str]:
+def choose_runs(history: History, named: Sequence[str]) -> list[str]:
     """Returns the named runs, or else the latest and earlier ones that tried other variants."""
-    store = project.store
+    store = history.store
 
     def graded_alike(one: Run, other: Run) -> bool:
         return same_graders(store, one.harness[GRADERS], other.harness[GRADERS])
 
-    runs = [project.find_run(name) for name in named] or [project.find_run(None, *SCORING_COMMANDS)]
+    runs = [history.find_run(name) for name in named] or [history.find_run(None, *SCORING_COMMANDS)]
     if not all(graded_alike(run, runs[0]) for run in runs):
         raise InputError(
             f"The runs {', '.join(run.id for run in runs)} had different graders, so they share "
             "no ranking. Regrade them one at a time."
         )
     seen = set(load_variants(store, runs[0].id))
-    for run in () if named else reversed(project.runs(*SCORING_COMMANDS)):
+    for run in () if named else reversed(history.runs(*SCORING_COMMANDS)):
         if run.baseline not in seen and len(runs) < MOST_RUNS and graded_alike(run, runs[0]):
             runs.append(run)
             seen |= set(load_variants(store, run.id))
@@ -83,11 +83,11 @@ def choose_runs(project: Project, named: Sequence[str]) -> list[str]:
 async def regrade_runs(regrade: LoadedRun, runs: Sequence[str]) -> RegradeResult:
     """Each variant is taken from the first of `runs` that has it. Sealed trials are left alone."""
     cases = CaseIndex(regrade.in_splits(*UNSEALED))
-    require_graders(regrade.project, (regrade.cases[case_id] for case_id in cases.ids))
+    require_graders(regrade.eval_file, (regrade.cases[case_id] for case_id in cases.ids))
     source: dict[str, str] = {}
     trials: dict[TrialKey, Trial] = {}
     scores: dict[TrialKey, Score] = {}
-    for run in (LoadedRun(regrade.project, run_id) for run_id in runs):
+    for run in (LoadedRun(regrade.context, run_id) for run_id in runs):
         for key, trial in run.trials().items():
             if key.case_id in cases.position and source.setdefault(key.variant, run.id) == run.id:
                 trials[key], scores[key] = trial, run.scores[key]
@@ -119,16 +119,19 @@ async def regrade_runs(regrade: LoadedRun, runs: Sequence[str]) -> RegradeResult
         ranked_cases=int(shared.sum()) if entrants else 0,
         ranking_changed=old != new if len(new) > 1 else None,
         cost_usd=regrade.spend.usd,
-        inconclusive=unscored > regrade.project.spec.faults.max_unscored * len(trials),
+        inconclusive=unscored > regrade.spec.faults.max_unscored * len(trials),
     )
 
 
 async def _grade(
     regrade: LoadedRun, trials: Mapping[TrialKey, Trial], so_far: Mapping[TrialKey, Score]
 ) -> None:
-    project, recorder = regrade.project, Recorder(regrade.store, regrade.id)
+    recorder = Recorder(regrade.store, regrade.id)
     errors: list[GraderResult] = []
-    stamp = {"run": regrade.id, "panel": panel_fingerprint(project)}
+    stamp = {
+        "run": regrade.id,
+        "panel": panel_fingerprint(regrade.eval_file, regrade.context.snapshot),
+    }
 
     async def grade_trial(key: TrialKey) -> None:
         verdicts = await panel.grade(regrade.cases[key.case_id], trials[key].output)
@@ -136,9 +139,9 @@ async def _grade(
         errors.extend(verdict for verdict in verdicts if verdict.passed is None)
 
     missing = [key for key, score in so_far.items() if score.is_answered and score.pending]
-    async with open_models(regrade.ref) as models, flushing(recorder.flush):
-        panel = Panel(project, models, regrade.id)
-        await work_through("Regrading", missing, grade_trial, project.spec.concurrency)
+    async with open_models(regrade.context) as models, flushing(recorder.flush):
+        panel = Panel(regrade.context, models, regrade.id)
+        await work_through("Regrading", missing, grade_trial, regrade.spec.concurrency)
     if errors:
         first = errors[0]
         log.warning("%d grades are errors, such as %s: %s", len(errors), first.grader, first.reason)

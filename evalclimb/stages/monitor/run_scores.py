@@ -18,7 +18,7 @@ from evalclimb.engine.trials.score import Score, graded_by
 from evalclimb.engine.trials.score_table import CaseFacts, CaseIndex, VariantScores
 from evalclimb.engine.verdicts.comparison import Comparison
 from evalclimb.ground.base.case import UNSEALED, Case
-from evalclimb.ground.spec.project import Project
+from evalclimb.ground.spec.evalfile import EvalSpec
 from evalclimb.ground.stats.interval import Estimate, Floats, unpaired
 from evalclimb.ground.store.runs import load_result
 from evalclimb.stages.monitor.regrade import RegradeResult
@@ -82,12 +82,12 @@ def load_run_scores(run: LoadedRun, panel: str | None = None) -> RunScores:
 
 
 def _regrade_of(run: LoadedRun, panel: str) -> LoadedRun | None:
-    for later in reversed(run.project.runs("regrade")):
+    for later in reversed(run.history.runs("regrade")):
         if same_graders(run.store, later.harness[GRADERS], panel):
             result = load_result(run.store, later.id, RegradeResult)
             regraded = [(row.run, row.variant) for row in result.variants] if result else []
             if (run.id, run.baseline) in regraded:
-                return LoadedRun(run.project, later.id)
+                return LoadedRun(run.context, later.id)
     return None
 
 
@@ -100,9 +100,8 @@ class Pairing:
     guardrails: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, project: Project) -> Self:
-        spec = project.spec
-        return cls(spec.faults.max_unscored, spec.app.logged, tuple(guardrails(project)))
+    def of(cls, spec: EvalSpec) -> Self:
+        return cls(spec.faults.max_unscored, spec.app.logged, tuple(guardrails(spec.graders)))
 
     def compare(self, before: RunScores, after: RunScores, level: float = 0.95) -> Comparison:
         """Pairs the cases that asked the same of both runs."""

@@ -5,6 +5,7 @@ from itertools import product
 from pathlib import Path
 from typing import cast
 
+from evalclimb.engine.context.snapshot import Snapshot
 from evalclimb.engine.graders.specs import guardrails
 from evalclimb.engine.trials.run import LoadedRun
 from evalclimb.engine.trials.score_table import ScoreTable, real_cases
@@ -13,7 +14,7 @@ from evalclimb.ground.base.case import UNSEALED
 from evalclimb.ground.base.errors import InconclusiveError, InputError
 from evalclimb.ground.base.frozen import Frozen, Result
 from evalclimb.ground.base.variant import Variant
-from evalclimb.ground.spec.project import Project
+from evalclimb.ground.spec.evalfile import EvalFile
 
 SIDE_BY_SIDE = "side-by-side"
 MOST_VARIANTS = 24
@@ -55,16 +56,16 @@ class SideBySide(Result):
 
 
 def named_variants(
-    project: Project, models: Sequence[str], prompts: Sequence[str | Path]
+    eval_file: EvalFile, snapshot: Snapshot, models: Sequence[str], prompts: Sequence[str | Path]
 ) -> dict[str, Variant]:
     """Returns each prompt on each model. One alone is set beside the app as it is."""
-    app, baseline = project.spec.app, project.baseline()
+    app, baseline = eval_file.spec.app, snapshot.baseline(eval_file.spec.app)
     if isinstance(models, str) or isinstance(prompts, str | Path):
         raise InputError("Give `model` and `prompt` as lists.")
     if app.logged:
-        raise InputError(f"{project.path}: app.logged: recorded answers have no other variants.")
+        raise InputError(f"{eval_file.path}: app.logged: recorded answers have no other variants.")
     if prompts and not app.editable:
-        raise InputError(f"--prompt: {project.path} names no prompt. Set app.system to its file.")
+        raise InputError(f"--prompt: {eval_file.path} names no prompt. Set app.system to its file.")
     files = {str(path): baseline.files | {app.editable[0]: _read(Path(path))} for path in prompts}
     variants = {
         " on ".join(filter(None, [prompt, model])): Variant(
@@ -121,9 +122,9 @@ def _contestant(
     run: LoadedRun, table: ScoreTable, names: Mapping[str, str], variant: str
 ) -> Contestant:
     first, scores = next(iter(names)), table[variant]
-    pair = Comparison(table[first], scores, max_unscored=run.project.spec.faults.max_unscored)
+    pair = Comparison(table[first], scores, max_unscored=run.spec.faults.max_unscored)
     is_paired = variant != first and pair.change.n > 0
-    objections = pair.objections(Guardrails(tuple(guardrails(run.project))))
+    objections = pair.objections(Guardrails(tuple(guardrails(run.spec.graders))))
     with_failures = scores.mean_with_app_failures()
     return Contestant(
         name=names[variant],

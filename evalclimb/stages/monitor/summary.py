@@ -69,7 +69,7 @@ class GatedRun(RunResult):
 
 
 def summarise(run: LoadedRun) -> RunResult:
-    spec, spend, only = run.project.spec, run.spend, filter_of(run.record)
+    spec, spend, only = run.spec, run.spend, filter_of(run.record)
     scores = [score for key, score in run.scores.items() if key.case_id in run.facts]
     cases = [run.facts[id_] for id_ in dict.fromkeys(score.key.case_id for score in scores)]
     whole, real = VariantScores(CaseIndex(cases), scores), real_cases(cases)
@@ -99,7 +99,7 @@ def summarise(run: LoadedRun) -> RunResult:
         cost_usd=spend.usd,
         cost_by_role=spend.by_role,
         median_latency_s=median(latencies) if latencies and not spec.app.logged else None,
-        unreviewed=unreviewed(run.project, whole.cases.ids),
+        unreviewed=unreviewed(run.history, whole.cases.ids),
         diagnostics=diagnose_run(run),
         warnings=[
             note

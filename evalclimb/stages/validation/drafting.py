@@ -16,8 +16,8 @@ from evalclimb.ground.base.case import Case
 from evalclimb.ground.base.conversation import Message, Output
 from evalclimb.ground.base.errors import InputError
 from evalclimb.ground.base.frozen import Frozen, Result
+from evalclimb.ground.spec.evalfile import EvalFile
 from evalclimb.ground.spec.graders import CaseGraders, Criterion, ProgrammaticSpec, Seen
-from evalclimb.ground.spec.project import Project
 from evalclimb.ground.spec.section import ModelSpec
 
 INSTRUCTIONS = """\
@@ -86,17 +86,17 @@ async def find_failure_modes(model: Model, sample: Sequence[Observation]) -> lis
     return sorted(modes, key=lambda mode: -len(mode.examples))
 
 
-def drafting_model(project: Project) -> ModelSpec:
+def drafting_model(eval_file: EvalFile) -> ModelSpec:
     """Returns the eval's judge, or else its proposer, or else its app's model."""
-    app, proposer = project.spec.app, project.spec.climb.proposer
+    app, proposer = eval_file.spec.app, eval_file.spec.climb.proposer
     candidates = [
-        *(judge.model_spec for judge in judges(project)),
+        *(judge.model_spec for judge in judges(eval_file.spec.graders)),
         proposer.model_spec if proposer else None,
         None if app.is_users_own else app.model_spec,
     ]
     if model := next(filter(None, candidates), None):
         return model
-    raise InputError(f"{project.path} names no model that could draft. Pass one with --model.")
+    raise InputError(f"{eval_file.path} names no model that could draft. Pass one with --model.")
 
 
 def _written(example: Observation) -> str:

@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 
+from evalclimb.engine.context.run_context import RunContext
 from evalclimb.engine.graders.grader import GraderResult
 from evalclimb.engine.graders.probes import PROBES, GradedProbe, Probe
 from evalclimb.engine.graders.specs import panel_fingerprint, same_graders
 from evalclimb.ground.base.frozen import Frozen, now
-from evalclimb.ground.spec.project import Project, RunRef
 from evalclimb.ground.store.table import Table
 
 MOST_KEPT = 60
@@ -45,9 +45,12 @@ class Drift(Frozen):
         )
 
 
-def keep_set(ref: RunRef, probe_ids: Sequence[str]) -> None:
-    panel, kept = panel_fingerprint(ref.project), list(probe_ids[:MOST_KEPT])
-    ref.store.append(ANCHORS, [Anchor(panel=panel, run=ref.run, at=now(), probes=kept)])
+def keep_set(context: RunContext, probe_ids: Sequence[str]) -> None:
+    panel, kept = (
+        panel_fingerprint(context.eval_file, context.snapshot),
+        list(probe_ids[:MOST_KEPT]),
+    )
+    context.store.append(ANCHORS, [Anchor(panel=panel, run=context.run, at=now(), probes=kept)])
 
 
 class KeptSet(Frozen):
@@ -80,17 +83,20 @@ class KeptSet(Frozen):
         )
 
 
-def kept_set(project: Project) -> KeptSet | None:
+def kept_set(context: RunContext) -> KeptSet | None:
     """Returns the set kept for today's graders, if they have been validated."""
-    panel, own = panel_fingerprint(project), {run.id for run in project.runs()}
+    panel, own = (
+        panel_fingerprint(context.eval_file, context.snapshot),
+        {run.id for run in context.history.runs()},
+    )
     anchors = [
         anchor
-        for anchor in project.store.read(ANCHORS)
-        if anchor.run in own and same_graders(project.store, anchor.panel, panel)
+        for anchor in context.store.read(ANCHORS)
+        if anchor.run in own and same_graders(context.store, anchor.panel, panel)
     ]
     if not anchors:
         return None
-    stored = project.store.read(PROBES, anchors[-1].run)
+    stored = context.store.read(PROBES, anchors[-1].run)
     graded = [row for row in stored if row.probe.id in anchors[-1].probes]
     return KeptSet(since=anchors[-1].at, graded=graded) if graded else None
 

@@ -9,8 +9,8 @@ from evalclimb.engine.graders.probes import KNOWN_WRONG, SHOULD_PASS, GradedProb
 from evalclimb.engine.trials.diagnostics import CriterionTally
 from evalclimb.ground.base.figures import counted
 from evalclimb.ground.base.frozen import Frozen, Result
+from evalclimb.ground.spec.evalfile import EvalFile
 from evalclimb.ground.spec.graders import CustomSpec
-from evalclimb.ground.spec.project import Project
 from evalclimb.ground.spec.review import ValidationSpec
 from evalclimb.stages.validation.drift import Drift
 from evalclimb.stages.validation.labels import LabelComparison
@@ -105,10 +105,10 @@ def tally_known(graded: Sequence[GradedProbe]) -> list[KnownAnswers]:
     return tallies
 
 
-def known_answer_problems(tallies: Iterable[KnownAnswers], project: Project) -> Iterator[str]:
-    has_own = any(isinstance(spec, CustomSpec) for spec in project.spec.graders)
+def known_answer_problems(tallies: Iterable[KnownAnswers], eval_file: EvalFile) -> Iterator[str]:
+    has_own = any(isinstance(spec, CustomSpec) for spec in eval_file.spec.graders)
     for tally in tallies:
-        if len(tally.misgraded) <= project.spec.validation.max_misses * tally.graded:
+        if len(tally.misgraded) <= eval_file.spec.validation.max_misses * tally.graded:
             continue
         which = f"{len(tally.misgraded)} of {tally.graded} {ANSWERS[tally.kind]}"
         example = f"as on case {tally.misgraded[0]}"

@@ -20,10 +20,11 @@ from evalclimb.ground.base.conversation import Message, Output
 from evalclimb.ground.base.errors import InputError
 from evalclimb.ground.base.figures import counted
 from evalclimb.ground.base.frozen import Frozen, fingerprint
+from evalclimb.ground.spec.evalfile import EvalFile, EvalSpec
 from evalclimb.ground.spec.graders import RubricSpec
-from evalclimb.ground.spec.project import Project
 from evalclimb.ground.spec.review import LabelsSpec, RecordedVerdicts, ValidationSpec
 from evalclimb.ground.stats.agreement import Agreement, Pair, agreement
+from evalclimb.ground.store.history import History
 from evalclimb.stages.cases.review.queue import load_outputs
 from evalclimb.stages.cases.review.sheet import Row, read_rows
 
@@ -55,15 +56,15 @@ class LabelRow:
     """The recorded verdict, then the swapped one. Empty if no recorded row matches."""
 
 
-def read_labels(project: Project, spec: LabelsSpec) -> list[LabelRow]:
-    rows = read_rows(spec.path, project.root, (spec.input, spec.answer, spec.label))
+def read_labels(eval_file: EvalFile, spec: LabelsSpec) -> list[LabelRow]:
+    rows = read_rows(spec.path, eval_file.root, (spec.input, spec.answer, spec.label))
     if empty := next((row for row in rows if not row.cell(spec.input).strip()), None):
         raise InputError(
             f"{empty.place}: {spec.input}: it is empty. Fill it in, or remove the row."
         )
     matches: Sequence[Row | None] = rows
     if spec.recorded and spec.recorded.path:
-        others = read_rows(spec.recorded.path, project.root, spec.recorded.join)
+        others = read_rows(spec.recorded.path, eval_file.root, spec.recorded.join)
         matches = list(_join(rows, others, spec.recorded))
     recorded = [spec.recorded.verdict, spec.recorded.swapped] if spec.recorded else []
     return [
@@ -114,20 +115,20 @@ class Labelled:
     """By the text of a criterion, or `OVERALL`. For a pair, whether the answer beat its rival."""
 
 
-def from_reviews(project: Project, cases: Sequence[Case]) -> list[Labelled]:
+def from_reviews(spec: EvalSpec, history: History, cases: Sequence[Case]) -> list[Labelled]:
     """Returns the reviewed outputs. The first few that nobody faulted are known-right answers."""
-    outputs = load_outputs(project.store)
+    outputs = load_outputs(history.store)
     unsealed = {case.id: case for case in cases if case.split != "sealed"}
     labels: dict[str, dict[str, bool]] = {}
     faulted, case_of = set(), {}
-    for (case_id, output, criterion), reviews in by_question(load_reviews(project)).items():
+    for (case_id, output, criterion), reviews in by_question(load_reviews(history)).items():
         if output in outputs and case_id in unsealed:
             case_of[output] = unsealed[case_id]
             faulted |= {output for review in reviews if not review.verdict}
             if agreeing := majority(reviews):
                 labels.setdefault(output, {})[criterion] = bool(agreeing[0].verdict)
     approved = sorted(key for key in labels if OVERALL in labels[key] and key not in faulted)
-    approved = approved[: project.spec.validation.cases]
+    approved = approved[: spec.validation.cases]
     return [
         Labelled(
             place=case_of[key].id,
@@ -166,10 +167,10 @@ def from_rows(rows: Sequence[LabelRow], cases: Sequence[Case]) -> list[Labelled]
     return labelled
 
 
-def within_limit(project: Project, labelled: Sequence[Labelled]) -> list[Labelled]:
+def within_limit(spec: EvalSpec, labelled: Sequence[Labelled]) -> list[Labelled]:
     """Returns a seeded sample of `max_labels`, if grading costs anything."""
-    order = sorted(labelled, key=lambda item: fingerprint(project.spec.seed, item.probe.id))
-    return order if is_free(project) else order[: project.spec.validation.max_labels]
+    order = sorted(labelled, key=lambda item: fingerprint(spec.seed, item.probe.id))
+    return order if is_free(spec.graders) else order[: spec.validation.max_labels]
 
 
 class LabelComparison(Frozen):

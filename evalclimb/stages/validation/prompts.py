@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from evalclimb.engine.context.snapshot import Snapshot
 from evalclimb.engine.graders.judge import documents
 from evalclimb.engine.graders.pairwise import PairwiseVote, pairwise_prompt
 from evalclimb.engine.graders.probes import shuffled
@@ -12,8 +13,8 @@ from evalclimb.ground.base.case import Case
 from evalclimb.ground.base.conversation import Message, Output
 from evalclimb.ground.base.errors import InputError
 from evalclimb.ground.base.frozen import Frozen, Result
+from evalclimb.ground.spec.evalfile import EvalFile
 from evalclimb.ground.spec.graders import PairwiseSpec, RubricSpec
-from evalclimb.ground.spec.project import Project
 
 _ANSWER = "(the app's answer)"
 _OUTPUT = Output(
@@ -35,24 +36,24 @@ class JudgePrompts(Result):
     prompts: list[JudgePrompt]
 
 
-def example_prompts(project: Project, cases: Sequence[Case]) -> JudgePrompts:
-    if not judges(project):
+def example_prompts(eval_file: EvalFile, snapshot: Snapshot, cases: Sequence[Case]) -> JudgePrompts:
+    if not judges(eval_file.spec.graders):
         raise InputError(
-            f"{project.path}: graders: none is a judge, so there is no prompt to show."
+            f"{eval_file.path}: graders: none is a judge, so there is no prompt to show."
         )
-    order, shown = shuffled(cases, project.spec.seed), []
-    for name, spec in eval_graders(project).items():
+    order, shown = shuffled(cases, eval_file.spec.seed), []
+    for name, spec in eval_graders(eval_file.spec.graders).items():
         case = next((c for c in order if applies(spec, c)), Case(id="", input="(the input)"))
         case = case.model_copy(update={"expected": case.expected or "(the expected answer)"})
         if isinstance(spec, RubricSpec):
             asks = [
                 (p, vote_shape(len(c)))
-                for c, p in rubric_prompts(spec, documents(project, spec), case, _OUTPUT)
+                for c, p in rubric_prompts(spec, documents(snapshot, spec), case, _OUTPUT)
             ]
         elif isinstance(spec, PairwiseSpec):
             asks = [
                 (
-                    pairwise_prompt(spec, documents(project, spec), case, _ANSWER, "(its rival)"),
+                    pairwise_prompt(spec, documents(snapshot, spec), case, _ANSWER, "(its rival)"),
                     PairwiseVote,
                 )
             ]

@@ -4,6 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
+from evalclimb.engine.context.run_context import RunContext
 from evalclimb.engine.dataset.reviews import OVERALL
 from evalclimb.engine.graders.pairwise import position_bias_by_grader
 from evalclimb.engine.graders.probes import (
@@ -19,8 +20,7 @@ from evalclimb.engine.trials.diagnostics import constant_criteria, tally_criteri
 from evalclimb.engine.trials.samples import freeze_outputs, sample_outputs
 from evalclimb.ground.base.case import Case
 from evalclimb.ground.base.figures import counted
-from evalclimb.ground.spec.graders import CustomSpec, RubricSpec
-from evalclimb.ground.spec.project import Project, RunRef
+from evalclimb.ground.spec.graders import CustomSpec, Graders, RubricSpec
 from evalclimb.ground.spec.review import LabelsSpec
 from evalclimb.stages.validation import findings, labels
 from evalclimb.stages.validation.drift import Drift, keep_set, kept_set
@@ -32,53 +32,64 @@ LabelFiles = Sequence[tuple[LabelsSpec, list[LabelRow]]]
 
 
 async def validate_graders(
-    ref: RunRef, cases: Sequence[Case], accept_drift: bool = False
+    context: RunContext, cases: Sequence[Case], accept_drift: bool = False
 ) -> Validation:
     """Returns whether the graders can be trusted, and why. It never grades a sealed case.
 
     Calls that this run has paid for are not made again.
     """
-    project = ref.project
-    require_graders(project, cases)
-    files = [(spec, read_labels(project, spec)) for spec in project.spec.validation.labels]
+    require_graders(context.eval_file, cases)
+    files = [
+        (spec, read_labels(context.eval_file, spec)) for spec in context.spec.validation.labels
+    ]
     to_grade = [row for spec, rows in files if not spec.recorded for row in rows]
-    labelled = labels.from_reviews(project, cases) + labels.from_rows(to_grade, cases)
+    labelled = labels.from_reviews(context.spec, context.history, cases) + labels.from_rows(
+        to_grade, cases
+    )
     approved = [item.probe for item in labelled if item.probe.kind == "approved"]
-    labelled = labels.within_limit(project, labelled)
-    real = await sample_outputs(ref, cases_to_probe(project, cases)) if judges(project) else {}
-    probes = known_probes(project, cases, real, approved) + [item.probe for item in labelled]
-    kept = None if accept_drift else kept_set(project)
+    labelled = labels.within_limit(context.spec, labelled)
+    real = (
+        await sample_outputs(context, cases_to_probe(context.eval_file, cases))
+        if judges(context.spec.graders)
+        else {}
+    )
+    probes = known_probes(context.eval_file, cases, real, approved) + [
+        item.probe for item in labelled
+    ]
+    kept = None if accept_drift else kept_set(context)
 
     probed = {probe.case.id for probe in probes if probe.kind not in ("labelled", "pair")}
-    await freeze_outputs(ref, [case for case in cases if case.id in probed])
-    graded = await grade_probes(ref, probes + (kept.probes if kept else []))
+    await freeze_outputs(context, [case for case in cases if case.id in probed])
+    graded = await grade_probes(context, probes + (kept.probes if kept else []))
 
     current = {probe.id: graded[probe.id] for probe in probes}
-    current = await _excuse_end_state_graders(ref, current)
+    current = await _excuse_end_state_graders(context, current)
     _show_misgraded(current, labelled)
-    result = _weigh(ref, current, labelled, files, kept.drift(graded) if kept else None)
-    if result.trusted and not kept and not is_free(project):
-        keep_set(ref, list(current))
+    result = _weigh(context, current, labelled, files, kept.drift(graded) if kept else None)
+    if result.trusted and not kept and not is_free(context.spec.graders):
+        keep_set(context, list(current))
     return result
 
 
 async def _excuse_end_state_graders(
-    ref: RunRef, graded: dict[str, GradedProbe]
+    context: RunContext, graded: dict[str, GradedProbe]
 ) -> dict[str, GradedProbe]:
     """Drops the verdicts of the user's own graders on expected answers, if their app acts.
 
     Only its real outputs can show that, so it is run only once such a grader has failed an
     expected answer.
     """
-    own = {n for n, spec in eval_graders(ref.project).items() if isinstance(spec, CustomSpec)}
+    own = {
+        n for n, spec in eval_graders(context.spec.graders).items() if isinstance(spec, CustomSpec)
+    }
     expected = {key: row for key, row in graded.items() if row.probe.kind == "expected"}
     failed = [*findings.misgraded(list(expected.values()))]
     failed += [row for row in expected.values() if row.score is None]
     doubted = own & {v.grader for row in failed for v in row.verdicts if not v.passed}
-    app = ref.project.spec.app
+    app = context.spec.app
     if not doubted or not (app.is_users_own or app.logged):
         return graded
-    real = await sample_outputs(ref, [row.probe.case for row in expected.values()])
+    real = await sample_outputs(context, [row.probe.case for row in expected.values()])
     if not any(output.tool_calls or output.end_state for output in real.values()):
         return graded
     excused = {
@@ -115,20 +126,20 @@ def _show_misgraded(graded: Mapping[str, GradedProbe], labelled: Sequence[labels
 
 
 def _weigh(
-    ref: RunRef,
+    context: RunContext,
     graded: Mapping[str, GradedProbe],
     labelled: Sequence[labels.Labelled],
     files: LabelFiles,
     drift: Drift | None,
 ) -> Validation:
-    project, rows = ref.project, list(graded.values())
-    limits, max_unscored = project.spec.validation, project.spec.faults.max_unscored
+    rows = list(graded.values())
+    limits, max_unscored = context.spec.validation, context.spec.faults.max_unscored
     known = findings.tally_known(rows)
     criteria = tally_criteria(verdict for row in rows for verdict in row.verdicts)
-    comparisons = labels.compare_graders(labelled, graded, eval_graders(project))
+    comparisons = labels.compare_graders(labelled, graded, eval_graders(context.spec.graders))
     problems = [
         *findings.frequent_errors(rows, max_unscored, required=True),
-        *findings.known_answer_problems(known, project),
+        *findings.known_answer_problems(known, context.eval_file),
         *findings.flip_problems(criteria, limits),
         *labels.agreement_problems(comparisons, limits),
     ]
@@ -138,8 +149,8 @@ def _weigh(
             "verdicts are right, run `evalclimb validate --accept-drift`."
         )
     notes = [
-        *judge_warnings(project),
-        *_unchecked(project, known, comparisons),
+        *judge_warnings(context.eval_file),
+        *_unchecked(context.spec.graders, known, comparisons),
         *(d.message for d in constant_criteria(criteria)),
         *findings.frequent_errors(rows, max_unscored, required=False),
         *findings.swayed_judges(rows),
@@ -152,7 +163,7 @@ def _weigh(
         if recorded := labels.recorded_bias(file_rows):
             bias[f"{spec.path}: recorded verdicts"] = recorded
     return Validation(
-        run=ref.run,
+        run=context.run,
         trusted=not problems,
         problems=problems,
         notes=notes,
@@ -165,7 +176,7 @@ def _weigh(
 
 
 def _unchecked(
-    project: Project, known: Sequence[KnownAnswers], comparisons: Sequence[LabelComparison]
+    graders: Graders, known: Sequence[KnownAnswers], comparisons: Sequence[LabelComparison]
 ) -> Iterator[str]:
     if not any(tally.should_pass for tally in known):
         yield (
@@ -174,12 +185,12 @@ def _unchecked(
         )
     if all(tally.should_pass for tally in known):
         yield "Known-wrong answers: unchecked. None could be graded on the sampled cases."
-    if judges(project) and not comparisons:
+    if judges(graders) and not comparisons:
         yield "The judge is unchecked against people. Label some outputs in `evalclimb review`."
     for comparison in comparisons[:1]:
         if not comparison.agreement.true_negative_rate:
             yield "No label is a failure, so nothing shows that the graders catch real ones."
-    for name, spec in eval_graders(project).items():
+    for name, spec in eval_graders(graders).items():
         if isinstance(spec, RubricSpec) and spec.is_local:
             yield f"The judge `{name}` is deterministic, so grading twice tells nothing."
 

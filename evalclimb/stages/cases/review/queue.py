@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import zip_longest
 
+from evalclimb.engine.context.run_context import RunContext
 from evalclimb.engine.dataset.admit import case_reviews, standing
 from evalclimb.engine.dataset.case_sets import FLAGS, latest_cases
 from evalclimb.engine.dataset.reviews import (
@@ -28,7 +29,6 @@ from evalclimb.ground.base.conversation import Message, Output
 from evalclimb.ground.base.errors import InputError
 from evalclimb.ground.base.frozen import Frozen, fingerprint
 from evalclimb.ground.spec.graders import RubricSpec, gradable_without_answer
-from evalclimb.ground.spec.project import Project
 from evalclimb.ground.store.store import Store
 from evalclimb.ground.store.table import Table
 
@@ -52,13 +52,15 @@ class ShownOutput(Frozen):
 SHOWN_OUTPUTS = Table("review_outputs", ShownOutput)
 
 
-def offer_outputs(project: Project, cases: Mapping[str, Case]) -> dict[str, ShownOutput]:
+def offer_outputs(context: RunContext, cases: Mapping[str, Case]) -> dict[str, ShownOutput]:
     """Adds samples of the logs and of the latest run to those on offer, and gives all by id."""
-    store = project.store
+    store = context.store
     unsealed = {case.id: case for case in cases.values() if case.split != "sealed"}
-    known = samples(project) | {case.id: case.logged for case in unsealed.values() if case.logged}
+    known = samples(context.history) | {
+        case.id: case.logged for case in unsealed.values() if case.logged
+    }
     chosen = sorted(known.keys() & unsealed.keys(), key=fingerprint)[:PER_SOURCE]
-    fresh = [*(ShownOutput.of(key, known[key]) for key in chosen), *_latest(project, unsealed)]
+    fresh = [*(ShownOutput.of(key, known[key]) for key in chosen), *_latest(context, unsealed)]
     offered = load_outputs(store)
     new = {shown.id: shown for shown in fresh if shown.id not in offered}
     store.append(SHOWN_OUTPUTS, list(new.values()))
@@ -69,9 +71,9 @@ def load_outputs(store: Store) -> dict[str, ShownOutput]:
     return {shown.id: shown for shown in store.read(SHOWN_OUTPUTS)}
 
 
-def _latest(project: Project, cases: Mapping[str, Case]) -> Iterable[ShownOutput]:
+def _latest(context: RunContext, cases: Mapping[str, Case]) -> Iterable[ShownOutput]:
     """Returns the latest run's outputs. Passes and failures take turns, to measure both rates."""
-    for run in (LoadedRun(project, found.id) for found in reversed(project.runs())):
+    for run in (LoadedRun(context, found.id) for found in reversed(context.history.runs())):
         by_verdict: dict[bool | None, list[TrialKey]] = {}
         scores = run.scores
         for key in sorted(scores, key=fingerprint):
@@ -99,10 +101,10 @@ class ReviewQueue:
     When `settling`, only disputed cases are asked, and their answers are in view.
     """
 
-    def __init__(self, project: Project, settling: bool = False) -> None:
-        self.project, self.settling, self._store = project, settling, project.store
-        self.cases = {case.id: case for case in latest_cases(project)}
-        self.outputs = offer_outputs(project, self.cases)
+    def __init__(self, context: RunContext, settling: bool = False) -> None:
+        self.context, self.settling, self._store = context, settling, context.store
+        self.cases = {case.id: case for case in latest_cases(context.history)}
+        self.outputs = offer_outputs(context, self.cases)
         asked = [Question(case_id) for case_id in self.cases] + [
             Question(shown.case_id, shown.id, criterion)
             for shown in self.outputs.values()
@@ -112,7 +114,7 @@ class ReviewQueue:
         self.reviews = self._load()
 
     def _criteria(self, case: Case) -> list[str]:
-        rubrics = [spec for spec in self.project.spec.graders if isinstance(spec, RubricSpec)]
+        rubrics = [spec for spec in self.context.spec.graders if isinstance(spec, RubricSpec)]
         texts = [c.text for spec in rubrics if applies(spec, case) for c in spec.criteria]
         return list(dict.fromkeys([OVERALL, *texts]))
 
@@ -120,13 +122,13 @@ class ReviewQueue:
         """Leaves out acceptances that lack a needed answer, so that those cases are asked again."""
         return [
             review
-            for review in load_reviews(self.project)
+            for review in load_reviews(self.context.history)
             if review.answer or not review.verdict or not self.needs_answer(review.question)
         ]
 
     def needs_answer(self, question: Question) -> bool:
         """Says whether this is about a case that is of no use until someone gives its answer."""
-        case, spec = self.cases.get(question.case_id), self.project.spec
+        case, spec = self.cases.get(question.case_id), self.context.spec
         if question.output or not case or case.expected is not None or case.expects_refusal:
             return False
         return bool(spec.app.labels) or not gradable_without_answer(spec.graders, case.tags)
@@ -173,7 +175,7 @@ class ReviewQueue:
         about_clear_case = verdict and not question.output
         return Review(
             reviewer=check_name(reviewer),
-            by_model=names_a_model(self.project, reviewer),
+            by_model=names_a_model(self.context.spec, reviewer),
             **question._asdict(),
             verdict=verdict,
             answer=self._right_answer(question, answer.strip()) if about_clear_case else None,
@@ -182,7 +184,7 @@ class ReviewQueue:
         )
 
     def _right_answer(self, question: Question, typed: str) -> str | None:
-        case, labels = self.cases[question.case_id], self.project.spec.app.labels
+        case, labels = self.cases[question.case_id], self.context.spec.app.labels
         if not typed and self.needs_answer(question):
             raise InputError("This case has no expected answer yet. Give the right answer.")
         accepted = {normalise(text) for text in (case.expected or "", *case.also_accepted)}

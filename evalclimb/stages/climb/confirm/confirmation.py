@@ -8,6 +8,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from evalclimb.engine.context.run_context import RunContext
 from evalclimb.engine.dataset.case_sets import STORED_CASES, StoredCase
 from evalclimb.engine.dataset.reviews import Entry, in_force
 from evalclimb.engine.graders.text import normalise
@@ -21,7 +22,6 @@ from evalclimb.ground.base.case import Case
 from evalclimb.ground.base.conversation import Output
 from evalclimb.ground.base.errors import InputError
 from evalclimb.ground.base.frozen import Frozen, fingerprint, now
-from evalclimb.ground.spec.project import Project
 from evalclimb.ground.store.runs import RUNS, Run, new_run_id, save_result, save_variant
 from evalclimb.ground.store.table import Table
 from evalclimb.stages.climb.confirm.design import Design
@@ -83,23 +83,23 @@ class Sides(NamedTuple):
 
 
 class Confirmation:
-    def __init__(self, project: Project, run_id: str) -> None:
-        design = LoadedRun(project, run_id).result(Design, DESIGN)
+    def __init__(self, context: RunContext, run_id: str) -> None:
+        design = LoadedRun(context, run_id).result(Design, DESIGN)
         assert design, "it is stored before the run is"
-        self.project, self.design, self.store = project, design, project.store
-        self.run = LoadedRun(design.narrowed(project), run_id)
+        self.context, self.design, self.store = context, design, context.store
+        self.run = LoadedRun(design.narrowed(context), run_id)
 
     @classmethod
-    def of_climb(cls, project: Project, climb: str) -> Self | None:
+    def of_climb(cls, context: RunContext, climb: str) -> Self | None:
         """Returns the climb's latest confirmation, if it has one."""
-        runs = [run for run in project.store.read(RUNS) if run.options.get("climb") == climb]
-        return cls(project, runs[-1].id) if runs else None
+        runs = [run for run in context.store.read(RUNS) if run.options.get("climb") == climb]
+        return cls(context, runs[-1].id) if runs else None
 
     @classmethod
     def start(
         cls, climb: LoadedRun, design: Design, inputs: Sequence[Case], flow_run: str | None
     ) -> Self:
-        project, store = climb.project, climb.store
+        store = climb.store
         run_id, case_set = new_run_id(CONFIRM), f"traffic-{fingerprint(inputs)}"
         rows = (StoredCase(**vars(case), case_set=case_set) for case in inputs)
         store.append(STORED_CASES, rows, case_set)
@@ -110,30 +110,30 @@ class Confirmation:
         run = Run(
             id=run_id,
             command=CONFIRM,
-            name=project.spec.name,
-            eval_file=project.path.name,
+            name=climb.spec.name,
+            eval_file=climb.eval_file.path.name,
             started_at=now(),
             case_set=case_set,
             baseline=climb.baseline,
-            harness=harness_of(design.narrowed(project), case_set),
+            harness=harness_of(design.narrowed(climb.context), case_set),
             options={"climb": climb.id},
             flow_run=flow_run,
         )
         store.append(RUNS, [run], run_id)  # last, so that a run which exists is whole
-        return cls(project, run_id)
+        return cls(climb.context, run_id)
 
     def hold_harness(self) -> None:
         """Keeps today's code for the trials to come, unless it differs from the earlier ones'."""
-        project = with_code_kept(self.run.project)
-        before, today = self.run.record.harness, harness_of(project, self.run.record.case_set)
-        free = {"repeats", "app.model", "app.effort", *project.spec.app.editable}
+        context = with_code_kept(self.run.context)
+        before, today = self.run.record.harness, harness_of(context, self.run.record.case_set)
+        free = {"repeats", "app.model", "app.effort", *context.spec.app.editable}
         if changed := [name for name in changes(before, today) if name not in free]:
             raise InputError(
                 f"Cannot continue {self.run.id}. These have changed since: {', '.join(changed)}. "
                 "Change them back, or start again with --afresh.",
                 {"changed": changed},
             )
-        self.run = LoadedRun(project, self.run.id)
+        self.run = LoadedRun(context, self.run.id)
 
     @cached_property
     def graded(self) -> set[str]:
@@ -278,7 +278,7 @@ class Confirmation:
 
 def refuse_while_blind(run: LoadedRun) -> None:
     """Refuses to show a confirmation's trials, which name their variants, before its last label."""
-    if run.record.command == CONFIRM and Confirmation(run.project, run.id).is_blind:
+    if run.record.command == CONFIRM and Confirmation(run.context, run.id).is_blind:
         raise InputError(
             f"{run.id} is being labelled blind, and its trials would tell which side is the "
             "winner. Finish the labels with `evalclimb confirm` first."

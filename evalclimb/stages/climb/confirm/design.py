@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from statistics import fmean
 
+from evalclimb.engine.context.run_context import RunContext
 from evalclimb.engine.graders.panel import Panel
 from evalclimb.engine.graders.probes import labels_of
 from evalclimb.engine.graders.specs import GraderSpecs, eval_graders
@@ -14,8 +15,8 @@ from evalclimb.ground.base.errors import InputError
 from evalclimb.ground.base.figures import counted, dollars, size
 from evalclimb.ground.base.frozen import Frozen, Result
 from evalclimb.ground.spec.climb import ClimbSpec
+from evalclimb.ground.spec.evalfile import EvalFile
 from evalclimb.ground.spec.graders import CustomSpec, JudgeSpec, ProgrammaticSpec, needs_expected
-from evalclimb.ground.spec.project import Project
 from evalclimb.ground.stats.floor import noise_floor
 from evalclimb.ground.stats.strata import stratified_floor
 from evalclimb.ground.store.runs import VALIDATE
@@ -54,19 +55,19 @@ class Design(Frozen):
     def grades(self, case: Case) -> bool:
         return any(not tags or set(tags) & set(case.tags) for tags in self.graders.values())
 
-    def narrowed(self, project: Project) -> Project:
-        """Returns the project with only the graders that can grade traffic."""
+    def narrowed(self, context: RunContext) -> RunContext:
+        """Returns the context with only the graders that can grade traffic."""
         graders = tuple(
             spec.model_copy(update={"name": name})
-            for name, spec in eval_graders(project).items()
+            for name, spec in eval_graders(context.spec.graders).items()
             if name in self.graders
         )
-        spec = project.spec.model_copy(update={"graders": graders})
-        return project.model_copy(update={"spec": spec})
+        spec = context.spec.model_copy(update={"graders": graders})
+        return context.with_spec(spec)
 
 
 async def design_for(climb: LoadedRun, result: ClimbResult, earlier: Sequence[Earlier]) -> Design:
-    spec, specs = climb.project.spec, eval_graders(climb.project)
+    spec, specs = climb.spec, eval_graders(climb.spec.graders)
     usable = await _graders_for_traffic(climb)
     by_graders = not _needs_labels(climb, usable) and await _graders_are_sound(climb, result)
     guarded = [name for name in specs if specs[name].guardrail or name in spec.climb.guardrails]
@@ -89,7 +90,7 @@ async def design_for(climb: LoadedRun, result: ClimbResult, earlier: Sequence[Ea
         guardrails=(*(name for name, it in usable.items() if it.guardrail), *checks),
         unchecked=tuple(name for name in guarded if name not in usable),
         labels=0 if by_graders else spec.confirm.labels,
-        choices=tuple(labels_of(climb.project, climb.cases.values())),
+        choices=tuple(labels_of(climb.spec.app, climb.cases.values())),
         max_unscored=spec.faults.max_unscored,
         earlier=tuple(earlier),
     )
@@ -99,7 +100,7 @@ async def traffic_for(run: LoadedRun, inputs: int) -> Traffic:
     """Returns what a confirmation on so many inputs would work with, for the noise gate."""
     usable = await _graders_for_traffic(run)
     judged = any(isinstance(it, JudgeSpec) and it.is_required for it in usable.values())
-    labels = run.project.spec.confirm.labels if _needs_labels(run, usable) else 0
+    labels = run.spec.confirm.labels if _needs_labels(run, usable) else 0
     return Traffic(inputs=inputs, labels=labels, judged=judged)
 
 
@@ -108,15 +109,15 @@ async def _graders_for_traffic(climb: LoadedRun) -> GraderSpecs:
 
     A user's own needs none if it grades some of the climb's outputs alike without one.
     """
-    specs = {n: it for n, it in eval_graders(climb.project).items() if not needs_expected(it)}
+    specs = {n: it for n, it in eval_graders(climb.spec.graders).items() if not needs_expected(it)}
     if not any(isinstance(spec, CustomSpec) for spec in specs.values()):
         return specs
     answered = [s for s in climb.scores.values() if s.is_answered and s.key.case_id in climb.facts]
     passes_first = sorted(answered, key=lambda score: (not score.passed, score.key))
     half = _REGRADED // 2
     keys = [score.key for score in (*passes_first[:half], *passes_first[-half:])]
-    async with open_models(climb.ref) as models:
-        panel = Panel(climb.project, models)
+    async with open_models(climb.context) as models:
+        panel = Panel(climb.context, models)
         for key, trial in climb.trials(keys).items():
             case = climb.cases[key.case_id]
             bare = case.model_copy(update={"expected": None, "also_accepted": (), "metadata": {}})
@@ -134,7 +135,7 @@ async def _graders_for_traffic(climb: LoadedRun) -> GraderSpecs:
 
 def _needs_labels(climb: LoadedRun, usable: GraderSpecs) -> bool:
     """Says whether a score depends on a judge, or on anything that traffic lacks."""
-    required = {n: spec for n, spec in eval_graders(climb.project).items() if spec.is_required}
+    required = {n: spec for n, spec in eval_graders(climb.spec.graders).items() if spec.is_required}
     return (
         any(name not in usable or isinstance(it, JudgeSpec) for name, it in required.items())
         or all(spec.tags for spec in required.values())
@@ -147,7 +148,9 @@ async def _graders_are_sound(climb: LoadedRun, result: ClimbResult) -> bool:
     validation = climb.result(Validation, VALIDATE)
     if not (validation and validation.trusted) or climb.has_other_graders:
         return False
-    gaming = result.sealed.gaming or await check_gaming(climb.ref, answers_of(climb, result.winner))
+    gaming = result.sealed.gaming or await check_gaming(
+        climb.context, answers_of(climb, result.winner)
+    )
     return gaming.outcome == "clear"
 
 
@@ -175,8 +178,8 @@ class Forecast(Result):
 
 def forecast(climb: LoadedRun, design: Design, inputs: Sequence[Case]) -> Forecast:
     """Returns what confirming will take, and can show if traffic is like the climb's cases."""
-    project = design.narrowed(climb.project).with_settings(repeats=2)  # a trial for each side
-    plan, level = estimate(project, inputs), level_after(len(design.earlier))
+    context = design.narrowed(climb.context).with_settings(repeats=2)  # a trial for each side
+    plan, level = estimate(context, inputs), level_after(len(design.earlier))
     table = climb.table(climb.facts.values())
     searched = Comparison(table[climb.baseline], table[design.winner])
     floor = noise_floor(len(inputs), searched.variance, level)
@@ -203,8 +206,8 @@ def _share_unequal(climb: LoadedRun, winner: str) -> float:
     return fmean(unequal or [1])
 
 
-def check_affordable(project: Project, plan: Forecast) -> None:
-    spec = project.spec
+def check_affordable(eval_file: EvalFile, plan: Forecast) -> None:
+    spec = eval_file.spec
     if spec.budget_calls and plan.calls > spec.budget_calls:
         key, needed = "budget_calls", f"{plan.calls:,} calls"
     elif spec.budget_usd and plan.measured and (plan.cost_usd or 0) > spec.budget_usd:
@@ -212,7 +215,7 @@ def check_affordable(project: Project, plan: Forecast) -> None:
     else:
         return
     raise InputError(
-        f"{project.path}: {key}: {getattr(spec, key):g} is too small. Running both variants on "
+        f"{eval_file.path}: {key}: {getattr(spec, key):g} is too small. Running both variants on "
         f"{counted(plan.inputs, 'input')} needs about {needed}. Raise it, or lower confirm.inputs.",
         {"stop": "budget"},
     )

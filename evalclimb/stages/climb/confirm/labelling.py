@@ -95,7 +95,7 @@ def _answer_cell(output: Output | None) -> str:
 
 def import_labels(confirmation: Confirmation, file: Path, reviewer: str | None) -> int:
     """Saves the new and changed labels, or none if any row is wrong."""
-    name = check_person(confirmation.project, reviewer or UNNAMED)
+    name = check_person(confirmation.context.spec, reviewer or UNNAMED)
     read: dict[str, tuple[Row, Label]] = {}
     for row in read_rows(str(file), Path.cwd(), ("id", "a_right", "b_right")):
         if label := _read_label(confirmation, row, name):
@@ -167,8 +167,8 @@ class PairsApi:
 
     async def queue(self, request: web.Request) -> web.Response:
         confirmation, asking = self._confirmation, Asking.model_validate_json(await request.read())
-        spec, labels = confirmation.project.spec, confirmation.labels()
-        reviewer = person(check_person(confirmation.project, asking.reviewer))
+        spec, labels = confirmation.context.spec, confirmation.labels()
+        reviewer = person(check_person(confirmation.context.spec, asking.reviewer))
         # Each person has their own order, so that two seldom meet on one pair.
         pairs = sorted(confirmation.pairs, key=lambda p: (p.batch, fingerprint(reviewer, p.id)))
         return web.json_response(
@@ -203,7 +203,7 @@ class PairsApi:
 
     async def answer(self, request: web.Request) -> web.Response:
         confirmation, said = self._confirmation, Answering.model_validate_json(await request.read())
-        pair, name = self._pair(said.id), check_person(confirmation.project, said.reviewer)
+        pair, name = self._pair(said.id), check_person(confirmation.context.spec, said.reviewer)
         if said.verdict is None:
             comment = Label(run=pair.run, case_id=pair.case_id, reviewer=name, note=said.note)
             confirmation.save_labels([comment])

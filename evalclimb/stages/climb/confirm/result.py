@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from typing import Literal
 
+from evalclimb.engine.context.run_context import RunContext
 from evalclimb.engine.verdicts.comparison import Objection
 from evalclimb.ground.base.case import Case
 from evalclimb.ground.base.errors import InconclusiveError, InputError
 from evalclimb.ground.base.figures import counted, listed, points, points_range
 from evalclimb.ground.base.frozen import Result
-from evalclimb.ground.spec.project import Project
 from evalclimb.ground.stats.interval import Estimate
 from evalclimb.ground.store.runs import load_result
 from evalclimb.presentation import climb as wording
@@ -111,15 +111,15 @@ def confirm_result(confirmation: Confirmation) -> ConfirmResult:
     )
 
 
-def result_of_climb(project: Project, climb: str) -> ConfirmResult | None:
+def result_of_climb(context: RunContext, climb: str) -> ConfirmResult | None:
     """Returns where the climb's latest confirmation stands now, if it has one."""
-    confirmation = Confirmation.of_climb(project, climb)
+    confirmation = Confirmation.of_climb(context, climb)
     return confirm_result(confirmation) if confirmation else None
 
 
-def as_confirmed(project: Project, climb: ClimbResult) -> ClimbResult:
+def as_confirmed(context: RunContext, climb: ClimbResult) -> ClimbResult:
     """Returns a climb's result with the verdict of its confirmation, if one has been begun."""
-    found = result_of_climb(project, climb.run)
+    found = result_of_climb(context, climb.run)
     verdict = found.model_dump(include={"recommend", "recommendation"}) if found else {}
     return climb.model_copy(update=verdict)
 
@@ -187,14 +187,16 @@ def conclude(confirmation: Confirmation) -> ConfirmResult:
     return result
 
 
-def earlier_confirmations(project: Project, climb: str, inputs: Collection[str]) -> list[Earlier]:
+def earlier_confirmations(
+    context: RunContext, climb: str, inputs: Collection[str]
+) -> list[Earlier]:
     """Returns each result shown so far for this climb, or on most of these inputs."""
     earlier = []
-    for run in project.runs(CONFIRM):
-        other = Confirmation(project, run.id)
+    for run in context.history.runs(CONFIRM):
+        other = Confirmation(context, run.id)
         if other.design.climb == climb or 2 * len(other.run.facts.keys() & inputs) > len(inputs):
             steps = (f"batch {number}" for number in range(1, other.batches + 1))
-            results = (load_result(project.store, run.id, ConfirmResult, step) for step in steps)
+            results = (load_result(context.store, run.id, ConfirmResult, step) for step in steps)
             earlier += [Earlier(run=run.id, gain=r.gain, interval=r.interval) for r in results if r]
     return earlier
 
@@ -216,7 +218,7 @@ def add_cases(confirmation: Confirmation) -> int:
     if not confirmation.pairs or any(pair.case_id not in labels for pair in confirmation.pairs):
         raise InputError(f"{confirmation.run.id} has no finished labels to make cases of.")
     cases = (_as_case(confirmation, pair, labels[pair.case_id]) for pair in confirmation.pairs)
-    return add_unsealed_cases(confirmation.project, filter(None, cases))
+    return add_unsealed_cases(confirmation.context.history, filter(None, cases))
 
 
 def _as_case(confirmation: Confirmation, pair: Pair, labels: list[Label]) -> Case | None:

@@ -15,8 +15,8 @@ from ruamel.yaml.error import YAMLError
 from evalclimb.engine.apps.answer_files import CODE_SUFFIXES
 from evalclimb.engine.apps.app import CodeTimeoutError, CrashError
 from evalclimb.engine.apps.user_code import UserCode
+from evalclimb.engine.context.run_context import RunContext
 from evalclimb.ground.base.variant import Patch, Variant
-from evalclimb.ground.spec.project import Project
 from evalclimb.stages.climb.proposers.brief import RefusalError
 from evalclimb.stages.climb.proposers.copying import Sources
 from evalclimb.stages.climb.proposers.patches import patched
@@ -130,12 +130,14 @@ def _check_placeholders(name: str, before: str, after: str) -> None:
         )
 
 
-async def run_check(project: Project, variant: Variant) -> None:
+async def run_check(context: RunContext, variant: Variant) -> None:
     """Raises `RefusalError` unless `climb.check` succeeds in a trial's folder with these files."""
-    if not (command := project.spec.climb.check):
+    if not (command := context.spec.climb.check):
         return
     try:
-        async with UserCode(project, project.root, [command]).session(variant, {}) as session:
+        async with UserCode(context, context.eval_file.root, [command]).session(
+            variant, {}
+        ) as session:
             await session.run(command)
     except (CrashError, CodeTimeoutError) as error:
         raise RefusalError(f"`{shlex.join(command)}` fails. {error}") from None

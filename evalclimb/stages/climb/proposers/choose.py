@@ -3,11 +3,13 @@
 from evalclimb.engine.apps.answer_files import answer_files
 from evalclimb.engine.apps.sandbox import has_bubblewrap
 from evalclimb.engine.apps.user_code import files_of
+from evalclimb.engine.context.run_context import RunContext
 from evalclimb.engine.models.names import thinks, usual_max_tokens
 from evalclimb.engine.models.session import Models
 from evalclimb.ground.base.errors import InputError
+from evalclimb.ground.spec.climb import ClimbSpec
+from evalclimb.ground.spec.evalfile import EvalFile
 from evalclimb.ground.spec.graders import CommandSpec, JsonSchemaSpec, PythonSpec
-from evalclimb.ground.spec.project import Project
 from evalclimb.ground.spec.proposer import ProposerSpec
 from evalclimb.ground.spec.section import LOCAL_PREFIX, ModelSpec
 from evalclimb.stages.climb.proposers.brief import Brief, Proposer
@@ -16,14 +18,14 @@ from evalclimb.stages.climb.proposers.custom import CommandProposer, PythonPropo
 from evalclimb.stages.climb.proposers.labels import LabelProposer
 
 
-def proposer_spec(project: Project) -> ProposerSpec:
-    return project.spec.climb.proposer or ProposerSpec()
+def proposer_spec(climb: ClimbSpec) -> ProposerSpec:
+    return climb.proposer or ProposerSpec()
 
 
-def proposer_model(project: Project) -> ModelSpec | None:
+def proposer_model(eval_file: EvalFile, by_hand: bool) -> ModelSpec | None:
     """Returns the model that drafts patches and sorts failures, if there is one."""
-    spec, app = proposer_spec(project), project.spec.app
-    if spec.python or spec.command or spec.model or project.by_hand:
+    spec, app = proposer_spec(eval_file.spec.climb), eval_file.spec.app
+    if spec.python or spec.command or spec.model or by_hand:
         return spec.model_spec
     # A user's own app may be passed the name of a model that only it can reach.
     reachable = not app.is_users_own or (app.model or "").startswith(("claude", LOCAL_PREFIX))
@@ -32,27 +34,30 @@ def proposer_model(project: Project) -> ModelSpec | None:
     return app.model_spec.model_copy(update={"effort": spec.effort or app.effort})
 
 
-def has_proposer(project: Project) -> bool:
-    spec = proposer_spec(project)
-    return bool(project.by_hand or spec.python or spec.command or proposer_model(project))
+def has_proposer(eval_file: EvalFile, by_hand: bool) -> bool:
+    spec = proposer_spec(eval_file.spec.climb)
+    return bool(by_hand or spec.python or spec.command or proposer_model(eval_file, by_hand))
 
 
-def evidence_chars(project: Project, model: ModelSpec) -> int:
-    return proposer_spec(project).evidence_chars or (2_000 if model.is_local else 100_000)
+def evidence_chars(climb: ClimbSpec, model: ModelSpec) -> int:
+    return proposer_spec(climb).evidence_chars or (2_000 if model.is_local else 100_000)
 
 
-def choose_proposer(project: Project, models: Models, brief: Brief) -> Proposer:
-    if own := _own_proposer(project):
+def choose_proposer(context: RunContext, models: Models, brief: Brief) -> Proposer:
+    if own := _own_proposer(context):
         return own
-    spec, named = proposer_spec(project), proposer_model(project)
+    spec, named = (
+        proposer_spec(context.spec.climb),
+        proposer_model(context.eval_file, context.by_hand),
+    )
     if named is None:
-        raise _no_proposer(project)
+        raise _no_proposer(context.eval_file)
     if spec.strategy == "labels" and not brief.labels:
         raise InputError(
-            f"{project.path}: climb.proposer.strategy: 'labels' needs a task with labels. "
-            "Add `app.labels`, or use 'causes'."
+            f"{context.eval_file.path}: climb.proposer.strategy: 'labels' needs a task with "
+            "labels. Add `app.labels`, or use 'causes'."
         )
-    model, chars = models.get(named, "proposer"), evidence_chars(project, named)
+    model, chars = models.get(named, "proposer"), evidence_chars(context.spec.climb, named)
     is_narrow = spec.strategy == "labels" or (spec.strategy == "auto" and named.is_local)
     if is_narrow and brief.labels and brief.goal == "quality":
         return LabelProposer(model, chars, max_tokens=400 if named.is_local else None)
@@ -64,57 +69,70 @@ def choose_proposer(project: Project, models: Models, brief: Brief) -> Proposer:
     return CauseProposer(model, chars, max(usual_max_tokens(named), 32_000), batch_size=4)
 
 
-def _own_proposer(project: Project) -> Proposer | None:
-    spec = proposer_spec(project)
+def _own_proposer(context: RunContext) -> Proposer | None:
+    spec = proposer_spec(context.spec.climb)
     if spec.python:
-        return PythonProposer(project, spec.python)
-    return CommandProposer(project, spec, spec.command) if spec.command else None
+        return PythonProposer(context.eval_file, spec.python)
+    return CommandProposer(context, spec, spec.command) if spec.command else None
 
 
-def require_proposer(project: Project) -> None:
+def require_proposer(context: RunContext) -> None:
     """Lets a climb fail before it has spent anything."""
-    if not (project.by_hand or _own_proposer(project) or proposer_model(project)):
-        raise _no_proposer(project)
-    _check_context(project)
-    sources = [source.path for source in project.spec.cases if source.path]
-    fixed = [project.path.name, *sources, *_grader_files(project)]
-    for name in project.spec.app.editable:
-        if (project.root / name).resolve() in {(project.root / it).resolve() for it in fixed}:
+    if not (
+        context.by_hand
+        or _own_proposer(context)
+        or proposer_model(context.eval_file, context.by_hand)
+    ):
+        raise _no_proposer(context.eval_file)
+    _check_context(context)
+    sources = [source.path for source in context.spec.cases if source.path]
+    fixed = [context.eval_file.path.name, *sources, *_grader_files(context.eval_file)]
+    for name in context.spec.app.editable:
+        if (context.eval_file.root / name).resolve() in {
+            (context.eval_file.root / it).resolve() for it in fixed
+        }:
             raise InputError(
-                f"{project.path}: app: {name} holds a grader, cases or the eval itself, which no "
-                "patch may edit. Move what a patch may edit into a file of its own."
+                f"{context.eval_file.path}: app: {name} holds a grader, cases or the eval itself, "
+                "which no patch may edit. Move what a patch may edit into a file of its own."
             )
 
 
-def _check_context(project: Project) -> None:
-    for name in project.spec.climb.context:
-        project.read_text(name, "climb.context")
-        path = (project.root / name).resolve()
-        hidden = answer_files(project, project.root, nearby=[path], needed=[project.root])
+def _check_context(context: RunContext) -> None:
+    for name in context.spec.climb.context:
+        context.snapshot.read_text(name, "climb.context")
+        path = (context.eval_file.root / name).resolve()
+        hidden = answer_files(
+            context.eval_file,
+            context.store,
+            context.eval_file.root,
+            nearby=[path],
+            needed=[context.eval_file.root],
+        )
         if any(path.is_relative_to(answers.resolve()) for answers in hidden):
             raise InputError(
-                f"{project.path}: climb.context: {name} may hold cases or their answers, and a "
-                "proposer sees train cases only. Remove it there, or move it away from the cases."
+                f"{context.eval_file.path}: climb.context: {name} may hold cases or their answers, "
+                "and a proposer sees train cases only. Remove it there, or move it away from the "
+                "cases."
             )
 
 
-def _grader_files(project: Project) -> list[str]:
+def _grader_files(eval_file: EvalFile) -> list[str]:
     names = []
-    for spec in project.spec.graders:
+    for spec in eval_file.spec.graders:
         match spec:
             case PythonSpec(python=target):
-                names += files_of(target, project.root)
+                names += files_of(target, eval_file.root)
             case CommandSpec(command=command):
                 # Further files are its arguments, and may be the ones that it grades.
-                names += files_of(command, project.root)[:1]
+                names += files_of(command, eval_file.root)[:1]
             case JsonSchemaSpec(shape=str(file)):
                 names.append(file)
     return names
 
 
-def cases_within_reach(project: Project) -> str | None:
+def cases_within_reach(climb: ClimbSpec, by_hand: bool) -> str | None:
     """Returns a warning for the result, if a command could have read the sealed cases."""
-    if proposer_spec(project).command and not project.by_hand and not has_bubblewrap():
+    if proposer_spec(climb).command and not by_hand and not has_bubblewrap():
         return (
             "The held-out and sealed cases were within reach of the proposer's command: it ran "
             "with no sandbox (bubblewrap is not usable here)."
@@ -122,9 +140,9 @@ def cases_within_reach(project: Project) -> str | None:
     return None
 
 
-def _no_proposer(project: Project) -> InputError:
+def _no_proposer(eval_file: EvalFile) -> InputError:
     return InputError(
-        f"{project.path}: climb.proposer: nothing is named to draft patches. Add "
+        f"{eval_file.path}: climb.proposer: nothing is named to draft patches. Add "
         '`proposer: {model: claude-opus-5-6}` or `proposer: {python: "file.py:propose"}`, '
         "or play the rounds yourself with --workspace DIR."
     )

@@ -11,9 +11,10 @@ from pydantic import ValidationError
 from evalclimb.engine.apps.app import CodeTimeoutError, CrashError
 from evalclimb.engine.apps.child import NotFoundError, load
 from evalclimb.engine.apps.user_code import UserCode
+from evalclimb.engine.context.run_context import RunContext
 from evalclimb.ground.base.errors import InputError
 from evalclimb.ground.base.variant import Patch, Variant
-from evalclimb.ground.spec.project import Project
+from evalclimb.ground.spec.evalfile import EvalFile
 from evalclimb.ground.spec.proposer import ProposerSpec
 from evalclimb.stages.climb.proposers.brief import Brief
 from evalclimb.stages.climb.proposers.causes import assignment
@@ -32,10 +33,10 @@ class PythonProposer:
     batch_size = 1
     repairs = False
 
-    def __init__(self, project: Project, target: str) -> None:
-        self._place = f"{project.path}: climb.proposer.python: {target!r}"
+    def __init__(self, eval_file: EvalFile, target: str) -> None:
+        self._place = f"{eval_file.path}: climb.proposer.python: {target!r}"
         try:
-            self._function = load(target, project.root)
+            self._function = load(target, eval_file.root)
         except NotFoundError as missing:
             raise InputError(f"{self._place} cannot be loaded: {missing}.") from None
         except (Exception, SystemExit) as error:
@@ -67,17 +68,17 @@ class CommandProposer:
     batch_size = 1
     repairs = False
 
-    def __init__(self, project: Project, spec: ProposerSpec, command: Sequence[str]) -> None:
-        self._place = f"{project.path}: climb.proposer.command"
+    def __init__(self, context: RunContext, spec: ProposerSpec, command: Sequence[str]) -> None:
+        self._place = f"{context.eval_file.path}: climb.proposer.command"
         self._spec, self._command = spec, command
         program = command[0]
-        if not shutil.which(project.root / program if "/" in program else program):
+        if not shutil.which(context.eval_file.root / program if "/" in program else program):
             raise InputError(f"{self._place}: {program!r} is not on PATH, or not executable.")
-        self._project = _as_app(project, spec)
+        self._context = _as_app(context, spec)
 
     async def propose(self, briefs: list[Brief]) -> list[Patch]:
         [brief] = briefs
-        code = UserCode(self._project, self._project.root, [self._command])
+        code = UserCode(self._context, self._context.eval_file.root, [self._command])
         async with code.session(Variant(files=brief.files), {}) as session:
             workspace = Workspace(session.folder.top / "workspace")
             workspace.write_brief(brief, f"The way for this draft to take: {assignment(brief)}")
@@ -98,10 +99,10 @@ class CommandProposer:
         return [Patch(why=why, edits=edits)] if edits else []
 
 
-def _as_app(project: Project, spec: ProposerSpec) -> Project:
-    """Returns the project with the command's settings where the sandbox reads an app's."""
+def _as_app(context: RunContext, spec: ProposerSpec) -> RunContext:
+    """Returns the context with the command's settings where the sandbox reads an app's."""
     own = {"env": spec.env, "timeout_s": spec.timeout_s, "base_url": spec.base_url}
-    app = project.spec.app.model_copy(update=own | {"isolation": "auto"})
+    app = context.spec.app.model_copy(update=own | {"isolation": "auto"})
     # Each draft runs the command as it is now, so that mending it needs no new climb.
-    spec_as_app = project.spec.model_copy(update={"app": app})
-    return project.model_copy(update={"spec": spec_as_app}).for_one_run()
+    spec_as_app = context.spec.model_copy(update={"app": app})
+    return context.with_spec(spec_as_app).with_snapshot(context.snapshot.renewed())

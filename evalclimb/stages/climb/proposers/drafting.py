@@ -91,7 +91,7 @@ class Drafting:
         self._tried, self._goal, self._rejected = tried, goal, rejected
         self._fold = set(fold) or {case.id for case in run.in_splits("train")}
         self._earlier = [draft for draft in run.store.read(DRAFTS, run.id) if draft.round < round_]
-        self._setting = setting_of(run.project, self._parent)
+        self._setting = setting_of(run.spec, run.context.snapshot, self._parent)
 
     @cached_property
     def brief(self) -> Brief:
@@ -109,7 +109,7 @@ class Drafting:
         evidence = {
             "failures": [example for example in examples if example.score < 1],
             "passes": [example for example in examples if example.score == 1],
-            "labels": labels_of(self.run.project.spec.app.labels, examples),
+            "labels": labels_of(self.run.spec.app.labels, examples),
             "tried": list(map(measured, self._tried)),
             "rivals": list(map(measured, self._rivals())),
             "refused": [
@@ -128,7 +128,7 @@ class Drafting:
 
     @cached_property
     def _checks(self) -> Checks:
-        project, parent, setting = self.run.project, self._parent, self._setting
+        parent, setting = self._parent, self._setting
         # A patch that lost on one model or effort may still win on another, and one that only
         # lost to a rival is not among those tried.
         alike = {
@@ -146,8 +146,10 @@ class Drafting:
             else case
             for case in self.run.cases.values()
         ]
-        sources = Sources(cases, project.spec.app.labels, known)
-        return Checks(parent, sources, proposer_spec(project).max_growth, self._rejected, reverted)
+        sources = Sources(cases, self.run.spec.app.labels, known)
+        return Checks(
+            parent, sources, proposer_spec(self.run.spec.climb).max_growth, self._rejected, reverted
+        )
 
     async def check(self, number: int, offered: Offer) -> Checked:
         """Puts a patch through the checks, and saves its variant if it passes."""
@@ -156,7 +158,7 @@ class Drafting:
             return Checked(draft.model_copy(update={"refusal": offered.reason}), offered)
         try:
             variant = self._checks.admit(offered)
-            await run_check(self.run.project, variant)
+            await run_check(self.run.context, variant)
         except CopiedError as error:
             draft = draft.model_copy(update={"refusal": str(error), "withheld": error.withheld})
             reason = f"{error} Reword or remove each of these: {error.copied}"

@@ -4,32 +4,35 @@ import ast
 import json
 from contextlib import suppress
 
+from evalclimb.engine.context.snapshot import Snapshot
 from evalclimb.engine.graders.specs import eval_graders
 from evalclimb.ground.base.errors import InputError
 from evalclimb.ground.base.variant import Variant
-from evalclimb.ground.spec.app import ToolSpec
+from evalclimb.ground.spec.app import AppSpec, ToolSpec
+from evalclimb.ground.spec.evalfile import EvalSpec
 from evalclimb.ground.spec.graders import BaseGraderSpec, CommandSpec, PythonSpec
-from evalclimb.ground.spec.project import Project
 from evalclimb.ground.spec.section import LOCAL_PREFIX, ModelSpec
 from evalclimb.stages.climb.proposers.brief import Brief
 from evalclimb.stages.climb.proposers.choose import proposer_spec
 
 
-def setting_of(project: Project, variant: Variant) -> Brief:
+def setting_of(spec: EvalSpec, snapshot: Snapshot, variant: Variant) -> Brief:
     """Returns a brief that holds no case yet."""
-    context = project.spec.climb.context
+    context = spec.climb.context
     return Brief(
         files=variant.files,
-        app=_app_text(project, variant),
-        tools=tuple(_tool_text(project, tool) for tool in project.spec.app.tools),
-        graders=tuple(_grader_text(project, *named) for named in eval_graders(project).items()),
-        context={name: project.read_text(name, "climb.context") for name in context},
-        max_growth=proposer_spec(project).max_growth,
+        app=_app_text(spec.app, variant),
+        tools=tuple(_tool_text(snapshot, tool) for tool in spec.app.tools),
+        graders=tuple(
+            _grader_text(snapshot, *named) for named in eval_graders(spec.graders).items()
+        ),
+        context={name: snapshot.read_text(name, "climb.context") for name in context},
+        max_growth=proposer_spec(spec.climb).max_growth,
     )
 
 
-def _app_text(project: Project, variant: Variant) -> str:
-    app, model = project.spec.app, variant.model
+def _app_text(app: AppSpec, variant: Variant) -> str:
+    model = variant.model
     if app.is_users_own:
         entry = app.python or " ".join(app.command or ()) or "an HTTP endpoint"
         lines = [f"The app is its owner's code ({entry}). It gets each input, and uses the files."]
@@ -53,18 +56,18 @@ def _app_text(project: Project, variant: Variant) -> str:
     return " ".join(lines)
 
 
-def _tool_text(project: Project, tool: ToolSpec) -> str:
-    signature, docstring = _outline(project, tool.python)
+def _tool_text(snapshot: Snapshot, tool: ToolSpec) -> str:
+    signature, docstring = _outline(snapshot, tool.python)
     edited = tool.description and f"The model reads {tool.description} as its description."
     return f"{signature}\n{edited or docstring}"
 
 
-def _grader_text(project: Project, name: str, spec: BaseGraderSpec) -> str:
+def _grader_text(snapshot: Snapshot, name: str, spec: BaseGraderSpec) -> str:
     """A grader's own code stays unseen, because it may hold answers."""
     role = "decides the score" if spec.is_required else "does not decide the score"
     role += ", and no patch may lower it" if spec.guardrail else ""
     if isinstance(spec, PythonSpec):
-        return f"{name} ({role}): the owner's own code. {_outline(project, spec.python)[1]}"
+        return f"{name} ({role}): the owner's own code. {_outline(snapshot, spec.python)[1]}"
     if isinstance(spec, CommandSpec):
         return f"{name} ({role}): the owner's own program."
     unsaid = {"name", "required", "guardrail", "votes", "timeout_s", *ModelSpec.model_fields}
@@ -73,11 +76,11 @@ def _grader_text(project: Project, name: str, spec: BaseGraderSpec) -> str:
     return f"{name} ({role}): {json.dumps(stated, ensure_ascii=False)}"
 
 
-def _outline(project: Project, target: str) -> tuple[str, str]:
+def _outline(snapshot: Snapshot, target: str) -> tuple[str, str]:
     """Returns a function's signature and docstring, read without running its file."""
     file, _, name = target.rpartition(":")
     with suppress(InputError, SyntaxError):
-        for node in ast.parse(project.read_text(file, "code")).body:
+        for node in ast.parse(snapshot.read_text(file, "code")).body:
             if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and node.name == name:
                 return f"{name}({ast.unparse(node.args)})", ast.get_docstring(node) or ""
     return name, ""
