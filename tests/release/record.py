@@ -5,22 +5,26 @@ import os
 import shutil
 import sys
 import tempfile
-from contextlib import redirect_stdout, suppress
+from contextlib import contextmanager, redirect_stdout, suppress
+from functools import partial
 from io import StringIO
 from pathlib import Path
 
+import pandas as pd
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from prefect import get_client
 from prefect.client.schemas.actions import WorkPoolCreate
 from prefect.testing.utilities import prefect_test_harness
 
-from evalclimb import blocks
+import evalclimb
+from evalclimb import Eval, blocks
 from evalclimb.cli.main import main
 from tests.release import surface
-from tests.release.models import script
+from tests.release.models import label_of, script
 from tests.scripted import Fail, ScriptedServer
 
+CHECKOUT = str(Path(evalclimb.__file__).parents[1])
 BLOCKS = [
     blocks.AnthropicKey(api_key="dummy-key-from-a-block"),
     blocks.EvalStore(url=".evalclimb"),
@@ -30,30 +34,67 @@ BLOCKS = [
 ]
 
 
-def cli(*arguments, code=0):
+def cli(command, *arguments, file="eval.yaml", code=0):
     with redirect_stdout(StringIO()) as printed, suppress(SystemExit):
-        main([arguments[0], "eval.yaml", *arguments[1:], "--json"])
+        main([command, file, *arguments, "--json"])
     result = json.loads(printed.getvalue())
-    assert result.get("exit_code", 0) == code, result
+    assert result.get("exit_code", code) == code, result
     return result
 
 
-def fill_store(server):
-    """Returns what each command printed."""
-    printed = {"build": cli("build")}
-    cases = [case["id"] for case in cli("preview")["cases"] if case["input"].startswith("train")]
-    rows = [f"{case},{name},yes" for case in cases[:3] for name in ("First", "Second")]
+@contextmanager
+def prompted(line):
+    prompt = Path("prompt.md").read_text()
+    Path("prompt.md").write_text(f"{line}\n")
+    yield
+    Path("prompt.md").write_text(prompt)
+
+
+def review(cases, file):
+    rows = [f"{case['id']},{name},yes" for case in cases for name in ("First", "Second")]
     Path("reviews.csv").write_text("\n".join(["case_id,reviewer,verdict", *rows]))
-    printed["review"] = cli("review", "--import", "reviews.csv")
+    return cli("review", "--import", "reviews.csv", file=file)
+
+
+def use_tickets():
+    """Reviews, a purge, and a climb with a labelled confirmation."""
+    tickets = partial(cli, file="tickets.yaml")
+    tickets("build")
+    cases = tickets("preview")["cases"]
+    printed = {"ticket_review": review(cases[:14], "tickets.yaml"), "ticket_run": tickets("run")}
+    # Tickets 0 to 3 hold an e-mail address, a phone number, an IP address and none of these.
+    printed["purge"] = tickets("purge", *(case["id"] for case in cases[:4]))
+    printed["ticket_climb"] = tickets("climb")
+    tickets("confirm", "--export", "pairs.csv")
+    pairs = pd.read_csv("pairs.csv", dtype=str)
+    for side in "ab":
+        is_right = pairs[f"answer_{side}"] == pairs.input.map(label_of)
+        pairs[f"{side}_right"] = is_right.map({True: "yes", False: "no"})
+    pairs.to_csv("pairs.csv", index=False)
+    printed["confirm"] = tickets("confirm", "--import", "pairs.csv", "--reviewer", "First")
+    cases = Eval("tickets.yaml").cases()
+    return printed | {"ticket_cases": cases[["id", "input", "split"]].to_dict("records")}
+
+
+def use_codes(server):
+    printed = {"build": cli("build")}
+    printed["review"] = review(cli("preview")["cases"][:3], "eval.yaml")
     printed["run"] = cli("run")
     printed["pin"] = cli("pin")
-    prompt = Path("prompt.md").read_text()
-    Path("prompt.md").write_text("Mend 1, 3 and 5.\n")
-    printed["better_run"] = cli("run")
-    Path("prompt.md").write_text(prompt)
+    with prompted("Mend 1, 3 and 5."):
+        printed["better_run"] = cli("run")
     printed["compare"] = cli("compare")
+    with prompted("Be rude."):
+        printed["guardrail_run"] = cli("run", "--against", "baseline", code=1)
+    with prompted("Be careless."):
+        printed["lossy_run"] = cli("run", "--against", "baseline", code=3)
+    Path("other.md").write_text("Mend 1.\n")
+    printed["side_by_side"] = cli("side-by-side", "--prompt", "other.md")
     printed["nightly"] = cli("nightly")
+    with prompted("Give up."):
+        printed["regressed_night"] = cli("nightly", code=1)
     printed["climb"] = cli("climb")
+    printed["show"] = cli("show", printed["run"]["failed"][0], printed["run"]["run"])
 
     def fail_at(system):
         def stopping(request):
@@ -66,7 +107,12 @@ def fill_store(server):
     cli("run", code=4)
     fail_at("Mend 5 and 7.")
     cli("climb", code=4)
-    return printed
+    return printed | {"runs": cli("runs")}
+
+
+def fill_store(server):
+    """Returns what each command printed. A purge deletes reports, so it comes first."""
+    return {**use_tickets(), "crashed_run": cli("run", file="own.yaml"), **use_codes(server)}
 
 
 def prefect_records():
@@ -93,14 +139,18 @@ def prefect_records():
     return json.loads(json.dumps(records).replace(str(Path.cwd()), "$EVAL_FOLDER"))
 
 
-def hide_folder():
-    """A run's result names its store by an absolute path."""
-    for part in Path(".evalclimb/results").rglob("*.parquet"):
-        rows = pq.ParquetFile(part).read()
-        hidden = pc.replace_substring(rows["result"], str(Path.cwd()), "$EVAL_FOLDER")
-        if hidden != rows["result"]:
-            column = rows.column_names.index("result")
-            pq.write_table(rows.set_column(column, "result", hidden), part, compression="zstd")
+def hide_paths(store):
+    """Results, errors and reports name the working folder, and an error may name the package."""
+    paths = {str(Path.cwd()): "$EVAL_FOLDER", sys.prefix: "$PYTHON", CHECKOUT: "$EVALCLIMB"}
+    for part in store.rglob("*.parquet"):
+        rows = stored = pq.ParquetFile(part).read()
+        for at, field in enumerate(rows.schema):
+            for path, name in paths.items() if field.type == "string" else ():
+                rows = rows.set_column(at, field, pc.replace_substring(rows[at], path, name))
+        if rows != stored:
+            pq.write_table(rows, part, compression="zstd")
+    for page in store.rglob("*.html"):
+        page.write_text(page.read_text().replace(str(Path.cwd()), "$EVAL_FOLDER"))
 
 
 def record(fixture, schema, folder):
@@ -122,8 +172,8 @@ def record(fixture, schema, folder):
         printed = json.dumps(fill_store(server)).replace(str(folder), "$EVAL_FOLDER")
         save("printed.json", json.loads(printed))
         save("prefect.json", prefect_records())
-    hide_folder()
-    shutil.make_archive(str(fixture / "store"), "gztar", base_dir=".evalclimb")
+    hide_paths(Path(".evalclimb"))
+    shutil.make_archive(str(fixture / "store"), "xztar", base_dir=".evalclimb")
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ MARK = re.compile(r"zz[a-h]{5}")
 
 @pytest.mark.parametrize("edited", ["", "before the upgrade", "after the upgrade"])
 def test_every_case_keeps_its_split_its_reviews_and_its_purge(tmp_path, edited):
-    with tarfile.open(Path(__file__).parent / "format-1" / "misread-logs.tar.gz") as archive:
+    with tarfile.open(Path(__file__).parent / "57a2306" / "misread-logs.tar.gz") as archive:
         archive.extractall(tmp_path, filter="data")
     before = json.loads((tmp_path / "cases.json").read_text())
     context = open_context(tmp_path)

@@ -3,6 +3,7 @@
 import asyncio
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from prefect import get_client
 from prefect.blocks.core import Block
@@ -10,10 +11,14 @@ from prefect.flow_engine import load_flow, run_flow
 from pydantic import SecretStr
 
 from evalclimb import Eval, blocks
+from tests.release.conftest import latest_release
 from tests.release.models import JUDGE
 
-UNFINISHED_RUN = "run-20261227-131716-486c"
-UNFINISHED_CLIMB = "climb-20261227-131721-4936"
+UNFINISHED_RUN = {"57a2306": "run-20261227-131716-486c", "58e7b6f": "run-20270102-113514-1a51"}
+UNFINISHED_CLIMB = {
+    "57a2306": "climb-20261227-131721-4936",
+    "58e7b6f": "climb-20270102-113514-ce79",
+}
 WINNER = "Answer briefly.\nMend 1 and 3.\nMend 5 and 7.\n"
 
 
@@ -62,28 +67,30 @@ def test_the_finished_climb_is_applied(released, recorded):
     assert released.with_name("prompt.md").read_text() == WINNER
 
 
-def test_the_unfinished_run_resumes_and_is_held_against_the_pin(prefect, server, released):
-    answered = set(Eval(released).trials(UNFINISHED_RUN).dropna(subset="passed").input)
+def test_the_unfinished_run_resumes_and_is_held_against_the_pin(prefect, server, release, released):
+    answered = set(Eval(released).trials(UNFINISHED_RUN[release]).dropna(subset="passed").input)
 
     result = Eval(released).run(resume=True, against="baseline")
 
-    assert (result.run, result.score, result.scored) == (UNFINISHED_RUN, 0.5, 30)
+    assert (result.run, result.score, result.scored) == (UNFINISHED_RUN[release], 0.5, 30)
     assert (result.unreviewed, result.comparison.change, result.exit_code) == (27, 0, 0)
     asked = [request.user for request in app_calls(server)]
     assert answered and answered.isdisjoint(asked) and len(answered) + len(asked) == 30
 
 
-def test_the_unfinished_climb_resumes_in_mid_round_and_is_applied(prefect, cli, server, released):
+def test_the_unfinished_climb_resumes_in_mid_round_and_is_applied(
+    prefect, cli, server, release, released
+):
     done = cli("climb", released, "--resume", "--json")
 
     assert done.code == 0, done.err
     result = done.json
-    assert (result["run"], result["recommend"]) == (UNFINISHED_CLIMB, True)
+    assert (result["run"], result["recommend"]) == (UNFINISHED_CLIMB[release], True)
     assert [played["decision"] for played in result["rounds"]] == ["kept", "kept"]
     assert (result["sealed"]["gain"], result["sealed"]["opening"]) == (pytest.approx(0.4), 2)
     unsealed = [request for request in app_calls(server) if "sealed" not in request.user]
     assert 0 < len(unsealed) < 30 and all("Mend 5" in request.system for request in unsealed)
-    assert cli("apply", released, "--json").json["run"] == UNFINISHED_CLIMB
+    assert cli("apply", released, "--json").json["run"] == UNFINISHED_CLIMB[release]
     assert released.with_name("prompt.md").read_text() == WINNER
 
 
@@ -100,6 +107,70 @@ def test_the_next_night_is_held_against_the_released_pin(prefect, cli, released,
 
     assert (night["verdict"], night["pinned"]) == ("steady", False)
     assert night["baseline"]["before"] == recorded("printed")["pin"]["run"]
+
+
+def test_every_run_is_listed(cli, released):
+    stored = pd.read_parquet(released.parent / ".evalclimb/runs")
+
+    listed = cli("runs", released, "--json").json["runs"]
+
+    assert {row["run"] for row in listed} == set(stored[stored.name == "codes"].id)
+
+
+@latest_release
+def test_every_run_has_its_report(cli, released, recorded):
+    printed = recorded("printed")
+    files = {"ticket_run": "tickets.yaml", "confirm": "tickets.yaml", "crashed_run": "own.yaml"}
+
+    for name in (*files, "guardrail_run", "lossy_run", "side_by_side", "regressed_night"):
+        file = released.with_name(files.get(name, released.name))
+        done = cli("report", file, printed[name]["run"], "--json")
+
+        assert done.code == 0, (name, done.err)
+        assert done.json["run"] in Path(done.json["report"]).read_text()
+
+
+@latest_release
+def test_lost_trials_keep_their_outcomes_and_regressions_their_verdict(cli, released, recorded):
+    printed = recorded("printed")
+
+    lossy = Eval(released).trials(printed["lossy_run"]["run"])
+    crashed = Eval(released.with_name("own.yaml")).trials()
+
+    assert lossy.outcome.value_counts().to_dict() == {"answered": 21, "cut_off": 5, "api_error": 4}
+    assert crashed.outcome.value_counts().to_dict() == {"answered": 27, "app_crash": 3}
+    for name in ("guardrail_run", "regressed_night"):
+        done = cli("compare", released, "baseline", printed[name]["run"], "--json")
+        assert (done.code, done.json["verdict"]) == (1, "regression"), name
+    assert cli("compare", released, "baseline", printed["lossy_run"]["run"]).code in (1, 3)
+
+
+@latest_release
+def test_the_confirmation_keeps_its_labels_and_is_applied(cli, released, recorded):
+    tickets, then = released.with_name("tickets.yaml"), recorded("printed")["confirm"]
+
+    now = cli("confirm", tickets, "--status", "--json").json
+
+    assert (now["run"], now["labelled"], now["recommend"]) == (then["run"], 20, True)
+    assert [now["gain"], *now["interval"]] == pytest.approx([then["gain"], *then["interval"]])
+    assert not Eval(tickets).apply().forced
+    assert released.with_name("sorting.md").read_text() == "Sort the ticket.\nRead with care.\n"
+
+
+@latest_release
+def test_redacted_tickets_keep_their_splits_reviews_and_purge(prefect, cli, released, recorded):
+    tickets = released.with_name("tickets.yaml")
+    header, *rows = released.with_name("tickets.csv").read_text().splitlines()
+    released.with_name("tickets.csv").write_text("\n".join([header, *rows[::-1]]))
+
+    assert Eval(tickets).build().purged == 4
+
+    def by_number(cases):
+        return {case["input"].split()[0]: case["split"] for case in cases}
+
+    cases = Eval(tickets).cases().to_dict("records")
+    assert by_number(cases) == by_number(recorded("printed")["ticket_cases"])
+    assert cli("review", tickets, "--status", "--json").json["cases"]["trusted"] == 10
 
 
 @pytest.fixture
@@ -129,7 +200,9 @@ def test_block_documents_load(api, recorded):
             assert (found.get_secret_value() if isinstance(found, SecretStr) else found) == value
 
 
-def test_a_deployment_runs_its_bound_eval_with_stored_blocks(api, server, released, recorded):
+def test_a_deployment_runs_its_bound_eval_with_stored_blocks(
+    api, server, release, released, recorded
+):
     stored = recorded("prefect")
     for block in stored["blocks"]:
         store_block(api, block, "bound")
@@ -146,10 +219,11 @@ def test_a_deployment_runs_its_bound_eval_with_stored_blocks(api, server, releas
     state = run_flow(load_flow(run), run, {"resume": True}, return_type="state")
 
     assert asyncio.run(state).is_completed()
-    assert Eval(released).trials(UNFINISHED_RUN).passed.count() == 30
+    assert Eval(released).trials(UNFINISHED_RUN[release]).passed.count() == 30
     assert all("dummy-key-from-a-block" in str(request.headers) for request in server.requests)
 
 
+@latest_release
 @pytest.mark.parametrize(
     "damage",
     [lambda whole: whole[: len(whole) // 2], lambda whole: b"", lambda whole: whole[200:]],
