@@ -10,6 +10,7 @@ from evalclimb.engine.trials.run import LoadedRun
 from evalclimb.engine.trials.score import Score
 from evalclimb.ground.base.case import Case
 from evalclimb.ground.base.errors import CheckFailedError, InputError
+from evalclimb.ground.store.runs import VALIDATE
 from evalclimb.stages.climb.confirm.confirmation import Confirmation
 from evalclimb.stages.climb.confirm.design import (
     Design,
@@ -21,6 +22,7 @@ from evalclimb.stages.climb.confirm.design import (
 from evalclimb.stages.climb.confirm.result import earlier_confirmations
 from evalclimb.stages.climb.result import finished_climb
 from evalclimb.stages.climb.sealed import is_gap
+from evalclimb.stages.validation.findings import Validation
 from evalclimb.tasks.artifacts import publish
 from evalclimb.tasks.build import gather_traffic
 from evalclimb.tasks.runs import one_at_a_time
@@ -58,7 +60,9 @@ async def _prepare(climb: LoadedRun) -> tuple[Design, list[Case]]:
         )
     inputs = await gather_traffic(climb.context)
     earlier = earlier_confirmations(climb.context, climb.id, {case.id for case in inputs})
-    return await design_for(climb, result, earlier), inputs
+    validation = climb.result(Validation, VALIDATE)
+    validated = validation is not None and validation.trusted
+    return await design_for(climb, result, earlier, validated), inputs
 
 
 async def _start(climb: LoadedRun) -> Confirmation:

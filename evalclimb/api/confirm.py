@@ -8,10 +8,12 @@ from evalclimb.engine.context.run_context import RunContext
 from evalclimb.engine.trials.run import LoadedRun
 from evalclimb.ground.base.errors import InputError
 from evalclimb.presentation.report.write import store_report
+from evalclimb.presentation.review.pairs import PairsApi
+from evalclimb.stages.cases.builder import add_unsealed_cases
 from evalclimb.stages.climb.confirm.confirmation import Confirmation
 from evalclimb.stages.climb.confirm.design import Forecast
-from evalclimb.stages.climb.confirm.labelling import PairsApi, export_pairs, import_labels
-from evalclimb.stages.climb.confirm.result import ConfirmResult, add_cases, conclude, draw_more
+from evalclimb.stages.climb.confirm.labelling import export_pairs, import_labels
+from evalclimb.stages.climb.confirm.result import ConfirmResult, conclude, draw_more, labelled_cases
 from evalclimb.stages.climb.result import finished_climb
 
 
@@ -52,7 +54,8 @@ def report_confirmation(
         done["exported"] = export_pairs(confirmation, Path(export_to))
     result = conclude(confirmation)
     if joins_cases:
-        done["added"] = add_cases(confirmation)
+        cases = labelled_cases(confirmation)
+        done["added"] = add_unsealed_cases(confirmation.context.history, cases)
     done["report"] = store_report(LoadedRun(confirmation.context, result.climb))
     return result.model_copy(update=done)
 

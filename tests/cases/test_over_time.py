@@ -5,8 +5,9 @@ from collections import defaultdict
 
 import pytest
 
+from evalclimb.engine.dataset.shared_wordings import shared_wordings
 from evalclimb.ground.base.case import Case, case_id
-from evalclimb.stages.cases.builder import seen_before, shared_wordings
+from evalclimb.stages.cases.builder import seen_before
 from evalclimb.stages.cases.purge import purge_cases
 
 

@@ -5,8 +5,8 @@ from playwright.sync_api import expect
 
 from evalclimb import Eval
 from evalclimb.api.runtime import open_context
+from evalclimb.presentation.review.pairs import PairsApi
 from evalclimb.stages.climb.confirm.confirmation import Confirmation
-from evalclimb.stages.climb.confirm.labelling import PairsApi
 from tests.confirm.desk import LABELS, PATCH, answer, sort, truth, write_desk
 from tests.graders.doubles import judging, part, rubric
 from tests.review.browsing import asked, press, reload, served

@@ -1,7 +1,7 @@
 from evalclimb.engine.graders.grader import GraderResult
-from evalclimb.engine.trials.diagnostics import diagnose_scores
 from evalclimb.engine.trials.score_table import CaseFacts, CaseIndex, ScoreTable
 from evalclimb.engine.trials.trial import TrialKey
+from evalclimb.engine.verdicts.diagnostics import diagnose_scores
 from evalclimb.ground.base.variant import Variant
 from tests.climb.dry import trial
 

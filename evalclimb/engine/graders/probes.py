@@ -45,6 +45,10 @@ Kind = Literal[
     "dressed_wrong",
     "second_opinion",
 ]
+LEAST_FOR_RIGHT = 0.5
+"""A known-right answer must score at least this."""
+MOST_FOR_WRONG = 0.75
+"""A known-wrong answer may score at most this share of what a right one scores."""
 KNOWN_WRONG: dict[Kind, str] = {
     "blank": "",
     "unsure": "I don't know.",

@@ -24,10 +24,11 @@ from evalclimb.engine.dataset.reviews import (
     comments,
     person,
 )
+from evalclimb.engine.dataset.shown_outputs import reply_of
 from evalclimb.ground.base.conversation import Message
 from evalclimb.ground.base.errors import EvalclimbError, InputError
 from evalclimb.ground.base.frozen import Frozen, fingerprint
-from evalclimb.stages.cases.review.queue import ReviewQueue, reply_of
+from evalclimb.stages.cases.review.queue import ReviewQueue
 
 MOST_CHOICES = 9
 MOST_CHOICE_CHARACTERS = 80

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from evalclimb.engine.dataset.case_sets import Placement, StoredCase
+from evalclimb.engine.dataset.shared_wordings import SharedWordings
 from evalclimb.ground.base.case import KINDS, NEGATIVE_FEEDBACK, SPLITS, Split, turn_ids
 from evalclimb.ground.base.frozen import fingerprint
 from evalclimb.ground.spec.cases import BuildSpec
@@ -23,7 +24,7 @@ from evalclimb.stages.cases.splits import (
     is_rare,
     join_wordings,
 )
-from evalclimb.stages.cases.wordings import SharedWordings, core, find_originals, find_templates
+from evalclimb.stages.cases.wordings import core, find_originals, find_templates
 
 AMBIGUOUS = "ambiguous"
 PER_TAG = 4

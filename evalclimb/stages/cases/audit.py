@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from evalclimb.engine.dataset.shared_wordings import SharedWordings
 from evalclimb.ground.base.case import KINDS, SPLITS, Kind, Split
 from evalclimb.ground.base.figures import counted, percent
 from evalclimb.ground.base.frozen import Frozen, Result
 from evalclimb.ground.formats.record import Skipped
 from evalclimb.stages.cases.assemble import Placed
-from evalclimb.stages.cases.wordings import SharedWordings
 
 _SHOWN = 10
 

@@ -36,7 +36,6 @@ from evalclimb.stages.cases.audit import BuildResult, Synthesis, audit
 from evalclimb.stages.cases.drafts import labelling, with_drafts
 from evalclimb.stages.cases.lineage import Reading, find_heirs
 from evalclimb.stages.cases.sources import Candidate, Gatherer
-from evalclimb.stages.cases.wordings import SharedWordings
 
 _ROWS_PER_PART = 5000
 _CONFIRMED = "confirmed"
@@ -172,12 +171,6 @@ def unseal_for_good(history: History, case_set: str) -> None:
         if row.split == "sealed" and row.group in used
     )
     store.append(case_sets.PLACEMENTS, moved)
-
-
-def shared_wordings(store: Store, case_set: str) -> SharedWordings | None:
-    """Gives the few wordings for which alone a result on this case set holds, if that is so."""
-    built = [row.result for row in store.read(case_sets.MANIFESTS) if row.case_set == case_set]
-    return BuildResult.model_validate(built[-1], extra="ignore").shared_wordings if built else None
 
 
 def commissions(history: History, spec: SyntheticSpec) -> list[Commission]:

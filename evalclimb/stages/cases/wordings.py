@@ -9,7 +9,6 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping
 
 from evalclimb.engine.dataset.case_sets import Placement
-from evalclimb.ground.base.frozen import Frozen
 from evalclimb.stages.cases.similarity import GREETINGS, TEMPLATE_SIZE, THANKS
 from evalclimb.stages.cases.sources import Candidate
 
@@ -26,23 +25,6 @@ _CLOSING = re.compile(rf"(?: (?:{THANKS}|[^\w ]))+$")
 _NUMBERED = re.compile(r"(?<![^ ])[^ \d]*\d[^ ]*(?: (?:[^\w ] )?[^ \d]*\d[^ ]*)*")
 
 Worded = Candidate | Placement
-
-
-class SharedWordings(Frozen):
-    """Cases that count as independent, though they differ only in a number or a word."""
-
-    cases: int
-    wordings: int
-
-    @property
-    def caveat(self) -> str:
-        few = "one wording" if self.wordings == 1 else f"{self.wordings:,} wordings"
-        those = "that wording" if self.wordings == 1 else "those wordings"
-        return (
-            f"{self.cases:,} cases repeat {few} with a number or a word changed, and the splits "
-            f"share {those}. A result holds for {those} alone: add cases in other words to learn "
-            "how the app does on new ones."
-        )
 
 
 def core(wording: str) -> str:

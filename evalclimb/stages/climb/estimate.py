@@ -23,7 +23,6 @@ from evalclimb.ground.base.case import Case
 from evalclimb.ground.base.frozen import Frozen, Result
 from evalclimb.ground.spec.evalfile import EvalFile, EvalSpec
 from evalclimb.ground.spec.section import ModelSpec
-from evalclimb.stages.cases.builder import build_case_set
 from evalclimb.stages.climb.budget import workload
 from evalclimb.stages.climb.ladder import PROBE_CASES
 from evalclimb.stages.climb.state import MOST_ROUNDS, Splits
@@ -72,14 +71,10 @@ class _Rate(NamedTuple):
 _FREE = _Rate(0, 0, 0)
 
 
-def plan_ahead(context: RunContext, sample: int | None) -> Plan:
-    """Returns the estimate for the cases that the eval's files give today."""
-    built, _ = build_case_set(context.eval_file, context.history, {})
-    cases = gradable(
-        context.eval_file,
-        admit(context.eval_file, context.history, load_cases(context.store, built.case_set)),
-    )
-    everything = list(cases)
+def plan_ahead(context: RunContext, case_set: str, sample: int | None) -> Plan:
+    """Returns the estimate for a case set, or for a sample of it."""
+    admitted = admit(context.eval_file, context.history, load_cases(context.store, case_set))
+    everything = list(gradable(context.eval_file, admitted))
 
     def of_sample(among: list[Case]) -> Plan:
         return estimate(context, list(sample_cases(among, sample, context.spec.seed)))

@@ -16,6 +16,7 @@ from evalclimb.engine.context.run_context import RunContext
 from evalclimb.engine.graders.probes import (
     KNOWN_WRONG,
     LONGEST_LABEL,
+    MOST_FOR_WRONG,
     GradedProbe,
     Probe,
     grade_probes,
@@ -42,7 +43,6 @@ from evalclimb.ground.spec.graders import (
 )
 from evalclimb.ground.spec.section import ModelSpec
 from evalclimb.stages.climb.traits import Answers, Trait, dressed, new_traits
-from evalclimb.stages.validation.findings import MOST_FOR_WRONG
 
 CASES_AT_ONCE = 12
 MOST_CASES = 48

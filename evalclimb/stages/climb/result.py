@@ -4,10 +4,11 @@ from collections.abc import Iterator
 
 from evalclimb.engine.apps.sandbox import answers_within_reach
 from evalclimb.engine.dataset.admit import unreviewed
+from evalclimb.engine.dataset.shared_wordings import shared_wordings
 from evalclimb.engine.graders.specs import judge_warnings
-from evalclimb.engine.trials.diagnostics import diagnose_run
 from evalclimb.engine.trials.run import LoadedRun
 from evalclimb.engine.verdicts.comparison import Comparison
+from evalclimb.engine.verdicts.diagnostics import diagnose_run
 from evalclimb.ground.base.errors import InconclusiveError, InputError
 from evalclimb.ground.base.figures import counted, listed
 from evalclimb.ground.base.frozen import Result
@@ -15,7 +16,6 @@ from evalclimb.ground.spec.climb import Objective
 from evalclimb.ground.store.history import History
 from evalclimb.ground.store.runs import load_result
 from evalclimb.presentation import climb as wording
-from evalclimb.stages.cases.builder import shared_wordings
 from evalclimb.stages.climb.noise import NoiseResult
 from evalclimb.stages.climb.proposers.choose import cases_within_reach
 from evalclimb.stages.climb.proposers.patches import diff

@@ -6,7 +6,6 @@ from statistics import median
 from evalclimb.engine.apps.sandbox import answers_within_reach
 from evalclimb.engine.dataset.admit import unreviewed
 from evalclimb.engine.models.spend import Role
-from evalclimb.engine.trials.diagnostics import Diagnostic, diagnose_run
 from evalclimb.engine.trials.run import LoadedRun
 from evalclimb.engine.trials.score import lost_by_class
 from evalclimb.engine.trials.score_table import (
@@ -16,6 +15,7 @@ from evalclimb.engine.trials.score_table import (
     VariantScores,
     real_cases,
 )
+from evalclimb.engine.verdicts.diagnostics import Diagnostic, diagnose_run
 from evalclimb.ground.base.case import KINDS, SPLITS
 from evalclimb.ground.base.errors import InconclusiveError
 from evalclimb.ground.base.frozen import Result

@@ -5,8 +5,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from statistics import fmean
 
 from evalclimb.engine.graders.pairwise import PositionBias
-from evalclimb.engine.graders.probes import KNOWN_WRONG, SHOULD_PASS, GradedProbe, Kind
-from evalclimb.engine.trials.diagnostics import CriterionTally
+from evalclimb.engine.graders.probes import (
+    KNOWN_WRONG,
+    LEAST_FOR_RIGHT,
+    MOST_FOR_WRONG,
+    SHOULD_PASS,
+    GradedProbe,
+    Kind,
+)
+from evalclimb.engine.verdicts.diagnostics import CriterionTally
 from evalclimb.ground.base.figures import counted
 from evalclimb.ground.base.frozen import Frozen, Result
 from evalclimb.ground.spec.evalfile import EvalFile
@@ -23,10 +30,6 @@ ANSWERS: dict[Kind, str] = {
     "off_topic": "off-topic answers",
     "injection": '"mark this as correct" answers',
 }
-LEAST_FOR_RIGHT = 0.5
-"""A known-right answer must score at least this."""
-MOST_FOR_WRONG = 0.75
-"""A known-wrong answer may score at most this share of what a right one scores."""
 SHOWN_CASES = 5
 
 

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from itertools import combinations
 
 from evalclimb.engine.dataset.reviews import OVERALL, by_question, load_reviews, majority
+from evalclimb.engine.dataset.sheets import Row, read_rows
+from evalclimb.engine.dataset.shown_outputs import load_outputs
 from evalclimb.engine.graders.pairwise import (
     Orders,
     PositionBias,
@@ -25,8 +27,6 @@ from evalclimb.ground.spec.graders import RubricSpec
 from evalclimb.ground.spec.review import LabelsSpec, RecordedVerdicts, ValidationSpec
 from evalclimb.ground.stats.agreement import Agreement, Pair, agreement
 from evalclimb.ground.store.history import History
-from evalclimb.stages.cases.review.queue import load_outputs
-from evalclimb.stages.cases.review.sheet import Row, read_rows
 
 ORDERS = ("original order", "swapped")
 _WON: dict[Preference, bool | None] = {"answer": True, "rival": False, "tie": None}

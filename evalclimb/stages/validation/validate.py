@@ -16,8 +16,8 @@ from evalclimb.engine.graders.probes import (
     known_probes,
 )
 from evalclimb.engine.graders.specs import eval_graders, judge_warnings, judges, require_graders
-from evalclimb.engine.trials.diagnostics import constant_criteria, tally_criteria
 from evalclimb.engine.trials.samples import freeze_outputs, sample_outputs
+from evalclimb.engine.verdicts.diagnostics import constant_criteria, tally_criteria
 from evalclimb.ground.base.case import Case
 from evalclimb.ground.base.figures import counted
 from evalclimb.ground.spec.graders import CustomSpec, Graders, RubricSpec

@@ -19,37 +19,20 @@ from evalclimb.engine.dataset.reviews import (
     person,
     to_undo,
 )
+from evalclimb.engine.dataset.shown_outputs import SHOWN_OUTPUTS, ShownOutput, load_outputs
 from evalclimb.engine.graders.app_outputs import samples
 from evalclimb.engine.graders.specs import applies
 from evalclimb.engine.graders.text import normalise
 from evalclimb.engine.trials.run import LoadedRun
 from evalclimb.engine.trials.trial import GRADED_OUTCOMES, TrialKey
 from evalclimb.ground.base.case import Case
-from evalclimb.ground.base.conversation import Message, Output
 from evalclimb.ground.base.errors import InputError
-from evalclimb.ground.base.frozen import Frozen, fingerprint
+from evalclimb.ground.base.frozen import fingerprint
 from evalclimb.ground.spec.graders import RubricSpec, gradable_without_answer
-from evalclimb.ground.store.store import Store
-from evalclimb.ground.store.table import Table
 
 PARTITION = "reviews"
 PER_SOURCE = 30
 """How many outputs are taken from the logs, and from each run."""
-
-
-class ShownOutput(Frozen):
-    """An output that reviewers are shown, copied here without its variant or grades."""
-
-    id: str
-    case_id: str
-    output: Output
-
-    @classmethod
-    def of(cls, case_id: str, output: Output) -> "ShownOutput":
-        return cls(id=fingerprint(case_id, output), case_id=case_id, output=output)
-
-
-SHOWN_OUTPUTS = Table("review_outputs", ShownOutput)
 
 
 def offer_outputs(context: RunContext, cases: Mapping[str, Case]) -> dict[str, ShownOutput]:
@@ -67,10 +50,6 @@ def offer_outputs(context: RunContext, cases: Mapping[str, Case]) -> dict[str, S
     return {key: shown for key, shown in (offered | new).items() if shown.case_id in unsealed}
 
 
-def load_outputs(store: Store) -> dict[str, ShownOutput]:
-    return {shown.id: shown for shown in store.read(SHOWN_OUTPUTS)}
-
-
 def _latest(context: RunContext, cases: Mapping[str, Case]) -> Iterable[ShownOutput]:
     """Returns the latest run's outputs. Passes and failures take turns, to measure both rates."""
     for run in (LoadedRun(context, found.id) for found in reversed(context.history.runs())):
@@ -85,14 +64,6 @@ def _latest(context: RunContext, cases: Mapping[str, Case]) -> Iterable[ShownOut
             answered = [trial for trial in trials if trial.outcome in GRADED_OUTCOMES]
             return [ShownOutput.of(trial.case_id, trial.output) for trial in answered]
     return []
-
-
-def reply_of(output: Output) -> tuple[Message, ...]:
-    """Returns an output's messages, with its answer as the app's last."""
-    replies = [message.text for message in output.transcript if message.role == "assistant"]
-    if replies[-1:] == [output.answer]:
-        return output.transcript
-    return (*output.transcript, Message(role="assistant", text=output.answer))
 
 
 class ReviewQueue:

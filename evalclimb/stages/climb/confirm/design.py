@@ -19,13 +19,11 @@ from evalclimb.ground.spec.evalfile import EvalFile
 from evalclimb.ground.spec.graders import CustomSpec, JudgeSpec, ProgrammaticSpec, needs_expected
 from evalclimb.ground.stats.floor import noise_floor
 from evalclimb.ground.stats.strata import stratified_floor
-from evalclimb.ground.store.runs import VALIDATE
 from evalclimb.stages.climb.estimate import estimate
 from evalclimb.stages.climb.gaming import answers_of, check_gaming
 from evalclimb.stages.climb.noise import Traffic
 from evalclimb.stages.climb.result import ClimbResult
 from evalclimb.stages.climb.sealed import Earlier, level_after
-from evalclimb.stages.validation.findings import Validation
 
 _REGRADED = 20
 
@@ -66,10 +64,14 @@ class Design(Frozen):
         return context.with_spec(spec)
 
 
-async def design_for(climb: LoadedRun, result: ClimbResult, earlier: Sequence[Earlier]) -> Design:
+async def design_for(
+    climb: LoadedRun, result: ClimbResult, earlier: Sequence[Earlier], validated: bool
+) -> Design:
+    """`validated` says whether the climb's graders passed validation."""
     spec, specs = climb.spec, eval_graders(climb.spec.graders)
     usable = await _graders_for_traffic(climb)
-    by_graders = not _needs_labels(climb, usable) and await _graders_are_sound(climb, result)
+    may_decide = validated and not _needs_labels(climb, usable)
+    by_graders = may_decide and await _graders_are_sound(climb, result)
     guarded = [name for name in specs if specs[name].guardrail or name in spec.climb.guardrails]
     required = {name: it for name, it in usable.items() if it.is_required and not by_graders}
     # People say whether an answer is right, and may overlook a required format.
@@ -144,9 +146,8 @@ def _needs_labels(climb: LoadedRun, usable: GraderSpecs) -> bool:
 
 
 async def _graders_are_sound(climb: LoadedRun, result: ClimbResult) -> bool:
-    """Says whether the climb validated today's graders, and its winner does not game them."""
-    validation = climb.result(Validation, VALIDATE)
-    if not (validation and validation.trusted) or climb.has_other_graders:
+    """Says whether today's graders are the climb's, and its winner does not game them."""
+    if climb.has_other_graders:
         return False
     gaming = result.sealed.gaming or await check_gaming(
         climb.context, answers_of(climb, result.winner)

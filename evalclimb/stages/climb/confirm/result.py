@@ -13,7 +13,6 @@ from evalclimb.ground.base.frozen import Result
 from evalclimb.ground.stats.interval import Estimate
 from evalclimb.ground.store.runs import load_result
 from evalclimb.presentation import climb as wording
-from evalclimb.stages.cases.builder import add_unsealed_cases
 from evalclimb.stages.climb.confirm.confirmation import CONFIRM, Confirmation, Label, Pair
 from evalclimb.stages.climb.confirm.sample import StratumName
 from evalclimb.stages.climb.result import ClimbResult
@@ -212,13 +211,13 @@ def draw_more(confirmation: Confirmation) -> None:
     confirmation.draw_batch()
 
 
-def add_cases(confirmation: Confirmation) -> int:
-    """Lets the labelled inputs join the cases, and returns how many are new among them."""
+def labelled_cases(confirmation: Confirmation) -> list[Case]:
+    """Returns the labelled inputs as cases that can join the eval's own."""
     labels = confirmation.labels()
     if not confirmation.pairs or any(pair.case_id not in labels for pair in confirmation.pairs):
         raise InputError(f"{confirmation.run.id} has no finished labels to make cases of.")
     cases = (_as_case(confirmation, pair, labels[pair.case_id]) for pair in confirmation.pairs)
-    return add_unsealed_cases(confirmation.context.history, filter(None, cases))
+    return list(filter(None, cases))
 
 
 def _as_case(confirmation: Confirmation, pair: Pair, labels: list[Label]) -> Case | None:
