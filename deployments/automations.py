@@ -72,10 +72,13 @@ async def _notify_blocks(eval_file: EvalFile) -> list[UUID]:
     for target in spec.notify if "inconclusive" in spec.notify_on else ():
         try:
             block = await load_block(NotificationBlock, target.block, "nightly.notify")  # type: ignore[type-abstract]
-            found.append(block._block_document_id)
         except InputError as error:
             log.warning("%s Until a night has found it, it hears of no night that dies.", error)
-    return list(filter(None, found))
+            continue
+        name, kind = target.block.rpartition("/")[2], block.get_block_type_slug()
+        async with get_client() as client:
+            found.append((await client.read_block_document_by_name(name, kind)).id)
+    return found
 
 
 def _automations(

@@ -23,8 +23,14 @@ def prefect_home() -> Path:
 
 
 def create_database() -> None:
-    """Does nothing if the default database exists, or if this Prefect predates the snapshot."""
+    """Creates the default database, unless this Prefect predates the snapshot.
+
+    One that exists is made private, since it holds the key that encrypts its blocks.
+    """
     database = prefect_home() / "prefect.db"
+    for file in database.parent.glob("prefect.db*"):
+        with suppress(FileNotFoundError):  # SQLite's journals come and go
+            file.chmod(0o600)
     if database.exists():
         return
     script = gzip.decompress(SNAPSHOT.read_bytes()).decode()

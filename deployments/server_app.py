@@ -1,11 +1,24 @@
-"""Prefect's server as evalclimb starts it: it also opens reports, and waits out a busy database."""
+"""The process of a Prefect server that we start.
+
+It is Prefect's own app, which also refuses foreign hosts, opens reports and waits out a busy
+database.
+"""
 
 import asyncio
 import base64
+import fcntl
+import gc
 import hmac
+import os
+import socket
+import sys
+import threading
 import time
+from pathlib import Path
 from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
 
+import uvicorn
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import HTMLResponse, PlainTextResponse
 from prefect import get_client
@@ -14,12 +27,16 @@ from prefect.server.api import server
 from prefect.settings import (
     PREFECT_API_AUTH_STRING,
     PREFECT_API_URL,
+    PREFECT_SERVER_API_AUTH_STRING,
     get_current_settings,
     temporary_settings,
 )
+from starlette.middleware.trustedhost import TrustedHostMiddleware
 from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from evalclimb.deployments.database import create_database
+from evalclimb.deployments.server import POLL_S, SERVE_RECORD, wait_until_unused
 from evalclimb.ground.base.errors import EvalclimbError, InputError
 
 if TYPE_CHECKING:
@@ -30,8 +47,36 @@ _RETRY_S = 0.1
 _one_report = asyncio.Lock()  # matplotlib's settings are global
 
 
-def create_app(ephemeral: bool) -> FastAPI:
-    app = server.create_app(ephemeral=ephemeral, final=True)
+def main() -> None:
+    record = Path(sys.argv[1])
+    keep_s, listener, record_fd = map(int, sys.argv[2:])
+
+    class Server(uvicorn.Server):
+        async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+            with Path("db.lock").open("a") as migrating:  # two migrations at once would break it
+                fcntl.flock(migrating, fcntl.LOCK_EX)
+                create_database()
+                await super().startup(sockets)
+            gc.freeze()
+            gc.enable()
+            threading.Thread(target=self.stop_when_unused, daemon=True).start()
+
+        def stop_when_unused(self) -> None:
+            wait_until_unused(record, keep_s, record_fd)
+            time.sleep(POLL_S)  # the last task records are still on their way to the recorder
+            self.should_exit = True
+
+    app = create_app(with_ui=record.name == SERVE_RECORD)
+    config = uvicorn.Config(app, log_level="error", timeout_graceful_shutdown=1)
+    Server(config).run([socket.socket(fileno=listener)])
+    os._exit(0)  # a full interpreter shutdown would take a second more
+
+
+def create_app(with_ui: bool) -> FastAPI:
+    app = server.create_app(ephemeral=not with_ui, final=True)
+    # A web page could otherwise reach this server through a name of its own that points here.
+    hosts = ["127.0.0.1", "localhost", urlsplit(get_current_settings().ui_url or "").hostname]
+    app.add_middleware(TrustedHostMiddleware, allowed_hosts=list(filter(None, hosts)))
     api: FastAPI = app.api_app  # type: ignore[attr-defined]
     api.add_middleware(WaitForDatabase)
     # A flow asks for this before it links to a report, since a team's own server has none.
@@ -77,11 +122,10 @@ def _is_lock(error: Exception) -> bool:
 
 async def _report(request: Request) -> Response:
     """Writes a deployed eval's report afresh, for whoever may use the UI. None is sealed."""
-    secret = get_current_settings().server.api.auth_string
-    password = secret.get_secret_value() if secret else None
-    if password is not None and not _bears(request, password):
+    password = PREFECT_SERVER_API_AUTH_STRING.value()
+    if not _has_password(request, password):
         ask = {"WWW-Authenticate": 'Basic realm="Prefect", charset="UTF-8"'}
-        return PlainTextResponse("Sign in as you do in the Prefect UI.", 401, ask)
+        return PlainTextResponse("Reload, and give the password of the Prefect UI.", 401, ask)
     name, run = request.path_params["name"], request.path_params["run"]
     own_api = "http://{}:{}/api".format(*request.scope["server"])
     try:
@@ -97,9 +141,14 @@ async def _report(request: Request) -> Response:
     return HTMLResponse(page, headers={"Content-Security-Policy": "sandbox allow-scripts"})
 
 
-def _bears(request: Request, password: str) -> bool:
-    wanted = b"Basic " + base64.b64encode(password.encode())
-    return hmac.compare_digest(request.headers.get("authorization", "").encode(), wanted)
+def _has_password(request: Request, password: str) -> bool:
+    """The UI asks for `user:password` as one text, so a browser's dialog takes that whole too."""
+    try:
+        given = base64.b64decode(request.headers.get("authorization", "").removeprefix("Basic "))
+    except ValueError:
+        return False
+    without_user = given.partition(b":")[2]
+    return any(hmac.compare_digest(text, password.encode()) for text in (given, without_user))
 
 
 async def _deployed(name: str) -> "RunContext":

@@ -1,17 +1,15 @@
 """Runs evals as a team's service."""
 
-import logging
 import signal
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 
 from evalclimb.api.runtime import EvalPath, run_async
-from evalclimb.api.server import bypass_proxy, lasting_server, prefect_server
+from evalclimb.api.server import lasting_server, prefect_server
+from evalclimb.deployments.server import saved_password, start_ui_server
 from evalclimb.ground.base.errors import InputError
 from evalclimb.ground.base.frozen import Result
 from evalclimb.ground.spec.evalfile import EvalFile
-
-log = logging.getLogger("evalclimb")
 
 
 class Deployed(Result):
@@ -19,24 +17,23 @@ class Deployed(Result):
     deployments: list[str]
 
 
-def serve(eval_files: Sequence[EvalPath], *, port: int, on_ready: Callable[[str], None]) -> None:
-    """Serves until Ctrl-C or SIGTERM. `on_ready` gets the UI's address."""
-    from prefect.settings import PREFECT_API_URL, PREFECT_UI_URL, temporary_settings
+def serve(
+    eval_files: Sequence[EvalPath], *, port: int, on_ready: Callable[[str, str | None], None]
+) -> None:
+    """Serves until Ctrl-C or SIGTERM. `on_ready` gets the UI's address, and a password of ours."""
+    from prefect.settings import PREFECT_UI_URL
 
-    from evalclimb.deployments.local_server import HOST, local_server
     from evalclimb.deployments.serving import serve_deployments
 
     evals = _load(eval_files)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # also while the server starts
     # Prefect's runner answers an early or a second signal with `sys.exit(0)`.
-    with suppress(KeyboardInterrupt, SystemExit), ExitStack() as running:
-        if not (api := lasting_server()):
-            log.info("Starting a Prefect server.")
-            bypass_proxy(f"http://{HOST}:{port}")  # before it starts, since it also calls itself
-            api = running.enter_context(local_server(port))
-        ui = PREFECT_UI_URL.value() if PREFECT_API_URL.value() else api.removesuffix("/api")
-        with temporary_settings({PREFECT_API_URL: api}), prefect_server():
-            run_async(serve_deployments(evals, lambda: on_ready(ui)))
+    with suppress(KeyboardInterrupt, SystemExit):
+        server = lasting_server() or start_ui_server(port)
+        ui = PREFECT_UI_URL.value() or server.api.removesuffix("/api")
+        password = server.password if server.password == saved_password() else None
+        with prefect_server(server):
+            run_async(serve_deployments(evals, lambda: on_ready(ui, password)))
 
 
 def deploy(eval_files: Sequence[EvalPath], *, pool: str) -> Deployed:

@@ -11,7 +11,7 @@ from evalclimb.cli.output import finish, stdout
 
 if TYPE_CHECKING:
     from evalclimb.api.service import Deployed
-    from evalclimb.deployments.background_server import Stopped
+    from evalclimb.deployments.server import Stopped
     from evalclimb.ground.base.frozen import Result
 
 EvalsArgument = Annotated[
@@ -29,8 +29,13 @@ def serve(
     """Serve the Prefect UI, nightly schedules and a runner, until Ctrl-C."""
     terminal = sys.stdout
 
-    def announce(ui: str) -> None:
+    def announce(ui: str, password: str | None) -> None:
+        from evalclimb.deployments.server import password_file
+
         print(f"Prefect UI: {ui}", file=terminal)
+        if password:
+            shown = f": {password}" if terminal.isatty() else "."  # others may read a log
+            print(f"Log in with the password in {password_file()}{shown}", file=terminal)
         print("Start a run under Deployments. Ctrl-C stops.", file=terminal, flush=True)
 
     def work() -> "Result":
@@ -78,7 +83,7 @@ def nightly(
 
 def stop(as_json: JsonOption = False) -> None:
     """Stop the Prefect server that commands leave running in the background."""
-    from evalclimb.deployments.background_server import stop_servers
+    from evalclimb.deployments.server import stop_servers
 
     finish(stop_servers, _show_stop, as_json)
 

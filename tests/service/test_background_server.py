@@ -75,6 +75,7 @@ def test_commands_share_one_private_server_until_it_is_stopped(user, write_eval)
     with httpx.Client(base_url=found["api"], trust_env=False) as api:
         assert api.post("/flow_runs/count").status_code == 401
         assert api.post("/flow_runs/count", auth=tuple(found["password"].split(":"))).json() >= 3
+        assert api.get("/health", headers={"Host": "rebound.example"}).status_code == 400
     assert user.run("stop")[0] == {"stopped": 1, "in_use": 0}
     wait_until(lambda: not user.servers(), "the server to end", 5)
 

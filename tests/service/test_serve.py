@@ -12,10 +12,12 @@ import pandas as pd
 import psutil
 import pytest
 from playwright.sync_api import expect
+from websockets.exceptions import ConnectionClosed
+from websockets.sync.client import connect
 
 from tests.scripted import HANG, ScriptedServer
 from tests.service.parity import CLIMB, PROPOSER, app, sloppy_until_patched
-from tests.service.processes import EVALCLIMB, free_ports, running, wait_until
+from tests.service.processes import EVALCLIMB, free_ports, kill_tree, running, wait_until
 from tests.service.team import ENDS, Team, write_eval
 
 pytestmark = pytest.mark.slow
@@ -36,22 +38,49 @@ def team(tmp_path_factory):
         write_eval(folder / "cancelled", "cancelled", 100, climb=CLIMB),
         write_eval(folder / "watched", "watched", 12, nightly={"cron": "* * * * *"}),
     ]
+    home = folder / "home"
+    home.mkdir(mode=0o755)
     with ScriptedServer() as claude, httpx.Client(base_url=f"{ui}/api", timeout=60) as api:
         claude.script = app(sloppy_until_patched)
-        env = os.environ | {"PREFECT_HOME": f"{folder}/home", "ANTHROPIC_BASE_URL": claude.url}
+        env = os.environ | {"PREFECT_HOME": str(home), "ANTHROPIC_BASE_URL": claude.url}
         command = [*EVALCLIMB, "serve", *evals, "--port", port]
         with running(command, log, env=env, cwd=folder) as serve:
             wait_until(lambda: serve.poll() or f"Prefect UI: {ui}" in log.read_text(), "serve")
             assert serve.poll() is None, log.read_text()
-            yield Team(folder=folder, ui=ui, api=api, env=env, claude=claude, serve=serve)
+            password = (home / "evalclimb/password").read_text().strip()
+            api.auth = tuple(password.split(":"))
+            yield Team(
+                folder=folder,
+                ui=ui,
+                api=api,
+                password=password,
+                env=env,
+                claude=claude,
+                serve=serve,
+            )
 
 
 @pytest.fixture
-def ui(team, page):
-    page.set_viewport_size({"width": 1280, "height": 720})
+def browser_page(team, browser):
+    """Asked for a report's password, its user pastes the one that the UI took."""
+    pasted = {"username": "me", "password": team.password}
+    page = browser.new_page(viewport={"width": 1280, "height": 720}, http_credentials=pasted)
     page.set_default_timeout(120_000)
     page.route(lambda url: not url.startswith(team.ui), lambda route: route.abort())
     return page
+
+
+@pytest.fixture
+def ui(team, browser_page):
+    log_in(team, browser_page, "/v2/deployments")
+    return browser_page
+
+
+def log_in(team, page, path):
+    page.goto(f"{team.ui}{path}")
+    page.locator("input[type=password]").fill(team.password)
+    page.get_by_role("button", name="Login").click()
+    page.locator("input[type=password]").wait_for(state="detached")
 
 
 def open_form(team, page, deployment):
@@ -120,6 +149,38 @@ def test_a_climb_is_started_approved_and_read_in_the_ui(team, ui, tmp_path):
     assert report.value.headers["content-security-policy"] == "sandbox allow-scripts"
     ui.locator("#found summary").first.wait_for()
     assert ui.locator("h1").inner_text() == "Ship this change"
+
+
+def test_the_first_ui_takes_the_password_and_opens_a_report(team, browser_page):
+    page, run = browser_page, team.start("run/parity.v2")
+    team.wait_for(run, "COMPLETED")
+    log_in(team, page, "/deployments")
+
+    page.goto(f"{team.ui}/artifacts/artifact/{team.summary(run)['id']}")
+    link = page.get_by_role("link", name="Open the report")
+    page.goto(link.evaluate("link => link.href"))
+
+    assert page.locator("meta[name=generator]").get_attribute("content") == "evalclimb"
+
+
+def test_nothing_is_open_without_the_password_or_to_a_foreign_host(team):
+    events = f"{team.ui}/api/events/out".replace("http", "ws")
+    with httpx.Client(base_url=team.ui, trust_env=False) as stranger:
+        assert stranger.post("/api/block_documents/filter").status_code == 401
+        assert stranger.get("/reports/watched/any").status_code == 401
+        assert stranger.get("/reports/watched/any", auth=("evalclimb", "")).status_code == 401
+    with connect(events, subprotocols=["prefect"], proxy=None) as stream:
+        stream.send(json.dumps({"type": "auth", "token": "evalclimb:wrong"}))
+        with pytest.raises(ConnectionClosed):
+            stream.recv()
+    for path in ("/api/admin/version", "/reports/watched/any", "/v2/"):
+        assert team.api.get(team.ui + path, headers={"Host": "rebound.example"}).status_code == 400
+    assert team.api.get("/admin/version", headers={"Host": "localhost:8000"}).status_code == 200
+
+    home, printed = team.folder / "home", (team.folder / "serve.log").read_text()
+    private = [home / "evalclimb", home / "evalclimb/password", *home.glob("prefect.db*")]
+    assert not [path for path in private if path.stat().st_mode & 0o077]
+    assert f"{home}/evalclimb/password" in printed and team.password not in printed
 
 
 def test_a_resume_keeps_the_settings_and_approvals_and_a_no_is_a_persons(team, ui):
@@ -218,3 +279,17 @@ def test_it_listens_on_loopback_only_and_ctrl_c_leaves_nothing_running(team):
     assert team.serve.wait(90) == 0
     assert psutil.wait_procs(children, timeout=10)[1] == []
     assert (team.folder / "serve.log").read_text().endswith("Stopped.\n")
+
+
+def test_a_restart_keeps_the_password_closes_an_open_database_and_allows_the_proxy(team):
+    kill_tree(team.serve)
+    database, log = team.folder / "home/prefect.db", team.folder / "again.log"
+    database.chmod(0o644)
+    [port] = free_ports()
+    command = [*EVALCLIMB, "serve", "resumed", "--port", port]
+    env = team.env | {"PREFECT_UI_URL": "https://evals.example"}
+    with running(command, log, env=env, cwd=team.folder):
+        wait_until(lambda: "Prefect UI: https://evals.example" in log.read_text(), "serve")
+        version = f"http://127.0.0.1:{port}/api/admin/version"
+        assert team.api.get(version, headers={"Host": "evals.example"}).status_code == 200
+    assert not database.stat().st_mode & 0o077

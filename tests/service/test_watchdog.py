@@ -6,7 +6,8 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 from prefect.settings import PREFECT_API_URL, temporary_settings
 
-from evalclimb.api.server import Watchdog, bypass_proxy
+from evalclimb.api.server import Watchdog
+from evalclimb.deployments.server import bypass_proxy
 
 
 def test_a_flow_that_ends_during_a_probe_leaves_no_thread_behind():
