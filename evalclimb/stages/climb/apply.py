@@ -4,10 +4,12 @@ import difflib
 import os
 import re
 import shutil
+import signal
 import tempfile
+import threading
 from collections import Counter
-from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -129,20 +131,42 @@ def _eval_file(eval_file: EvalFile, settings: dict[str, str | None]) -> Rewrite:
 
 
 def write(changes: Sequence[Rewrite]) -> None:
-    """Stages every file before it replaces any, so that a full disk changes nothing."""
-    with ExitStack() as cleanup:
-        staged = {
-            change.path: change.path.with_name(f".{change.path.name}.new") for change in changes
-        }
+    """Changes every file, or after an error or a signal none."""
+    with _deferred_signals() as received, ExitStack() as drafts, ExitStack() as undo:
         try:
-            for path, _, after in changes:
-                cleanup.callback(staged[path].unlink, missing_ok=True)
-                staged[path].write_bytes(after.encode())
-                shutil.copymode(path, staged[path])
-            for path, draft in staged.items():
-                draft.replace(path)
+            for path, before, after in changes:
+                # Both versions are written first, so that undoing needs no space on the disk.
+                folder = Path(drafts.enter_context(tempfile.TemporaryDirectory(dir=path.parent)))
+                for name, text in {"before": before, "after": after}.items():
+                    (folder / name).write_bytes(text.encode())
+                    shutil.copymode(path, folder / name)
+                (folder / "after").replace(path)
+                undo.callback((folder / "before").replace, path)
         except OSError as error:
-            raise InputError(f"Cannot write {path}: {error.strerror}. Try --patch.") from None
+            raise InputError(
+                f"Cannot write {path}: {error.strerror}. No file was changed."
+            ) from None
+        if not received:
+            undo.pop_all()
+
+
+@contextmanager
+def _deferred_signals() -> Iterator[list[int]]:
+    """Collects the signals that would end the process, and delivers them afterwards."""
+    received: list[int] = []
+    numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+    handlers = {}
+    for number in numbers if threading.current_thread() is threading.main_thread() else ():
+        if signal.getsignal(number) not in (signal.SIG_IGN, None):
+            handlers[number] = signal.signal(number, lambda got, _: received.append(got))
+    try:
+        yield received
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        if received:
+            signal.raise_signal(received[0])
+            raise KeyboardInterrupt  # the program's own handler may have returned
 
 
 def git_patch(changes: Sequence[Rewrite]) -> str:
