@@ -29,6 +29,7 @@ from evalclimb.engine.apps.choose import open_app
 from evalclimb.engine.graders.grader import combined_score
 from evalclimb.engine.graders.panel import Panel
 from evalclimb.engine.models.local.model import open_local
+from evalclimb.engine.models.meter import Meter
 from evalclimb.engine.models.model import Prompt
 from evalclimb.engine.models.names import ServedModels
 from evalclimb.engine.models.session import open_models
@@ -84,7 +85,7 @@ class Bench:
                 key = {"variant": variant.id, "case_id": case.id, "repeat": 0}
                 key |= {"run": "", "step": ""}
                 async with slots:
-                    trial, _ = await attempt(app, case, variant, key, ServedModels({}))
+                    trial, _ = await attempt(app, case, variant, key, ServedModels({}), Meter())
                 verdicts = await panel.grade(case, trial.output) if trial.is_graded else []
                 score = (combined_score(verdicts) or 0) if verdicts else 0
                 found = trial.error or " ".join(verdict.reason or "" for verdict in verdicts)

@@ -16,6 +16,7 @@ from evalclimb.engine.apps.choose import open_app
 from evalclimb.engine.apps.sandbox import is_sandboxed
 from evalclimb.engine.context.run_context import RunContext
 from evalclimb.engine.models.faults import THEN_RESUME
+from evalclimb.engine.models.meter import Meter
 from evalclimb.engine.models.names import same_model
 from evalclimb.engine.models.prices import is_priced
 from evalclimb.engine.models.session import STRUCTURED_ROLES, Models, Ready, open_models
@@ -134,7 +135,7 @@ async def _app(context: RunContext, models: Models) -> str:
         return "Its answers are logged, so it is not called."
     try:
         async with open_app(context, models) as opened:
-            response = await opened.answer(GREETING, context.baseline())
+            response = await opened.answer(GREETING, context.baseline(), Meter())
     except CrashError as error:
         raise CheckFailedError(
             f"{str(error).rstrip()}\nIt was sent a greeting, with no fixtures. If it needs a real "

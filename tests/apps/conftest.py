@@ -5,6 +5,7 @@ import pytest
 from evalclimb.api.runtime import open_context
 from evalclimb.engine.apps.choose import open_app
 from evalclimb.engine.apps.sandbox import is_sandboxed
+from evalclimb.engine.models.meter import Meter
 from evalclimb.engine.models.names import ServedModels
 from evalclimb.engine.models.session import open_models
 from evalclimb.engine.trials.attempt import attempt
@@ -25,7 +26,9 @@ def attempts(eval_file, *cases, files=None):
     async def each():
         async with open_models(context) as models, open_app(context, models) as app:
             served = ServedModels({})
-            return [(await attempt(app, case, variant, identity, served))[0] for case in cases]
+            return [
+                (await attempt(app, case, variant, identity, served, Meter()))[0] for case in cases
+            ]
 
     return asyncio.run(each())
 

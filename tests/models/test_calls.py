@@ -20,7 +20,7 @@ JUDGE = ModelSpec(model="claude-sonnet-5-6")
 
 
 @pytest.fixture
-def ref(server, write_eval):
+def context(server, write_eval):
     return open_context(write_eval()).for_run("r")
 
 

@@ -3,6 +3,7 @@ import asyncio
 from evalclimb.api.runtime import open_context
 from evalclimb.engine.context.budget import Amount
 from evalclimb.engine.models.ledger import Ledger, budget_left
+from evalclimb.engine.models.meter import Meter
 from evalclimb.engine.models.model import Prompt
 from evalclimb.engine.models.session import open_models
 from evalclimb.engine.models.spend import spent
@@ -71,7 +72,7 @@ def test_calls_in_flight_at_a_crash_count_after_it(write_eval):
     context = open_context(write_eval(budget_usd=1, budget_calls=100)).for_run("r")
 
     async def look_from_another_process():
-        async with Ledger(context).charge("app", "m", lambda: 0.25):
+        async with Ledger(context).charge("app", "m", lambda: 0.25, Meter()):
             return budget_left(context)
 
     usd, calls = asyncio.run(look_from_another_process())

@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import NamedTuple, Protocol
 
 from evalclimb.engine.models.faults import http_fault
+from evalclimb.engine.models.meter import Meter
 from evalclimb.ground.base.case import Case
 from evalclimb.ground.base.conversation import Ending, Message, Output
 from evalclimb.ground.base.errors import (
@@ -39,11 +40,14 @@ class Assignment(NamedTuple):
     follow_ups: tuple[str, ...]
     fixtures: dict[str, str]
     variant: Variant
+    meter: Meter
     user: User | None = None
 
     @classmethod
-    def of(cls, case: Case, variant: Variant, user: User | None = None) -> "Assignment":
-        return cls(case.input, case.history, case.follow_ups, case.fixtures, variant, user)
+    def of(
+        cls, case: Case, variant: Variant, meter: Meter, user: User | None = None
+    ) -> "Assignment":
+        return cls(case.input, case.history, case.follow_ups, case.fixtures, variant, meter, user)
 
 
 class Response(Output):
@@ -98,11 +102,11 @@ def own_fault(who: str, status: int, body: str, headers: Mapping[str, str]) -> E
     return CrashError(str(fault), refusal=fault.refusal) if isinstance(fault, CallError) else fault
 
 
-Turn = Callable[[tuple[Message, ...], str], Awaitable[Response]]
+Respond = Callable[[tuple[Message, ...], str], Awaitable[Response]]
 """Gives the app's reply to a history and to what the user said after it."""
 
 
-async def converse(assignment: Assignment, turn: Turn) -> Response:
+async def converse(assignment: Assignment, respond: Respond) -> Response:
     """Plays the input, the scripted turns and then the simulated user, while replies finish."""
     user, scripted = assignment.user, list(assignment.follow_ups)
     messages = list(assignment.history)
@@ -116,7 +120,7 @@ async def converse(assignment: Assignment, turn: Turn) -> Response:
         while not said.ending:
             history = tuple(messages)
             messages.append(Message(role="user", text=said.text))
-            response = await turn(history, said.text)
+            response = await respond(history, said.text)
             messages += response.transcript
             context += response.context
             if response.stop_reason not in FINISHED or not (scripted or user):

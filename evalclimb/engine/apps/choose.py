@@ -9,6 +9,7 @@ from evalclimb.engine.apps.own_app import Caller, CodeApp
 from evalclimb.engine.apps.simulated_user import playing, simulated_user
 from evalclimb.engine.apps.user_code import UserCode
 from evalclimb.engine.context.run_context import RunContext
+from evalclimb.engine.models.meter import Meter
 from evalclimb.engine.models.session import Models
 from evalclimb.ground.base.case import Case
 from evalclimb.ground.base.errors import InputError
@@ -24,11 +25,11 @@ class AppUnderTest:
         self._spec = context.spec.app.user
         self._user = simulated_user(context, self._spec, models) if self._spec else None
 
-    async def answer(self, case: Case, variant: Variant) -> Response:
+    async def answer(self, case: Case, variant: Variant, meter: Meter) -> Response:
         """Makes one attempt at a case, and fails as `App.run` does."""
         if case.scenario and self._user and self._spec:
-            async with playing(self._user, self._spec, case) as user:
-                return await self._app.run(Assignment.of(case, variant, user))
+            async with playing(self._user, self._spec, case, meter) as user:
+                return await self._app.run(Assignment.of(case, variant, meter, user))
         if case.scenario:
             remedy = "Add one under `app`, such as `user: {model: claude-sonnet-5-6}`."
             if not case.input:
@@ -37,7 +38,7 @@ class AppUnderTest:
             self._context.warnings.log_once(
                 f"Scenarios are not played without a simulated user. {remedy}"
             )
-        return await self._app.run(Assignment.of(case, variant))
+        return await self._app.run(Assignment.of(case, variant, meter))
 
 
 def app_code(context: RunContext) -> UserCode | None:

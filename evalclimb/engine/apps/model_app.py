@@ -8,7 +8,7 @@ from evalclimb.engine.apps.app import Assignment, Response, converse
 from evalclimb.engine.apps.user_code import RaisedError, Session, UserCode
 from evalclimb.engine.models.model import Json, Prompt, Reply, ToolStep, ToolUse
 from evalclimb.engine.models.names import same_model
-from evalclimb.engine.models.session import Models
+from evalclimb.engine.models.session import MeteredModel, Models
 from evalclimb.ground.base.conversation import Message, ToolCall
 from evalclimb.ground.base.errors import InputError
 from evalclimb.ground.base.variant import Variant
@@ -36,13 +36,13 @@ class ModelApp:
         self._spec, self._models = spec, models
 
     async def run(self, assignment: Assignment) -> Response:
-        variant = assignment.variant
-        model = self._models.get(model_of(self._spec, variant), "app")
+        model = _open_model(self._models, self._spec, assignment)
 
-        async def turn(history: tuple[Message, ...], said: str) -> Response:
-            return _response(await model.complete(prompt_for(self._spec, variant, history, said)))
+        async def respond(history: tuple[Message, ...], said: str) -> Response:
+            prompt = prompt_for(self._spec, assignment.variant, history, said)
+            return _response(await model.complete(prompt, assignment.meter))
 
-        return await converse(assignment, turn)
+        return await converse(assignment, respond)
 
 
 class Toolbox:
@@ -97,29 +97,35 @@ class AgentApp:
         variant = assignment.variant
         tools = tuple(await self._toolbox.definitions(variant))
         async with self._toolbox.code.session(variant, assignment.fixtures) as session:
-            response = await converse(assignment, partial(self._loop, variant, tools, session))
+            response = await converse(assignment, partial(self._loop, assignment, tools, session))
             return response.model_copy(update={"end_state": await session.end_state()})
 
     async def _loop(
         self,
-        variant: Variant,
+        assignment: Assignment,
         tools: tuple[Json, ...],
         session: Session,
         history: tuple[Message, ...],
         said: str,
     ) -> Response:
         """Answers one turn of the user's, calling tools until the model stops asking for them."""
-        model = self._models.get(model_of(self._spec, variant), "app")
+        model, variant = _open_model(self._models, self._spec, assignment), assignment.variant
         prompt = prompt_for(self._spec, variant, history, said)
         steps: tuple[ToolStep, ...] = ()
         for _ in range(self._spec.max_turns):
-            reply = await model.complete(prompt.model_copy(update={"tools": tools, "steps": steps}))
+            so_far = prompt.model_copy(update={"tools": tools, "steps": steps})
+            reply = await model.complete(so_far, assignment.meter)
             wants_more = reply.stop_reason in ("tool_use", "pause_turn")
             if not wants_more or not same_model(variant.model, reply.served_model):
                 return _response(reply, steps)
             calls = [await self._toolbox.call(session, use) for use in reply.tool_uses]
             steps += (ToolStep(reply=reply, calls=tuple(calls)),)
         return Response(transcript=_transcript(steps), stop_reason="max_turns")
+
+
+def _open_model(models: Models, app: AppSpec, assignment: Assignment) -> MeteredModel:
+    with assignment.meter.off_the_clock():  # the first to open a model imports its SDK
+        return models.get(model_of(app, assignment.variant), "app")
 
 
 def _response(reply: Reply, steps: tuple[ToolStep, ...] = ()) -> Response:

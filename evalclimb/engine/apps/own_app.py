@@ -114,17 +114,21 @@ class Caller:
             **({"conversation_id": uuid.uuid4().hex} if self._spec.app.user else {}),
         }
 
-        async def turn(history: tuple[Message, ...], said: str) -> Response:
+        async def respond(history: tuple[Message, ...], said: str) -> Response:
             earlier = [message.model_dump(mode="json") for message in history]
-            reply = await self._call(variant, send, {"input": said, "history": earlier, **settings})
+            request = {"input": said, "history": earlier, **settings}
+            reply = await self._call(assignment, send, request)
             for key in reply.model_extra or ():
                 self._context.warnings.log_once(_unknown_key(key))
             return _response(reply, _after_input(self._messages(reply), history, said))
 
-        return await converse(assignment, turn)
+        return await converse(assignment, respond)
 
-    async def _call(self, variant: Variant, send: Send, request: dict[str, Any]) -> _Reply:
-        async with self._ledger.charge("app", variant.model or "app", self._worst_usd) as charge:
+    async def _call(self, assignment: Assignment, send: Send, request: dict[str, Any]) -> _Reply:
+        variant, meter = assignment.variant, assignment.meter
+        async with self._ledger.charge(
+            "app", variant.model or "app", self._worst_usd, meter
+        ) as charge:
             try:
                 reply = _read_reply(await send(request))
             except CallError as error:

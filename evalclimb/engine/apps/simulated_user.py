@@ -14,7 +14,8 @@ from evalclimb.engine.apps.app import User, UserTurn
 from evalclimb.engine.apps.user_code import Session, UserCode
 from evalclimb.engine.context.run_context import RunContext
 from evalclimb.engine.context.snapshot import Snapshot
-from evalclimb.engine.models.ledger import Ledger, off_the_clock, tallying
+from evalclimb.engine.models.ledger import Ledger
+from evalclimb.engine.models.meter import Meter
 from evalclimb.engine.models.model import Model, Prompt
 from evalclimb.engine.models.names import same_model
 from evalclimb.engine.models.session import Models
@@ -80,8 +81,10 @@ def instructions_for(snapshot: Snapshot, spec: UserSpec) -> str:
 
 
 @asynccontextmanager
-async def playing(user: SimulatedUser, spec: UserSpec, case: Case) -> AsyncIterator[User]:
-    """Gives the user of one trial, who stops at the limits that the eval sets."""
+async def playing(
+    user: SimulatedUser, spec: UserSpec, case: Case, meter: Meter
+) -> AsyncIterator[User]:
+    """Yields the user of one trial, who stops at the eval's limits. `meter` is the app's."""
     seen = {key: it for key, it in case.metadata.items() if spec.sees is None or key in spec.sees}
     turns = 0
 
@@ -93,7 +96,7 @@ async def playing(user: SimulatedUser, spec: UserSpec, case: Case) -> AsyncItera
         if turns == spec.max_turns:
             return UserTurn(ending="turn_limit")
         turns += 1
-        turn = _as_turn(await _apart_from_the_app(speak, _as_chat(messages)))
+        turn = _as_turn(await _apart_from_the_app(speak, _as_chat(messages), meter))
         if turn.ending and len(messages) == len(case.history):
             raise CallError("The simulated user was done before the app had been asked anything.")
         return turn
@@ -102,10 +105,10 @@ async def playing(user: SimulatedUser, spec: UserSpec, case: Case) -> AsyncItera
         yield next_turn
 
 
-async def _apart_from_the_app(speak: Speak, chat: list[Message]) -> Reply:
+async def _apart_from_the_app(speak: Speak, chat: list[Message], meter: Meter) -> Reply:
     """The user's time, cost and faults are the harness's, so none is put down to the app."""
     try:
-        with off_the_clock(), tallying():
+        with meter.off_the_clock():
             return await speak(chat)
     except TransientError as error:
         message = f"The simulated user failed: {error}"
@@ -176,7 +179,7 @@ class FunctionUser:
 
     async def _speak(self, session: Session, role: Role, chat: list[Message]) -> Reply:
         history = [message.model_dump(include={"role", "text"}) for message in chat]
-        async with self._ledger.charge("user", self._target, self._worst_usd) as charge:
+        async with self._ledger.charge("user", self._target, self._worst_usd, Meter()) as charge:
             value = await session.send(self._target, role._asdict() | {"history": history})
             reply = _read_reply(value)
             charge.cost_usd = reply.cost_usd

@@ -10,7 +10,7 @@ from evalclimb.engine.apps.answer_files import CODE_SUFFIXES
 from evalclimb.engine.apps.app import CodeTimeoutError, CrashError
 from evalclimb.engine.apps.user_code import UserCode
 from evalclimb.engine.context.run_context import RunContext
-from evalclimb.engine.graders.grader import GraderResult
+from evalclimb.engine.graders.grader import GraderResult, Grading
 from evalclimb.ground.base.case import Case
 from evalclimb.ground.base.conversation import Output
 from evalclimb.ground.base.frozen import Frozen
@@ -34,7 +34,7 @@ class CustomGrader:
         self._program = spec.python if isinstance(spec, PythonSpec) else spec.command
         self._code = UserCode(context, context.eval_file.root, [self._program])
 
-    async def grade(self, case: Case, output: Output) -> GraderResult:
+    async def grade(self, case: Case, output: Output, grading: Grading) -> GraderResult:
         # A patched app could otherwise write a grader of its own over this one.
         own = {normpath(it) for it in self._code.named if PurePath(it).suffix in CODE_SUFFIXES}
         left = {

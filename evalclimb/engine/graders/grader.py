@@ -1,11 +1,14 @@
 """What every grader is, built in or a user's own, and what its verdicts add up to."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Protocol
 
 from pydantic import Field, JsonValue
 
+from evalclimb.engine.models.meter import Meter
+from evalclimb.engine.models.model import Reply
 from evalclimb.ground.base.case import Case
 from evalclimb.ground.base.conversation import Output
 from evalclimb.ground.base.frozen import Frozen
@@ -29,8 +32,17 @@ class GraderResult(Frozen):
     cost_usd: float | None = 0
 
 
+@dataclass(frozen=True)
+class Grading:
+    """The calls that the graders make about one output."""
+
+    meter: Meter
+    replies: list[tuple[str, Reply]] = field(default_factory=list)
+    """Each with the fingerprint of its model and prompt, to be kept if grading is interrupted."""
+
+
 class Grader(Protocol):
-    async def grade(self, case: Case, output: Output) -> GraderResult:
+    async def grade(self, case: Case, output: Output, grading: Grading) -> GraderResult:
         """Returns a verdict, or raises `UngradableError`. It is told nothing of the variant."""
         ...
 

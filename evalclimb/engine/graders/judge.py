@@ -1,8 +1,6 @@
 """What the rubric and the pairwise judge share: the prompt, the calls and their replies."""
 
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Annotated, Any, TypeVar
@@ -10,9 +8,10 @@ from typing import Annotated, Any, TypeVar
 from pydantic import BaseModel, ConfigDict, Field
 
 from evalclimb.engine.context.snapshot import Snapshot
-from evalclimb.engine.graders.grader import GraderResult
+from evalclimb.engine.graders.grader import GraderResult, Grading
 from evalclimb.engine.graders.material import Part, tagged
-from evalclimb.engine.models.model import Model, Prompt, Reply
+from evalclimb.engine.models.model import Prompt, Reply
+from evalclimb.engine.models.session import MeteredModel
 from evalclimb.engine.models.structured import MalformedReplyError, ask
 from evalclimb.ground.base.conversation import Message
 from evalclimb.ground.base.errors import CallError, TransientError
@@ -34,8 +33,6 @@ Reason = Annotated[str, Field(json_schema_extra={"maxLength": 200})]
 _ASK_FOR_REASON = "After each verdict, give the reason for it in one short sentence."
 _INTRODUCE_DOCUMENTS = "Judge by these documents, where they apply:"
 _LOCAL_TOKENS_PER_FINDING = 300
-
-_received: ContextVar[list[tuple[str, Reply]]] = ContextVar("received")
 
 
 def _require_reason(schema: dict[str, Any]) -> None:
@@ -76,35 +73,20 @@ def unused_replies(run: str) -> UnusedReplies:
     return {}
 
 
-@contextmanager
-def keeping_replies(unused: UnusedReplies) -> Iterator[None]:
-    """Adds every judge's replies within the block to `unused`, if the block does not finish."""
-    received: list[tuple[str, Reply]] = []
-    token = _received.set(received)
-    try:
-        yield
-    except BaseException:
-        for key, reply in received:
-            unused.setdefault(key, []).append(reply)
-        raise
-    finally:
-        _received.reset(token)
-
-
 @dataclass(frozen=True)
 class Judge:
-    """A model that grades. Use it within `keeping_replies`."""
+    """A model that grades."""
 
     spec: ModelSpec
-    model: Model
+    model: MeteredModel
     documents: Mapping[str, str]
     unused: UnusedReplies
 
     async def decide(
-        self, question: Callable[["JudgeCalls"], Awaitable[GraderResult]]
+        self, question: Callable[["JudgeCalls"], Awaitable[GraderResult]], grading: Grading
     ) -> GraderResult:
         """Returns the verdict with its cost and raw replies. A bad reply is a grader error."""
-        calls = JudgeCalls(self)
+        calls = JudgeCalls(self, grading)
         try:
             verdict = await question(calls)
         except TransientError:
@@ -131,6 +113,7 @@ class JudgeCalls:
     """A judge's calls about one output."""
 
     judge: Judge
+    grading: Grading
     replies: list[Reply] = field(default_factory=list)
 
     async def ask(self, prompt: Prompt, shape: type[Shape], findings: int = 1) -> Shape:
@@ -141,9 +124,9 @@ class JudgeCalls:
     async def complete(self, prompt: Prompt) -> Reply:
         """Returns an unused reply to this prompt if there is one, and else calls the model."""
         key = fingerprint(self.judge.spec, prompt)
-        unused = self.judge.unused.get(key)
-        reply = unused.pop(0) if unused else await self.judge.model.complete(prompt)
+        unused, meter = self.judge.unused.get(key), self.grading.meter
+        reply = unused.pop(0) if unused else await self.judge.model.complete(prompt, meter)
         if not reply.batched:
-            _received.get().append((key, reply))
+            self.grading.replies.append((key, reply))
         self.replies.append(reply)
         return reply

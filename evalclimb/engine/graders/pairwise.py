@@ -6,7 +6,7 @@ from functools import partial
 from typing import Literal
 
 from evalclimb.engine.graders.app_outputs import AppOutput
-from evalclimb.engine.graders.grader import GraderResult, UngradableError, accepted_answers
+from evalclimb.engine.graders.grader import GraderResult, Grading, UngradableError, accepted_answers
 from evalclimb.engine.graders.judge import (
     Evidence,
     Explained,
@@ -71,12 +71,12 @@ class Pairwise:
     frozen: Mapping[str, AppOutput]
     """The baseline's outputs by case id."""
 
-    async def grade(self, case: Case, output: Output) -> GraderResult:
+    async def grade(self, case: Case, output: Output, grading: Grading) -> GraderResult:
         rival = self._rival(case)
         if rival == output.answer:
             passed = self.spec.ties == "pass"
             return GraderResult(passed=passed, reason="the same answer", criteria={NOT_WORSE: True})
-        return await self.judge.decide(partial(self._ask, case, output.answer, rival))
+        return await self.judge.decide(partial(self._ask, case, output.answer, rival), grading)
 
     def _rival(self, case: Case) -> str:
         if self.spec.against == "expected":

@@ -8,14 +8,14 @@ from evalclimb.engine.context.run_context import RunContext
 from evalclimb.engine.graders.app_outputs import frozen
 from evalclimb.engine.graders.choice import check_choice
 from evalclimb.engine.graders.custom import CustomGrader
-from evalclimb.engine.graders.grader import Grader, GraderResult, UngradableError
+from evalclimb.engine.graders.grader import Grader, GraderResult, Grading, UngradableError
 from evalclimb.engine.graders.json_checks import (
     SchemaCheck,
     check_fields,
     check_tool_calls,
     score_fields,
 )
-from evalclimb.engine.graders.judge import Judge, documents, keeping_replies, unused_replies
+from evalclimb.engine.graders.judge import Judge, documents, unused_replies
 from evalclimb.engine.graders.number import check_number
 from evalclimb.engine.graders.pairwise import Pairwise
 from evalclimb.engine.graders.rubric import Rubric
@@ -29,6 +29,7 @@ from evalclimb.engine.graders.specs import (
     votes,
 )
 from evalclimb.engine.graders.text import check_contains, check_exact, check_regex, score_words
+from evalclimb.engine.models.meter import Meter
 from evalclimb.engine.models.session import Models
 from evalclimb.ground.base.case import Case
 from evalclimb.ground.base.conversation import Output
@@ -71,7 +72,10 @@ class ProgrammaticGrader:
             else _CHECKS.get(spec.type)
         )
 
-    async def grade(self, case: Case, output: Output) -> GraderResult:
+    async def grade(self, case: Case, output: Output, grading: Grading) -> GraderResult:
+        return self.check(case, output)
+
+    def check(self, case: Case, output: Output) -> GraderResult:
         spec: Any = self._spec
         if self._check is None:
             return _SCORERS[spec.type](spec, case, output)
@@ -96,7 +100,11 @@ class Panel:
         return {name: spec for name, spec in graders.items() if applies(spec, case)}
 
     async def grade(
-        self, case: Case, output: Output, specs: GraderSpecs | None = None
+        self,
+        case: Case,
+        output: Output,
+        specs: GraderSpecs | None = None,
+        meter: Meter | None = None,
     ) -> list[GraderResult]:
         """Returns one verdict for each grader that applies, or for each of `specs`.
 
@@ -106,19 +114,24 @@ class Panel:
             specs = self.specs(case)
             if not specs:
                 require_graders(self._context.eval_file, [case])
-        with keeping_replies(self._unused):
-            return [await self._verdict(name, spec, case, output) for name, spec in specs.items()]
+        grading = Grading(meter or Meter())
+        try:
+            return [await self._verdict(name, specs[name], case, output, grading) for name in specs]
+        except BaseException:
+            for key, reply in grading.replies:  # they are paid for, so the next try gets them
+                self._unused.setdefault(key, []).append(reply)
+            raise
 
     async def _verdict(
-        self, name: str, spec: BaseGraderSpec, case: Case, output: Output
+        self, name: str, spec: BaseGraderSpec, case: Case, output: Output, grading: Grading
     ) -> GraderResult:
         try:
             if case.expects_refusal and output.refused:
                 verdict = GraderResult(passed=True, reason="refused, as the case expects")
             elif spec is self._specs.get(name):
-                verdict = await self._graders[name].grade(case, output)
+                verdict = await self._graders[name].grade(case, output, grading)
             else:
-                verdict = await self._build(name, spec, case).grade(case, output)
+                verdict = await self._build(name, spec, case).grade(case, output, grading)
         except UngradableError as error:
             verdict = GraderResult(passed=None, reason=str(error))
         return verdict.model_copy(update={"grader": name, "required": spec.is_required})

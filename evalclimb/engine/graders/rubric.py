@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, create_model
 
-from evalclimb.engine.graders.grader import GraderResult
+from evalclimb.engine.graders.grader import GraderResult, Grading
 from evalclimb.engine.graders.judge import (
     Evidence,
     Explained,
@@ -78,9 +78,9 @@ class Rubric:
     judge: Judge
     votes: int
 
-    async def grade(self, case: Case, output: Output) -> GraderResult:
+    async def grade(self, case: Case, output: Output, grading: Grading) -> GraderResult:
         prompts = rubric_prompts(self.spec, self.judge.documents, case, output)
-        return await self.judge.decide(partial(self._ask, prompts))
+        return await self.judge.decide(partial(self._ask, prompts), grading)
 
     async def _ask(self, prompts: Prompts, calls: JudgeCalls) -> GraderResult:
         findings: dict[str, list[Finding]] = {}

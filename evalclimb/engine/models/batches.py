@@ -11,15 +11,15 @@ import logging
 import time
 import uuid
 from collections import Counter, defaultdict
-from collections.abc import Awaitable, Callable, Hashable, Iterator
-from contextlib import aclosing, contextmanager
-from contextvars import ContextVar
+from collections.abc import Awaitable, Callable, Hashable
+from contextlib import aclosing
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from evalclimb.engine.context.run_context import RunContext
 from evalclimb.engine.models.faults import stream_fault
-from evalclimb.engine.models.ledger import Charge, Tally, budget_left, count, over_budget
+from evalclimb.engine.models.ledger import budget_left, over_budget
+from evalclimb.engine.models.meter import Charge, Meter, Tally
 from evalclimb.engine.models.model import Json, Reply, Usage
 from evalclimb.engine.models.prices import cost_usd, steady_usd, worst_usd
 from evalclimb.engine.models.providers import PROVIDERS, connect
@@ -75,20 +75,6 @@ class _Result(NamedTuple):
 
 
 _NO_RESULT = TransientError("No batch brought a result for this call.")
-_purpose: ContextVar[tuple[Hashable, int, Counter[str]]] = ContextVar("purpose")
-
-
-@contextmanager
-def calling_for(trial: Hashable, stage: int) -> Iterator[None]:
-    """Names what the calls in the block are for, in the same way in every pass and process.
-
-    `stage` changes once their result is stored, so that another try gets new answers.
-    """
-    token = _purpose.set((trial, stage, Counter()))
-    try:
-        yield
-    finally:
-        _purpose.reset(token)
 
 
 def can_batch(spec: ModelSpec) -> bool:
@@ -124,11 +110,11 @@ class BatchQueue:
     def takes(self, spec: ModelSpec, role: Role) -> bool:
         return role in self._roles and can_batch(spec)
 
-    def reply_to(self, spec: ModelSpec, role: Role, body: Json, max_tokens: int) -> Reply:
+    def reply_to(
+        self, spec: ModelSpec, role: Role, body: Json, max_tokens: int, meter: Meter
+    ) -> Reply:
         """Returns a call's answer, or queues the call. Expired and errored ones go again."""
-        trial, stage, asked = _purpose.get()
-        asked[request := fingerprint(role, body)] += 1  # two votes are two calls
-        call_id = fingerprint(self._context.run, trial, stage, request, asked[request])
+        call_id = meter.next_call_id(self._context.run, fingerprint(role, body))
         outcome, charge = self._results.get(call_id) or (_NO_RESULT, Charge())
         if (
             isinstance(outcome, TransientError)
@@ -136,9 +122,9 @@ class BatchQueue:
         ):
             worst = PRICE_FACTOR * worst_usd(spec.model, body, max_tokens, self._spec.prices)
             self._queued[role, spec.model, spec.base_url][call_id] = _Call(body, worst)
-            self.waiting.add(trial)
+            self.waiting.add(meter.trial)
             raise NotYetError
-        count(charge)
+        meter.tally.add(charge)
         if isinstance(outcome, Reply):
             return outcome
         raise CallError(str(outcome)) if isinstance(outcome, TransientError) else outcome

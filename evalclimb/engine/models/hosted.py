@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 
 from evalclimb.engine.context.run_context import RunContext
 from evalclimb.engine.models.batches import BatchQueue
-from evalclimb.engine.models.ledger import Charge, Ledger, off_the_clock
+from evalclimb.engine.models.ledger import Ledger
+from evalclimb.engine.models.meter import Charge, Meter
 from evalclimb.engine.models.model import Exchange, Prompt, Reply, Usage
 from evalclimb.engine.models.names import ANSWER_TOKENS, usual_max_tokens
 from evalclimb.engine.models.prices import cost_usd, steady_usd, worst_usd
@@ -43,16 +44,20 @@ class HostedModel:
         self._batches = batches if batches and batches.takes(spec, role) else None
         self._prices = context.spec.prices
         self._cache = _CacheWarmer()
-        # A rung that takes its probe and refuses the app's prompt loses its round, not the climb.
+        # A ladder's model that takes its probe and refuses the app's prompt loses only its round.
         answered = partial(has_answered, context, role, spec, with_probes=role == "app")
         self._refusals = _RefusalWatch(role, answered)
         self._ignores_schemas = False
 
-    async def complete(self, prompt: Prompt) -> Reply:
+    async def complete(self, prompt: Prompt, meter: Meter | None = None) -> Reply:
+        meter = meter or Meter()
         if self._spec.base_url:
             prompt = with_outline(prompt)
-        async with self._cache.turn(prompt) as on_begin, self._refusals.watching(prompt):
-            reply = await self._call_with_room(prompt, on_begin)
+        async with (
+            self._cache.turn(prompt, meter) as on_begin,
+            self._refusals.watching(prompt, meter),
+        ):
+            reply = await self._call_with_room(prompt, on_begin, meter)
         schema = schema_of(prompt)
         if not schema or reply.stop_reason != "end_turn":
             return reply
@@ -66,7 +71,9 @@ class HostedModel:
             )
         return reply if text is None else reply.model_copy(update={"text": text})
 
-    async def _call_with_room(self, prompt: Prompt, on_begin: Callable[[], None]) -> Reply:
+    async def _call_with_room(
+        self, prompt: Prompt, on_begin: Callable[[], None], meter: Meter
+    ) -> Reply:
         """Near the cap, the room to think shrinks, so that the last of a budget still buys calls.
 
         A reply that this cuts off is the cap's doing, and never counts against the app.
@@ -74,23 +81,25 @@ class HostedModel:
         limit = self._spec.token_limit or prompt.max_tokens
         room = limit or usual_max_tokens(self._spec)
         try:
-            return await self._call(prompt, room, on_begin)
+            return await self._call(prompt, room, on_begin, meter)
         except BudgetError:
             if limit or room == ANSWER_TOKENS:
                 raise
-            reply = await self._call(prompt, ANSWER_TOKENS, on_begin)
+            reply = await self._call(prompt, ANSWER_TOKENS, on_begin, meter)
             if reply.stop_reason == "max_tokens":
                 raise
             return reply
 
-    async def _call(self, prompt: Prompt, max_tokens: int, on_begin: Callable[[], None]) -> Reply:
+    async def _call(
+        self, prompt: Prompt, max_tokens: int, on_begin: Callable[[], None], meter: Meter
+    ) -> Reply:
         spec = self._spec
         body = self._connection.request(spec, prompt, max_tokens) | spec.passed_on
         if self._batches:
-            return self._batches.reply_to(spec, self._role, body, max_tokens)
+            return self._batches.reply_to(spec, self._role, body, max_tokens, meter)
         exchange = Exchange(body, max_tokens, on_begin)
         bound = cache(lambda: worst_usd(spec.model, body, max_tokens, self._prices, spec.provider))
-        async with self._ledger.charge(self._role, spec.model, bound) as charge:
+        async with self._ledger.charge(self._role, spec.model, bound, meter) as charge:
             try:
                 await self._connection.send(exchange)
             finally:
@@ -135,12 +144,12 @@ class _CacheWarmer:
         self._begun: dict[str, asyncio.Event] = {}
 
     @asynccontextmanager
-    async def turn(self, prompt: Prompt) -> AsyncIterator[Callable[[], None]]:
+    async def turn(self, prompt: Prompt, meter: Meter) -> AsyncIterator[Callable[[], None]]:
         """Waits for the first call, and gives what that one calls when its answer begins."""
         prefix = json.dumps(prompt.tools) + prompt.system if prompt.tools else prompt.system
         begun = asyncio.Event()
         if prefix in self._begun:
-            with off_the_clock():
+            with meter.off_the_clock():
                 await self._begun[prefix].wait()
         elif len(prefix.encode(errors="replace")) >= SHORTEST_CACHED_BYTES:
             self._begun[prefix] = begun
@@ -161,13 +170,13 @@ class _RefusalWatch:
         self._settled = asyncio.Event()
 
     @asynccontextmanager
-    async def watching(self, prompt: Prompt) -> AsyncIterator[None]:
+    async def watching(self, prompt: Prompt, meter: Meter) -> AsyncIterator[None]:
         """After a refusal, and until an answer, calls go one at a time.
 
         Refusals come back sooner than answers, so none is judged while a call is in flight.
         """
         while self._refused and self._in_flight and not self._works:
-            with off_the_clock():
+            with meter.off_the_clock():
                 await self._settled.wait()
         self._in_flight += 1
         try:

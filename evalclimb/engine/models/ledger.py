@@ -8,78 +8,20 @@ import asyncio
 import math
 import time
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator
-from contextlib import asynccontextmanager, contextmanager
-from contextvars import ContextVar
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 
 from evalclimb.engine.context.budget import Amount
 from evalclimb.engine.context.run_context import RunContext
+from evalclimb.engine.models.meter import Charge, Meter, Tally
 from evalclimb.engine.models.model import Usage
-from evalclimb.engine.models.spend import SPEND, Role, SpendRow, spent, total_usd
+from evalclimb.engine.models.spend import SPEND, Role, SpendRow, spent
 from evalclimb.ground.base.errors import BudgetError, ServiceError
 from evalclimb.ground.base.frozen import now
 from evalclimb.ground.store.store import Store
 
 DEAREST_CALL_MARGIN = 3
-
-
-@dataclass
-class Tally:
-    calls: int = 0
-    usage: Usage | None = None
-    cost_usd: float | None = 0.0
-    steady_usd: float | None = 0.0
-    """The cost at steady state: at the list price, and with the prompt cache warm."""
-    batched: bool = False
-    waited_s: float = 0
-    """For room under a cap, or for the SDK to start: no part of a trial's latency."""
-
-    def add(self, other: "Tally") -> None:
-        self.waited_s += other.waited_s
-        self.calls += other.calls
-        self.cost_usd = total_usd(self.cost_usd, other.cost_usd)
-        self.steady_usd = total_usd(self.steady_usd, other.steady_usd or other.cost_usd)
-        self.batched |= other.batched
-        if other.usage:
-            self.usage = self.usage + other.usage if self.usage else other.usage
-
-
-@dataclass
-class Charge(Tally):
-    """One call. The caller fills in its usage and cost."""
-
-    calls: int = 1
-    lost: bool = False
-    """No answer came, but the call may have been billed: its worst case stays held."""
-
-
-_tally: ContextVar[Tally | None] = ContextVar("tally", default=None)
-
-
-@contextmanager
-def tallying() -> Iterator[Tally]:
-    """Adds up the calls that this asyncio task makes inside the block."""
-    tally = Tally()
-    token = _tally.set(tally)
-    try:
-        yield tally
-    finally:
-        _tally.reset(token)
-
-
-def count(charge: Charge) -> None:
-    """Adds a call to the tally of the block in which it was made."""
-    if tally := _tally.get():
-        tally.add(charge)
-
-
-@contextmanager
-def off_the_clock() -> Iterator[None]:
-    started = time.perf_counter()
-    yield
-    if tally := _tally.get():
-        tally.waited_s += time.perf_counter() - started
 
 
 @dataclass
@@ -131,9 +73,12 @@ class Ledger:
 
     @asynccontextmanager
     async def charge(
-        self, role: Role, model: str, bound_usd: Callable[[], float]
+        self, role: Role, model: str, bound_usd: Callable[[], float], meter: Meter
     ) -> AsyncIterator[Charge]:
-        """`bound_usd` gives the most that the call can cost. It is asked only under a cap."""
+        """Admits one call, and adds it to the run's spend and to `meter` when the block ends.
+
+        `bound_usd` gives the most that the call can cost. It is asked only under a cap.
+        """
         asked_at = time.perf_counter()
         worst_usd = await self._admit(bound_usd if self.caps_money else lambda: 0)
         charge = Charge(waited_s=time.perf_counter() - asked_at)
@@ -144,6 +89,7 @@ class Ledger:
             raise
         finally:
             self._settle(role, model, worst_usd, charge)
+            meter.tally.add(charge)
 
     def flush(self) -> None:
         """Stores finished calls, and holds enough for those in flight and the next ones."""
@@ -199,7 +145,6 @@ class Ledger:
         self._calls.unstored += 1
         self._usd.unstored += max(charge.cost_usd or 0, worst_usd if charge.lost else 0)
         self._pending[role, model].add(charge)
-        count(charge)
 
     def _release(self, worst_usd: float) -> None:
         self._calls.in_flight -= 1

@@ -3,12 +3,14 @@
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import TYPE_CHECKING, Protocol
 
 from evalclimb.engine.context.run_context import RunContext
 from evalclimb.engine.models.batches import BatchQueue
 from evalclimb.engine.models.hosted import HostedModel
-from evalclimb.engine.models.ledger import Ledger, off_the_clock
+from evalclimb.engine.models.ledger import Ledger
+from evalclimb.engine.models.meter import Meter
 from evalclimb.engine.models.model import Model, Prompt, Reply
 from evalclimb.engine.models.names import ANSWER_TOKENS, is_told_to_think
 from evalclimb.engine.models.prices import cost_usd, is_priced, worst_usd
@@ -17,7 +19,7 @@ from evalclimb.engine.models.spend import Role
 from evalclimb.ground.base.conversation import Message
 from evalclimb.ground.base.errors import InputError
 from evalclimb.ground.base.frozen import Frozen
-from evalclimb.ground.spec.evalfile import EvalFile
+from evalclimb.ground.spec.evalfile import EvalFile, Price
 from evalclimb.ground.spec.section import LOCAL_PREFIX, ModelSpec
 from evalclimb.ground.store.recorder import flushing
 
@@ -26,6 +28,12 @@ if TYPE_CHECKING:
 
 PROBE_TOKENS = 1024
 STRUCTURED_ROLES = ("judge", "proposer")
+
+
+class MeteredModel(Protocol):
+    async def complete(self, prompt: Prompt, meter: Meter | None = None) -> Reply:
+        """Makes one call as `Model` does. It counts for the run, and for a trial's `meter`."""
+        ...
 
 
 class Ready(Frozen):
@@ -62,13 +70,12 @@ class Models:
         self.ledger = ledger
         self._context, self._closing, self._batches = context, closing, batches
         self._connections: dict[tuple[str, str | None], Connection] = {}
-        self._opened: dict[tuple[ModelSpec, Role], Model] = {}
+        self._opened: dict[tuple[ModelSpec, Role], MeteredModel] = {}
 
-    def get(self, spec: ModelSpec, role: Role) -> Model:
+    def get(self, spec: ModelSpec, role: Role) -> MeteredModel:
         """Returns a model whose calls are metered under `role`. Opening one may take seconds."""
         if (spec, role) not in self._opened:
-            with off_the_clock():
-                self._opened[spec, role] = self._open(spec, role)
+            self._opened[spec, role] = self._open(spec, role)
         return self._opened[spec, role]
 
     async def probe(self, spec: ModelSpec, role: Role) -> Reply:
@@ -80,14 +87,14 @@ class Models:
         self.ledger.probing = True
         return await self.get(spec, role).complete(prompt)
 
-    def _open(self, spec: ModelSpec, role: Role) -> Model:
+    def _open(self, spec: ModelSpec, role: Role) -> MeteredModel:
         if spec.is_local:
             from evalclimb.engine.models.local.model import (
                 open_local,  # slow to import, and an extra
             )
 
             model = open_local(spec.model.removeprefix(LOCAL_PREFIX), self._context.eval_file.root)
-            return _MeteredLocal(model, spec.model, role, self._context, self.ledger)
+            return _MeteredLocal(model, spec.model, role, self._context.spec.prices, self.ledger)
         require_price(self._context.eval_file, spec)
         if (address := (spec.provider, spec.base_url)) not in self._connections:
             self._connections[address] = connect(
@@ -103,16 +110,17 @@ class _MeteredLocal:
     model: Model
     name: str
     role: Role
-    context: RunContext
+    prices: dict[str, Price]
     ledger: Ledger
 
-    async def complete(self, prompt: Prompt) -> Reply:
-        async with self.ledger.charge(self.role, self.name, lambda: self._bound(prompt)) as charge:
+    async def complete(self, prompt: Prompt, meter: Meter | None = None) -> Reply:
+        bound = partial(self._bound, prompt)
+        async with self.ledger.charge(self.role, self.name, bound, meter or Meter()) as charge:
             reply = await self.model.complete(prompt)
             charge.usage = reply.usage
-            charge.cost_usd = cost_usd(self.name, reply.usage, self.context.spec.prices)
+            charge.cost_usd = cost_usd(self.name, reply.usage, self.prices)
         return reply.model_copy(update={"cost_usd": charge.cost_usd, "served_model": self.name})
 
     def _bound(self, prompt: Prompt) -> float:
         max_tokens = prompt.max_tokens or ANSWER_TOKENS
-        return worst_usd(self.name, prompt.model_dump(), max_tokens, self.context.spec.prices)
+        return worst_usd(self.name, prompt.model_dump(), max_tokens, self.prices)

@@ -5,7 +5,7 @@ from typing import Any
 
 from evalclimb.engine.apps.app import FINISHED, CodeTimeoutError, CrashError, Response
 from evalclimb.engine.apps.choose import AppUnderTest
-from evalclimb.engine.models.ledger import tallying
+from evalclimb.engine.models.meter import Meter
 from evalclimb.engine.models.names import ServedModels
 from evalclimb.engine.trials.trial import Fault, Outcome, Trial
 from evalclimb.ground.base.case import Case
@@ -23,20 +23,21 @@ async def attempt(
     variant: Variant,
     identity: dict[str, Any],
     served: ServedModels,
+    meter: Meter,
 ) -> tuple[Trial, CallError | None]:
     """With no app, the case's logged answer stands in. Errors that end the run are raised."""
     started_at, clock = now(), time.perf_counter()
     response, failure = _NO_RESPONSE, None
     fault: Fault | None
-    with tallying() as tally:
-        try:
-            response = await app.answer(case, variant) if app else _logged(case)
-            outcome, error = _classify(response, variant.model, served)
-            fault = _FAULTS.get(outcome)
-        except CallError as raised:
-            outcome, error, failure = _classify_failure(raised), str(raised), raised
-            is_own = app and isinstance(raised, CrashError | CodeTimeoutError)
-            fault = "app" if is_own else "surroundings"
+    try:
+        response = await app.answer(case, variant, meter) if app else _logged(case)
+        outcome, error = _classify(response, variant.model, served)
+        fault = _FAULTS.get(outcome)
+    except CallError as raised:
+        outcome, error, failure = _classify_failure(raised), str(raised), raised
+        is_own = app and isinstance(raised, CrashError | CodeTimeoutError)
+        fault = "app" if is_own else "surroundings"
+    tally = meter.tally
     trial = Trial(
         **identity,
         started_at=started_at,

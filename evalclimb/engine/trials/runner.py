@@ -11,7 +11,8 @@ from evalclimb.engine.apps.choose import AppUnderTest, open_app
 from evalclimb.engine.graders.grader import GraderResult
 from evalclimb.engine.graders.panel import Panel
 from evalclimb.engine.graders.specs import judges, panel_fingerprint
-from evalclimb.engine.models.batches import BatchQueue, NotYetError, calling_for, can_batch
+from evalclimb.engine.models.batches import BatchQueue, NotYetError, can_batch
+from evalclimb.engine.models.meter import Meter
 from evalclimb.engine.models.names import ServedModels
 from evalclimb.engine.models.session import open_models
 from evalclimb.engine.models.spend import Role
@@ -159,8 +160,8 @@ class Runner:
         place = {"run": run.id, "step": work.label, "round": work.round, **key._asdict()}
         self._refusals.began(key.case_id)
         variant, earlier = run.variants[key.variant], run.scores.get(key)
-        with calling_for(key, earlier.tokens if earlier else 0):
-            trial, failure = await attempt(self._app, case, variant, place, self._served)
+        meter = Meter(key, earlier.tokens if earlier else 0)
+        trial, failure = await attempt(self._app, case, variant, place, self._served, meter)
         trial = without_secrets(trial, self._secrets)
         self._recorder.add(TRIALS, [trial])
         run.scores[key] = with_attempt(earlier, trial)
@@ -174,8 +175,8 @@ class Runner:
             return
         key, score = trial.key, self._run.scores[trial.key]
         try:
-            with calling_for(key, score.gradings):
-                verdicts = await self._panel.grade(case, trial.output)
+            meter = Meter(key, score.gradings)
+            verdicts = await self._panel.grade(case, trial.output, meter=meter)
         except TransientError:
             self._ungraded[key] = trial
             raise

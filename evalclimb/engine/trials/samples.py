@@ -9,6 +9,7 @@ from evalclimb.engine.context.run_context import RunContext
 from evalclimb.engine.graders.app_outputs import APP_OUTPUTS, AppOutput, frozen
 from evalclimb.engine.graders.batch import work_through
 from evalclimb.engine.graders.specs import applies, eval_graders
+from evalclimb.engine.models.meter import Meter
 from evalclimb.engine.models.session import open_models
 from evalclimb.ground.base.case import Case
 from evalclimb.ground.base.conversation import Output
@@ -68,7 +69,7 @@ async def _ask(
 
     async def answer(case: Case) -> None:
         try:
-            response = await app.answer(case, variant)
+            response = await app.answer(case, variant, Meter())
         except CallError as error:
             if isinstance(error, TransientError) and not isinstance(error, CallTimeoutError):
                 raise

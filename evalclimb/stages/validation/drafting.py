@@ -80,7 +80,7 @@ async def find_failure_modes(model: Model, sample: Sequence[Observation]) -> lis
     modes = []
     for found in suggestions.failure_modes:
         examples = [example for n, example in enumerate(sample, 1) if n in found.examples]
-        check = await _fitting_check(found, sample)
+        check = _fitting_check(found, sample)
         if examples:
             modes.append(FailureMode(found.name, examples, check, _criterion(found)))
     return sorted(modes, key=lambda mode: -len(mode.examples))
@@ -125,13 +125,13 @@ def _criterion(found: Suggestion) -> Criterion | None:
         return None
 
 
-async def _fitting_check(found: Suggestion, sample: Sequence[Observation]) -> dict[str, Any] | None:
+def _fitting_check(found: Suggestion, sample: Sequence[Observation]) -> dict[str, Any] | None:
     written = _as_grader(found.check, found.value)
     try:
         (spec,) = CaseGraders.model_validate({"graders": [written]}).graders
         assert isinstance(spec, ProgrammaticSpec)
-        check = ProgrammaticGrader(spec, found.name)
-        failed = {n for n, item in enumerate(sample, 1) if not (await check.grade(*item)).passed}
+        grader = ProgrammaticGrader(spec, found.name)
+        failed = {n for n, item in enumerate(sample, 1) if not grader.check(*item).passed}
     except (ValidationError, UngradableError):
         return None
     wanted = set(found.examples) & set(range(1, len(sample) + 1))

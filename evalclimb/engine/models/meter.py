@@ -1,0 +1,68 @@
+"""Adds up the calls of one trial, which is handed its meter along with its case."""
+
+import time
+from collections import Counter
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from evalclimb.engine.models.model import Usage
+from evalclimb.engine.models.spend import total_usd
+from evalclimb.ground.base.frozen import fingerprint
+
+
+@dataclass
+class Tally:
+    calls: int = 0
+    usage: Usage | None = None
+    cost_usd: float | None = 0.0
+    steady_usd: float | None = 0.0
+    """The cost at steady state: at the list price, and with the prompt cache warm."""
+    batched: bool = False
+    waited_s: float = 0
+    """For room under a cap, or for the SDK to start: no part of a trial's latency."""
+
+    def add(self, other: "Tally") -> None:
+        self.waited_s += other.waited_s
+        self.calls += other.calls
+        self.cost_usd = total_usd(self.cost_usd, other.cost_usd)
+        self.steady_usd = total_usd(self.steady_usd, other.steady_usd or other.cost_usd)
+        self.batched |= other.batched
+        if other.usage:
+            self.usage = self.usage + other.usage if self.usage else other.usage
+
+
+@dataclass
+class Charge(Tally):
+    """One call. The caller fills in its usage and cost."""
+
+    calls: int = 1
+    lost: bool = False
+    """No answer came, but the call may have been billed: its worst case stays held."""
+
+
+class Meter:
+    """The calls of one attempt at a trial, or of one grading of it.
+
+    `trial` and `stage` name the calls in the same way in every process, so that their answers can
+    be found in a batch. `stage` changes once a result is stored, so another try gets new answers.
+    """
+
+    def __init__(self, trial: Hashable = None, stage: int = 0) -> None:
+        self.trial, self._stage = trial, stage
+        self.tally = Tally()
+        self._requests: Counter[str] = Counter()
+
+    def next_call_id(self, run: str, request: str) -> str:
+        """Returns the id of a call. The same request made again, as for a vote, gets another."""
+        self._requests[request] += 1
+        return fingerprint(run, self.trial, self._stage, request, self._requests[request])
+
+    @contextmanager
+    def off_the_clock(self) -> Iterator[None]:
+        """Leaves the time spent in the block out of the trial's latency."""
+        started = time.perf_counter()
+        try:
+            yield
+        finally:
+            self.tally.waited_s += time.perf_counter() - started
