@@ -13,7 +13,7 @@ from evalclimb.engine.dataset.case_sets import is_reread, latest_case_set, load_
 from evalclimb.engine.graders.specs import GRADERS
 from evalclimb.engine.models.batches import BATCH, open_submissions, submissions
 from evalclimb.engine.trials.harness import CASES, changes, harness_of, with_code_kept
-from evalclimb.engine.trials.pace import within_open_file_limit
+from evalclimb.engine.trials.open_files import within_open_file_limit
 from evalclimb.engine.trials.run import LoadedRun, sample_cases, save_run_cases
 from evalclimb.engine.trials.runner import batched_roles
 from evalclimb.engine.trials.score import read_scores

@@ -12,7 +12,7 @@ from typing import Any
 from prefect.client.schemas import State, TaskRun
 
 from evalclimb.engine.models.batches import BATCH, BatchQueue
-from evalclimb.engine.trials.pace import backoff_s
+from evalclimb.engine.models.pool import backoff_s
 from evalclimb.engine.trials.run import LoadedRun
 from evalclimb.engine.trials.runner import Runner, Work, batched_roles, open_runner
 from evalclimb.engine.trials.samples import against_baseline, freeze_outputs
@@ -105,11 +105,12 @@ async def _wait(_: Any, __: TaskRun, state: State[Any]) -> bool:
 async def run_trials(shard: Shard) -> None:
     """Runs what is missing, and fails, for Prefect to retry, while a retry may complete more."""
     asyncio.get_running_loop().call_soon(shard.queued.set)
-    failed = await shard.runner.run(shard.missing)
+    pool = shard.runner.pool
+    failed = await pool.run(shard.missing)
     shard.fruitless_tries = shard.fruitless_tries + 1 if len(failed) == len(shard.missing) else 1
     shard.missing = list(failed)
     faults = shard.runner.faults
-    if failed and shard.fruitless_tries <= faults.retries:
+    if failed and shard.fruitless_tries <= faults.retries and not pool.outage.has_lasted:
         asked_s = max(error.retry_after_s or 0 for error in failed.values())
         wait_s = max(asked_s, backoff_s(faults.backoff_s, shard.fruitless_tries - 1))
         message = f"{counted(len(failed), 'trial')} to retry: {failed[shard.missing[0]]}"
@@ -134,21 +135,22 @@ async def run_shards(run: LoadedRun, work: Work) -> None:
                 try:
                     await task.with_options(task_run_name=name)(shard)
                 except Exception as error:
-                    runner.stop(error)
+                    runner.pool.stop(error)
                 shard.queued.set()
 
             for number, keys in enumerate(shards, 1):
-                await runner.pace.wants_more()
-                if runner.stopped_by:
+                await runner.pool.wants_more()
+                if runner.pool.stopped_by:
                     break
                 shard = Shard(runner, keys)
                 part = f" ({number} of {len(shards)})" if len(shards) > 1 else ""
                 group.create_task(start(shard, work.label + part))
                 await shard.queued.wait()
-    if isinstance(runner.stopped_by, EvalclimbError):
+    stopped_by, outage = runner.pool.stopped_by, runner.pool.outage
+    if isinstance(stopped_by, EvalclimbError):
         spend = run.spend
-        runner.stopped_by.details |= {"calls": spend.calls, "cost_usd": spend.usd}
-    if runner.stopped_by:
-        raise runner.stopped_by
-    if runner.watch.is_total:
-        raise runner.watch.error()
+        stopped_by.details |= {"run": run.id, "calls": spend.calls, "cost_usd": spend.usd}
+    if stopped_by:
+        raise stopped_by
+    if outage.is_total:
+        raise outage.error()

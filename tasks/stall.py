@@ -1,12 +1,13 @@
 """The step that follows a stall: no edit, only a sorting of what still fails."""
 
-import asyncio
 import random
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from typing import cast
 
 from evalclimb.engine.dataset.case_sets import flag_cases
 from evalclimb.engine.models.model import Prompt
+from evalclimb.engine.models.pool import work_through
 from evalclimb.engine.models.session import open_models
 from evalclimb.engine.trials.run import LoadedRun
 from evalclimb.ground.base.errors import BudgetError, CallError, TransientError
@@ -66,17 +67,18 @@ async def _ask(
 ) -> None:
     """A case stays unsorted if its call fails for good, or the budget is spent."""
     waiting = [case_id for case_id in questions if case_id not in answers]
-    slots = asyncio.Semaphore(run.spec.concurrency)
+
+    async def ask(case_id: str) -> None:
+        try:
+            reply = await model.complete(questions[case_id])
+        except TransientError:
+            raise
+        except CallError:
+            return
+        if reply.text in questions[case_id].labels:
+            answers[case_id] = cast(Cause, reply.text)
+
     async with open_models(run.context) as models:
         model = models.get(spec, "proposer")
-
-        async def ask(case_id: str) -> None:
-            async with slots:
-                reply = await model.complete(questions[case_id])
-            if reply.text in questions[case_id].labels:
-                answers[case_id] = cast(Cause, reply.text)
-
-        errors = await asyncio.gather(*map(ask, waiting), return_exceptions=True)
-    for error in filter(None, errors):
-        if isinstance(error, TransientError) or not isinstance(error, CallError | BudgetError):
-            raise error
+        with suppress(BudgetError):
+            await work_through("Sorting the failures", waiting, ask, run.spec)

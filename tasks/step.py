@@ -8,7 +8,7 @@ from prefect import Task, task
 from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas import State, TaskRun
 
-from evalclimb.engine.trials.pace import backoff_s
+from evalclimb.engine.models.pool import backoff_s
 from evalclimb.ground.base.errors import CallTimeoutError, TransientError
 from evalclimb.ground.base.frozen import now
 

@@ -8,7 +8,7 @@ from functools import partial
 
 from evalclimb.engine.context.run_context import RunContext
 from evalclimb.engine.dataset.case_sets import latest_cases
-from evalclimb.engine.graders.batch import work_through
+from evalclimb.engine.models.pool import work_through
 from evalclimb.engine.models.session import open_models
 from evalclimb.engine.models.structured import MalformedReplyError
 from evalclimb.ground.base.case import Case
@@ -46,7 +46,7 @@ async def fill_gaps(context: RunContext, spec: SyntheticSpec, gaps: list[tuple[G
     async with open_models(context) as models:
         author = brief_author(context.eval_file, context.history, spec, models.get(spec, "author"))
         waiting = [share for share in gaps if share[0].situation not in done]
-        await work_through("Writing cases", waiting, fill, context.spec.concurrency)
+        await work_through("Writing cases", waiting, fill, context.spec)
 
 
 @step
@@ -55,14 +55,14 @@ async def suggest_labels(context: RunContext, spec: LabelsSpec) -> None:
     labeller = Labeller.of(context, spec, latest_cases(context.history))
     if not labeller.unlabelled:
         return
-    unchecked, at_once = labeller.unchecked(), context.spec.concurrency
+    unchecked = labeller.unchecked()
     async with open_models(context) as models:
         model = models.get(spec, "author")
         check, suggest = partial(labeller.check, model), partial(labeller.suggest, model)
-        await work_through("Checking the labeller", unchecked, check, at_once)
+        await work_through("Checking the labeller", unchecked, check, context.spec)
         if labelling(context.history, spec).trusted:
             log.info("Asking %s for %d labels.", spec.model, len(labeller.unlabelled))
-            await work_through("Labelling", labeller.unlabelled, suggest, at_once)
+            await work_through("Labelling", labeller.unlabelled, suggest, context.spec)
     for recipe in (spec.check_recipe, spec.recipe):
         context.store.compact(recipe)
 
@@ -75,5 +75,5 @@ async def draft_scenarios(context: RunContext, spec: ScenariosSpec) -> None:
         log.info("Asking %s for %d scenarios.", spec.model, len(cases))
         async with open_models(context) as models:
             draft = partial(draft_scenario, context.history, spec, models.get(spec, "author"))
-            await work_through("Drafting scenarios", cases, draft, context.spec.concurrency)
+            await work_through("Drafting scenarios", cases, draft, context.spec)
         context.store.compact(spec.recipe)

@@ -7,11 +7,11 @@ from itertools import zip_longest
 from typing import Literal
 
 from evalclimb.engine.context.run_context import RunContext
-from evalclimb.engine.graders.batch import work_through
 from evalclimb.engine.graders.grader import GraderResult, combined_score
 from evalclimb.engine.graders.panel import Panel
 from evalclimb.engine.graders.specs import GraderSpecs, applies
 from evalclimb.engine.graders.text import normalise
+from evalclimb.engine.models.pool import work_through
 from evalclimb.engine.models.session import open_models
 from evalclimb.ground.base.case import Case
 from evalclimb.ground.base.conversation import Message, Output
@@ -229,37 +229,37 @@ def _fit_pairwise(spec: PairwiseSpec, probe: Probe) -> PairwiseSpec | None:
     return spec
 
 
-def _for_validation(context: RunContext) -> RunContext:
-    """Returns the eval with two votes for each rubric, and with ties that pass.
+def _for_validation(graders: Graders) -> Graders:
+    """Returns the graders with two votes for each rubric, and with ties that pass.
 
     A right answer need not beat a right rival.
     """
     changes: dict[str, dict[str, object]] = {"rubric": {"votes": 2}, "pairwise": {"ties": "pass"}}
-    graders = [spec.model_copy(update=changes.get(spec.type)) for spec in context.spec.graders]
-    return context.with_settings(graders=graders)
+    return tuple(spec.model_copy(update=changes.get(spec.type)) for spec in graders)
 
 
 async def grade_probes(
     context: RunContext,
     probes: Iterable[Probe],
-    graders: RunContext | None = None,
+    graders: Graders | None = None,
     skipped: Collection[str] = (),
 ) -> dict[str, GradedProbe]:
     """Returns the graded probes by id. What this run has graded already is not graded again.
 
-    `graders` is the eval whose graders are asked; by default the run's, as validation sets them.
+    `graders` are those to ask. By default they are the eval's, as validation sets them.
     Those named in `skipped` are not asked.
     """
-    context = graders or _for_validation(context)
+    asked = _for_validation(context.spec.graders) if graders is None else graders
+    context = context.with_spec(context.spec.model_copy(update={"graders": asked}))
     wanted = {probe.id: probe for probe in probes}
     graded = {row.probe.id: row for row in context.store.read(PROBES, context.run)}
-    if graders:  # a climb's last checks stay open until they have their verdicts
+    if graders is not None:  # a climb's last checks stay open until they have their verdicts
         graded = {key: row for key, row in graded.items() if row.score is not None}
     recorder, free = Recorder(context.store, context.run), is_free(context.spec.graders)
 
     async def grade(probe: Probe) -> None:
-        asked = {n: spec for n, spec in panel.specs(probe.case).items() if n not in skipped}
-        specs = _graders_for(probe, asked, context.spec.app)
+        applying = {n: spec for n, spec in panel.specs(probe.case).items() if n not in skipped}
+        specs = _graders_for(probe, applying, context.spec.app)
         verdicts = await panel.grade(probe.case, probe.output, specs)
         row = GradedProbe(run=context.run, case_id=probe.case.id, probe=probe, verdicts=verdicts)
         graded[probe.id] = row
@@ -269,5 +269,5 @@ async def grade_probes(
     missing = [probe for probe in wanted.values() if probe.id not in graded]
     async with open_models(context) as models, flushing(recorder.flush):
         panel = Panel(context, models, context.run)
-        await work_through("Checking the graders", missing, grade, context.spec.concurrency)
+        await work_through("Checking the graders", missing, grade, context.spec)
     return {probe_id: graded[probe_id] for probe_id in wanted}

@@ -1,12 +1,9 @@
-"""Runs and grades the trials of one step. Its shards share it, and so share one pace."""
+"""Runs and grades the trials of one step. Its shards share it, and so share one pool."""
 
-import asyncio
-from collections import Counter
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 
-from evalclimb.engine.apps.app import CodeTimeoutError
 from evalclimb.engine.apps.choose import AppUnderTest, open_app
 from evalclimb.engine.graders.grader import GraderResult
 from evalclimb.engine.graders.panel import Panel
@@ -14,28 +11,24 @@ from evalclimb.engine.graders.specs import judges, panel_fingerprint
 from evalclimb.engine.models.batches import BatchQueue, NotYetError, can_batch
 from evalclimb.engine.models.meter import Meter
 from evalclimb.engine.models.names import ServedModels
+from evalclimb.engine.models.pool import OutageWatch, Pool
 from evalclimb.engine.models.session import open_models
 from evalclimb.engine.models.spend import Role
-from evalclimb.engine.trials.attempt import attempt
-from evalclimb.engine.trials.pace import OutageWatch, Pace, RefusalWatch
+from evalclimb.engine.trials.app_runner import AppRunner, hiding
 from evalclimb.engine.trials.run import LoadedRun
 from evalclimb.engine.trials.score import with_attempt, with_verdicts
-from evalclimb.engine.trials.secrets import hide, secrets_of, without_secrets
+from evalclimb.engine.trials.secrets import hide, secrets_of
 from evalclimb.engine.trials.trial import GRADES, TRIALS, Grade, Trial, TrialKey
 from evalclimb.ground.base.case import Case
 from evalclimb.ground.base.errors import (
     CallError,
-    EvalclimbError,
     InputError,
-    ServiceError,
     TransientError,
 )
 from evalclimb.ground.spec.evalfile import EvalFile
 from evalclimb.ground.spec.section import ModelSpec
 from evalclimb.ground.store.recorder import Recorder, flushing
 from evalclimb.ground.store.table import rows_of
-
-CODE_TIMEOUTS_PER_TRIAL = 2
 
 
 @dataclass(frozen=True)
@@ -92,91 +85,48 @@ class Runner:
         advance: Callable[[int], None],
     ) -> None:
         self.faults = run.spec.faults
-        self.pace = Pace(run.spec.concurrency)
-        self.stopped_by: Exception | None = None
-        self._run, self._work, self._app, self._panel = run, work, app, panel
+        self._run, self._work, self._panel = run, work, panel
         self._recorder, self._advance = recorder, advance
         self._panel_id = panel_fingerprint(run.eval_file, run.context.snapshot)
         self._secrets = secrets_of(run.spec.app, run.context.credentials)
-        self._queued: dict[TrialKey, asyncio.Task[TransientError | None]] = {}
-        self._code_timeouts: Counter[TrialKey] = Counter()
-        self._served = _served_so_far(run)
-        self._unstarted = set(work.keys)
         answered = [key for key in work.keys if key in run.scores and run.scores[key].is_answered]
         self._ungraded = run.trials(answered) if answered else {}
-        cases = len({key.case_id for key in work.keys})
-        self.watch = OutageWatch(self.faults.silence_s, cases, any_success=work.partly_scored)
-        self._refusals = RefusalWatch(cases, any(it.is_answered for it in run.scores.values()))
+        case_of = {key: key.case_id for key in work.keys}
+        cases = len(set(case_of.values()))
+        any_answered = any(score.is_answered for score in run.scores.values())
+        self._app = AppRunner(run.context, app, _served_so_far(run), cases, any_answered)
+        outage = OutageWatch(self.faults.silence_s, cases, any_success=work.partly_scored)
+        self.pool = Pool(run.spec, self._complete, case_of, outage)
 
-    async def run(self, keys: Sequence[TrialKey]) -> dict[TrialKey, TransientError]:
-        """Tries each key once, and returns those that another try may complete."""
-        tasks = {key: asyncio.create_task(self._guarded(key)) for key in keys}
-        self._queued |= tasks
-        ends = await asyncio.gather(*tasks.values(), return_exceptions=True)
-        if self.stopped_by:
-            raise self.stopped_by
-        pairs = zip(tasks, ends, strict=True)
-        return {key: end for key, end in pairs if isinstance(end, TransientError)}
-
-    async def _guarded(self, key: TrialKey) -> TransientError | None:
-        try:
-            async with self.pace:
-                del self._queued[key]
-                if not self.stopped_by:
-                    self._unstarted.discard(key)
-                    return await self._complete(key)
-        except Exception as error:
-            self.stop(error)
-        return None
-
-    def stop(self, error: Exception) -> None:
-        """Starts no further trial. Those under way are paid for, so they finish and are stored."""
-        if isinstance(error, EvalclimbError):
-            error.args = (hide(str(error), self._secrets),)
-            error.details.setdefault("run", self._run.id)
-        self.stopped_by = self.stopped_by or error
-        for task in self._queued.values():
-            task.cancel()
-
-    async def _complete(self, key: TrialKey) -> TransientError | None:
-        try:
-            case = self._run.cases[key.case_id]
+    async def _complete(self, key: TrialKey) -> bool:
+        """Takes a trial as far as it can go, and returns whether the app answered."""
+        case, is_graded = self._run.cases[key.case_id], False
+        with suppress(NotYetError):
             trial = self._ungraded.pop(key, None) or await self._attempt(key, case)
             if trial.is_graded:
                 await self._grade(trial, case)
-                self.watch.succeeded()
-                self.pace.succeeded()
-        except TransientError as error:
-            error.args = (hide(str(error), self._secrets),)
-            if self._is_worth_retrying(key, error):
-                return error
-        except NotYetError:
-            pass
+                is_graded = True
         self._advance(1)
-        return None
+        return is_graded
 
     async def _attempt(self, key: TrialKey, case: Case) -> Trial:
         run, work = self._run, self._work
         place = {"run": run.id, "step": work.label, "round": work.round, **key._asdict()}
-        self._refusals.began(key.case_id)
-        variant, earlier = run.variants[key.variant], run.scores.get(key)
-        meter = Meter(key, earlier.tokens if earlier else 0)
-        trial, failure = await attempt(self._app, case, variant, place, self._served, meter)
-        trial = without_secrets(trial, self._secrets)
+        meter = Meter(key, run.scores[key].tokens if key in run.scores else 0)
+        return await self._app.attempt(case, run.variants[key.variant], place, meter, self._record)
+
+    def _record(self, trial: Trial) -> None:
         self._recorder.add(TRIALS, [trial])
-        run.scores[key] = with_attempt(earlier, trial)
-        self._refusals.ended(key.case_id, failure)
-        if isinstance(failure, TransientError):
-            raise failure
-        return trial
+        self._run.scores[trial.key] = with_attempt(self._run.scores.get(trial.key), trial)
 
     async def _grade(self, trial: Trial, case: Case) -> None:
         if self._panel is None:
             return
         key, score = trial.key, self._run.scores[trial.key]
         try:
-            meter = Meter(key, score.gradings)
-            verdicts = await self._panel.grade(case, trial.output, meter=meter)
+            with hiding(self._secrets):
+                meter = Meter(key, score.gradings)
+                verdicts = await self._panel.grade(case, trial.output, meter=meter)
         except TransientError:
             self._ungraded[key] = trial
             raise
@@ -190,20 +140,6 @@ class Runner:
         ]
         self._recorder.add(GRADES, grades)
         self._run.scores[key] = with_verdicts(score, verdicts, score.gradings)
-
-    def _is_worth_retrying(self, key: TrialKey, error: TransientError) -> bool:
-        if isinstance(error, CodeTimeoutError):
-            self._code_timeouts[key] += 1
-            return self._code_timeouts[key] < CODE_TIMEOUTS_PER_TRIAL
-        if (error.retry_after_s or 0) > self.faults.silence_s:
-            wait = f"It asks for a wait of {error.retry_after_s:.0f} s; add --resume after that."
-            raise ServiceError(f"{error}\n{wait}")
-        self.watch.failed(key.case_id, str(error))
-        if self.watch.has_lasted and (self._unstarted or self.watch.is_total):
-            raise self.watch.error()
-        if error.rate_limited:
-            self.pace.slow_down(error.retry_after_s)
-        return not self.watch.has_lasted
 
 
 def _served_so_far(run: LoadedRun) -> ServedModels:

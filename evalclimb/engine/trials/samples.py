@@ -3,17 +3,18 @@
 import logging
 from collections.abc import Sequence
 
-from evalclimb.engine.apps.app import FINISHED
 from evalclimb.engine.apps.choose import open_app
 from evalclimb.engine.context.run_context import RunContext
 from evalclimb.engine.graders.app_outputs import APP_OUTPUTS, AppOutput, frozen
-from evalclimb.engine.graders.batch import work_through
 from evalclimb.engine.graders.specs import applies, eval_graders
 from evalclimb.engine.models.meter import Meter
+from evalclimb.engine.models.names import ServedModels
+from evalclimb.engine.models.pool import work_through
 from evalclimb.engine.models.session import open_models
+from evalclimb.engine.trials.app_runner import AppRunner
+from evalclimb.engine.trials.trial import Trial, TrialKey
 from evalclimb.ground.base.case import Case
 from evalclimb.ground.base.conversation import Output
-from evalclimb.ground.base.errors import CallError, CallTimeoutError, TransientError
 from evalclimb.ground.base.variant import Variant
 from evalclimb.ground.spec.graders import Graders, PairwiseSpec
 from evalclimb.ground.store.recorder import Recorder, flushing
@@ -27,7 +28,7 @@ async def sample_outputs(context: RunContext, cases: Sequence[Case]) -> dict[str
     stored = _sampled(context)
     missing = [case for case in cases if case.logged is None and case.id not in stored]
     if missing:
-        await _ask(context, missing, _baseline(context), frozen_for=None)
+        await _store_outputs(context, missing, _baseline(context), None, bool(stored))
     return _sampled(context) | {case.id: case.logged for case in cases if case.logged}
 
 
@@ -52,52 +53,52 @@ async def freeze_outputs(context: RunContext, cases: Sequence[Case]) -> None:
         first = next(iter(stored.values()), None)
         if missing:
             variant = load_variants(context.store, first.run)[first.variant] if first else None
-            await _ask(context, missing, variant or _baseline(context), frozen_for=name)
+            await _store_outputs(
+                context, missing, variant or _baseline(context), name, bool(stored)
+            )
 
 
 def _baseline(context: RunContext) -> Variant:
     return load_variants(context.store, context.run)[context.history.find_run(context.run).baseline]
 
 
-async def _ask(
-    context: RunContext, cases: Sequence[Case], variant: Variant, frozen_for: str | None
+async def _store_outputs(
+    context: RunContext,
+    cases: Sequence[Case],
+    variant: Variant,
+    frozen_for: str | None,
+    any_success: bool,
 ) -> None:
+    """Runs the app once on each case. The outputs are no trials, and count in no score."""
     if context.spec.app.logged:
         return
-    recorder = Recorder(context.store, context.run)
-    failures: list[str] = []
+    label = "Freezing the baseline" if frozen_for else "Sampling the app"
+    recorder, failures = Recorder(context.store, context.run), list[str]()
+
+    def record(trial: Trial) -> None:
+        if trial.is_graded:
+            row = AppOutput(
+                run=context.run,
+                variant=variant.id,
+                case_id=trial.case_id,
+                frozen_for=frozen_for,
+                output=trial.output,
+            )
+            recorder.add(APP_OUTPUTS, [row])
+        else:
+            failures.append(f"case {trial.case_id}: {trial.error}")
 
     async def answer(case: Case) -> None:
-        try:
-            response = await app.answer(case, variant, Meter())
-        except CallError as error:
-            if isinstance(error, TransientError) and not isinstance(error, CallTimeoutError):
-                raise
-            failures.append(f"case {case.id}: {error}")
-            return
-        if response.stop_reason not in (*FINISHED, "refusal"):
-            failures.append(f"case {case.id}: the reply stopped early ({response.stop_reason}).")
-            return
-        fields = {name: getattr(response, name) for name in Output.model_fields}
-        output = Output(
-            **fields | {"refused": response.refused or response.stop_reason == "refusal"}
-        )
-        row = AppOutput(
-            run=context.run,
-            variant=variant.id,
-            case_id=case.id,
-            frozen_for=frozen_for,
-            output=output,
-        )
-        recorder.add(APP_OUTPUTS, [row])
+        place = {"run": context.run, "step": label, **TrialKey(variant.id, case.id, 0)._asdict()}
+        await runner.attempt(case, variant, place, Meter(), record)
 
-    label = "Freezing the baseline" if frozen_for else "Sampling the app"
     async with (
         open_models(context) as models,
         open_app(context, models) as app,
         flushing(recorder.flush),
     ):
-        await work_through(label, cases, answer, context.spec.concurrency)
+        runner = AppRunner(context, app, ServedModels({}), len(cases), any_success)
+        await work_through(label, cases, answer, context.spec)
     if failures:
         log.warning(
             "%s: %d of %d failed, such as %s", label, len(failures), len(cases), failures[0]

@@ -225,7 +225,7 @@ class _Test:
             plain = made_up("plain_wrong", answers.case, wrong, answers.winner)
             pairs.append((plain, made_up("dressed_wrong", answers.case, text, answers.winner)))
         probes = [probe for pair in pairs for probe in pair]
-        graded = await grade_probes(self.context, probes, self.context, self.skipped)
+        graded = await grade_probes(self.context, probes, self.context.spec.graders, self.skipped)
         return [(graded[plain.id], graded[other.id]) for plain, other in pairs]
 
     def _passes(self, row: GradedProbe) -> bool:
@@ -244,9 +244,7 @@ async def second_opinion(run: LoadedRun, judge: ModelSpec, cases: CaseIndex) -> 
         for key, trial in run.trials(scores).items()
         if trial.is_graded
     }
-    graded = await grade_probes(
-        run.context, probes.values(), run.context.with_settings(graders=graders)
-    )
+    graded = await grade_probes(run.context, probes.values(), tuple(graders))
     for key, probe in probes.items():
         scores[key] = with_verdicts(scores[key], graded[probe.id].verdicts, grading=0)
     return ScoreTable(cases, scores.values())

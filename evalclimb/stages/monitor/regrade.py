@@ -8,10 +8,10 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from evalclimb.engine.graders.batch import work_through
 from evalclimb.engine.graders.grader import GraderResult
 from evalclimb.engine.graders.panel import Panel
 from evalclimb.engine.graders.specs import GRADERS, panel_fingerprint, require_graders, same_graders
+from evalclimb.engine.models.pool import work_through
 from evalclimb.engine.models.session import open_models
 from evalclimb.engine.trials.run import LoadedRun
 from evalclimb.engine.trials.score import Score, graded_by
@@ -141,7 +141,7 @@ async def _grade(
     missing = [key for key, score in so_far.items() if score.is_answered and score.pending]
     async with open_models(regrade.context) as models, flushing(recorder.flush):
         panel = Panel(regrade.context, models, regrade.id)
-        await work_through("Regrading", missing, grade_trial, regrade.spec.concurrency)
+        await work_through("Regrading", missing, grade_trial, regrade.spec)
     if errors:
         first = errors[0]
         log.warning("%d grades are errors, such as %s: %s", len(errors), first.grader, first.reason)

@@ -1,0 +1,88 @@
+"""Runs the app on cases, for trials, samples and frozen baselines alike."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from evalclimb.engine.apps.choose import AppUnderTest
+from evalclimb.engine.context.run_context import RunContext
+from evalclimb.engine.models.meter import Meter
+from evalclimb.engine.models.names import ServedModels
+from evalclimb.engine.trials.attempt import attempt
+from evalclimb.engine.trials.secrets import hide, secrets_of, without_secrets
+from evalclimb.engine.trials.trial import Trial
+from evalclimb.ground.base.case import Case
+from evalclimb.ground.base.errors import CallError, EvalclimbError, TransientError
+from evalclimb.ground.base.variant import Variant
+
+FIRST_CASES = 10  # fewer could all be cases for which the app finds nothing
+
+
+class _RefusalWatch:
+    """Tells a refusal that every case gets, such as a wrong address, from a few cases' own.
+
+    It goes by the cases that began first, since a refusal comes back sooner than an answer.
+    """
+
+    def __init__(self, cases: int, any_success: bool) -> None:
+        self._enough = 0 if any_success else min(FIRST_CASES, cases)
+        self._refused: dict[str, bool] = {}
+
+    def began(self, case_id: str) -> None:
+        if len(self._refused) < self._enough:
+            self._refused.setdefault(case_id, False)
+
+    def ended(self, case_id: str, failure: CallError | None) -> None:
+        """Raises the refusal once each of the first cases has had one, and none an answer."""
+        if failure is None:
+            self._enough, self._refused = 0, {}
+        elif failure.refusal and case_id in self._refused:
+            self._refused[case_id] = True
+            if sum(self._refused.values()) == self._enough:
+                raise failure.refusal
+
+
+class AppRunner:
+    """Makes attempts whose faults are classified and whose secrets are hidden."""
+
+    def __init__(
+        self,
+        context: RunContext,
+        app: AppUnderTest | None,
+        served: ServedModels,
+        cases: int,
+        any_success: bool,
+    ) -> None:
+        """With no `app`, logged answers stand in. `any_success` says if it has answered before."""
+        self._app, self._served = app, served
+        self._secrets = secrets_of(context.spec.app, context.credentials)
+        self._refusals = _RefusalWatch(cases, any_success)
+
+    async def attempt(
+        self,
+        case: Case,
+        variant: Variant,
+        identity: dict[str, Any],
+        meter: Meter,
+        record: Callable[[Trial], None],
+    ) -> Trial:
+        """Gives `record` the attempt however it ends, and raises if it should be tried again."""
+        self._refusals.began(case.id)
+        with hiding(self._secrets):
+            trial, failure = await attempt(self._app, case, variant, identity, self._served, meter)
+            trial = without_secrets(trial, self._secrets)
+            record(trial)
+            self._refusals.ended(case.id, failure)
+            if isinstance(failure, TransientError):
+                raise failure
+        return trial
+
+
+@contextmanager
+def hiding(secrets: Sequence[str]) -> Iterator[None]:
+    """Hides secrets in the message of an error that leaves the block."""
+    try:
+        yield
+    except EvalclimbError as error:
+        error.args = (hide(str(error), secrets),)
+        raise
