@@ -3,12 +3,12 @@
 The app needs no try of its own: its first calls are that, and a refusal of all stops the run.
 """
 
+from evalclimb.engine.apps.secrets import Secrets
 from evalclimb.engine.context.run_context import RunContext
 from evalclimb.engine.graders.specs import judges
 from evalclimb.engine.models.hosted import has_answered
 from evalclimb.engine.models.session import open_models
 from evalclimb.engine.models.spend import Role
-from evalclimb.engine.trials.secrets import hide, secrets_of
 from evalclimb.ground.base.errors import CallError, ServiceError, TransientError
 from evalclimb.ground.spec.evalfile import EvalFile
 from evalclimb.ground.spec.section import ModelSpec
@@ -57,7 +57,7 @@ async def _try_role(context: RunContext, role: Role, spec: ModelSpec) -> None:
         async with open_models(context) as models:
             await models.probe(spec, role)
     except (CallError, ServiceError) as error:
-        cause = hide(str(error), secrets_of(context.spec.app, context.credentials))
+        cause = Secrets(context).hide_in_error(str(error))
         message = f"The {role} cannot be called, so no trial has been started. {cause}"
         if isinstance(error, TransientError):
             raise TransientError(message, error.retry_after_s, error.rate_limited) from None

@@ -14,6 +14,7 @@ from evalclimb.api.server import prefect_server
 from evalclimb.engine.apps.app import FINISHED, CrashError
 from evalclimb.engine.apps.choose import open_app
 from evalclimb.engine.apps.sandbox import is_sandboxed
+from evalclimb.engine.apps.secrets import Secrets
 from evalclimb.engine.context.run_context import RunContext
 from evalclimb.engine.models.faults import THEN_RESUME
 from evalclimb.engine.models.meter import Meter
@@ -21,7 +22,6 @@ from evalclimb.engine.models.names import same_model
 from evalclimb.engine.models.prices import is_priced
 from evalclimb.engine.models.session import STRUCTURED_ROLES, Models, Ready, open_models
 from evalclimb.engine.models.spend import Role, spent
-from evalclimb.engine.trials.secrets import hide, secrets_of
 from evalclimb.ground.base.case import Case
 from evalclimb.ground.base.errors import CheckFailedError, EvalclimbError, ServiceError
 from evalclimb.ground.base.figures import counted
@@ -91,14 +91,10 @@ async def _examine(context: RunContext, metered: RunContext) -> list[Check]:
 
 async def _check(context: RunContext, part: str, examination: Examination) -> Check:
     try:
-        return Check(part=part, passed=True, detail=await examination())
+        return Check(part=part, passed=True, detail=Secrets(context).hide(await examination()))
     except EvalclimbError as error:
         cause = str(error).replace(THEN_RESUME, "")  # there is no run to resume
-        return Check(
-            part=part,
-            passed=False,
-            detail=hide(cause, secrets_of(context.spec.app, context.credentials)),
-        )
+        return Check(part=part, passed=False, detail=Secrets(context).hide_in_error(cause))
 
 
 async def _store(history: History) -> str:

@@ -1,5 +1,7 @@
 import shutil
+import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -7,6 +9,7 @@ from evalclimb.api.runtime import open_context
 from evalclimb.ground.base.errors import InputError
 from evalclimb.ground.spec.evalfile import EvalFile
 from evalclimb.stages.climb.apply import git_patch, rewrites, write
+from tests.climb.shop import rows
 
 REST = "cases: [{path: cases.csv}]\n"
 BLOCK = "# Ours é\nname: x\napp:\n    model: big   # for now\n    system: my prompt.md\n" + REST
@@ -104,3 +107,44 @@ def test_git_apply_gives_the_same_bytes_as_writing(tmp_path, where):
     subprocess.run(["git", "apply"], input=patch, cwd=tmp_path / where, check=True)
     assert len(changes) == 2
     assert [c.path.read_bytes().decode() for c in changes] == [c.after for c in changes]
+
+
+def test_an_apply_that_is_stopped_between_two_files_changes_neither(
+    prefect, cli, server, write_eval, monkeypatch
+):
+    proposer = """
+from evalclimb import Edit, Patch
+
+def propose(brief):
+    return Patch(why="", edits=[Edit(file=name, old="", new="More.") for name in brief.files])
+"""
+    path = write_eval(
+        rows(2, 2, 2),
+        files={"proposer.py": proposer, "rules.md": "Rules.\n"},
+        app={"model": "claude-haiku-5-5", "system": "prompt.md", "files": ["rules.md"]},
+        climb={"max_rounds": 1, "drafts": 1, "proposer": {"python": "proposer.py:propose"}},
+    )
+    server.script = lambda request: "right" if "More." in request.system else "wrong"
+    cli("climb", path, "--force")
+
+    def files():
+        return {it.name: it.is_file() and it.read_text() for it in path.parent.iterdir()}
+
+    before, replace = files(), Path.replace
+
+    def stop_at_the_second(draft, target):
+        if target.name == "rules.md" and "More." in draft.read_text():
+            if isinstance(fault, OSError):
+                raise fault
+            signal.raise_signal(fault)
+        return replace(draft, target)
+
+    handler = signal.signal(signal.SIGTERM, signal.default_int_handler)  # the tests must go on
+    with monkeypatch.context() as patched:
+        patched.setattr(Path, "replace", stop_at_the_second)
+        for fault in (signal.SIGINT, signal.SIGTERM, PermissionError(13, "Denied")):
+            stopped = cli("apply", path, "--force")
+            assert (stopped.code, files()) == (2 if isinstance(fault, OSError) else 130, before)
+    signal.signal(signal.SIGTERM, handler)
+
+    assert len(cli("apply", path, "--force", "--json").json["files"]) == 2

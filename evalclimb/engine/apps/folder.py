@@ -44,7 +44,7 @@ def layout_of(eval_file: EvalFile, store: Store, start: Path, named: Iterable[st
     files = [Path(os.path.normpath(start / name)) for name in named]
     chosen = [(start / eval_file.spec.app.root).resolve()] if eval_file.spec.app.root else []
     root = Path(os.path.commonpath([*chosen, start, *(path.parent for path in files)]))
-    nearby = list(islice(_own_files(root), MAX_SEARCHED_FILES))
+    nearby = list(islice(own_files(root), MAX_SEARCHED_FILES))
     hidden = answer_files(eval_file, store, start, nearby, {start, *files})
     hidden |= {path.resolve() for path in hidden}
     walked_into = {folder for path in (start, *files, *hidden) for folder in (path, *path.parents)}
@@ -94,7 +94,7 @@ def _is_small(folder: Path) -> bool:
     )
 
 
-def _own_files(top: Path) -> Iterator[Path]:
+def own_files(top: Path) -> Iterator[Path]:
     for folder, folders, names in os.walk(top):
         folders[:] = [it for it in folders if it not in NEVER_COPIED and _is_own(Path(folder, it))]
         yield from (path for name in names if os.path.isfile(path := Path(folder, name)))  # noqa: PTH113
@@ -120,7 +120,7 @@ class CodeCopy:
 def _is_large_package(path: Path) -> bool:
     if not path.is_dir() or not _is_own(path) or (path / "pyvenv.cfg").exists():
         return False
-    files = list(islice(_own_files(path), MAX_COPIED_FILES + 1))
+    files = list(islice(own_files(path), MAX_COPIED_FILES + 1))
     return len(files) <= MAX_COPIED_FILES and any(it.suffix in CODE_SUFFIXES for it in files)
 
 

@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable
 from typing import Any
 
+from evalclimb.engine.apps.secrets import Secrets
 from evalclimb.engine.context.run_context import RunContext
 from evalclimb.engine.graders.app_outputs import frozen
 from evalclimb.engine.graders.choice import check_choice
@@ -91,6 +92,7 @@ class Panel:
     def __init__(self, context: RunContext, models: Models, run: str | None = None) -> None:
         self._context = context
         self._models = models
+        self._secrets = Secrets(context)
         self._unused = unused_replies(run) if run else {}
         self._specs = eval_graders(context.spec.graders)
         self._graders = {name: self._build(name, spec) for name, spec in self._specs.items()}
@@ -116,7 +118,10 @@ class Panel:
                 require_graders(self._context.eval_file, [case])
         grading = Grading(meter or Meter())
         try:
-            return [await self._verdict(name, specs[name], case, output, grading) for name in specs]
+            with self._secrets.hiding_in_errors():
+                return [
+                    await self._verdict(name, specs[name], case, output, grading) for name in specs
+                ]
         except BaseException:
             for key, reply in grading.replies:  # they are paid for, so the next try gets them
                 self._unused.setdefault(key, []).append(reply)
@@ -125,6 +130,9 @@ class Panel:
     async def _verdict(
         self, name: str, spec: BaseGraderSpec, case: Case, output: Output, grading: Grading
     ) -> GraderResult:
+        """A check must see a leaked key, to fail it. A judge is another party, so it does not."""
+        if not isinstance(spec, ProgrammaticSpec | PythonSpec | CommandSpec):
+            output = self._secrets.hide_in_output(output, case)
         try:
             if case.expects_refusal and output.refused:
                 verdict = GraderResult(passed=True, reason="refused, as the case expects")
@@ -134,7 +142,10 @@ class Panel:
                 verdict = await self._build(name, spec, case).grade(case, output, grading)
         except UngradableError as error:
             verdict = GraderResult(passed=None, reason=str(error))
-        return verdict.model_copy(update={"grader": name, "required": spec.is_required})
+        reason = self._secrets.hide_in_error(verdict.reason, case)
+        return verdict.model_copy(
+            update={"grader": name, "required": spec.is_required, "reason": reason}
+        )
 
     def _build(self, name: str, spec: BaseGraderSpec, case: Case | None = None) -> Grader:
         place = (

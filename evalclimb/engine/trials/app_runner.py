@@ -1,18 +1,17 @@
 """Runs the app on cases, for trials, samples and frozen baselines alike."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
 from evalclimb.engine.apps.choose import AppUnderTest
+from evalclimb.engine.apps.secrets import Secrets
 from evalclimb.engine.context.run_context import RunContext
 from evalclimb.engine.models.meter import Meter
 from evalclimb.engine.models.names import ServedModels
 from evalclimb.engine.trials.attempt import attempt
-from evalclimb.engine.trials.secrets import hide, secrets_of, without_secrets
 from evalclimb.engine.trials.trial import Trial
 from evalclimb.ground.base.case import Case
-from evalclimb.ground.base.errors import CallError, EvalclimbError, TransientError
+from evalclimb.ground.base.errors import CallError, TransientError
 from evalclimb.ground.base.variant import Variant
 
 FIRST_CASES = 10  # fewer could all be cases for which the app finds nothing
@@ -55,7 +54,7 @@ class AppRunner:
     ) -> None:
         """With no `app`, logged answers stand in. `any_success` says if it has answered before."""
         self._app, self._served = app, served
-        self._secrets = secrets_of(context.spec.app, context.credentials)
+        self._secrets = Secrets(context)
         self._refusals = _RefusalWatch(cases, any_success)
 
     async def attempt(
@@ -66,23 +65,15 @@ class AppRunner:
         meter: Meter,
         record: Callable[[Trial], None],
     ) -> Trial:
-        """Gives `record` the attempt however it ends, and raises if it should be tried again."""
+        """Gives `record` the attempt however it ends, and raises if it should be tried again.
+
+        The trial that is returned still holds any secret, and is only for the graders.
+        """
         self._refusals.began(case.id)
-        with hiding(self._secrets):
+        with self._secrets.hiding_in_errors():
             trial, failure = await attempt(self._app, case, variant, identity, self._served, meter)
-            trial = without_secrets(trial, self._secrets)
-            record(trial)
+            record(self._secrets.hide_in_output(trial, case))
             self._refusals.ended(case.id, failure)
             if isinstance(failure, TransientError):
                 raise failure
         return trial
-
-
-@contextmanager
-def hiding(secrets: Sequence[str]) -> Iterator[None]:
-    """Hides secrets in the message of an error that leaves the block."""
-    try:
-        yield
-    except EvalclimbError as error:
-        error.args = (hide(str(error), secrets),)
-        raise

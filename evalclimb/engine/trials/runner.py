@@ -14,10 +14,9 @@ from evalclimb.engine.models.names import ServedModels
 from evalclimb.engine.models.pool import OutageWatch, Pool
 from evalclimb.engine.models.session import open_models
 from evalclimb.engine.models.spend import Role
-from evalclimb.engine.trials.app_runner import AppRunner, hiding
+from evalclimb.engine.trials.app_runner import AppRunner
 from evalclimb.engine.trials.run import LoadedRun
 from evalclimb.engine.trials.score import with_attempt, with_verdicts
-from evalclimb.engine.trials.secrets import hide, secrets_of
 from evalclimb.engine.trials.trial import GRADES, TRIALS, Grade, Trial, TrialKey
 from evalclimb.ground.base.case import Case
 from evalclimb.ground.base.errors import (
@@ -88,7 +87,6 @@ class Runner:
         self._run, self._work, self._panel = run, work, panel
         self._recorder, self._advance = recorder, advance
         self._panel_id = panel_fingerprint(run.eval_file, run.context.snapshot)
-        self._secrets = secrets_of(run.spec.app, run.context.credentials)
         answered = [key for key in work.keys if key in run.scores and run.scores[key].is_answered]
         self._ungraded = run.trials(answered) if answered else {}
         case_of = {key: key.case_id for key in work.keys}
@@ -124,9 +122,7 @@ class Runner:
             return
         key, score = trial.key, self._run.scores[trial.key]
         try:
-            with hiding(self._secrets):
-                meter = Meter(key, score.gradings)
-                verdicts = await self._panel.grade(case, trial.output, meter=meter)
+            verdicts = await self._panel.grade(case, trial.output, meter=Meter(key, score.gradings))
         except TransientError:
             self._ungraded[key] = trial
             raise
@@ -134,10 +130,7 @@ class Runner:
             verdicts = [GraderResult(grader="judge", passed=None, reason=str(error))]
         place = {"run": trial.run, "panel": self._panel_id, "grading": score.gradings}
         place |= key._asdict()
-        grades = [
-            Grade(**vars(verdict) | place | {"reason": hide(verdict.reason, self._secrets)})
-            for verdict in verdicts
-        ]
+        grades = [Grade(**vars(verdict) | place) for verdict in verdicts]
         self._recorder.add(GRADES, grades)
         self._run.scores[key] = with_verdicts(score, verdicts, score.gradings)
 

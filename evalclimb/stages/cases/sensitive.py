@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 
 import regex
 
+from evalclimb.ground.base.keys import API_KEY, BEARER_TOKEN, PRIVATE_KEY, URL_PASSWORD
+
 MASK = "\0"
 """Stands for a character that no rule may match: one already taken, or one of another script."""
 
@@ -127,30 +129,10 @@ def _is_secret(value: str) -> bool:
 
 
 _TOKENS = [
-    Rule(
-        "secret",
-        re.compile(
-            r"-----BEGIN [A-Z ]*PRIVATE KEY-----[\s\S]*?(?:-----END [A-Z ]*PRIVATE KEY-----|\Z)"
-        ),
-        ("private key-",),
-    ),
-    Rule(
-        "secret",
-        re.compile(
-            r"(?<![\w-])(?:sk-[\w-]{16,}|[sr]k_(?:live|test)_\w{10,}|gh[pousr]_\w{20,}"
-            r"|whsec_\w{16,}|github_pat_\w{20,}|glpat-[\w-]{16,}|xox[a-z]-[\w-]{10,}"
-            r"|A[KS]IA[A-Z0-9]{16}|AIza[\w-]{30,}|hf_[A-Za-z0-9]{30,}"
-            r"|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*)"
-        ),
-        ("_", "sk-", "glpat-", "xox", "akia", "asia", "aiza", "eyj"),
-    ),
-    Rule("secret", re.compile(r"://[^\s:/@]{0,100}:(?P<value>[^\s/@\0]{1,200})@"), ("://",)),
-    Rule(
-        "secret",
-        re.compile(r"(?i:bearer|authorization: basic) (?P<value>[\w.~+/=-]{12,})"),
-        ("bearer", "basic"),
-        _is_secret,
-    ),
+    Rule("secret", PRIVATE_KEY, ("private key-",)),
+    Rule("secret", API_KEY, ("_", "sk-", "glpat-", "xox", "akia", "asia", "aiza", "eyj")),
+    Rule("secret", URL_PASSWORD, ("://",)),
+    Rule("secret", BEARER_TOKEN, ("bearer", "basic"), _is_secret),
 ]
 _ASSIGNED = [
     Rule(

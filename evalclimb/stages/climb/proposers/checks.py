@@ -14,6 +14,7 @@ from ruamel.yaml.error import YAMLError
 
 from evalclimb.engine.apps.answer_files import CODE_SUFFIXES
 from evalclimb.engine.apps.app import CodeTimeoutError, CrashError
+from evalclimb.engine.apps.secrets import Secrets
 from evalclimb.engine.apps.user_code import UserCode
 from evalclimb.engine.context.run_context import RunContext
 from evalclimb.ground.base.variant import Patch, Variant
@@ -140,7 +141,8 @@ async def run_check(context: RunContext, variant: Variant) -> None:
         ) as session:
             await session.run(command)
     except (CrashError, CodeTimeoutError) as error:
-        raise RefusalError(f"`{shlex.join(command)}` fails. {error}") from None
+        printed = Secrets(context).hide_in_error(str(error))
+        raise RefusalError(f"`{shlex.join(command)}` fails. {printed}") from None
 
 
 def _gist(patch: Patch) -> list[list[str]]:

@@ -72,7 +72,7 @@ def choose_proposer(context: RunContext, models: Models, brief: Brief) -> Propos
 def _own_proposer(context: RunContext) -> Proposer | None:
     spec = proposer_spec(context.spec.climb)
     if spec.python:
-        return PythonProposer(context.eval_file, spec.python)
+        return PythonProposer(context, spec.python)
     return CommandProposer(context, spec, spec.command) if spec.command else None
 
 

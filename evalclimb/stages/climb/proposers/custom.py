@@ -10,11 +10,11 @@ from pydantic import ValidationError
 
 from evalclimb.engine.apps.app import CodeTimeoutError, CrashError
 from evalclimb.engine.apps.child import NotFoundError, load
+from evalclimb.engine.apps.secrets import Secrets
 from evalclimb.engine.apps.user_code import UserCode
 from evalclimb.engine.context.run_context import RunContext
 from evalclimb.ground.base.errors import InputError
 from evalclimb.ground.base.variant import Patch, Variant
-from evalclimb.ground.spec.evalfile import EvalFile
 from evalclimb.ground.spec.proposer import ProposerSpec
 from evalclimb.stages.climb.proposers.brief import Brief
 from evalclimb.stages.climb.proposers.causes import assignment
@@ -33,7 +33,8 @@ class PythonProposer:
     batch_size = 1
     repairs = False
 
-    def __init__(self, eval_file: EvalFile, target: str) -> None:
+    def __init__(self, context: RunContext, target: str) -> None:
+        eval_file, self._secrets = context.eval_file, Secrets(context)
         self._place = f"{eval_file.path}: climb.proposer.python: {target!r}"
         try:
             self._function = load(target, eval_file.root)
@@ -51,15 +52,21 @@ class PythonProposer:
         except (Exception, SystemExit) as error:
             raise self._raised(error) from None
         try:
-            return [] if given is None else [Patch.model_validate(given)]
+            return (
+                []
+                if given is None
+                else [self._secrets.hide_in_output(Patch.model_validate(given), brief)]
+            )
         except ValidationError:
+            shown = self._secrets.hide_in_error(f"{given!r:.80}")
             raise InputError(
-                f"{self._place} returned {given!r:.80}. Return a Patch, or None to propose nothing."
+                f"{self._place} returned {shown}. Return a Patch, or None to propose nothing."
             ) from None
 
     def _raised(self, error: BaseException) -> InputError:
         trace = "".join(traceback.format_tb(error.__traceback__)[-1:])
-        return InputError(f"{self._place} raised {error!r}.\n{trace}{_RESUME}")
+        cause = self._secrets.hide_in_error(f"{error!r}.\n{trace}")
+        return InputError(f"{self._place} raised {cause}{_RESUME}")
 
 
 class CommandProposer:
@@ -79,6 +86,7 @@ class CommandProposer:
     async def propose(self, briefs: list[Brief]) -> list[Patch]:
         [brief] = briefs
         code = UserCode(self._context, self._context.eval_file.root, [self._command])
+        secrets = Secrets(self._context)
         async with code.session(Variant(files=brief.files), {}) as session:
             workspace = Workspace(session.folder.top / "workspace")
             workspace.write_brief(brief, f"The way for this draft to take: {assignment(brief)}")
@@ -92,11 +100,12 @@ class CommandProposer:
                 limit = f"climb.proposer.timeout_s ({self._spec.timeout_s:g} s)"
                 raise InputError(f"{self._place} ran past {limit}. {_RESUME}") from None
             except CrashError as error:
-                raise InputError(f"{self._place}: {error}\n{_RESUME}") from None
+                cause = secrets.hide_in_error(str(error))
+                raise InputError(f"{self._place}: {cause}\n{_RESUME}") from None
             edits = workspace.edits(brief.files)
         last_line = printed.decode(errors="replace").strip().rpartition("\n")[2]
         why = trimmed(last_line, LONGEST_WHY) or f"Edits by {self._command[0]}."
-        return [Patch(why=why, edits=edits)] if edits else []
+        return [secrets.hide_in_output(Patch(why=why, edits=edits), brief)] if edits else []
 
 
 def _as_app(context: RunContext, spec: ProposerSpec) -> RunContext:

@@ -91,7 +91,7 @@ class Drafting:
         self._tried, self._goal, self._rejected = tried, goal, rejected
         self._fold = set(fold) or {case.id for case in run.in_splits("train")}
         self._earlier = [draft for draft in run.store.read(DRAFTS, run.id) if draft.round < round_]
-        self._setting = setting_of(run.spec, run.context.snapshot, self._parent)
+        self._setting = setting_of(run.context, self._parent)
 
     @cached_property
     def brief(self) -> Brief:

@@ -4,21 +4,22 @@ import ast
 import json
 from contextlib import suppress
 
+from evalclimb.engine.apps.secrets import Secrets
+from evalclimb.engine.context.run_context import RunContext
 from evalclimb.engine.context.snapshot import Snapshot
 from evalclimb.engine.graders.specs import eval_graders
 from evalclimb.ground.base.errors import InputError
 from evalclimb.ground.base.variant import Variant
 from evalclimb.ground.spec.app import AppSpec, ToolSpec
-from evalclimb.ground.spec.evalfile import EvalSpec
 from evalclimb.ground.spec.graders import BaseGraderSpec, CommandSpec, PythonSpec
 from evalclimb.ground.spec.section import LOCAL_PREFIX, ModelSpec
 from evalclimb.stages.climb.proposers.brief import Brief
 from evalclimb.stages.climb.proposers.choose import proposer_spec
 
 
-def setting_of(spec: EvalSpec, snapshot: Snapshot, variant: Variant) -> Brief:
+def setting_of(context: RunContext, variant: Variant) -> Brief:
     """Returns a brief that holds no case yet."""
-    context = spec.climb.context
+    spec, snapshot, secrets = context.spec, context.snapshot, Secrets(context)
     return Brief(
         files=variant.files,
         app=_app_text(spec.app, variant),
@@ -26,7 +27,10 @@ def setting_of(spec: EvalSpec, snapshot: Snapshot, variant: Variant) -> Brief:
         graders=tuple(
             _grader_text(snapshot, *named) for named in eval_graders(spec.graders).items()
         ),
-        context={name: snapshot.read_text(name, "climb.context") for name in context},
+        context={
+            name: secrets.hide(snapshot.read_text(name, "climb.context"))
+            for name in spec.climb.context
+        },
         max_growth=proposer_spec(spec.climb).max_growth,
     )
 

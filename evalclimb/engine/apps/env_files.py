@@ -1,0 +1,88 @@
+"""Reads the `.env` files that a user's code could load."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from evalclimb.engine.apps.folder import MAX_SEARCHED_FILES, own_files
+from evalclimb.engine.apps.user_code import files_of
+from evalclimb.engine.context.run_context import RunContext
+from evalclimb.ground.spec.graders import CommandSpec, PythonSpec
+
+MAX_BYTES = 1_000_000
+_FILE_NAME = re.compile(r"\.env([._-].+)?|.+\.env|\.envrc|\.flaskenv|\.dev\.vars")
+_EXAMPLES = ("example", "sample", "template", "dist")
+# Loaders differ, so this takes the lines of them all, and those that are commented out.
+_ASSIGNMENT = re.compile(
+    r"""^(?= [ \t]*(?P<comment>\#[ \t\#]*)? (?:export[ \t]+)? (?P<name>[\w.-]+) [ \t]*[=:][ \t]*
+    (?: (?P<quote>["'`]) (?P<quoted>(?:\\.|[^\\])*?) (?P=quote)[ \t]*(?:\#.*)?$
+      | (?P<bare>.*?) [ \t]*(?:[ \t]\#.*)?$ ))""",
+    re.MULTILINE | re.VERBOSE,
+)
+
+
+class EnvFiles:
+    """The variables as a run first read them."""
+
+    def __init__(self, paths: Sequence[Path]) -> None:
+        self.variables: dict[Path, dict[str, str]] = {path: {} for path in paths}
+        self.assignments: list[tuple[str, str]] = []
+        """Every name and value, those that are overridden or commented out too."""
+        for path in paths:
+            for line in _ASSIGNMENT.finditer(_read(path)):
+                value = line["quoted"] or line["bare"] or ""
+                unescaped = re.sub(r"\\(.)", r"\1", value.replace("\\n", "\n"))
+                self.assignments += [(line["name"], value), (line["name"], unescaped)]
+                if not line["comment"]:
+                    self.variables[path][line["name"]] = value
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A Dask worker reads the files itself, so that no key passes through the scheduler."""
+        return EnvFiles, (list(self.variables),)
+
+
+def env_files(context: RunContext) -> EnvFiles:
+    return context.snapshot.once(EnvFiles, lambda: EnvFiles(sorted(set(_find(context)))))
+
+
+def _find(context: RunContext) -> Iterator[Path]:
+    """Looks below the folder that holds the code, and above it as `python-dotenv` does."""
+    app, start = context.spec.app, context.eval_file.root
+    proposer = context.spec.climb.proposer
+    programs = [
+        *(app.python, app.command, *(tool.python for tool in app.tools)),
+        *(it.python for it in context.spec.graders if isinstance(it, PythonSpec)),
+        *(it.command for it in context.spec.graders if isinstance(it, CommandSpec)),
+        *(app.user and app.user.python, context.spec.climb.check),
+        proposer and (proposer.python or proposer.command),
+    ]
+    named = [name for program in programs if program for name in files_of(program, start)]
+    folders = [(start / name).parent for name in (*named, *app.editable)]
+    top = Path(
+        os.path.commonpath(map(os.path.normpath, [start / (app.root or ""), start, *folders]))
+    )
+    files = list(islice(own_files(top), MAX_SEARCHED_FILES)) if any(programs) or app.url else []
+    for folder in {
+        start,
+        *start.parents,
+        Path.cwd(),
+        *Path.cwd().parents,
+        context.snapshot.app_root,
+    }:
+        with suppress(OSError):
+            files += folder.glob(".*env*")
+    for file in files:
+        if _FILE_NAME.fullmatch(file.name) and set(file.name.split(".")).isdisjoint(_EXAMPLES):
+            yield file
+
+
+def _read(path: Path) -> str:
+    with suppress(OSError):
+        if path.is_file():  # not a virtual environment, or a password manager's pipe
+            with path.open(encoding="utf-8-sig", errors="replace") as file:
+                return file.read(MAX_BYTES)
+    return ""
