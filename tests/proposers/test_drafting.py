@@ -199,7 +199,7 @@ async def propose(brief):
 def test_a_broken_python_proposer_is_bad_input(write_eval, code, message):
     context = open_context(write_eval(files={"p.py": code}))
     with pytest.raises(InputError, match=message):
-        asyncio.run(PythonProposer(context.eval_file, "p.py:propose").propose([Brief(files={})]))
+        asyncio.run(PythonProposer(context, "p.py:propose").propose([Brief(files={})]))
 
 
 class Topics:

@@ -21,7 +21,7 @@ HIDDEN = "[secret]"
 SHORTEST_SECRET = 6
 FRAGMENT = 16
 """So much of a secret is hidden where an error's text was cut in the middle of it."""
-_ORDINARY = re.compile(r"[A-Z]?[a-z_ -]{0,15}|[A-Z_]{0,15}|\d{0,15}")
+_ORDINARY = re.compile(r"[A-Z]?[a-z]{0,15}|[A-Z]{0,15}|\d{0,15}")
 _RANDOM = re.compile(r"(?<![^\W_])(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z0-9]{20,}")
 
 Model = TypeVar("Model", bound=BaseModel)
