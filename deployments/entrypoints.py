@@ -8,9 +8,8 @@ import logging
 from collections.abc import Awaitable, Callable
 from typing import Annotated, Any
 
-from prefect import State, flow
+from prefect import State, flow, get_run_logger
 from prefect.context import FlowRunContext
-from prefect.logging.handlers import APILogHandler
 from prefect.runtime import deployment, flow_run
 from prefect.states import Completed, Failed
 from pydantic import Field, JsonValue
@@ -24,9 +23,10 @@ from evalclimb.flows.graders import validate as validate_flow
 from evalclimb.flows.nightly import nightly as nightly_flow
 from evalclimb.flows.noise import noise as noise_flow
 from evalclimb.flows.run import run as run_flow
-from evalclimb.ground.base.errors import EvalclimbError, KeyRefusedError
+from evalclimb.ground.base.errors import EvalclimbError, KeyRefusedError, quoting_no_case
 from evalclimb.ground.base.frozen import Result
 from evalclimb.ground.spec.climb import Objective
+from evalclimb.presentation.steps import failure
 from evalclimb.stages.climb.noise import NoiseResult
 from evalclimb.stages.climb.preflight import Approve
 from evalclimb.stages.climb.result import ClimbResult
@@ -34,6 +34,7 @@ from evalclimb.stages.monitor.night import NightResult
 from evalclimb.stages.monitor.summary import RunResult
 from evalclimb.stages.validation.findings import Validation
 from evalclimb.tasks.artifacts import climb_verdict, in_form_words, night_verdict, run_verdict
+from evalclimb.tasks.step import FlowFailedError
 
 Resume = Annotated[bool, Field(description="Continue the latest unfinished one.")]
 STATE_NAMES = {1: "CheckFailed", 2: "BadInput", 3: "Inconclusive", 4: "ServiceDown"}
@@ -126,21 +127,23 @@ async def _conclude(
     load: Callable[[], Awaitable[RunContext]] = bound_context,
 ) -> State[Any]:
     """The flow run's state says what the command's exit code would, and its message says why."""
-    log, to_prefect = logging.getLogger("evalclimb"), APILogHandler()
+    log = logging.getLogger("evalclimb")  # it may quote a case, so it goes to the terminal alone
     log.setLevel(logging.INFO)
-    log.addHandler(to_prefect)
     try:
-        context = await load()
+        with quoting_no_case():
+            context = await load()
         result = await work(context)
         code, message = result.exit_code, _verdict(context, result)
-        log.info(message)
-    except EvalclimbError as error:
-        code, message = error.exit_code, in_form_words(str(error))
-        log.error(message)
+    except (EvalclimbError, FlowFailedError) as ended:
+        error = ended.error if isinstance(ended, FlowFailedError) else ended
+        if not isinstance(error, EvalclimbError):
+            log.error("The flow failed.", exc_info=error)
+            raise
+        log.error("%s", error)
+        code, message = error.exit_code, in_form_words(failure(error))
         if isinstance(error, KeyRefusedError):
             return Failed(name="KeyRefused", message=message)
-    finally:
-        log.removeHandler(to_prefect)
+    get_run_logger().info(message)
     return Failed(name=STATE_NAMES[code], message=message) if code else Completed(message=message)
 
 
@@ -155,7 +158,7 @@ def _verdict(context: RunContext, result: Result) -> str:
         case NoiseResult():
             lines = result.advice
         case Validation():
-            lines = result.problems or ["The graders are trusted."]
+            lines = [f"The graders are {'trusted' if result.trusted else 'not trusted'}."]
         case _:
             lines = ["The cases are built."]
     return in_form_words(" ".join(lines))

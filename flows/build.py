@@ -1,22 +1,34 @@
 """From an eval's sources to a clean, split and versioned case set."""
 
-from prefect import flow
-
 from evalclimb.engine.context.run_context import RunContext
 from evalclimb.ground.store.runs import new_run_id
+from evalclimb.presentation import steps
 from evalclimb.stages.cases.audit import BuildResult
 from evalclimb.stages.cases.synthetic import cases_owed
-from evalclimb.tasks.build import gather_cases, pull
+from evalclimb.tasks.build import find_sources, gather_cases, read_source, source_name
+from evalclimb.tasks.publisher import publish_summary
+from evalclimb.tasks.step import Output, flow
 from evalclimb.tasks.synthesise import draft_scenarios, fill_gaps, find_gaps, suggest_labels
 
 
-@flow(name="build", flow_run_name="build {context.spec.name}", persist_result=False)
+@flow("build", "build {context.spec.name}")
 async def build(context: RunContext) -> BuildResult:
-    """Stores nothing new if nothing has changed, so every other flow can start with it."""
-    sources = enumerate(context.spec.cases)
-    pulls = {position: await pull(context, source) for position, source in sources if source.block}
-    result = await gather_cases(context, {at: pulled.files for at, pulled in pulls.items()})
-    for pulled in pulls.values():
+    result = (await ingest(context)).value
+    publish_summary(steps.case_set(context.store, result))
+    return result
+
+
+async def ingest(context: RunContext) -> Output[BuildResult]:
+    """Stores nothing new if nothing has changed, so every flow can start with it."""
+    found = await find_sources(context)
+    # Blocks go first: if they bring nothing, unchanged files need not be read.
+    in_order = sorted(enumerate(context.spec.cases), key=lambda it: not it[1].block)
+    read = [
+        await read_source.named(source_name(position + 1, source))(context, found, position)
+        for position, source in in_order
+    ]
+    cases = await gather_cases(found.value, [*read] or [found])
+    for pulled in filter(None, (it.value for it in read)):
         await pulled.commit()
 
     # A model's work comes last: it is shown only real cases that have landed outside sealed.
@@ -28,5 +40,6 @@ async def build(context: RunContext) -> BuildResult:
     if spec.draft_scenarios:
         await draft_scenarios(context, spec.draft_scenarios)
     if spec.synthetic or spec.suggest_labels or spec.draft_scenarios:
-        result = await gather_cases(context, {})
-    return result
+        found = await find_sources(context, cases)
+        cases = await gather_cases(found.value, [found])
+    return cases

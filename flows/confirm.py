@@ -2,7 +2,6 @@
 
 import logging
 
-from prefect import flow
 from prefect.runtime import flow_run
 
 from evalclimb.engine.context.run_context import RunContext
@@ -11,6 +10,7 @@ from evalclimb.engine.trials.score import Score
 from evalclimb.ground.base.case import Case
 from evalclimb.ground.base.errors import CheckFailedError, InputError
 from evalclimb.ground.store.runs import VALIDATE
+from evalclimb.presentation.steps import Page
 from evalclimb.stages.climb.confirm.confirmation import Confirmation
 from evalclimb.stages.climb.confirm.design import (
     Design,
@@ -23,15 +23,16 @@ from evalclimb.stages.climb.confirm.result import earlier_confirmations
 from evalclimb.stages.climb.result import finished_climb
 from evalclimb.stages.climb.sealed import is_gap
 from evalclimb.stages.validation.findings import Validation
-from evalclimb.tasks.artifacts import publish
 from evalclimb.tasks.build import gather_traffic
+from evalclimb.tasks.publisher import publish_summary
 from evalclimb.tasks.runs import one_at_a_time
 from evalclimb.tasks.score import score
+from evalclimb.tasks.step import flow
 
 log = logging.getLogger("evalclimb")
 
 
-@flow(name="confirm", flow_run_name="confirm {context.spec.name}", persist_result=False)
+@flow("confirm", "confirm {context.spec.name}")
 async def confirm(context: RunContext, climb: str, afresh: bool = False) -> str:
     """Returns the confirmation's id. One that was begun pays only for what it lacks."""
     with one_at_a_time(context.eval_file, context.store, "confirmation"):
@@ -44,7 +45,7 @@ async def confirm(context: RunContext, climb: str, afresh: bool = False) -> str:
         return confirmation.run.id
 
 
-@flow(name="plan-confirm", flow_run_name="plan {context.spec.name}", persist_result=False)
+@flow("plan-confirm", "plan {context.spec.name}")
 async def plan_confirmation(context: RunContext, climb: str) -> Forecast:
     run = LoadedRun(context, climb)
     return forecast(run, *await _prepare(run))
@@ -70,7 +71,7 @@ async def _start(climb: LoadedRun) -> Confirmation:
     plan = forecast(climb, design, inputs)
     check_affordable(climb.eval_file, plan)
     log.info(str(plan))
-    await publish(climb.spec, "The plan of this confirmation", str(plan))
+    publish_summary(Page("The plan of this confirmation", [str(plan)]))
     return Confirmation.start(climb, design, inputs, flow_run.id)
 
 

@@ -1,8 +1,8 @@
 """A night: take in new cases, check the judge, run afresh, and say what changed."""
 
+import logging
 from contextlib import suppress
 
-from prefect import flow
 from prefect.runtime import deployment
 
 from evalclimb.engine.context.run_context import RunContext
@@ -10,44 +10,50 @@ from evalclimb.engine.graders.specs import judges
 from evalclimb.engine.trials.run import LoadedRun
 from evalclimb.engine.trials.score import Score
 from evalclimb.engine.trials.trial import TrialKey
-from evalclimb.flows.build import build
-from evalclimb.ground.base.errors import EvalclimbError, InputError, ServiceError
+from evalclimb.flows.build import ingest
+from evalclimb.ground.base.errors import EvalclimbError, InputError, ServiceError, quoting_no_case
 from evalclimb.ground.store.runs import NIGHTLY, save_result
+from evalclimb.presentation.steps import failure
 from evalclimb.stages.monitor.compare import app_errors
 from evalclimb.stages.monitor.history import load_watch, night_keys, stored_night
-from evalclimb.stages.monitor.night import FAILURE, NightResult, failed_night, failure_reason
+from evalclimb.stages.monitor.night import FAILURE, NightResult, failed_night
 from evalclimb.stages.monitor.pins import pin_run
 from evalclimb.stages.monitor.run_scores import RunScores
 from evalclimb.stages.validation.drift import kept_set
 from evalclimb.tasks.artifacts import write_report
-from evalclimb.tasks.graders import check_drift, grader_gate
+from evalclimb.tasks.graders import check_drift, check_graders
 from evalclimb.tasks.notify import announce
 from evalclimb.tasks.roles import try_roles
 from evalclimb.tasks.runs import one_at_a_time, open_run
 from evalclimb.tasks.score import score
+from evalclimb.tasks.step import Output, flow
+
+log = logging.getLogger("evalclimb")
 
 UNTRUSTED = "The judge fails `evalclimb validate`, so it cannot be checked for drift."
 
 
-@flow(flow_run_name="night of {context.spec.name}")
+@flow("nightly", "night of {context.spec.name}")
 async def nightly(context: RunContext, resume: bool = False) -> NightResult:
     """A night that fails is announced as inconclusive, so that silence always means steady."""
     run = None
     try:
         with one_at_a_time(context.eval_file, context.store, "night"):
+            cases: Output[object] = Output(None)
             if not resume:
                 await _announce_if_killed(context)
-                await build(context)
+                cases = await ingest(context)
             with open_run(context, NIGHTLY, resume) as run:
-                night = await _night(run)
+                night = await _night(run, cases)
     except Exception as error:
-        night = failed_night(run.id if run else None, failure_reason(error))
+        night = failed_night(run.id if run else None, failure(error))
         if run:
             with suppress(ServiceError):  # the store may be what failed
-                run.save(failed_night(run.id, failure_reason(error, may_quote=False)), FAILURE)
+                run.save(night, FAILURE)
         if isinstance(error, InputError) or not isinstance(error, EvalclimbError):
             await announce(context, night)
             raise
+        log.error("%s", error)
     await announce(context, night)
     return night
 
@@ -61,14 +67,15 @@ async def _announce_if_killed(context: RunContext) -> None:
             await announce(context, night)
 
 
-async def _night(run: LoadedRun) -> NightResult:
+async def _night(run: LoadedRun, cases: Output[object]) -> NightResult:
     async def scored(label: str, keys: list[TrialKey]) -> RunScores:
         scores = await score(run, label, keys, again=Score.is_mendable)
         return RunScores.of(run.id, run.panel, run.cases, scores)
 
     await try_roles(run.context)
-    watch, (first_keys, rerun_keys) = load_watch(run), night_keys(run)
-    drift, notes = await _check_judge(run)
+    with quoting_no_case():
+        watch, (first_keys, rerun_keys) = load_watch(run), night_keys(run)
+    drift, notes = await _check_judge(run, cases)
     first, rerun = await scored("night: run", first_keys), None
     if not drift and watch.wants_rerun(first):
         rerun = await scored("night: rerun", rerun_keys)
@@ -80,9 +87,9 @@ async def _night(run: LoadedRun) -> NightResult:
     return run.finish(night).model_copy(update={"report": await write_report(run)})
 
 
-async def _check_judge(run: LoadedRun) -> tuple[str | None, list[str]]:
+async def _check_judge(run: LoadedRun, cases: Output[object]) -> tuple[str | None, list[str]]:
     """Returns how the judge has drifted, if so, and notes. Validation keeps a set to show it."""
     if judges(run.spec.graders) and not kept_set(run.context):
-        return None, [] if (await grader_gate(run)).trusted else [UNTRUSTED]
+        return None, [] if (await check_graders(run, cases)).value.trusted else [UNTRUSTED]
     drift = await check_drift(run)
     return f"{drift}. See `evalclimb validate`." if drift and drift.drifted else None, []

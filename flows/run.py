@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from contextlib import nullcontext
 
 import numpy as np
-from prefect import flow
 from pydantic import JsonValue
 
 from evalclimb.engine.context.run_context import RunContext
@@ -15,7 +14,7 @@ from evalclimb.engine.trials.run import LoadedRun
 from evalclimb.engine.trials.score import Score, lost_by_class
 from evalclimb.engine.trials.score_table import CaseIndex, ScoreTable
 from evalclimb.engine.trials.trial import TrialKey
-from evalclimb.flows.build import build
+from evalclimb.flows.build import ingest
 from evalclimb.ground.base.case import SPLITS, UNSEALED, Case
 from evalclimb.ground.base.errors import InputError
 from evalclimb.ground.base.figures import counted
@@ -36,11 +35,12 @@ from evalclimb.tasks.artifacts import publish_run, write_report
 from evalclimb.tasks.roles import try_roles
 from evalclimb.tasks.runs import open_run
 from evalclimb.tasks.score import score
+from evalclimb.tasks.step import flow
 
 log = logging.getLogger("evalclimb")
 
 
-@flow(flow_run_name="run {context.spec.name}")
+@flow("run", "run {context.spec.name}")
 async def run(
     context: RunContext,
     resume: bool = False,
@@ -62,7 +62,7 @@ async def run(
         return _unsealed(cases) if sample and not sealed else cases
 
     with open_reference(context, against) if against else nullcontext() as reference:
-        await build(context)
+        await ingest(context)
         with open_run(context, "run", resume, sample, options, choose) as today:
             result = await _score_app(today, resume)
             if reference:
@@ -112,7 +112,7 @@ async def _score_checkout(checkout: Checkout, today: LoadedRun) -> LoadedRun:
     return run
 
 
-@flow(name=SIDE_BY_SIDE, flow_run_name="{context.spec.name} side by side")
+@flow(SIDE_BY_SIDE, "{context.spec.name} side by side")
 async def side_by_side(
     context: RunContext,
     variants: dict[str, Variant],
@@ -120,7 +120,7 @@ async def side_by_side(
     sample: int | None = None,
 ) -> SideBySide:
     """Scores each variant on train and held-out, interleaved so that drift hits all alike."""
-    await build(context)
+    await ingest(context)
     names = {variant.id: name for name, variant in variants.items()}
     options: dict[str, JsonValue] = {"variants": [[*pair] for pair in names.items()]}
     with open_run(context, SIDE_BY_SIDE, resume, sample, options, _unsealed) as run:
@@ -137,10 +137,10 @@ async def side_by_side(
     return result.model_copy(update={"report": await write_report(run)})
 
 
-@flow(flow_run_name="check order {context.spec.name}")
+@flow("check-order", "check order {context.spec.name}")
 async def check_order(context: RunContext, sample: int) -> OrderCheck:
     """Runs the same cases one at a time, forward and backward, twice."""
-    await build(context)
+    await ingest(context)
     in_turn = context.with_settings(concurrency=1)
     with open_run(in_turn, "check-order", sample=sample, choose=_unsealed) as run:
         cases, scores = sorted(case.id for case in run.in_splits(*UNSEALED)), []

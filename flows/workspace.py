@@ -2,19 +2,22 @@
 
 from pathlib import Path
 
-from prefect import flow
 from pydantic import JsonValue
 
 from evalclimb.engine.context.run_context import RunContext
-from evalclimb.flows.climb import open_climb, play_rounds, seal
+from evalclimb.flows.build import ingest
+from evalclimb.flows.climb import pass_gates, play_rounds
 from evalclimb.ground.base.errors import InputError
 from evalclimb.stages.climb.proposers.workspace import Workspace
 from evalclimb.stages.climb.result import ClimbResult
 from evalclimb.stages.climb.start import load_climb
 from evalclimb.stages.climb.turns import Turn, by_hand, hand_in, is_open, write_turn
+from evalclimb.tasks.runs import claim_climb, open_climb
+from evalclimb.tasks.sealed import seal
+from evalclimb.tasks.step import flow
 
 
-@flow(name="workspace", flow_run_name="climb {context.spec.name} by hand", persist_result=False)
+@flow("workspace", "climb {context.spec.name} by hand")
 async def climb_in_workspace(
     context: RunContext,
     folder: Path,
@@ -33,11 +36,14 @@ async def climb_in_workspace(
             f"--workspace: {folder} belongs to no unfinished climb of this eval. "
             "Start one: leave out --why and --finish."
         )
-    async with open_climb(context, goes_on or resume, force, sample, None, overrides) as run:
-        stop = await play_rounds(run, most=0)
-        if why is not None:
-            await hand_in(run, load_climb(run), workspace, why, stop)
-            stop = await play_rounds(run, most=1)
-        if finish:
-            return await seal(run, stop or "finished", force)
-        return write_turn(run, load_climb(run), workspace, stop)
+    resume = resume or goes_on
+    with claim_climb(context, resume, None, overrides) as (context, choices):
+        cases = await ingest(context)
+        with open_climb(context, choices, resume, sample) as run:
+            last, stop = await play_rounds(run, await pass_gates(run, cases, force), most=0)
+            if why is not None:
+                await hand_in(run, load_climb(run), workspace, why, stop)
+                last, stop = await play_rounds(run, last, most=1)
+            if finish:
+                return await seal(run, last, stop or "finished", force)
+            return write_turn(run, load_climb(run), workspace, stop)

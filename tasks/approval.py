@@ -8,7 +8,7 @@ from prefect.flow_runs import apause_flow_run
 from prefect.input import RunInput
 from pydantic import Field
 
-from evalclimb.ground.base.errors import InconclusiveError
+from evalclimb.ground.base.errors import InconclusiveError, quoting_no_case
 
 WAIT_HOURS = 24
 
@@ -34,7 +34,8 @@ async def approve(question: str) -> bool:
                 poll_interval=2,
             )
     except (TimeoutError, FlowPauseTimeout):
-        raise InconclusiveError(
-            f"Nobody answered in {WAIT_HOURS} hours. Paid work is kept: add --resume to go on."
-        ) from None
+        with quoting_no_case():
+            raise InconclusiveError(
+                f"Nobody answered in {WAIT_HOURS} hours. Paid work is kept: add --resume to go on."
+            ) from None
     return answer.approve

@@ -1,10 +1,9 @@
-"""The steps of a build: pulling what is new from source blocks, and making the case set."""
+"""The steps of a build: reading each source, and making the case set."""
 
 import asyncio
 import logging
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePath
 from tempfile import TemporaryDirectory
 
 from botocore.exceptions import BotoCoreError
@@ -13,32 +12,59 @@ from evalclimb.blocks.resolve import load_block
 from evalclimb.blocks.source import Source, installed_sources
 from evalclimb.engine.context.run_context import RunContext
 from evalclimb.ground.base.case import Case
-from evalclimb.ground.base.errors import InputError, ServiceError, TransientError
-from evalclimb.ground.base.figures import counted, fenced
+from evalclimb.ground.base.errors import InputError, ServiceError, TransientError, quoting_no_case
+from evalclimb.ground.base.figures import counted
 from evalclimb.ground.base.frozen import fingerprint
 from evalclimb.ground.spec.cases import SourceSpec
-from evalclimb.stages.cases.audit import BuildResult, cautions, describe
-from evalclimb.stages.cases.builder import build_case_set
+from evalclimb.presentation import steps
+from evalclimb.stages.cases.audit import BuildResult
+from evalclimb.stages.cases.builder import Sources, build_case_set
 from evalclimb.stages.cases.traffic import fresh_inputs
 from evalclimb.stages.cases.watermark import Receipt, advance_watermark, load_watermark, spool
 from evalclimb.stages.climb.preflight import require_traffic
-from evalclimb.tasks.artifacts import publish
-from evalclimb.tasks.step import step
+from evalclimb.tasks.publisher import publish
+from evalclimb.tasks.step import Output, step
 
 log = logging.getLogger("evalclimb")
 
 
-@step
-async def gather_cases(context: RunContext, pulled: Mapping[int, Sequence[str]]) -> BuildResult:
-    result, is_new = build_case_set(context.eval_file, context.history, pulled)
-    if is_new:
-        text = "\n".join(describe(result) + cautions(result))
-        await publish(context.spec, counted(result.cases, "case"), fenced(text))
+@step("find the sources")
+async def find_sources(context: RunContext, after: Output[object] | None = None) -> Output[Sources]:
+    """Lists the sources' files, and learns whether any has changed since the last build."""
+    with quoting_no_case():
+        return Output(Sources(context.eval_file, context.history))
+
+
+def source_name(number: int, source: SourceSpec) -> str:
+    """Returns a node's label. It leaves out the rest of an address, which may hold a secret."""
+    return (
+        f"source {number}: {source.block or PurePath((source.path or '').partition('?')[0]).name}"
+    )
+
+
+@step("read a source")
+async def read_source(
+    context: RunContext, found: Output[Sources], position: int
+) -> Output["Pulled | None"]:
+    """Pulls a block's new records, or reads files if anything has changed. It stores nothing."""
+    sources, source, pulled = found.value, context.spec.cases[position], None
+    if source.block:
+        pulled = await pull(context, source)
+        sources.add_pulled(position, pulled.files)
+    account = None if sources.are_built else sources.read(position)[1]
+    publish(steps.source(context.store, position + 1, len(sources.files[position]), account))
+    return Output(pulled)
+
+
+@step("case set")
+async def gather_cases(sources: Sources, after: list[Output[object]]) -> Output[BuildResult]:
+    result = build_case_set(sources)
+    publish(steps.case_set(sources.history.store, result))
     if left_out := len(result.skipped) + len(result.set_aside):
         log.warning(
             "Skipped or set aside %s; `evalclimb build` lists them.", counted(left_out, "record")
         )
-    return result
+    return Output(result)
 
 
 async def gather_traffic(context: RunContext) -> list[Case]:
@@ -75,18 +101,20 @@ async def pull(context: RunContext, source: SourceSpec) -> Pulled:
     assert source.block
     installed_sources()  # a block can be loaded once its class is imported
     place = f"{context.eval_file.path}: cases: block {source.block!r}"
-    block = await load_block(Source, source.block, f"{context.eval_file.path}: cases")  # type: ignore[type-abstract]
-    task = _pull.with_options(task_run_name=f"pull {source.block}")
+    with quoting_no_case():
+        block = await load_block(Source, source.block, f"{context.eval_file.path}: cases")  # type: ignore[type-abstract]
+    task = _pull.named(f"pull {source.block}")
     try:
         # A corrected column name reads the source again, from its start.
         return await task(context, block, fingerprint(source))
-    except InputError as error:
-        raise InputError(f"{place}: {error}") from None
-    except (TransientError, OSError, BotoCoreError) as error:
-        raise ServiceError(f"{place}: {error}") from None
+    except (InputError, TransientError, OSError, BotoCoreError) as error:
+        kind = InputError if isinstance(error, InputError) else ServiceError
+        failed = kind(f"{place}: {error}")
+        failed.summary = f"{place} could not be read. `evalclimb doctor` says why."
+        raise failed from None
 
 
-@step
+@step("pull")
 async def _pull(context: RunContext, block: Source, source: str) -> Pulled:
     folder = TemporaryDirectory(prefix="evalclimb-pull-")
     watermark = load_watermark(context.history, source)

@@ -6,9 +6,15 @@ from evalclimb.engine.graders.specs import judge_calls_per_trial, require_grader
 from evalclimb.engine.models.ledger import spent_beside
 from evalclimb.engine.trials.run import LoadedRun
 from evalclimb.engine.trials.score import Score, lost_by_class
-from evalclimb.ground.base.errors import EvalclimbError, InconclusiveError
-from evalclimb.ground.base.figures import dollars
+from evalclimb.ground.base.errors import (
+    CheckFailedError,
+    EvalclimbError,
+    InconclusiveError,
+    quoting_no_case,
+)
+from evalclimb.ground.base.figures import size
 from evalclimb.ground.store.runs import NOISE
+from evalclimb.presentation import steps
 from evalclimb.stages.climb.budget import Rates, affordable_trials, workload
 from evalclimb.stages.climb.confirm.design import traffic_for
 from evalclimb.stages.climb.estimate import estimate
@@ -16,11 +22,16 @@ from evalclimb.stages.climb.noise import NoiseResult, advise, assess, baseline_t
 from evalclimb.stages.climb.preflight import check_splits
 from evalclimb.stages.climb.rounds import ROUNDS
 from evalclimb.stages.climb.sealed import earlier_openings, level_after
+from evalclimb.stages.climb.start import save_start
 from evalclimb.stages.climb.state import Splits
 from evalclimb.tasks.approval import approve
-from evalclimb.tasks.artifacts import in_form_words, publish
+from evalclimb.tasks.artifacts import in_form_words
 from evalclimb.tasks.build import gather_traffic
+from evalclimb.tasks.canary import prove_check_passes, prove_edits_reach
+from evalclimb.tasks.publisher import publish, publish_summary
+from evalclimb.tasks.roles import try_roles
 from evalclimb.tasks.score import score
+from evalclimb.tasks.step import Output, step
 
 log = logging.getLogger("evalclimb")
 # An unmeasured cost may be this many times too high, and a guess should not refuse a budget.
@@ -35,18 +46,49 @@ class Gates:
         self.forced: dict[str, str] = {}
 
     def check(
-        self, gate: str, problems: list[str], error: type[EvalclimbError], **details: object
+        self,
+        gate: str,
+        problems: list[str],
+        kind: type[EvalclimbError],
+        summary: str | None = None,
+        /,
+        **details: object,
     ) -> None:
+        """`summary` stands in for the problems in Prefect, if they may quote a case."""
         if problems and not self._force:
             advice = "To climb all the same, add --resume --force; the result will say so."
             stopped = {"run": self._run, "stop": gate, "rounds": [], "recommend": False}
-            raise error("\n".join([*problems, advice]), details | stopped)
+            error = kind("\n".join([*problems, advice]), details | stopped)
+            error.summary = summary or str(error)
+            raise error
         if problems:
             self.forced[gate] = problems[0]
             log.warning("The %s gate is forced. %s", gate, problems[0])
 
 
-def check_budget(run: LoadedRun) -> None:
+@step("preflight")
+async def preflight(run: LoadedRun, cases: Output[object]) -> Output[None]:
+    """Checks what can be checked without calling a model."""
+    _check_budget(run)
+    await prove_check_passes(run)
+    return Output(None)
+
+
+@step("try the models")
+async def try_models(run: LoadedRun, after: Output[object], climbing: bool = False) -> Output[None]:
+    await try_roles(run.context, climbing)
+    return Output(None)
+
+
+@step("canary")
+async def canary(run: LoadedRun, after: Output[object], gates: Gates) -> Output[None]:
+    unreached = await prove_edits_reach(run)
+    gates.check("canary", [unreached] if unreached else [], CheckFailedError)
+    return Output(None)
+
+
+@quoting_no_case()
+def _check_budget(run: LoadedRun) -> None:
     """Refuses, before any call, a budget that cannot be enough."""
     splits = Splits.of(run.facts.values())
     check_splits(run.eval_file, splits)
@@ -62,28 +104,31 @@ def check_budget(run: LoadedRun) -> None:
 
 async def approve_spend(run: LoadedRun) -> None:
     plan = estimate(run.context, list(run.cases.values()))
-    least, most = plan.shortest_climb, plan.longest_climb
-    caps = [
-        *([dollars(plan.budget_usd)] if plan.budget_usd else []),
-        *([f"{plan.budget_calls:,} calls"] if plan.budget_calls else []),
-    ]
-    question = (
-        f"# Start this climb?\n\n- Calls: about {least.calls:,} to {most.calls:,}\n"
-        f"- Cost: about {dollars(least.cost_usd)} to {dollars(most.cost_usd)}\n"
-        f"- Hard cap: {' and '.join(caps) or 'none'}"
-    )
-    if not await approve(question):
-        raise InconclusiveError("The spend was not approved.", {"run": run.id, "stop": "declined"})
+    if not await approve(steps.spend_question(plan)):
+        with quoting_no_case():
+            details = {"run": run.id, "stop": "declined"}
+            raise InconclusiveError("The spend was not approved.", details)
 
 
-async def noise_gate(run: LoadedRun) -> NoiseResult:
-    noise = run.save(await measure_noise(run), NOISE)
-    if noise.ready:
-        log.info(noise.advice[0])
-    return noise
+@step("noise floor")
+async def noise_floor(
+    run: LoadedRun, after: Output[object], gates: Gates | None = None
+) -> Output[NoiseResult]:
+    """With `gates` it is a climb's last gate, and stores what the rounds start from."""
+    noise = await _measure_noise(run)
+    page = steps.trials(run, f"Noise floor: {size(noise.floor)}", *map(in_form_words, noise.advice))
+    publish(page)
+    publish_summary(page)
+    if gates:
+        run.save(noise, NOISE)
+        if noise.ready:
+            log.info(noise.advice[0])
+        gates.check("noise", [] if noise.ready else noise.advice, InconclusiveError, **dict(noise))
+        save_start(run, noise, gates.forced)
+    return Output(noise)
 
 
-async def measure_noise(run: LoadedRun) -> NoiseResult:
+async def _measure_noise(run: LoadedRun) -> NoiseResult:
     """Scores the baseline, and weighs its noise against the gain that is sought."""
     spec, splits = run.spec, Splits.of(run.facts.values())
     proof, inputs = spec.climb.proof, spec.confirm.inputs
@@ -98,7 +143,6 @@ async def measure_noise(run: LoadedRun) -> NoiseResult:
         found = with_traffic(found, await traffic_for(run, inputs), proof)
     usd = run.spend.usd
     advice = advise(found, usd and usd / found.attempted)
-    await publish(run.spec, "Noise floor", *map(in_form_words, advice))
     return found.model_copy(update={"run": run.id, "advice": advice})
 
 
@@ -116,8 +160,11 @@ async def _score_baseline(run: LoadedRun, splits: Splits) -> None:
     if any(not it.scored or it.lacks_scores(spec.faults.max_unscored) for it in baselines):
         unscored, errors = {name: len(its) for name, its in lost.items()}, run.errors(lost)
         classes = [f"{count:,} {name}: {errors[name]}" for name, count in unscored.items()]
-        raise InconclusiveError(
+        summary = (
             f"{sum(unscored.values()):,} of the baseline's {len(keys):,} trials are unscored. "
-            "Mend the cause, then add --resume.\n" + "\n".join(classes),
-            {"run": run.id, "stop": "unscored", "unscored": unscored},
+            "Mend the cause, then add --resume."
         )
+        details = {"run": run.id, "stop": "unscored", "unscored": unscored}
+        error = InconclusiveError("\n".join([summary, *classes]), details)
+        error.summary = summary
+        raise error

@@ -1,5 +1,6 @@
 """The steps that draft graders and hold them to account."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from evalclimb.engine.graders.probes import grade_probes, shuffled
@@ -7,12 +8,12 @@ from evalclimb.engine.models.session import open_models
 from evalclimb.engine.trials.run import LoadedRun
 from evalclimb.engine.trials.samples import sample_outputs
 from evalclimb.engine.trials.score_table import CaseIndex, ScoreTable
-from evalclimb.ground.base.errors import InputError
-from evalclimb.ground.base.figures import fenced
+from evalclimb.ground.base.errors import CheckFailedError, InputError
 from evalclimb.ground.spec.section import ModelSpec
 from evalclimb.ground.store.runs import VALIDATE
-from evalclimb.presentation.validation import describe
+from evalclimb.presentation import steps
 from evalclimb.stages.climb.gaming import Gaming, answers_of, check_gaming, second_opinion
+from evalclimb.stages.monitor.regrade import RegradeResult, regrade_runs
 from evalclimb.stages.validation.drafting import (
     DraftResult,
     Observation,
@@ -23,43 +24,57 @@ from evalclimb.stages.validation.drafting import (
 from evalclimb.stages.validation.drift import Drift, kept_set
 from evalclimb.stages.validation.findings import Validation
 from evalclimb.stages.validation.validate import validate_graders
-from evalclimb.tasks.artifacts import publish
-from evalclimb.tasks.step import step
+from evalclimb.tasks.gates import Gates
+from evalclimb.tasks.publisher import publish, publish_summary
+from evalclimb.tasks.step import Output, step
 
 
-@step
-async def check_graders(run: LoadedRun, accept_drift: bool = False) -> Validation:
-    result = await validate_graders(run.context, list(run.cases.values()), accept_drift)
-    title = f"The graders are {'trusted' if result.trusted else 'not trusted'}"
-    await publish(run.spec, title, fenced(describe(result)))
-    return result
+@step("validate graders")
+async def check_graders(
+    run: LoadedRun, after: Output[object], gates: Gates | None = None, accept_drift: bool = False
+) -> Output[Validation]:
+    """Validates the graders, unless this run has trusted them already. `gates` make it a gate."""
+    result = run.result(Validation, VALIDATE)
+    if not (result and result.trusted):
+        cases = list(run.cases.values())
+        result = run.save(await validate_graders(run.context, cases, accept_drift), VALIDATE)
+    page = steps.validation(run, result)
+    publish(page)
+    publish_summary(page)
+    if gates:
+        summary = f"{page.heading}. `evalclimb validate` says why."
+        gates.check("grader", result.problems, CheckFailedError, summary)
+    return Output(result)
 
 
-async def grader_gate(run: LoadedRun) -> Validation:
-    """Validates the graders within a climb or a night, unless an earlier attempt trusted them."""
-    saved = run.result(Validation, VALIDATE)
-    return saved if saved and saved.trusted else run.save(await check_graders(run), VALIDATE)
-
-
-@step
+@step("check the judge for drift")
 async def check_drift(run: LoadedRun) -> Drift | None:
     """Returns None if today's graders have no kept set: they are programmatic, or not validated."""
     kept = kept_set(run.context)
     return kept.drift(await grade_probes(run.context, kept.probes)) if kept else None
 
 
-@step
+@step("look for gaming")
 async def look_for_gaming(run: LoadedRun, winner: str) -> Gaming:
     return await check_gaming(run.context, answers_of(run, winner))
 
 
-@step
+@step("ask the second judge")
 async def ask_second_judge(run: LoadedRun, judge: ModelSpec, cases: CaseIndex) -> ScoreTable:
     return await second_opinion(run, judge, cases)
 
 
-@step
-async def draft_graders(run: LoadedRun, model: ModelSpec, sample: int, file: Path) -> DraftResult:
+@step("regrade")
+async def regrade_stored(
+    run: LoadedRun, after: Output[object], runs: Sequence[str]
+) -> RegradeResult:
+    return await regrade_runs(run, runs)
+
+
+@step("draft graders")
+async def draft_graders(
+    run: LoadedRun, after: Output[object], model: ModelSpec, sample: int, file: Path
+) -> DraftResult:
     train = [run.cases[case.id] for case in run.in_splits("train")]
     logged_first = sorted(shuffled(train, run.spec.seed), key=lambda case: not case.logged)
     cases = logged_first[:sample]

@@ -21,6 +21,7 @@ SENDING_TRIES = 3
 
 async def announce(context: RunContext, night: NightResult) -> None:
     name, spec = context.spec.name, nightly_spec(context.spec)
+    night = night.model_copy(update={"errors": {}})  # they may quote a case
     text = night_text(night, str(context.eval_file.path))
     await publish_night(context, night)
     for finding in night.findings:
@@ -32,17 +33,14 @@ async def announce(context: RunContext, night: NightResult) -> None:
     if not night.findings.keys() & set(spec.notify_on):
         return
     for target in spec.notify:
-        send = _notify.with_options(
-            task_run_name=f"notify {target.block}",
-            retries=SENDING_TRIES - 1,
-        )
+        send = _notify.named(f"notify {target.block}").with_options(retries=SENDING_TRIES - 1)
         try:
             await send(target.block, f"{name}: {title(night.verdict).lower()}", text)
         except (InputError, TransientError) as error:
             log.warning("Nobody was notified through %r. %s", target.block, error)
 
 
-@step
+@step("notify")
 async def _notify(name: str, subject: str, body: str) -> None:
     block = await load_block(NotificationBlock, name, "nightly.notify")  # type: ignore[type-abstract]
     try:

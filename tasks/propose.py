@@ -10,7 +10,6 @@ from evalclimb.stages.climb.proposers.drafting import (
     Checked,
     Draft,
     Drafting,
-    offers,
     worth_repairing,
 )
 from evalclimb.tasks.step import step
@@ -36,7 +35,7 @@ async def draft(drafting: Drafting, count: int) -> list[Draft]:
 
 async def _draft_batch(drafting: Drafting, proposer: Proposer, numbers: Sequence[int]) -> None:
     briefs = [drafting.brief.model_copy(update={"number": number}) for number in numbers]
-    batch = await _ask(drafting, proposer, briefs, "propose")
+    batch = await _ask(drafting, proposer, briefs)
     refused = worth_repairing(batch) if proposer.repairs else []
     drafting.store([checked.draft for checked in batch if checked not in refused])
     if refused:
@@ -44,16 +43,11 @@ async def _draft_batch(drafting: Drafting, proposer: Proposer, numbers: Sequence
             drafting.brief.model_copy(update={"number": first.number, "repair": repair})
             for first, repair in refused
         ]
-        repaired = await _ask(drafting, proposer, briefs, "repair")
+        repaired = await _ask.named("ask for repairs")(drafting, proposer, briefs)
         drafting.store([checked.draft for checked in (*repaired, *refused[len(repaired) :])])
 
 
-async def _ask(
-    drafting: Drafting, proposer: Proposer, briefs: list[Brief], verb: str
-) -> list[Checked]:
-    # The task closes over its inputs, which Prefect would otherwise walk case by case.
-    async def propose() -> list[Checked]:
-        offered = zip(briefs, await offers(proposer, briefs), strict=False)
-        return [await drafting.check(brief.number, offer) for brief, offer in offered]
-
-    return await step(propose).with_options(task_run_name=f"round {drafting.round}: {verb}")()
+@step("ask for drafts")
+async def _ask(drafting: Drafting, proposer: Proposer, briefs: list[Brief]) -> list[Checked]:
+    offered = zip(briefs, await drafting.offers(proposer, briefs), strict=False)
+    return [await drafting.check(brief.number, offer) for brief, offer in offered]

@@ -9,7 +9,7 @@ from evalclimb.engine.graders.specs import judges
 from evalclimb.engine.models.hosted import has_answered
 from evalclimb.engine.models.session import open_models
 from evalclimb.engine.models.spend import Role
-from evalclimb.ground.base.errors import CallError, ServiceError, TransientError
+from evalclimb.ground.base.errors import CallError, ServiceError, TransientError, quoting_no_case
 from evalclimb.ground.spec.evalfile import EvalFile
 from evalclimb.ground.spec.section import ModelSpec
 from evalclimb.stages.climb.preflight import can_patch
@@ -44,14 +44,15 @@ async def try_roles(context: RunContext, climbing: bool = False) -> None:
         if not (spec.is_local or has_answered(context, role, spec))
     ]
     for role, spec in untried:
-        try:
-            await task(context, role, spec)
-        except TransientError as error:
-            if not error.rate_limited:  # a busy model is there, and the runner paces its calls
-                raise ServiceError(str(error), {"run": context.run}) from None
+        with quoting_no_case():
+            try:
+                await task(context, role, spec)
+            except TransientError as error:
+                if not error.rate_limited:  # a busy model is there, and the runner paces its calls
+                    raise ServiceError(str(error), {"run": context.run}) from None
 
 
-@step
+@step("try a model", "try the {role}")
 async def _try_role(context: RunContext, role: Role, spec: ModelSpec) -> None:
     try:
         async with open_models(context) as models:

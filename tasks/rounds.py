@@ -1,35 +1,57 @@
-"""Carries out the steps that `climb.search` asks for, and records its decision."""
+"""The phases of a round as tasks. Each loads the climb afresh, so a retry decides the same."""
 
 import logging
 
 from evalclimb.engine.trials.run import LoadedRun
 from evalclimb.engine.trials.score_table import ScoreTable
+from evalclimb.engine.trials.trial import TrialKey
+from evalclimb.ground.base.figures import counted
 from evalclimb.presentation import climb as wording
+from evalclimb.presentation import steps
+from evalclimb.presentation.steps import Page
+from evalclimb.stages.climb import search
 from evalclimb.stages.climb.history import open_drafting
-from evalclimb.stages.climb.preflight import can_patch
+from evalclimb.stages.climb.preflight import Choices, can_patch
 from evalclimb.stages.climb.proposers.brief import Goal
 from evalclimb.stages.climb.proposers.drafting import DRAFTS
+from evalclimb.stages.climb.proposers.stall import StallAnalysis
 from evalclimb.stages.climb.rounds import ROUNDS, Round
-from evalclimb.stages.climb.search import play_round
-from evalclimb.stages.climb.start import load_start, sealed_reserve, stall_step
+from evalclimb.stages.climb.search import OpenRound
+from evalclimb.stages.climb.start import (
+    AWAITING_APPROVAL,
+    load_climb,
+    load_start,
+    sealed_reserve,
+    stall_step,
+)
 from evalclimb.stages.climb.state import Climb, Contender, Wanted
 from evalclimb.tasks.approval import approve
-from evalclimb.tasks.artifacts import ask_about_round, publish_rounds
+from evalclimb.tasks.artifacts import report_link
 from evalclimb.tasks.propose import draft
+from evalclimb.tasks.publisher import publish, publish_summary
 from evalclimb.tasks.score import score
 from evalclimb.tasks.stall import analyse_stall
+from evalclimb.tasks.step import Output, step
 
 log = logging.getLogger("evalclimb")
+
+
+class RoundSoFar(Output[OpenRound]):
+    """What a phase hands to the next. `trials` name the round's scores in the store."""
+
+    def __init__(self, value: OpenRound, trials: frozenset[TrialKey]) -> None:
+        super().__init__(value)
+        self.trials = trials
 
 
 class StoredExecutor:
     """Does a round's paid work, and takes from the store whatever is done already."""
 
-    def __init__(self, run: LoadedRun, climb: Climb) -> None:
-        self._run, self._climb, self._number = run, climb, len(climb.rounds) + 1
+    def __init__(self, run: LoadedRun, trials: frozenset[TrialKey] = frozenset()) -> None:
+        self._run, self.climb, self.trials = run, load_climb(run, trials), trials
 
     async def draft(self, parent: str, goal: Goal) -> list[Contender]:
-        run, climb = self._run, self._climb
+        run, climb = self._run, self.climb
         if not can_patch(run.eval_file, run.context.by_hand):
             return []
         limited = run.with_reserve(sealed_reserve(run, climb))
@@ -37,19 +59,57 @@ class StoredExecutor:
         return [Contender(d.variant, tuple(d.patch.fixes) if d.patch else ()) for d in drafts]
 
     async def merge(self, parent: str, parts: list[str]) -> str | None:
-        merged = await open_drafting(self._run, self._climb, parent, "quality").merged(parts)
+        merged = await open_drafting(self._run, self.climb, parent, "quality").merged(parts)
         return merged.variant if merged else None
 
     async def run_trials(self, stage: str, table: ScoreTable, wanted: Wanted) -> None:
-        run, label = self._run, f"round {self._number}: {stage}"
-        limited = run.with_reserve(sealed_reserve(run, self._climb, wanted))
-        table.record(await score(limited, label, table.next_keys(wanted), round=self._number))
+        number, keys = len(self.climb.rounds) + 1, table.next_keys(wanted)
+        limited = self._run.with_reserve(sealed_reserve(self._run, self.climb, wanted))
+        table.record(await score(limited, f"round {number}: {stage}", keys, round=number))
+        self.trials = self.trials.union(keys)
 
 
-async def play(run: LoadedRun, climb: Climb) -> Round | None:
-    """Returns the next round's record, or None if there is nothing to try."""
-    ruled = await play_round(climb, StoredExecutor(run, climb))
-    return _with_details(run, climb, ruled) if ruled else None
+@step("propose", "round {number}: propose")
+async def propose(run: LoadedRun, after: Output[object], number: int) -> RoundSoFar:
+    executor = StoredExecutor(run)
+    playing = await search.propose(executor.climb, executor)
+    publish(steps.proposal(run, playing))
+    return RoundSoFar(playing, executor.trials)
+
+
+@step("screen", "round {so_far.value.number}: screen")
+async def screen(run: LoadedRun, so_far: RoundSoFar) -> RoundSoFar:
+    executor = StoredExecutor(run, so_far.trials)
+    climb = executor.climb
+    playing = await search.screen(climb, executor, so_far.value)
+    publish(steps.screening(run, playing, climb.train))
+    return RoundSoFar(playing, executor.trials)
+
+
+@step("train", "round {so_far.value.number}: train")
+async def train(run: LoadedRun, so_far: RoundSoFar) -> RoundSoFar:
+    executor = StoredExecutor(run, so_far.trials)
+    climb = executor.climb
+    playing = await search.train(climb, executor, so_far.value)
+    publish(steps.measurement(run, playing, "train", climb.train, climb.reference))
+    return RoundSoFar(playing, executor.trials)
+
+
+@step("held-out", "round {so_far.value.number}: held-out")
+async def held_out(run: LoadedRun, so_far: RoundSoFar) -> RoundSoFar:
+    executor = StoredExecutor(run, so_far.trials)
+    climb = executor.climb
+    playing = await search.held_out(climb, executor, so_far.value)
+    publish(steps.measurement(run, playing, "held-out", climb.heldout, climb.reference))
+    return RoundSoFar(playing, executor.trials)
+
+
+@step("decide", "round {so_far.value.number}: decide")
+async def decide(run: LoadedRun, so_far: RoundSoFar) -> Output[Round]:
+    climb = load_climb(run, so_far.trials)
+    ruled = _with_details(run, climb, search.decide(climb, so_far.value))
+    publish(steps.decision(run, ruled))
+    return Output(ruled)
 
 
 def _with_details(run: LoadedRun, climb: Climb, ruled: Round) -> Round:
@@ -79,22 +139,46 @@ def _with_details(run: LoadedRun, climb: Climb, ruled: Round) -> Round:
     )
 
 
-async def approve_patch(run: LoadedRun, ruled: Round) -> Round:
-    """Lets a person veto a patch that the keep rule has kept."""
-    if ruled.decision != "kept" or await approve(await ask_about_round(run, ruled)):
-        return ruled
-    reason = "It would have been kept, but a person said no."
-    return ruled.model_copy(update={"decision": "reverted", "declined": True, "reason": reason})
+async def record_round(run: LoadedRun, decided: Output[Round]) -> Output[Round]:
+    """Stores the round, after any approval, in a task that is named for its outcome."""
+    played = decided.value
+    asks = Choices.of(run.store, run.record).approve in ("patches", "both")
+    if asks and played.decision == "kept" and not await _is_approved(run, played):
+        reason = "It would have been kept, but a person said no."
+        declined = {"decision": "reverted", "declined": True, "reason": reason}
+        played = played.model_copy(update=declined)
+    name = f"round {played.number}: {wording.outcome(played)}"
+    return await _record.named(name)(run, decided, played)
 
 
-async def record_round(run: LoadedRun, ruled: Round) -> None:
-    run.store.append(ROUNDS, [ruled], run.id)
-    moves = f" Train {wording.moved(ruled.train)}, held-out {wording.moved(ruled.heldout)}."
-    log.info("Round %d: %s.%s", ruled.number, wording.outcome(ruled), moves if ruled.train else "")
-    await publish_rounds(run)
+async def _is_approved(run: LoadedRun, ruled: Round) -> bool:
+    run.save(ruled, AWAITING_APPROVAL)  # for the report, which shows the patch
+    question = steps.patch_question(run, ruled, await report_link(run.eval_file, run.id))
+    how = "To answer, choose **Resume** in the flow run's menu."
+    earlier = steps.rounds(run.store.read(ROUNDS, run.id))
+    publish_summary(Page("Waiting for approval", [question, how, earlier]))
+    return await approve(question)
 
 
-async def explain_stall(run: LoadedRun, climb: Climb) -> None:
+@step("record the round")
+async def _record(run: LoadedRun, after: Output[object], played: Round) -> Output[Round]:
+    rounds = run.store.read(ROUNDS, run.id)
+    if len(rounds) < played.number:  # a write that seemed to fail may have arrived
+        run.store.append(ROUNDS, [played], run.id)
+        rounds.append(played)
+    moves = f" Train {wording.moved(played.train)}, held-out {wording.moved(played.heldout)}."
+    log.info(
+        "Round %d: %s.%s", played.number, wording.outcome(played), moves if played.train else ""
+    )
+    publish_summary(Page(f"{counted(len(rounds), 'round')} played so far", [steps.rounds(rounds)]))
+    return Output(played)
+
+
+@step("stall analysis")
+async def explain_stall(run: LoadedRun, after: Output[object]) -> Output[StallAnalysis]:
     """Sorts the remaining train failures by cause, and stores that for the loop to read."""
-    limited, step = run.with_reserve(sealed_reserve(run, climb)), stall_step(len(climb.rounds))
-    await analyse_stall(limited, climb.incumbent, step, climb.train.cases.ids)
+    climb = load_climb(run)
+    limited, name = run.with_reserve(sealed_reserve(run, climb)), stall_step(len(climb.rounds))
+    analysis = await analyse_stall(limited, climb.incumbent, name, climb.train.cases.ids)
+    publish(steps.stall(run, analysis))
+    return Output(analysis)

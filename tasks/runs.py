@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 
 from prefect.runtime import flow_run
 from pydantic import JsonValue
@@ -18,13 +18,20 @@ from evalclimb.engine.trials.run import LoadedRun, sample_cases, save_run_cases
 from evalclimb.engine.trials.runner import batched_roles
 from evalclimb.engine.trials.score import read_scores
 from evalclimb.ground.base.case import Case
-from evalclimb.ground.base.errors import InputError
+from evalclimb.ground.base.errors import InputError, quoting_no_case
 from evalclimb.ground.base.frozen import now
 from evalclimb.ground.spec.evalfile import EvalFile
 from evalclimb.ground.store.claim import claim
 from evalclimb.ground.store.runs import NIGHTLY, RUNS, Run, is_finished, new_run_id, save_variant
 from evalclimb.ground.store.store import Store
 from evalclimb.stages.cases.builder import unseal_for_good
+from evalclimb.stages.climb.preflight import (
+    CHOICES,
+    Approve,
+    Choices,
+    check_settings,
+    choose_settings,
+)
 from evalclimb.stages.climb.sealed import SEALED, Sealed
 from evalclimb.stages.monitor.case_filter import CaseFilter, filter_of
 
@@ -35,7 +42,15 @@ Choose = Callable[[Iterable[Case]], Iterable[Case]]
 
 def one_at_a_time(eval_file: EvalFile, store: Store, job: str) -> AbstractContextManager[None]:
     """Refuses a second climb or night of one eval. A killed one blocks nothing."""
-    return claim(store, f"Another {job} of {eval_file.spec.name} ({eval_file.path.name})")
+    return _claimed(store, f"Another {job} of {eval_file.spec.name} ({eval_file.path.name})")
+
+
+@contextmanager
+def _claimed(store: Store, name: str) -> Iterator[None]:
+    with ExitStack() as stack:
+        with quoting_no_case():
+            stack.enter_context(claim(store, name))
+        yield
 
 
 @contextmanager
@@ -49,8 +64,34 @@ def open_run(
 ) -> Iterator[LoadedRun]:
     """Yields a new run or the latest unfinished one, which two processes would pay for twice."""
     run = start_run(context, command, resume, sample, options, choose)
-    with claim(run.store, run.id):
+    with _claimed(run.store, run.id):
         context.budget.runs.add(run.id)
+        yield run
+
+
+@contextmanager
+def claim_climb(
+    context: RunContext,
+    resume: bool,
+    approve: Approve | None,
+    overrides: dict[str, JsonValue] | None,
+) -> Iterator[tuple[RunContext, Choices]]:
+    """Yields the context with a climb's choices applied and checked, and bars a second climb."""
+    with quoting_no_case():
+        choices = choose_settings(context.history, overrides or {}, approve, resume)
+        context = choices.applied(context)
+        check_settings(context)
+    with one_at_a_time(context.eval_file, context.store, "climb"):
+        yield context, choices
+
+
+@contextmanager
+def open_climb(
+    context: RunContext, choices: Choices, resume: bool, sample: int | None
+) -> Iterator[LoadedRun]:
+    with open_run(context, "climb", resume, sample, {"overrides": choices.overrides}) as run:
+        if choices != Choices.of(run.store, run.record):
+            run.save(choices, CHOICES)
         yield run
 
 
@@ -85,7 +126,8 @@ def start_run(
             _refuse_other_flags(earlier, options)
             return _resumed(LoadedRun(context, earlier.id), harness)
     if resume and runs:
-        raise InputError(f"There is no unfinished {command} to resume. Leave out --resume.")
+        with quoting_no_case():
+            raise InputError(f"There is no unfinished {command} to resume. Leave out --resume.")
 
     run = Run(
         id=new_run_id(command),
@@ -117,6 +159,7 @@ def _has_batches_to_use(context: RunContext, run: Run) -> bool:
     return bool(submissions(context) if was_stopped else open_submissions(context))
 
 
+@quoting_no_case()
 def _refuse_other_flags(run: Run, options: dict[str, JsonValue]) -> None:
     """A resumed run goes on as it began, which must not cost more than the flags ask for."""
     if BATCH in options and BATCH not in run.options:
@@ -142,6 +185,7 @@ def _is_unfinished(store: Store, run: Run) -> bool:
     return any(score.is_worth_resuming() for score in scores)
 
 
+@quoting_no_case()
 def _resumed(run: LoadedRun, harness: dict[str, str]) -> LoadedRun:
     sealed = run.result(Sealed, SEALED)
     # A grader that failed on sealed trials may be mended: then all of those are graded anew.

@@ -21,7 +21,7 @@ from evalclimb.engine.trials.trial import TrialKey
 from evalclimb.ground.base import progress
 from evalclimb.ground.base.errors import EvalclimbError, TransientError
 from evalclimb.ground.base.figures import counted
-from evalclimb.tasks.step import step
+from evalclimb.tasks.step import WithheldError, step
 
 log = logging.getLogger("evalclimb")
 
@@ -64,7 +64,7 @@ async def score(
     return [run.scores[key] for key in keys]
 
 
-@step
+@step("freeze the baseline")
 async def _freeze_the_baseline(run: LoadedRun, case_ids: list[str]) -> None:
     """Gives pairwise judges the baseline outputs that they compare with."""
     await freeze_outputs(run.context, [run.cases[case_id] for case_id in case_ids])
@@ -86,8 +86,6 @@ async def _run_in_batches(run: LoadedRun, work: Work) -> None:
 
 
 class Shard:
-    """A plain class, because Prefect would walk through a dataclass or a list at every call."""
-
     def __init__(self, runner: Runner, keys: Sequence[TrialKey]) -> None:
         self.runner = runner
         self.missing = list(keys)
@@ -96,12 +94,13 @@ class Shard:
 
 
 async def _wait(_: Any, __: TaskRun, state: State[Any]) -> bool:
-    if isinstance(state.data, TransientError):
-        await asyncio.sleep(state.data.retry_after_s or 0)
-    return isinstance(state.data, TransientError)
+    error = state.data.error if isinstance(state.data, WithheldError) else None
+    if isinstance(error, TransientError):
+        await asyncio.sleep(error.retry_after_s or 0)
+    return isinstance(error, TransientError)
 
 
-@step
+@step("run trials")
 async def run_trials(shard: Shard) -> None:
     """Runs what is missing, and fails, for Prefect to retry, while a retry may complete more."""
     asyncio.get_running_loop().call_soon(shard.queued.set)
@@ -133,7 +132,7 @@ async def run_shards(run: LoadedRun, work: Work) -> None:
 
             async def start(shard: Shard, name: str) -> None:
                 try:
-                    await task.with_options(task_run_name=name)(shard)
+                    await task.named(name)(shard)
                 except Exception as error:
                     runner.pool.stop(error)
                 shard.queued.set()

@@ -7,7 +7,9 @@ from evalclimb.engine.trials.run import LoadedRun
 from evalclimb.engine.trials.score import Score
 from evalclimb.engine.trials.score_table import ScoreTable
 from evalclimb.engine.verdicts.comparison import Comparison
-from evalclimb.stages.climb.result import ClimbResult
+from evalclimb.presentation import climb as wording
+from evalclimb.presentation import steps
+from evalclimb.stages.climb.result import ClimbResult, climb_result
 from evalclimb.stages.climb.rounds import Stop
 from evalclimb.stages.climb.sealed import (
     OPENINGS,
@@ -22,7 +24,27 @@ from evalclimb.stages.climb.start import load_climb
 from evalclimb.stages.climb.state import Splits
 from evalclimb.tasks.artifacts import publish_climb, write_report
 from evalclimb.tasks.graders import ask_second_judge, look_for_gaming
+from evalclimb.tasks.publisher import publish
 from evalclimb.tasks.score import score
+from evalclimb.tasks.step import Output, step
+
+
+async def seal(run: LoadedRun, after: Output[object], stop: Stop, force: bool) -> ClimbResult:
+    """Ends the climb. `force` accepts a sealed result that an earlier command left unsettled."""
+    give_up = force and run.result(Sealed, SEALED) is not None
+    return await _seal(run, after, stop, give_up)
+
+
+@step("sealed result")
+async def _seal(run: LoadedRun, after: Output[object], stop: Stop, give_up: bool) -> ClimbResult:
+    """Finishes the run and reports it, unless a resume could still settle the sealed result."""
+    opening = stored_opening(run) or name_winner(run, stop)
+    result = climb_result(run, opening, await score_sealed(run, opening))
+    if result.sealed.is_settled or give_up:
+        result = run.finish(result).model_copy(update={"report": await write_report(run)})
+    publish(steps.trials(run, "Sealed result", wording.headline(result.sealed)))
+    await publish_climb(run, result)
+    return result
 
 
 def stored_opening(run: LoadedRun) -> Opening | None:
@@ -71,11 +93,3 @@ async def score_sealed(run: LoadedRun, opening: Opening) -> Sealed:
     if found.recommend and (judge := spec.climb.second_judge):
         found = found.with_second_judge(result(await ask_second_judge(run, judge, table.cases)))
     return run.save(found, SEALED)
-
-
-async def hand_over(run: LoadedRun, result: ClimbResult, give_up: bool) -> ClimbResult:
-    """Finishes the run and reports it, unless a resume could still settle the sealed result."""
-    if result.sealed.is_settled or give_up:
-        result = run.finish(result).model_copy(update={"report": await write_report(run)})
-    await publish_climb(run, result)
-    return result

@@ -20,7 +20,7 @@ from evalclimb.ground.base import progress
 from evalclimb.ground.base.errors import BudgetError, InputError, ServiceError
 from evalclimb.ground.store.runs import RUNS
 from evalclimb.tasks.score import run_shards
-from evalclimb.tasks.step import step
+from evalclimb.tasks.step import WithheldError, step
 
 try:
     from distributed import Event, KilledWorker, get_client, get_worker
@@ -120,15 +120,15 @@ async def _run_lanes(client: PrefectDaskClient, lanes: dict[str, Lane]) -> dict[
     undone: dict[Lane, Exception] = {}
 
     async def follow(number: int, worker: str, lane: Lane) -> None:
-        task = _run_lane.with_options(
-            task_run_name=f"{lane.work.label} (worker {number})", retries=0
-        )
+        task = _run_lane.named(f"{lane.work.label} (worker {number})").with_options(retries=0).task
         try:
             await client.submit(task, lane, key=lane.id, workers=[worker], allow_other_workers=True)
-        except BudgetError as error:
-            undone[lane] = error
-        except (LaneLostError, KilledWorker) as error:
-            log.warning("A Dask worker died. The others take over its unfinished trials.")
+        except (WithheldError, KilledWorker) as ended:
+            error = ended.error if isinstance(ended, WithheldError) else ended
+            if isinstance(error, LaneLostError | KilledWorker):
+                log.warning("A Dask worker died. The others take over its unfinished trials.")
+            elif not isinstance(error, BudgetError):
+                raise error from None
             undone[lane] = error
         await Event(lane.id, client).clear()
 
@@ -136,7 +136,7 @@ async def _run_lanes(client: PrefectDaskClient, lanes: dict[str, Lane]) -> dict[
     return undone
 
 
-@step
+@step("run a lane")
 async def _run_lane(lane: Lane) -> None:
     # Dask reruns a dead worker's task elsewhere, where it would spend its share a second time.
     started = Event(lane.id, get_client())

@@ -17,24 +17,20 @@ from evalclimb.stages.climb.proposers import stall
 from evalclimb.stages.climb.proposers.choose import evidence_chars, proposer_model
 from evalclimb.stages.climb.proposers.evidence import train_evidence
 from evalclimb.stages.climb.proposers.stall import Cause, StallAnalysis
-from evalclimb.tasks.step import step as retried
+from evalclimb.tasks.step import step
 
 MOST_ASKED = 40
 CASES_PER_BUDGET = 4  # one case may take this fraction of a proposer's evidence_chars
 
 
 async def analyse_stall(
-    run: LoadedRun, incumbent: str, step: str, fold: Collection[str] = ()
+    run: LoadedRun, incumbent: str, name: str, fold: Collection[str] = ()
 ) -> StallAnalysis:
-    """Saves the analysis under `step`, and sends suspect cases to the review queue."""
-    if saved := load_result(run.store, run.id, StallAnalysis, step):
+    """Saves the analysis under `name`, and sends suspect cases to the review queue."""
+    if saved := load_result(run.store, run.id, StallAnalysis, name):
         return saved
     answers: dict[str, Cause] = {}  # outlives a retry, so no call is paid for twice
-
-    async def sort_failures() -> StallAnalysis:
-        return await _sort(run, incumbent, fold, answers)
-
-    analysis = await retried(sort_failures).with_options(task_run_name=step)()
+    analysis = await _sort(run, incumbent, fold, answers)
     suspects = {
         case_id: f"A climb stalled on this case. Likely cause: {group.cause.replace('_', ' ')}."
         for group in analysis.causes
@@ -42,10 +38,11 @@ async def analyse_stall(
         for case_id in group.cases
     }
     flag_cases(run.store, suspects)
-    save_result(run.store, run.id, analysis, step)
+    save_result(run.store, run.id, analysis, name)
     return analysis
 
 
+@step("sort failures")
 async def _sort(
     run: LoadedRun, incumbent: str, fold: Collection[str], answers: dict[str, Cause]
 ) -> StallAnalysis:

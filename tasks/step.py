@@ -1,49 +1,180 @@
-"""The retry policy that every task shares."""
+"""Makes Prefect tasks and flows that share one retry policy and tell Prefect no case text.
+
+Prefect records each exception that leaves a task or a flow, and a flow's parameters. An error may
+quote a case, so Prefect is handed a `WithheldError` in its place, and the caller gets the original.
+"""
 
 import asyncio
-from collections.abc import Callable, Coroutine
-from typing import Any, ParamSpec, TypeVar
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import wraps
+from pathlib import Path
+from typing import Any, Generic, ParamSpec, TypeVar
 
-from prefect import Task, task
+from botocore.exceptions import BotoCoreError
+from prefect import Flow, Task, task
 from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas import State, TaskRun
+from prefect.runtime import task_run
+from prefect.utilities.annotations import quote
 
+from evalclimb.engine.context.run_context import RunContext
 from evalclimb.engine.models.pool import backoff_s
-from evalclimb.ground.base.errors import CallTimeoutError, TransientError
+from evalclimb.engine.trials.run import LoadedRun
+from evalclimb.ground.base.errors import CallTimeoutError, ServiceError, TransientError
 from evalclimb.ground.base.frozen import now
+from evalclimb.presentation.steps import failure
+from evalclimb.tasks.publisher import publishing
 
 Params = ParamSpec("Params")
 Returned = TypeVar("Returned")
+Value = TypeVar("Value", covariant=True)
+Async = Callable[Params, Coroutine[Any, Any, Returned]]
 
 RETRIES = 10  # about 90 s of waiting in all
+STORAGE_RETRIES = 2  # a store's or a database's own client has retried already
 FIRST_WAIT_S = 0.5
 LONGEST_WAIT_S = 90
 
 
-async def _wait_if_transient(_: Any, run: TaskRun, state: State[Any]) -> bool:
+class Output(Generic[Value]):
+    """What one step hands to the next. Each that a step is given is an edge in Prefect's graph."""
+
+    def __init__(self, value: Value) -> None:
+        self.value = value
+
+
+class WithheldError(Exception):
+    """Stands in for `error`, and says only what `failure` allows."""
+
+    error: Exception
+
+
+class FlowFailedError(WithheldError):
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Leaves the original out, since Prefect pickles a flow's exception into its storage."""
+        return type(self), self.args
+
+
+@contextmanager
+def _withheld(kind: type[WithheldError]) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        stand_in = kind(failure(error))
+        stand_in.error = error
+        raise stand_in.with_traceback(error.__traceback__) from None
+
+
+@dataclass(frozen=True)
+class Step(Generic[Params, Returned]):
+    """A task that is called like the function that it was made from."""
+
+    task: Task[..., Any]
+
+    def named(self, name: str) -> "Step[Params, Returned]":
+        return self.with_options(task_run_name=name.replace("{", "{{").replace("}", "}}"))
+
+    def with_options(self, **options: Any) -> "Step[Params, Returned]":
+        return Step(self.task.with_options(**options))
+
+    async def __call__(self, *args: Params.args, **kwargs: Params.kwargs) -> Returned:
+        named = {name: _as_argument(value) for name, value in kwargs.items()}
+        try:
+            result: Returned = await self.task(*map(_as_argument, args), **named)
+            return result
+        except WithheldError as withheld:
+            error = withheld.error
+        if isinstance(error, TransientError):
+            error.was_retried = True
+        raise error
+
+
+def _as_argument(value: object) -> object:
+    """Prefect would walk through any other value, and draw edges for shared strings and tuples."""
+    values = value if isinstance(value, list) else [value]
+    return value if values and isinstance(values[0], Output) else quote(value)
+
+
+async def _wait_to_retry(_: Any, run: TaskRun, state: State[Any]) -> bool:
     """Prefect's own delays are fixed, so the wait that honours Retry-After happens here."""
-    error = state.data
-    if not isinstance(error, TransientError) or (error.retry_after_s or 0) > LONGEST_WAIT_S:
+    if not isinstance(state.data, WithheldError):
         return False
-    elapsed_s = (now() - (run.start_time or now())).total_seconds()
-    if isinstance(error, CallTimeoutError) and elapsed_s > LONGEST_WAIT_S:
+    error, wait_s = state.data.error, backoff_s(FIRST_WAIT_S, run.run_count - 1)
+    if isinstance(error, TransientError):
+        elapsed_s = (now() - (run.start_time or now())).total_seconds()
+        timed_out = isinstance(error, CallTimeoutError) and elapsed_s > LONGEST_WAIT_S
+        if error.was_retried or timed_out or (error.retry_after_s or 0) > LONGEST_WAIT_S:
+            return False
+        wait_s = max(wait_s, error.retry_after_s or 0)
+    elif not _is_storage_fault(error) or run.run_count > STORAGE_RETRIES:
         return False
-    await asyncio.sleep(max(error.retry_after_s or 0, backoff_s(FIRST_WAIT_S, run.run_count - 1)))
+    await asyncio.sleep(wait_s)
     return True
 
 
-def step(
-    function: Callable[Params, Coroutine[Any, Any, Returned]],
-) -> Task[Params, Coroutine[Any, Any, Returned]]:
-    """Makes an async function a task that is retried on `TransientError`.
+def _is_storage_fault(error: Exception) -> bool:
+    cause = error.__cause__ if isinstance(error, ServiceError) else error
+    return isinstance(cause, OSError | BotoCoreError)
 
+
+def step(
+    name: str, run_name: str | None = None
+) -> Callable[[Async[Params, Returned]], Step[Params, Returned]]:
+    """Makes an async function a task, which Prefect retries after a transient or storage fault.
+
+    `run_name` is a format string over its parameters, and labels its node in the graph.
     Nothing is cached: a repeat is a new call, and the store is what a retry resumes from.
     """
-    as_task = task(
-        name=function.__name__.strip("_").replace("_", " "),
-        cache_policy=NO_CACHE,
-        persist_result=False,
-        retries=RETRIES,
-        retry_condition_fn=_wait_if_transient,
-    )
-    return as_task(function)
+
+    def decorate(function: Async[Params, Returned]) -> Step[Params, Returned]:
+        @wraps(function)
+        async def attempt(*args: Params.args, **kwargs: Params.kwargs) -> Returned:
+            with _withheld(WithheldError):
+                if task_run.run_count > 1 and isinstance(args[0], LoadedRun):
+                    args[0].reread_scores()  # the fault may have kept some from the store
+                return await function(*args, **kwargs)
+
+        as_task = task(
+            name=name,
+            task_run_name=run_name or name,
+            cache_policy=NO_CACHE,
+            persist_result=False,
+            retries=RETRIES,
+            retry_condition_fn=_wait_to_retry,
+        )
+        return Step(as_task(attempt))
+
+    return decorate
+
+
+class _Flow(Flow[Params, Coroutine[Any, Any, Returned]]):
+    def serialize_parameters(self, parameters: dict[str, Any]) -> dict[str, Any]:
+        """Prefect gets numbers, switches and paths, and of any other value only its type."""
+        shown = bool | int | float | Path | None
+        return super().serialize_parameters(
+            {
+                name: value if isinstance(value, shown) else f"<{type(value).__name__}>"
+                for name, value in parameters.items()
+            }
+        )
+
+
+def flow(
+    name: str, flow_run_name: str
+) -> Callable[[Async[Params, Returned]], Flow[Params, Coroutine[Any, Any, Returned]]]:
+    """Makes an async function of a `RunContext` a flow. Errors leave as `FlowFailedError`."""
+
+    def decorate(function: Async[Params, Returned]) -> Flow[Params, Coroutine[Any, Any, Returned]]:
+        @wraps(function)
+        async def run(*args: Params.args, **kwargs: Params.kwargs) -> Returned:
+            context = args[0]
+            assert isinstance(context, RunContext)
+            with _withheld(FlowFailedError):
+                async with publishing(context.spec.name):
+                    return await function(*args, **kwargs)
+
+        return _Flow(run, name=name, flow_run_name=flow_run_name, persist_result=False)
+
+    return decorate

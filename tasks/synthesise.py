@@ -21,7 +21,7 @@ from evalclimb.tasks.step import step
 log = logging.getLogger("evalclimb")
 
 
-@step
+@step("find gaps")
 async def find_gaps(context: RunContext, spec: SyntheticSpec, count: int) -> list[tuple[Gap, int]]:
     log.info("Asking %s for %d synthetic cases.", spec.model, count)
     filled = [row.gap for row in commissions(context.history, spec)]
@@ -31,7 +31,7 @@ async def find_gaps(context: RunContext, spec: SyntheticSpec, count: int) -> lis
         ).plan(count, filled)
 
 
-@step
+@step("fill gaps")
 async def fill_gaps(context: RunContext, spec: SyntheticSpec, gaps: list[tuple[Gap, int]]) -> None:
     done = {row.gap for row in commissions(context.history, spec) if row.run == context.run}
 
@@ -49,7 +49,7 @@ async def fill_gaps(context: RunContext, spec: SyntheticSpec, gaps: list[tuple[G
         await work_through("Writing cases", waiting, fill, context.spec)
 
 
-@step
+@step("suggest labels")
 async def suggest_labels(context: RunContext, spec: LabelsSpec) -> None:
     """Labels nothing unless the model first agrees with enough of the known labels."""
     labeller = Labeller.of(context, spec, latest_cases(context.history))
@@ -67,7 +67,7 @@ async def suggest_labels(context: RunContext, spec: LabelsSpec) -> None:
         context.store.compact(recipe)
 
 
-@step
+@step("draft scenarios")
 async def draft_scenarios(context: RunContext, spec: ScenariosSpec) -> None:
     if cases := without_scenario(
         context.eval_file, context.history, spec, latest_cases(context.history)

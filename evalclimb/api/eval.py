@@ -21,7 +21,7 @@ from evalclimb.ground.base.frozen import Result
 from evalclimb.ground.spec.evalfile import EvalFile
 from evalclimb.presentation.runs import write_comparison
 from evalclimb.stages.cases.audit import BuildResult
-from evalclimb.stages.cases.builder import build_case_set
+from evalclimb.stages.cases.builder import Sources, build_case_set
 from evalclimb.stages.climb.apply import Applied, apply_winner
 from evalclimb.stages.climb.confirm.confirmation import refuse_while_blind
 from evalclimb.stages.climb.confirm.result import ConfirmResult, as_confirmed
@@ -115,7 +115,7 @@ class Eval:
     def plan(self, *, sample: int | None = None) -> Plan:
         """Estimates the calls, cost and time of a run and of a climb, with no model call."""
         context = self._context()
-        built, _ = build_case_set(context.eval_file, context.history, {})
+        built = build_case_set(Sources(context.eval_file, context.history))
         return plan_ahead(context, built.case_set, sample)
 
     def run(

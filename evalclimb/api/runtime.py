@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from evalclimb.engine.context.run_context import RunContext
-from evalclimb.ground.base.errors import EvalclimbError, ServiceError
+from evalclimb.ground.base.errors import ServiceError
 from evalclimb.ground.spec.evalfile import EvalFile
 from evalclimb.ground.spec.service import BlockName
 
@@ -47,16 +47,20 @@ def run_flow(
     from prefect.exceptions import PrefectHTTPStatusError, TerminationSignal
 
     from evalclimb.api.server import Watchdog, prefect_server
+    from evalclimb.tasks.step import FlowFailedError
 
-    outcomes: list[Returned | EvalclimbError] = []  # plain, because Dask pickles the flow
+    server_errors = (httpx.TransportError, PrefectHTTPStatusError)  # only Prefect uses httpx
+    outcomes: list[Returned | Exception] = []  # plain, because Dask pickles the flow
 
     @wraps(flow.fn)
     async def keep_outcome(*args: Any, **kwargs: Any) -> Returned:
         outcomes.clear()  # Prefect may retry the flow
         try:
             result = await flow.fn(*args, **kwargs)
-        except EvalclimbError as error:
-            outcomes.append(error)
+        except FlowFailedError as failed:
+            if isinstance(failed.error, server_errors):
+                raise failed.error from None
+            outcomes.append(failed.error)
             raise
         outcomes.append(result)
         return result
@@ -66,9 +70,11 @@ def run_flow(
     with prefect_server() as settings, Watchdog(settings):
         try:
             run_async(watched(context, **arguments))
+        except FlowFailedError:
+            pass  # its error is the outcome
         except TerminationSignal:  # SIGTERM, as a CI runner sends, ends a command as Ctrl-C does
             raise KeyboardInterrupt from None
-        except (httpx.TransportError, PrefectHTTPStatusError) as error:  # only Prefect uses httpx
+        except server_errors as error:
             problem = f"The Prefect server failed ({error!r})."
             if not outcomes:
                 raise ServiceError(
@@ -76,7 +82,7 @@ def run_flow(
                 ) from None
             log.warning("%s The store is whole, but Prefect's record of this run is not.", problem)
     [outcome] = outcomes
-    if isinstance(outcome, EvalclimbError):
+    if isinstance(outcome, Exception):
         raise outcome
     return outcome
 

@@ -5,7 +5,7 @@ import pytest
 
 from evalclimb.api.runtime import open_context
 from evalclimb.engine.dataset.case_sets import latest_cases
-from evalclimb.stages.cases.builder import build_case_set
+from evalclimb.stages.cases.builder import Sources, build_case_set
 
 
 class Builder:
@@ -24,7 +24,7 @@ class Builder:
             specs.append({"path": f"{number}.jsonl", **keys})
         spec = {"name": self.name, "app": {"logged": True}, "cases": specs, "build": build}
         (self.folder / f"{self.name}.yaml").write_text(json.dumps(spec | {"graders": self.graders}))
-        return build_case_set(self.context.eval_file, self.context.history, {})[0]
+        return build_case_set(Sources(self.context.eval_file, self.context.history))
 
     def beside(self, name):
         """Another eval in the same folder, and so with the same store."""

@@ -9,7 +9,7 @@ from evalclimb.engine.models.session import open_models
 from evalclimb.engine.trials.run import LoadedRun
 from evalclimb.ground.base.case import Case
 from evalclimb.ground.base.conversation import Output
-from evalclimb.stages.cases.builder import build_case_set
+from evalclimb.stages.cases.builder import Sources, build_case_set
 from evalclimb.stages.validation.validate import validate_graders
 from evalclimb.tasks.runs import start_run
 from tests.evals import number_in, parity
@@ -65,7 +65,7 @@ def grade(path, answer, case=None, **output):
 
 def built(path):
     context = open_context(path)
-    build_case_set(context.eval_file, context.history, {})
+    build_case_set(Sources(context.eval_file, context.history))
     return context
 
 

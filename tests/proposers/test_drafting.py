@@ -10,7 +10,7 @@ from prefect import flow
 from evalclimb.api.runtime import open_context
 from evalclimb.engine.models.model import Reply
 from evalclimb.engine.trials.trial import TrialKey
-from evalclimb.flows.build import build
+from evalclimb.flows.build import ingest
 from evalclimb.ground.base.errors import InputError
 from evalclimb.stages.climb.proposers.brief import Brief, Example, Tried
 from evalclimb.stages.climb.proposers.custom import PythonProposer
@@ -60,7 +60,7 @@ def drafts(prefect, server, write_eval):
 
         @flow
         async def drafting():
-            await build(context)
+            await ingest(context)
             started = start_run(context, "climb")
             baseline = started.baseline
             await score(started, "all", [TrialKey(baseline, case, 0) for case in started.cases])

@@ -9,7 +9,7 @@ from prefect import flow
 from evalclimb.api.runtime import open_context
 from evalclimb.engine.dataset.case_sets import FLAGS
 from evalclimb.engine.trials.trial import TrialKey
-from evalclimb.flows.build import build
+from evalclimb.flows.build import ingest
 from evalclimb.tasks.runs import start_run
 from evalclimb.tasks.score import score
 from evalclimb.tasks.stall import analyse_stall
@@ -56,7 +56,7 @@ def analyse(prefect, server, write_eval):
 
         @flow
         async def stalled():
-            await build(context)
+            await ingest(context)
             started = start_run(context, "climb")
             cases, baseline = started.cases, started.baseline
             await score(started, "all", [TrialKey(baseline, c, r) for r in range(2) for c in cases])

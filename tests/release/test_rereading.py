@@ -10,7 +10,7 @@ import pytest
 from evalclimb.api.runtime import open_context
 from evalclimb.engine.dataset.admit import unreviewed
 from evalclimb.engine.dataset.case_sets import latest_cases
-from evalclimb.stages.cases.builder import build_case_set
+from evalclimb.stages.cases.builder import Sources, build_case_set
 
 MARK = re.compile(r"zz[a-h]{5}")
 """Each conversation has a word of its own."""
@@ -23,12 +23,12 @@ def test_every_case_keeps_its_split_its_reviews_and_its_purge(tmp_path, edited):
     before = json.loads((tmp_path / "cases.json").read_text())
     context = open_context(tmp_path)
     if edited == "after the upgrade":
-        build_case_set(context.eval_file, context.history, {})
+        build_case_set(Sources(context.eval_file, context.history))
     if edited:
         header, *rows = (tmp_path / "tickets.csv").read_text("utf-8").splitlines()
         (tmp_path / "tickets.csv").write_text("\n".join([header, "New", *rows[::-1]]), "utf-8")
 
-    result, _ = build_case_set(context.eval_file, context.history, {})
+    result = build_case_set(Sources(context.eval_file, context.history))
 
     cases = list(latest_cases(context.history))
     today = {mark[0]: case for case in cases if (mark := MARK.search(case.input))}

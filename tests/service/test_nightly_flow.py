@@ -73,8 +73,9 @@ def test_pinning_accepts_a_lower_score(write_eval, server, cli):
 def test_a_broken_source_is_announced_too(write_eval, cli, webhook):
     source = saved(FileSource(path="/no/such/folder"))
     eval_file = write_eval(cases=[source], nightly={"notify": [notifier(webhook.url)]})
-    assert cli("nightly", eval_file).code == 2
-    assert "/no/such/folder" in webhook.posted[0]["body"]
+    failed = cli("nightly", eval_file)
+    assert failed.code == 2 and "/no/such/folder" in failed.err
+    assert f"{source['block']!r} could not be read" in webhook.posted[0]["body"]
 
 
 def test_a_judge_that_moves_is_drift_not_a_regression(write_eval, server, cli):

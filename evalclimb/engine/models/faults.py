@@ -54,7 +54,9 @@ def http_fault(
     if any(sign in body for sign in _OUT_OF_MONEY):
         return ServiceError(f"The account's spend limit is reached. {plain}")
     if status == 401:
-        return KeyRefusedError(f"{plain}\nIt refused {key}. Correct it{THEN_RESUME}.")
+        refused = KeyRefusedError(f"{plain}\nIt refused {key}. Correct it{THEN_RESUME}.")
+        refused.summary = f"A service refused {key}."
+        return refused
     if status in _FATAL:
         return ServiceError(f"{plain}\n{_FATAL[status]}{THEN_RESUME}.")
     retryable = status in (408, 409, 429) or status >= 500

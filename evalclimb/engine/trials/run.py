@@ -126,8 +126,10 @@ class LoadedRun:
         return read_scores(self.store, self.id)
 
     def reread_scores(self) -> None:
-        """Takes in the trials that other processes have stored."""
-        self.scores.update(read_scores(self.store, self.id))
+        """Brings the scores in line with the store, in every view of this run."""
+        stored = read_scores(self.store, self.id)
+        self.scores.clear()
+        self.scores.update(stored)
 
     def table(self, cases: Iterable[CaseFacts]) -> ScoreTable:
         """Returns the scores so far of every variant on these cases."""

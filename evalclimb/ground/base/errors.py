@@ -1,5 +1,7 @@
 """Errors that reach the user as a message and an exit code, never as a traceback."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, ClassVar
 
 if TYPE_CHECKING:
@@ -10,10 +12,22 @@ class EvalclimbError(Exception):
     """`details` are extra fields for the `--json` output."""
 
     exit_code: ClassVar[int] = 1
+    summary: str | None = None
+    """What Prefect and notifications are told. The message may quote a case, and this may not."""
 
     def __init__(self, message: str, details: dict[str, Any] | None = None) -> None:
         super().__init__(message)
         self.details = details or {}
+
+
+@contextmanager
+def quoting_no_case() -> Iterator[None]:
+    """Marks code that reads no case's text, so that Prefect may be told its errors in full."""
+    try:
+        yield
+    except EvalclimbError as error:
+        error.summary = str(error)
+        raise
 
 
 class CheckFailedError(EvalclimbError):
@@ -61,6 +75,9 @@ class CallError(EvalclimbError):
 
 class TransientError(CallError):
     """The same call may succeed later. Prefect retries the task that raised it."""
+
+    was_retried = False
+    """One task has used up its retries on it, so the tasks around that one do not start over."""
 
     def __init__(
         self, message: str, retry_after_s: float | None = None, rate_limited: bool = False

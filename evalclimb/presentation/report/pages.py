@@ -24,7 +24,7 @@ from evalclimb.stages.climb.proposers import stall
 from evalclimb.stages.climb.proposers.evidence import train_evidence
 from evalclimb.stages.climb.result import ClimbResult
 from evalclimb.stages.climb.rounds import ROUNDS, Round
-from evalclimb.stages.climb.start import START, Start
+from evalclimb.stages.climb.start import AWAITING_APPROVAL, START, Start
 from evalclimb.stages.monitor.compare import Difference, RunComparison
 from evalclimb.stages.monitor.history import stored_night
 from evalclimb.stages.monitor.night import NightResult
@@ -151,7 +151,9 @@ def climb_page(records: Records) -> Page:
     if broke and confirmation and confirmed and confirmed.gain is not None:
         broke.tallies.insert(0, confirmed_tally(confirmation))
     lead = headline.of_climb(result) if result else headline.of_unfinished(objections)
+    asked = None if result else run.result(Round, AWAITING_APPROVAL)
     return page | {
+        "awaiting": story(records, asked, 1) if asked and asked.number > len(rounds) else None,
         "headline": headline.of_confirmation(result, confirmed) if result and confirmed else lead,
         "confirmed": confirmed,
         "damage": broke,

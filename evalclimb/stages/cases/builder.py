@@ -66,36 +66,62 @@ class _Settings(NamedTuple):
         return cls(_READER, fingerprint(*spec.cases, *keys), fingerprint(graders), spec.climb.proof)
 
 
-def build_case_set(
-    eval_file: EvalFile, history: History, pulled: Mapping[int, Sequence[str]]
-) -> tuple[BuildResult, bool]:
-    """Returns the build's result, and whether its case set is a new one.
+class Sources:
+    """An eval's sources as one build finds them. Each is read when it is first asked for."""
 
-    `pulled` gives the new files of the block sources, by position.
-    """
+    def __init__(self, eval_file: EvalFile, history: History) -> None:
+        self.eval_file, self.history, spec = eval_file, history, eval_file.spec
+        self.files = [source_files(eval_file, source) for source in spec.cases]
+        self.contents = [[(file.name, file.digest()) for file in found] for found in self.files]
+        self.latest = case_sets.latest_manifest(history)
+        self.is_unedited, self.is_unchanged = _compare_with(
+            self.latest, spec, history, self.contents
+        )
+        self._read: dict[int, tuple[list[Candidate], Gatherer]] = {}
+
+    def add_pulled(self, position: int, paths: Sequence[str]) -> None:
+        """Takes the new files of a block source."""
+        self.files[position] = pulled_files(self.eval_file.spec.cases[position], paths)
+        self.is_unchanged = self.is_unchanged and not paths
+
+    @property
+    def are_built(self) -> bool:
+        """Whether the latest case set is what a build would give, so that nothing need be read."""
+        settings = _Settings.of(self.eval_file.spec)._asdict()
+        return self.is_unchanged and all(getattr(self.latest, k) == v for k, v in settings.items())
+
+    def read(self, position: int) -> tuple[list[Candidate], Gatherer]:
+        """Returns a source's candidates, and the account of its reading."""
+        if position not in self._read:
+            spec = self.eval_file.spec
+            gatherer = Gatherer.of(spec)
+            candidates = list(gatherer.read(spec.cases[position], self.files[position]))
+            self._read[position] = candidates, gatherer
+        return self._read[position]
+
+
+def build_case_set(sources: Sources) -> BuildResult:
+    """Stores the case set of these sources, unless it is the latest one."""
+    eval_file, history, latest = sources.eval_file, sources.history, sources.latest
     store, spec = history.store, eval_file.spec
-    files = [source_files(eval_file, source) for source in spec.cases]
-    contents = [[(file.name, file.digest()) for file in found] for found in files]
-    latest = case_sets.latest_manifest(history)
-    is_unedited, is_unchanged = _compare_with(latest, eval_file.spec, history, contents)
-    unchanged = latest if is_unchanged and not any(pulled.values()) else None
-    settings = _Settings.of(eval_file.spec)
-    if unchanged and _Settings(*(getattr(unchanged, key) for key in settings._fields)) == settings:
-        return BuildResult.model_validate(unchanged.result, extra="ignore"), False
+    if latest and sources.are_built:
+        return BuildResult.model_validate(latest.result, extra="ignore")
+    contents, is_unedited = sources.contents, sources.is_unedited
+    unchanged, settings = latest if sources.is_unchanged else None, _Settings.of(spec)
 
     gatherer = Gatherer.of(spec)
     candidates: list[Candidate] = []
     readings: list[Reading] = []
     arrivals: dict[str, list[Candidate]] = {}
     for position, source in enumerate(spec.cases):
+        read, account = sources.read(position)
+        gatherer.add(account)
         if source.block:
             earlier = _accumulated(history, _shelf(source))
-            new = gatherer.read(source, pulled_files(source, pulled.get(position, ())))
-            arrivals[_shelf(source)] = _unseen(new, earlier)
+            arrivals[_shelf(source)] = _unseen(read, earlier)
             candidates += earlier + arrivals[_shelf(source)]
         else:
-            read = list(gatherer.read(source, files[position]))
-            readings.append(Reading(source, files[position], read))
+            readings.append(Reading(source, sources.files[position], read))
             candidates += read
     if spec.build.synthetic:
         candidates += _accumulated(history, spec.build.synthetic.recipe)
@@ -141,7 +167,7 @@ def build_case_set(
         **owner(history),
     )
     store.append(case_sets.MANIFESTS, [manifest])
-    return result, not latest or latest.case_set != result.case_set
+    return result
 
 
 def seen_before(history: History, cases: Iterable[Case]) -> set[str]:

@@ -243,6 +243,14 @@ class Gatherer:
                     self._account(form.name, batch)
                     yield from batch.candidates
 
+    def add(self, other: "Gatherer") -> None:
+        """Takes in the account of another source's reading."""
+        self.formats.update(other.formats)
+        self.redacted += other.redacted
+        self.skipped += other.skipped
+        self.notes |= other.notes
+        self.referred |= other.referred
+
     def note(self, text: str) -> None:
         self.notes[text] = None
 

@@ -116,7 +116,7 @@ class Choices(Frozen):
         return context.with_settings(budget_usd=climb.budget_usd, budget_calls=climb.budget_calls)
 
 
-def choose(
+def choose_settings(
     history: History, overrides: dict[str, JsonValue], approve: Approve | None, resume: bool
 ) -> Choices:
     earlier = reversed(history.runs("climb") if resume else [])

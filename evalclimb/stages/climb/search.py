@@ -100,6 +100,8 @@ class OpenRound:
 async def play_round(climb: Climb, executor: Executor) -> Round | None:
     """Plays a round in memory. The climb flow runs the same phases, each as a task."""
     playing = await propose(climb, executor)
+    if playing.has_nothing_to_try:
+        return None
     for phase in (screen, train, held_out):
         if playing.goes_on:
             playing = await phase(climb, executor, playing)
@@ -166,10 +168,8 @@ async def held_out(climb: Climb, executor: Executor, playing: OpenRound) -> Open
     return replace(playing, goes_on=False)
 
 
-def decide(climb: Climb, playing: OpenRound) -> Round | None:
-    """Returns the round's record, or None if there was nothing to try."""
-    if playing.has_nothing_to_try:
-        return None
+def decide(climb: Climb, playing: OpenRound) -> Round:
+    """Returns the round's record."""
     finalist, train, heldout = playing.screened.finalist, None, None
     if playing.out_of_budget:
         ruling = Ruling("inconclusive", "The budget ran out during this round.")

@@ -1,12 +1,12 @@
 """What a climb fixes before its first round, and its state as the store holds it after that."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from evalclimb.engine.context.budget import Amount
 from evalclimb.engine.graders.specs import guardrails
 from evalclimb.engine.trials.run import LoadedRun
-from evalclimb.engine.trials.trial import TRIALS
+from evalclimb.engine.trials.trial import TRIALS, TrialKey
 from evalclimb.ground.base.frozen import Frozen
 from evalclimb.ground.base.variant import Variant
 from evalclimb.stages.climb.budget import Budget, measured_budget
@@ -17,6 +17,8 @@ from evalclimb.stages.climb.rounds import ROUNDS
 from evalclimb.stages.climb.state import Climb, Splits, in_fold
 
 START = "start"
+AWAITING_APPROVAL = "awaiting approval"
+"""The step under which a round is stored while a person decides on its patch."""
 
 
 class Start(Frozen):
@@ -52,10 +54,13 @@ def stall_step(rounds: int) -> str:
     return f"stall after round {rounds}"
 
 
-def load_climb(run: LoadedRun) -> Climb:
-    """Returns the climb as of its last recorded round, so that an interrupted one is replayed."""
+def load_climb(run: LoadedRun, asked: Collection[TrialKey] = ()) -> Climb:
+    """Returns the climb as of its last recorded round, so that an interrupted one is replayed.
+
+    `asked` are the trials of the open round's finished phases, which count as well.
+    """
     spec, start, rounds = run.spec, load_start(run), run.store.read(ROUNDS, run.id)
-    settled = [score for score in run.scores.values() if score.round <= len(rounds)]
+    settled = [it for key, it in run.scores.items() if it.round <= len(rounds) or key in asked]
     cases = list(run.facts.values())
     # Whoever plays by hand remembers earlier rounds, so there the held-out cases stay put.
     if spec.climb.proof == "confirm" and not run.context.by_hand:

@@ -5,13 +5,6 @@ from dataclasses import dataclass
 from typing import Literal
 
 from evalclimb.engine.verdicts.comparison import Guardrails, Objection
-from evalclimb.ground.base.errors import (
-    EvalclimbError,
-    InconclusiveError,
-    InputError,
-    KeyRefusedError,
-    ServiceError,
-)
 from evalclimb.ground.base.figures import listed
 from evalclimb.ground.base.frozen import Result
 from evalclimb.ground.spec.service import Finding
@@ -31,11 +24,6 @@ FAILURE = "failure"
 
 Reference = Literal["baseline", "last_good"]
 REFERENCES: dict[Reference, str] = {"baseline": "the baseline", "last_good": "the last good night"}
-_CAUSES = {
-    KeyRefusedError: "A key was refused",
-    ServiceError: "A service that the night needs could not be used",
-    InputError: "The eval file or a source has a mistake",
-}
 
 
 class NightResult(Result):
@@ -86,15 +74,6 @@ class NightResult(Result):
 
 def failed_night(run: str | None, reason: str) -> NightResult:
     return NightResult(run=run, verdict="inconclusive", findings={"inconclusive": reason})
-
-
-def failure_reason(error: Exception, may_quote: bool = True) -> str:
-    """An error may quote a case or a key, so only evalclimb's own words are stored or sent."""
-    if isinstance(error, InconclusiveError) or (may_quote and isinstance(error, EvalclimbError)):
-        return str(error)
-    known = (cause for kind, cause in _CAUSES.items() if isinstance(error, kind))
-    cause = next(known, f"The night failed with {type(error).__name__}")
-    return f"{cause}. Its log in Prefect has the details."
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,9 @@ from collections.abc import Collection, Sequence
 from functools import cache, cached_property, partial
 from typing import NamedTuple
 
+from evalclimb.engine.models.structured import MalformedReplyError
 from evalclimb.engine.trials.run import LoadedRun
-from evalclimb.ground.base.errors import CallError, TransientError
+from evalclimb.ground.base.errors import CallError, ServiceError, TransientError
 from evalclimb.ground.base.frozen import Frozen
 from evalclimb.ground.base.variant import Patch
 from evalclimb.ground.store.table import Table
@@ -53,16 +54,6 @@ class Checked(NamedTuple):
     draft: Draft
     repair: Refused | None = None
     """What a second attempt may be told. It can quote a train case, so it is never stored."""
-
-
-async def offers(proposer: Proposer, briefs: list[Brief]) -> Sequence[Offer]:
-    """A reply that is cut off or holds no patch refuses its drafts, and the climb goes on."""
-    try:
-        return await proposer.propose(briefs)
-    except TransientError:
-        raise
-    except (CallError, RefusalError) as error:
-        return [Refused(patch=None, reason=f"Proposer error: {error}")] * len(briefs)
 
 
 def worth_repairing(batch: Sequence[Checked]) -> list[Checked]:
@@ -150,6 +141,29 @@ class Drafting:
         return Checks(
             parent, sources, proposer_spec(self.run.spec.climb).max_growth, self._rejected, reverted
         )
+
+    async def offers(self, proposer: Proposer, briefs: list[Brief]) -> Sequence[Offer]:
+        """Returns the proposer's patches. A reply that holds none refuses its drafts.
+
+        A rejected request stops the climb, which would otherwise end with nothing to recommend.
+        Once there is a gain to report, or this round has a patch, it only refuses its drafts.
+        """
+        try:
+            return await proposer.propose(briefs)
+        except TransientError:
+            raise
+        except (CallError, RefusalError) as error:
+            has_gain = self._parent.id != self.run.baseline
+            was_answered = isinstance(error, MalformedReplyError | RefusalError) or briefs[0].repair
+            if not (was_answered or has_gain or any(draft.patch for draft in self.stored())):
+                stopped = ServiceError(
+                    f"The proposer's request was rejected. {error}\n"
+                    "Correct what it names, then add --resume. The baseline's trials are kept.",
+                    {"run": self.run.id},
+                )
+                stopped.summary = "The proposer's request was rejected."
+                raise stopped from None
+            return [Refused(patch=None, reason=f"Proposer error: {error}")] * len(briefs)
 
     async def check(self, number: int, offered: Offer) -> Checked:
         """Puts a patch through the checks, and saves its variant if it passes."""

@@ -1,0 +1,245 @@
+"""What Prefect is told about a flow run and each of its steps, in Markdown.
+
+It is made of ids, figures and links only. `purge` cannot reach Prefect's database, so the text of
+cases, answers, errors and patches stays in the store, where the report shows it.
+"""
+
+import shlex
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from evalclimb.engine.trials.run import LoadedRun
+from evalclimb.engine.trials.score_table import ScoreTable
+from evalclimb.ground.base.errors import (
+    BudgetError,
+    CheckFailedError,
+    EvalclimbError,
+    InconclusiveError,
+    InputError,
+    TransientError,
+)
+from evalclimb.ground.base.figures import counted, dollars, fenced, percent, percent_range
+from evalclimb.ground.spec.evalfile import EvalFile
+from evalclimb.ground.store.store import Store
+from evalclimb.presentation import climb as wording
+from evalclimb.presentation.validation import show_kappa
+from evalclimb.stages.cases.audit import BuildResult, tally
+from evalclimb.stages.cases.sources import Gatherer
+from evalclimb.stages.climb.estimate import Plan
+from evalclimb.stages.climb.proposers.stall import StallAnalysis
+from evalclimb.stages.climb.rounds import Round
+from evalclimb.stages.climb.search import OpenRound
+from evalclimb.stages.monitor.summary import RunResult
+from evalclimb.stages.validation.findings import ANSWERS, Validation
+
+_CAUSES = {
+    InputError: "The eval file, a source or the code that they name has a mistake.",
+    CheckFailedError: "A check failed.",
+    InconclusiveError: "There was too little to give an answer.",
+    TransientError: "A call failed, and may succeed later.",
+    EvalclimbError: "A service could not be used.",
+}
+
+
+def failure(error: Exception) -> str:
+    """Returns what Prefect and a notification may say of an error."""
+    if isinstance(error, BudgetError):
+        return str(error)
+    if isinstance(error, EvalclimbError) and error.summary:
+        return error.summary
+    known = (cause for kind, cause in _CAUSES.items() if isinstance(error, kind))
+    cause = next(known, f"It failed with {type(error).__name__}.")
+    return f"{cause} The full message may quote a case, so it is in the terminal or worker's log."
+
+
+class Page(NamedTuple):
+    """One artifact."""
+
+    heading: str
+    blocks: Sequence[str] = ()
+
+    def markdown(self, *more: str) -> str:
+        return "\n\n".join([f"# {self.heading}", *filter(None, [*self.blocks, *more])])
+
+
+def parquet(store: Store, partition: str, *tables: str) -> str:
+    """Returns a block that says where a step's rows lie."""
+    folders = "\n".join(f"{store.url}/{table}/{partition}/" for table in tables)
+    return f"## Parquet\n\n{fenced(folders)}"
+
+
+def command(eval_file: EvalFile, name: str, *arguments: str) -> str:
+    return shlex.join(["evalclimb", name, str(eval_file.path), *arguments])
+
+
+def report(eval_file: EvalFile, run: str, link: str | None) -> str:
+    """Returns a block that leads to a run's report. `link` is None if no server opens reports."""
+    write = fenced(command(eval_file, "report", run, "--output", "report.html"))
+    if link:
+        return f"**[Open the report]({link})**, or write a copy to share:\n\n{write}"
+    return f"To write the report, run this on a machine that reads the store:\n\n{write}"
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines) if lines[2:] else ""
+
+
+def source(store: Store, number: int, files: int, read: Gatherer | None) -> Page:
+    """`read` is None if the source did not have to be read."""
+    where = parquet(store, "<case set>", "cases")
+    if read is None:
+        return Page(f"Source {number}: unchanged", [f"It has {counted(files, 'file')}.", where])
+    rows = [
+        ("New or read files", files),
+        ("Formats", tally(read.formats) or "none"),
+        ("Skipped records", len(read.skipped)),
+        ("Redacted", read.redacted.total()),
+    ]
+    heading = f"Source {number}: {counted(read.formats.total(), 'conversation')}"
+    return Page(heading, [_table(["", "Count"], rows), where])
+
+
+def case_set(store: Store, result: BuildResult) -> Page:
+    rows = [
+        ("Splits", tally(result.splits, keep_zeros=True)),
+        ("Kinds", tally(result.kinds)),
+        ("Duplicates", result.duplicates),
+        ("Skipped or set aside", len(result.skipped) + len(result.set_aside)),
+        ("With no expected answer", result.no_answer),
+        ("Purged", result.purged),
+    ]
+    blocks = [_table(["", "Cases"], rows), "`evalclimb build` gives the details."]
+    heading = f"Case set {result.case_set}: {counted(result.cases, 'case')}"
+    return Page(heading, [*blocks, parquet(store, result.case_set, "cases")])
+
+
+def validation(run: LoadedRun, result: Validation) -> Page:
+    known = [
+        (ANSWERS[it.kind], "pass" if it.should_pass else "fail", it.graded, len(it.misgraded))
+        for it in result.known_answers
+    ]
+    flips = sum(row.flips for row in result.criteria)
+    kappas = ", ".join(show_kappa(it.agreement.kappa) for it in result.against_people)
+    return Page(
+        f"The graders are {'trusted' if result.trusted else 'not trusted'}",
+        [
+            _table(["Known answers", "Should", "Graded", "Misgraded"], known),
+            f"Verdicts that flipped when graded twice: {flips}." if result.criteria else "",
+            kappas and f"Kappa against people's labels: {kappas}.",
+            f"Drift: {result.drift}." if result.drift else "",
+            f"{counted(len(result.problems), 'problem')} and {counted(len(result.notes), 'note')}; "
+            "`evalclimb validate` lists them.",
+            parquet(run.store, run.id, "probes"),
+        ],
+    )
+
+
+def trials(run: LoadedRun, heading: str, *blocks: str) -> Page:
+    """Returns the page of a step that runs and grades trials."""
+    return Page(heading, [*blocks, parquet(run.store, run.id, "trials", "grades")])
+
+
+def proposal(run: LoadedRun, playing: OpenRound) -> Page:
+    usable = [f"`{draft.variant}`" for draft in playing.contenders if draft.variant]
+    refused = len(playing.contenders) - len(usable)
+    return Page(
+        f"Round {playing.number}: {counted(len(usable), 'draft')}",
+        [
+            f"The move is `{playing.move}`, on variant `{playing.parent}`.",
+            f"Drafts: {', '.join(usable) or 'none'}. Refused unrun: {refused}.",
+            parquet(run.store, run.id, "drafts", "variants"),
+        ],
+    )
+
+
+def screening(run: LoadedRun, playing: OpenRound, train: ScoreTable) -> Page:
+    finalist, waiting, discarded = playing.screened
+    fates = {"finalist": [finalist], "runner-up": waiting, "discarded": discarded}
+    named = {name: fate for fate, names in fates.items() for name in names if name}
+    heading = f"Round {playing.number}: screened {counted(len(named), 'candidate')}"
+    return trials(run, heading, _scores(train, named))
+
+
+def measurement(
+    run: LoadedRun, playing: OpenRound, split: str, table: ScoreTable, to_beat: str
+) -> Page:
+    named = {to_beat: "to beat", playing.screened.finalist or to_beat: "finalist"}
+    return trials(run, f"Round {playing.number}: the finalist on {split}", _scores(table, named))
+
+
+def _scores(table: ScoreTable, roles: dict[str, str]) -> str:
+    rows = [
+        (
+            f"`{name}`",
+            role,
+            percent(table[name].mean()),
+            table[name].scored_cases,
+            table[name].attempted,
+        )
+        for name, role in roles.items()
+    ]
+    return _table(["Variant", "Role", "Score on its cases", "Cases", "Trials"], rows)
+
+
+def decision(run: LoadedRun, played: Round) -> Page:
+    heading = f"Round {played.number}: {wording.outcome(played)}"
+    return Page(heading, [rounds([played]), parquet(run.store, run.id, "rounds")])
+
+
+def rounds(played: Sequence[Round]) -> str:
+    rows = [
+        (
+            it.number,
+            wording.outcome(it),
+            wording.moved(it.train),
+            wording.moved(it.heldout),
+            it.trials,
+            dollars(it.cost_usd),
+        )
+        for it in played
+    ]
+    table = _table(["Round", "Outcome", "Train", "Held-out", "Trials", "Cost"], rows)
+    return table and f"{table}\n\nChanges are in points, with 95% intervals."
+
+
+def stall(run: LoadedRun, analysis: StallAnalysis) -> Page:
+    causes = Counter({group.cause: len(group.cases) for group in analysis.causes})
+    table = _table(["Cause", "Train cases"], causes.most_common())
+    return Page("Why the climb stalled", [table, parquet(run.store, run.id, "results")])
+
+
+def splits(result: RunResult) -> str:
+    rows = [
+        (name, percent(it.score), percent_range(it.interval), f"{it.scored} of {it.attempted}")
+        for name, it in {"all": result, **result.splits}.items()
+    ]
+    table = _table(["Split", "Score", "95% interval", "Trials scored"], rows)
+    unscored = tally(result.unscored) or "none"
+    return f"{table}\n\nCost: {dollars(result.cost_usd)}. Unscored: {unscored}."
+
+
+def spend_question(plan: Plan) -> str:
+    least, most = plan.shortest_climb, plan.longest_climb
+    caps = [
+        *([dollars(plan.budget_usd)] if plan.budget_usd else []),
+        *([f"{plan.budget_calls:,} calls"] if plan.budget_calls else []),
+    ]
+    return (
+        f"# Start this climb?\n\n- Calls: about {least.calls:,} to {most.calls:,}\n"
+        f"- Cost: about {dollars(least.cost_usd)} to {dollars(most.cost_usd)}\n"
+        f"- Hard cap: {' and '.join(caps) or 'none'}"
+    )
+
+
+def patch_question(run: LoadedRun, ruled: Round, link: str | None) -> str:
+    """Returns a question that is short enough for a dialog."""
+    write = command(run.eval_file, "report", run.id)
+    where = (
+        f"**[Read the patch]({link})** in the report." if link else f"To read it, run `{write}`."
+    )
+    return (
+        f"**Keep round {ruled.number}'s change?** In points, train moved "
+        f"{wording.moved(ruled.train)} and held-out {wording.moved(ruled.heldout)}.\n\n{where}"
+    )
