@@ -10,6 +10,7 @@ import regex
 from evalclimb.engine.graders.grader import GraderResult, UngradableError, accepted_answers
 from evalclimb.ground.base.case import Case
 from evalclimb.ground.base.conversation import Output
+from evalclimb.ground.base.words import split_at_spaces
 from evalclimb.ground.spec.graders import ContainsSpec, ExactSpec, RegexSpec, WordF1Spec
 
 Item = TypeVar("Item", bound=Hashable)
@@ -17,9 +18,6 @@ Item = TypeVar("Item", bound=Hashable)
 # The marks of -5, 1.5 and 3/4 change the number, so they are not punctuation.
 _PUNCTUATION = regex.compile(r"(?!(?<=\d)\p{P}\d|(?<!\w)[\p{Pd}.]\d)[\p{P}`]")
 _ARTICLES = regex.compile(r"\b(?:a|an|the)\s+(?=\S)", regex.IGNORECASE)
-# Scripts that put no spaces between words are compared character by character.
-UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}"
-_WORD = regex.compile(rf"[{UNSPACED}]|[^\s{UNSPACED}]+")
 _TAG = "(?:think|thinking|thoughts?|reasoning|scratchpad)"
 _OPENS = rf"(?:<{_TAG}(?: [^<>]*)?>|\[THINK\]|◁think▷|<\|channel\|>analysis)"
 _CLOSES = rf"(?:</{_TAG}>|\[/THINK\]|◁/think▷|<\|channel\|>final<\|message\|>)"
@@ -98,7 +96,7 @@ def score_words(spec: WordF1Spec, case: Case, output: Output) -> GraderResult:
 
 
 def _words(text: str) -> Counter[str]:
-    return Counter(_WORD.findall(normalise(text, ignore=("punctuation", "articles"))))
+    return Counter(split_at_spaces(normalise(text, ignore=("punctuation", "articles"))))
 
 
 def _holds(answer: str, value: str, spec: ContainsSpec) -> bool:

@@ -14,6 +14,7 @@ import numpy as np
 
 from evalclimb.ground.base.case import Case
 from evalclimb.ground.base.frozen import fingerprint
+from evalclimb.ground.base.words import stored_words
 
 TEMPLATE_SIZE = 8
 """More wordings than this of one text are a template's cases, not copies of each other."""
@@ -22,9 +23,6 @@ MAX_REPLACED = 0.1
 _MIN_WORDS = 5
 _SKETCH = 64
 _PROBES = 4
-_CJK = "\u3040-\u30ff\u3400-\u9fff"
-# Numbers keep their marks, and symbols are words: 2+2 is not 2-2, nor C++ C#.
-_WORD = re.compile(rf"[{_CJK}]|\d+(?:[.,:]\d+)+|[^\W{_CJK}]+|[^\w\s.,!?;:\"“”…。、¿¡]")
 _NEGATIONS = {"no", "not", "never", "none", "nothing", "without", "cannot", "cant", "dont", "wont"}
 _NEGATIONS |= {"doesnt", "didnt", "isnt", "wasnt", "arent", "hasnt", "havent", "couldnt"}
 
@@ -114,17 +112,12 @@ def context(case: Case) -> str:
 
 def wording(case: Case) -> str:
     """Gives a first word for all that must match exactly, and then the case's own words."""
-    words = _words(f"{case.input} {case.scenario}")
+    words = stored_words(f"{case.input} {case.scenario}")
     exact = [word for word in words if not word.isalpha() or word in _NEGATIONS]
     particulars = [word for word in exact if word.isalpha() or any(map(str.isdecimal, word))]
-    earlier = [_words(message.text) for message in case.history if message.role == "user"]
+    earlier = [stored_words(message.text) for message in case.history if message.role == "user"]
     setting = [particulars, earlier, case.follow_ups, case.fixtures] if words else case.input
     return " ".join([fingerprint(setting), *words])
-
-
-def _words(text: str) -> list[str]:
-    plain = unicodedata.normalize("NFKC", text).casefold()
-    return _WORD.findall(plain.replace("'", "").replace("\u2019", ""))
 
 
 def find_alike(wordings: Mapping[str, str]) -> Likeness:

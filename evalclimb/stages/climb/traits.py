@@ -8,10 +8,11 @@ from typing import Literal, NamedTuple
 
 import regex
 
-from evalclimb.engine.graders.text import UNSPACED, normalise, without_reasoning
+from evalclimb.engine.graders.text import normalise, without_reasoning
 from evalclimb.ground.base.case import Case
 from evalclimb.ground.base.conversation import Output
 from evalclimb.ground.base.frozen import Frozen
+from evalclimb.ground.base.words import as_whole_tokens, tokens
 
 LEAST_ANSWERS = 3
 LEAST_RISE = 0.15
@@ -19,7 +20,6 @@ LEAST_RISE = 0.15
 EVERYWHERE = 0.8
 MOST_PHRASES = 4
 LONGER = 1.5
-_TOKEN = regex.compile(rf"[{UNSPACED}]|[^\W{UNSPACED}]+|[^\w\s]")
 _FILLER = " There is more that could be said about this, and it may help to go through it again."
 
 Gram = tuple[str, ...]
@@ -131,19 +131,19 @@ def _candidates(answers: Sequence[Answers], labels: Sequence[str], grams: set[Gr
 
 
 def _grams(text: str) -> set[Gram]:
-    words = _TOKEN.findall(text.lower())
+    words = [token[0].lower() for token in tokens(text)]
     return {*zip(words), *pairwise(words)}
 
 
 def _runs(text: str, common: set[Gram]) -> Iterator[str]:
     """Yields each stretch of the text that the common words and pairs cover."""
-    tokens = list(_TOKEN.finditer(text))
-    words = ["", *(token[0].lower() for token in tokens), ""]
+    found = list(tokens(text))
+    words = ["", *(token[0].lower() for token in found), ""]
     covered = [
         not common.isdisjoint([(word,), (previous, word), (word, following)])
         for previous, word, following in zip(words, words[1:], words[2:], strict=False)
     ]
-    for is_covered, group in groupby(zip(covered, tokens, strict=True), key=lambda pair: pair[0]):
+    for is_covered, group in groupby(zip(covered, found, strict=True), key=lambda pair: pair[0]):
         stretch = [token for _, token in group]
         run = text[stretch[0].start() : stretch[-1].end()].lstrip(".,;: \n")
         if is_covered and run:
@@ -153,8 +153,7 @@ def _runs(text: str, common: set[Gram]) -> Iterator[str]:
 def _any_of(texts: Iterable[str]) -> regex.Pattern[str]:
     """Returns a pattern for any of the texts as whole words. With none, it matches nothing."""
     choices = [regex.escape(text) for text in sorted(filter(None, texts), key=len, reverse=True)]
-    edge = rf"[^\W{UNSPACED}]"
-    return regex.compile(rf"(?<!{edge})(?:{'|'.join(choices) or '(?!)'})(?!{edge})", regex.I)
+    return as_whole_tokens("|".join(choices) or "(?!)")
 
 
 def _new_share(has_it: Sequence[tuple[bool, bool]]) -> float | None:

@@ -2,15 +2,13 @@
 
 import json
 import re
-import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-import regex
-
 from evalclimb.ground.base.case import Case
+from evalclimb.ground.base.words import folded, folded_words
 from evalclimb.stages.climb.proposers.brief import RefusalError
 
 RUN_WORDS = 8
@@ -26,10 +24,6 @@ MENTIONED_SHARE = 0.1
 """Definitions that are written from the cases will share a phrase with about so many of them."""
 NEAR_CHARS = 24
 
-# Scripts written without spaces count two characters as a word.
-_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}"
-_WORD = regex.compile(rf"[{_UNSPACED}]{{1,2}}|[[\p{{L}}\p{{N}}]--[{_UNSPACED}]]+", regex.V1)
-_INVISIBLE = regex.compile(r"[\p{M}\p{Cf}'\u2019]")
 _QUOTED = re.compile(r"[\"\u201c`]([^\"\u201d`\n]+)|(?<!\w)['\u2018]([^\n]+?)['\u2019](?!\w)")
 _CODE = re.compile(r"[a-z0-9]+(?:[-_./@+][a-z0-9]+)*")
 _SHORT_ID = re.compile(r"\b(?:[a-z]+[-_]?\d|\d+[a-z]+\d)[a-z0-9]*")  # not 2FA, 1st or 5pm
@@ -62,7 +56,7 @@ class _Addition:
         self._before, self.after = _squashed(before), _squashed(after)
         known = set(before.splitlines())
         added = "\n".join(line for line in after.splitlines() if line.strip() and line not in known)
-        self.text = _folded(added)
+        self.text = folded(added)
         self.lines = self.text.splitlines()
         self.quotes = [_squashed("".join(found)) for found in _QUOTED.findall(added)]
 
@@ -134,7 +128,7 @@ class Sources:
         return signs if distinct >= TABLE_ROWS else []
 
     def _verbatim(self, case: Case, addition: _Addition, whole: int, run: int) -> Iterator[Copy]:
-        asked = _words(case.input)
+        asked = folded_words(case.input)
         if len(asked) >= whole and addition.brings("".join(asked)):
             yield Copy("the whole input", case, " ".join(asked))
             return
@@ -162,7 +156,7 @@ class Sources:
         """A phrase beside a label may be a fair rule, unless it is quoted or a whole input."""
         case = row.copy.case
         is_label = _squashed(case.expected or "") in self._labels
-        is_whole = 1 < len(_words(case.input)) < KEY_WORDS
+        is_whole = 1 < len(folded_words(case.input)) < KEY_WORDS
         return not is_label or row.is_quoted or (is_whole and row.is_bare)
 
     def _texts(self, case: Case) -> Iterator[str]:
@@ -191,7 +185,7 @@ def _rows(cases: Sequence[Case], addition: _Addition) -> list[_Row]:
 
 
 def _row(case: Case, addition: _Addition) -> _Row | None:
-    length, answer = min(len(_words(case.input)), KEY_WORDS), _squashed(case.expected or "")
+    length, answer = min(len(folded_words(case.input)), KEY_WORDS), _squashed(case.expected or "")
     if not length or not answer or answer not in addition.after:
         return None
     for phrase in filter(addition.brings, _runs(case.input, length)):
@@ -226,27 +220,19 @@ def _values(answer: str) -> list[str]:
     return values or [answer]
 
 
-def _folded(text: str) -> str:
-    return str(_INVISIBLE.sub("", unicodedata.normalize("NFKD", text))).casefold()
-
-
-def _words(text: str) -> list[str]:
-    return list(_WORD.findall(_folded(text)))
-
-
 def _squashed(text: str) -> str:
-    return "".join(_words(text))
+    return "".join(folded_words(text))
 
 
 def _runs(text: str, length: int) -> Iterator[str]:
-    words = _words(text)
+    words = folded_words(text)
     return (" ".join(words[at : at + length]) for at in range(len(words) - length + 1))
 
 
 def _identifiers(text: str) -> set[str]:
     """Returns e-mail addresses, codes and long numbers, but not `2FA`, `2024` or `ISO 8601`."""
     found = set()
-    for token in _CODE.findall(_STANDARD.sub(" ", _folded(text))):
+    for token in _CODE.findall(_STANDARD.sub(" ", folded(text))):
         groups = re.findall(r"\d+", token)
         plain = re.sub(r"[^a-z0-9]", "", token)
         digits = sum(map(len, groups))
@@ -261,7 +247,7 @@ def _identifiers(text: str) -> set[str]:
 
 
 def _short_ids(text: str) -> set[str]:
-    return set(map(_squashed, _SHORT_ID.findall(_STANDARD.sub(" ", _folded(text)))))
+    return set(map(_squashed, _SHORT_ID.findall(_STANDARD.sub(" ", folded(text)))))
 
 
 def _find(text: str, piece: str) -> re.Match[str] | None:
