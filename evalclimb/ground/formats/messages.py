@@ -64,7 +64,7 @@ _NOT_PLAIN = (_SMOLAGENTS_TASK, _ADK_HAND_OFF)
 
 
 @dataclass
-class _Turn:
+class _PartialMessage:
     role: Literal["user", "assistant"]
     texts: list[str] = field(default_factory=list)
     calls: list[dict[str, Any]] = field(default_factory=list)
@@ -78,13 +78,13 @@ class Chat:
     """Collects messages. System prompts and thinking are left out; results join their calls."""
 
     def __init__(self) -> None:
-        self._turns: list[_Turn] = []
+        self._turns: list[_PartialMessage] = []
         self._waiting: list[tuple[Any, dict[str, Any]]] = []
 
     def extend(self, messages: Any, default_role: str = "user") -> "Chat":
         for message in as_list(messages):
             if _is_plain(message):
-                self._turns.append(_Turn(message["role"], [message["content"]]))
+                self._turns.append(_PartialMessage(message["role"], [message["content"]]))
             elif is_shorthand(message):
                 for role, text in message.items():
                     self._add({"role": role, "content": text}, default_role)
@@ -129,7 +129,7 @@ class Chat:
             self._answer(item, _result(item))
             return
         if not self._turns or self._turns[-1].role == "user" or self._turns[-1].has_results:
-            self._turns.append(_Turn("assistant"))
+            self._turns.append(_PartialMessage("assistant"))
         self._call(self._turns[-1], item)
 
     def _add_user(self, blocks: list[dict[str, Any]]) -> None:
@@ -140,10 +140,12 @@ class Chat:
         typed = [b for b in blocks if b.get("type") == "user-prompt"] if results else blocks
         texts = [text for text in map(_block_text, typed) if not is_empty(text)]
         if texts and texts[0] != _ADK_HAND_OFF:
-            self._turns.append(_Turn("user", [texts[0].removeprefix(_SMOLAGENTS_TASK), *texts[1:]]))
+            self._turns.append(
+                _PartialMessage("user", [texts[0].removeprefix(_SMOLAGENTS_TASK), *texts[1:]])
+            )
 
     def _add_assistant(self, raw: dict[str, Any], blocks: list[dict[str, Any]]) -> None:
-        turn = _Turn("assistant")
+        turn = _PartialMessage("assistant")
         for block in blocks:
             if _is_result(block):
                 self._answer(block, _result(block))
@@ -152,7 +154,7 @@ class Chat:
             elif not is_empty(text := _block_text(block)):
                 if turn.has_results:  # one message holds an agent's whole loop
                     self._turns.append(turn)
-                    turn = _Turn("assistant")
+                    turn = _PartialMessage("assistant")
                 turn.texts.append(text)
         if not any(map(_is_call, blocks)):  # LangChain lists its calls twice
             extra = raw.get("additional_kwargs") or {}
@@ -161,9 +163,11 @@ class Chat:
         if turn.texts or turn.calls:
             self._turns.append(turn)
         if turn.calls and turn.calls[-1]["name"] in _ANSWERING_TOOLS:
-            self._turns.append(_Turn("assistant", [_given_answer(turn.calls[-1]["arguments"])]))
+            self._turns.append(
+                _PartialMessage("assistant", [_given_answer(turn.calls[-1]["arguments"])])
+            )
 
-    def _call(self, turn: _Turn, raw: dict[str, Any]) -> None:
+    def _call(self, turn: _PartialMessage, raw: dict[str, Any]) -> None:
         raw = raw.get("tool_call") or raw
         body = _pick(raw, "function", "custom") or raw
         if isinstance(body, str):  # Inspect names the function and keeps the arguments beside it

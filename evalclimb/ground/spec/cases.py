@@ -9,7 +9,7 @@ from evalclimb.ground.base.case import Kind
 from evalclimb.ground.base.frozen import fingerprint
 from evalclimb.ground.spec.section import ModelSpec, Names, Section
 
-Turn = Literal["first", "last", "each"]
+TurnChoice = Literal["first", "last", "each"]
 
 
 def _check_encoding(name: str) -> str:
@@ -56,7 +56,7 @@ class SourceSpec(Section):
     """The column that tells a simulated user who they are and what they want."""
     metadata: Names = ()
     """Columns that graders may read, and the app never sees."""
-    turn: Turn = "first"
+    turn: TurnChoice = "first"
     """Which user turn of a logged conversation becomes a case."""
     redact: bool | None = None
     """Replace personal data and secrets. By default, for transcripts and tickets."""

@@ -13,6 +13,7 @@ from evalclimb.engine.trials.trial import Grade
 from evalclimb.ground.base.case import Case
 from evalclimb.ground.base.conversation import Message
 from evalclimb.presentation.report.records import SPLIT_NAMES, Side, compare
+from evalclimb.stages.climb.turns import Turn
 
 MOST_BYTES = 8_500_000
 ROUNDS_SHARE = 0.1  # more, for the rounds' own transcripts
@@ -24,7 +25,7 @@ STATUSES = ("broken", "lower", "fixed", "failing", "partial", "flaky", "unscored
 _LIMITS = (50_000, 10_000, 2_000, 600, 200, 80)
 _CHARS_PER_TURN = 40
 
-Turn = tuple[str, str]
+Passage = tuple[str, str]
 """Who or what it is from, and its text."""
 
 
@@ -39,8 +40,8 @@ class _Outcome(NamedTuple):
     """Repeats that went alike are shown once."""
 
     verdict: str
-    turns: tuple[Turn, ...]
-    notes: tuple[Turn, ...]
+    turns: tuple[Passage, ...]
+    notes: tuple[Passage, ...]
     unmet: tuple[str, ...]
     """The criteria that it failed, or the failing graders that have none."""
 
@@ -112,14 +113,14 @@ def _outcome(side: Side, score: Score) -> _Outcome:
     return _Outcome(verdict, tuple(turns), tuple(notes), tuple(unmet))
 
 
-def _findings(grade: Grade) -> Iterator[Turn]:
+def _findings(grade: Grade) -> Iterator[Passage]:
     """A failure's reason names the criteria that were not met, so only the others are added."""
     met = [f"Met: {name}" for name, is_met in grade.criteria.items() if is_met]
     if lines := met if grade.passed else [grade.reason, *met]:
         yield f"grader: {grade.grader}", "\n".join(lines)
 
 
-def _turns(messages: Sequence[Message]) -> Iterator[Turn]:
+def _turns(messages: Sequence[Message]) -> Iterator[Passage]:
     for message in messages:
         if message.text:
             yield message.role, message.text
@@ -169,7 +170,7 @@ class _Writer:
             ],
         }
 
-    def _cut_turns(self, turns: Sequence[Turn]) -> list[Turn]:
+    def _cut_turns(self, turns: Sequence[Passage]) -> list[Turn]:
         """A long conversation keeps its end."""
         kept = [(who, self._cut(text)) for who, text in turns[-self.limit // _CHARS_PER_TURN :]]
         if len(kept) == len(turns):
