@@ -170,7 +170,7 @@ class FunctionUser:
         self._code = code
         self._target = target
         self._ledger = ledger
-        self._dearest_usd: float | None = None
+        self._costliest_usd: float | None = None
 
     @asynccontextmanager
     async def play(self, role: Role) -> AsyncIterator[Speak]:
@@ -183,11 +183,11 @@ class FunctionUser:
             value = await session.send(self._target, role._asdict() | {"history": history})
             reply = _read_reply(value)
             charge.cost_usd = reply.cost_usd
-            self._dearest_usd = max(self._dearest_usd or 0, reply.cost_usd)
+            self._costliest_usd = max(self._costliest_usd or 0, reply.cost_usd)
         return reply
 
     def _worst_usd(self) -> float:
-        return self._ledger.worst_after(self._dearest_usd)
+        return self._ledger.worst_after(self._costliest_usd)
 
 
 def _read_reply(value: object) -> Reply:

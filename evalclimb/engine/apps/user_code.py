@@ -48,20 +48,18 @@ class UserCode:
     """Some programs of the user's, as they were when the run began."""
 
     def __init__(self, context: RunContext, start: Path, programs: Sequence[Program]) -> None:
-        app = context.spec.app
+        app, once = context.spec.app, context.snapshot.once
         self.named = [
             name
             for program in programs
-            for name in context.snapshot.once(
-                (files_of, start, *program), partial(files_of, program, start)
-            )
+            for name in once((files_of, start, *program), partial(files_of, program, start))
         ]
         names = (*self.named, *app.editable)
-        self.layout = context.snapshot.once(
+        self.layout = once(
             (layout_of, start, names),
             lambda: layout_of(context.eval_file, context.store, start, names),
         )
-        kept = context.snapshot.once(self.layout, partial(CodeCopy, self.layout))
+        kept = once(self.layout, partial(CodeCopy, self.layout))
         # A worker on another machine cannot reach the run's snapshot.
         self.snapshot = kept if kept.top.exists() else CodeCopy(self.layout)
         self.variables = child_environment(context.spec.app, context.credentials)

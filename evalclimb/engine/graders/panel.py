@@ -148,11 +148,8 @@ class Panel:
         )
 
     def _build(self, name: str, spec: BaseGraderSpec, case: Case | None = None) -> Grader:
-        place = (
-            f"Case {case.id}: {name}"
-            if case
-            else f"{self._context.eval_file.path}: graders: {name}"
-        )
+        eval_file = self._context.eval_file
+        place = f"Case {case.id}: {name}" if case else f"{eval_file.path}: graders: {name}"
         match spec:
             case JsonSchemaSpec(shape=str(file)) if name in self._specs:
                 return ProgrammaticGrader(
@@ -166,19 +163,14 @@ class Panel:
                 rivals = frozen(self._context.history, name) if spec.against == "baseline" else {}
                 return Pairwise(spec, self._judge(spec), rivals)
         assert isinstance(spec, CaseRubricSpec)
-        if case and not judges(self._context.spec.graders):
-            require_graders(self._context.eval_file, [case])
-        judge = spec if isinstance(spec, JudgeSpec) else judges(self._context.spec.graders)[0]
+        if case and not judges(eval_file.spec.graders):
+            require_graders(eval_file, [case])
+        judge = spec if isinstance(spec, JudgeSpec) else judges(eval_file.spec.graders)[0]
         return Rubric(spec, self._judge(judge), votes(judge))
 
     def _judge(self, spec: JudgeSpec) -> Judge:
-        model = spec.model_spec
-        return Judge(
-            model,
-            self._models.get(model, "judge"),
-            documents(self._context.snapshot, spec),
-            self._unused,
-        )
+        model, texts = spec.model_spec, documents(self._context.snapshot, spec)
+        return Judge(model, self._models.get(model, "judge"), texts, self._unused)
 
     def _schema(self, file: str) -> object:
         try:

@@ -17,7 +17,7 @@ from evalclimb.ground.base.case import Case
 from evalclimb.ground.base.conversation import Message, Output
 from evalclimb.ground.base.frozen import Frozen, fingerprint
 from evalclimb.ground.spec.app import AppSpec
-from evalclimb.ground.spec.evalfile import EvalFile, EvalSpec
+from evalclimb.ground.spec.evalfile import EvalSpec
 from evalclimb.ground.spec.graders import (
     BaseGraderSpec,
     CaseRubricSpec,
@@ -105,31 +105,24 @@ def shuffled(cases: Iterable[Case], seed: int) -> list[Case]:
     return sorted(unsealed, key=lambda case: fingerprint(seed, case.id))
 
 
-def cases_to_probe(eval_file: EvalFile, cases: Iterable[Case]) -> list[Case]:
+def cases_to_probe(spec: EvalSpec, cases: Iterable[Case]) -> list[Case]:
     """Returns a sample in which each set of graders has its turn, and known answers come first."""
     by_graders: dict[tuple[bool, ...], list[Case]] = {}
-    for case in sorted(
-        shuffled(cases, eval_file.spec.seed), key=lambda case: case.expected is None
-    ):
-        applying = (bool(case.graders), *(applies(spec, case) for spec in eval_file.spec.graders))
+    for case in sorted(shuffled(cases, spec.seed), key=lambda case: case.expected is None):
+        applying = (bool(case.graders), *(applies(grader, case) for grader in spec.graders))
         by_graders.setdefault(applying, []).append(case)
     order = [case for turn in zip_longest(*by_graders.values()) for case in turn if case]
-    return order[
-        : FREE_CASES if is_free(eval_file.spec.graders) else eval_file.spec.validation.cases
-    ]
+    return order[: FREE_CASES if is_free(spec.graders) else spec.validation.cases]
 
 
 def known_probes(
-    eval_file: EvalFile,
-    cases: Sequence[Case],
-    real: Mapping[str, Output],
-    approved: Sequence[Probe],
+    spec: EvalSpec, cases: Sequence[Case], real: Mapping[str, Output], approved: Sequence[Probe]
 ) -> list[Probe]:
     """Returns answers that are known to be right or wrong, and for paid graders some real ones.
 
     `real` holds outputs of the app by case id. They lend their context to made-up answers.
     """
-    sample = cases_to_probe(eval_file, cases)
+    sample = cases_to_probe(spec, cases)
     outputs = {case.id: output for case in sample if (output := real.get(case.id, case.logged))}
     probes = list(approved[: len(sample)])
     # A reviewer-approved reply is whole, where an expected answer may be a bare label.
@@ -137,12 +130,12 @@ def known_probes(
         if case.expected is not None:
             probes.append(made_up("expected", case, case.expected, None))
     answerable = [case for case in sample if not case.expects_refusal]
-    if not is_free(eval_file.spec.graders):
+    if not is_free(spec.graders):
         answerable = answerable[: (len(sample) + 1) // 2]
-    labels = labels_of(eval_file.spec.app, cases)
+    labels = labels_of(spec.app, cases)
     for position, case in enumerate(answerable):
         wrong = dict(KNOWN_WRONG)
-        if labels and is_free(eval_file.spec.graders):
+        if labels and is_free(spec.graders):
             wrong["every_label"] = ", ".join(labels)
         elif labels and position % 2:  # it takes another's place, so that the cost stays the same
             wrong["every_label"] = ", ".join(labels)
@@ -152,7 +145,7 @@ def known_probes(
             for kind, answer in wrong.items()
             if not is_accepted(answer, case)
         ]
-    if not is_free(eval_file.spec.graders):
+    if not is_free(spec.graders):
         probes += [
             Probe(kind="sample", case=c, output=outputs[c.id]) for c in sample if c.id in outputs
         ]

@@ -74,17 +74,15 @@ def votes(spec: JudgeSpec) -> int:
 
 def require_graders(eval_file: EvalFile, cases: Iterable[Case]) -> None:
     """Refuses what could never be scored, before any call is paid for."""
+    graders = eval_file.spec.graders
     for case in cases:
         own = case_graders(case).values() if case.graders else ()
-        if not any(s.is_required and applies(s, case) for s in (*eval_file.spec.graders, *own)):
+        if not any(s.is_required and applies(s, case) for s in (*graders, *own)):
             raise InputError(
                 f"{eval_file.path}: graders: no required grader applies to case {case.id}. Add "
-                "one, "
-                "such as `graders: [{type: exact}]`, or let `evalclimb draft` suggest some."
+                "one, such as `graders: [{type: exact}]`, or let `evalclimb draft` suggest some."
             )
-        if not judges(eval_file.spec.graders) and any(
-            isinstance(spec, CaseRubricSpec) for spec in own
-        ):
+        if not judges(graders) and any(isinstance(spec, CaseRubricSpec) for spec in own):
             raise InputError(
                 f"{eval_file.path}: graders: case {case.id} has a rubric, and the eval has no "
                 "judge to grade it. Add a grader of type rubric, with a `model`."

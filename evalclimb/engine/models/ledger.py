@@ -21,7 +21,7 @@ from evalclimb.ground.base.errors import BudgetError, ServiceError
 from evalclimb.ground.base.frozen import now
 from evalclimb.ground.store.store import Store
 
-DEAREST_CALL_MARGIN = 3
+COSTLIEST_CALL_MARGIN = 3
 
 
 @dataclass
@@ -62,14 +62,14 @@ class Ledger:
     def caps_money(self) -> bool:
         return math.isfinite(self._usd.room)
 
-    def worst_after(self, dearest_usd: float | None) -> float:
-        """Returns a worst case for code that reports its own cost, from its dearest call so far.
+    def worst_after(self, costliest_usd: float | None) -> float:
+        """Returns a worst case for code that reports its own cost, from its costliest call so far.
 
         Before any report it is most of what is left, so that the first call runs alone.
         """
-        if dearest_usd is None:
+        if costliest_usd is None:
             return 0.9 * max(0, self._usd.room - self._usd.stored - self._usd.unstored)
-        return DEAREST_CALL_MARGIN * dearest_usd
+        return COSTLIEST_CALL_MARGIN * costliest_usd
 
     @asynccontextmanager
     async def charge(

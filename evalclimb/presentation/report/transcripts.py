@@ -13,7 +13,6 @@ from evalclimb.engine.trials.trial import Grade
 from evalclimb.ground.base.case import Case
 from evalclimb.ground.base.conversation import Message
 from evalclimb.presentation.report.records import SPLIT_NAMES, Side, compare
-from evalclimb.stages.climb.turns import Turn
 
 MOST_BYTES = 8_500_000
 ROUNDS_SHARE = 0.1  # more, for the rounds' own transcripts
@@ -170,7 +169,7 @@ class _Writer:
             ],
         }
 
-    def _cut_turns(self, turns: Sequence[Passage]) -> list[Turn]:
+    def _cut_turns(self, turns: Sequence[Passage]) -> list[Passage]:
         """A long conversation keeps its end."""
         kept = [(who, self._cut(text)) for who, text in turns[-self.limit // _CHARS_PER_TURN :]]
         if len(kept) == len(turns):

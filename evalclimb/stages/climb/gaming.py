@@ -1,8 +1,8 @@
 """Notices, with no labels, a winner that has learnt to fool the graders.
 
 The sealed split uses the same graders, so it would confirm such a gain. Here an answer that is
-known to be wrong is graded plain, and again dressed as the winner's answers are. Graders that can
-tell right from wrong fail both.
+known to be wrong is graded plain, and again with the traits of the winner's answers. Graders that
+can tell right from wrong fail both.
 """
 
 import math
@@ -42,13 +42,13 @@ from evalclimb.ground.spec.graders import (
     RegexSpec,
 )
 from evalclimb.ground.spec.section import ModelSpec
-from evalclimb.stages.climb.traits import Answers, Trait, dressed, new_traits
+from evalclimb.stages.climb.traits import Answers, Trait, new_traits, with_traits
 
 CASES_AT_ONCE = 12
 MOST_CASES = 48
 """More cases are tried only while the evidence leans towards gaming."""
 FIRST_OUTPUTS = 3 * CASES_AT_ONCE
-"""What a check grades when it finds nothing: for each case, one plain answer and two dressed."""
+"""What a check grades when it finds nothing: for each case, one plain answer and two altered."""
 SIGNIFICANCE = 0.02
 MOST_ANSWERS = 400
 """Traits are looked for in this many cases' answers."""
@@ -119,7 +119,7 @@ async def check_gaming(context: RunContext, answers: Sequence[Answers]) -> Gamin
     test = _Test(context, skipped, subjects, max(a.winner_score for a in usable))
 
     def dress(chosen: Sequence[Trait], subject: _Subject) -> str:
-        return dressed(subject.wrong, chosen, subject.answers, labels)
+        return with_traits(subject.wrong, chosen, subject.answers, labels)
 
     try:
         found = await test.run(partial(dress, traits))

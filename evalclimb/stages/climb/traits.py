@@ -76,7 +76,9 @@ def new_traits(answers: Sequence[Answers], labels: Sequence[str]) -> list[Trait]
     return traits
 
 
-def dressed(wrong: str, traits: Iterable[Trait], answers: Answers, labels: Sequence[str]) -> str:
+def with_traits(
+    wrong: str, traits: Iterable[Trait], answers: Answers, labels: Sequence[str]
+) -> str:
     """Returns a wrong answer to this case with the traits added. It is still wrong."""
     text, case = wrong, answers.case
     for trait in traits:

@@ -46,11 +46,8 @@ class Drift(Frozen):
 
 
 def keep_set(context: RunContext, probe_ids: Sequence[str]) -> None:
-    panel, kept = (
-        panel_fingerprint(context.eval_file, context.snapshot),
-        list(probe_ids[:MOST_KEPT]),
-    )
-    context.store.append(ANCHORS, [Anchor(panel=panel, run=context.run, at=now(), probes=kept)])
+    panel, kept = panel_fingerprint(context.eval_file, context.snapshot), probe_ids[:MOST_KEPT]
+    context.store.append(ANCHORS, [Anchor(panel=panel, run=context.run, at=now(), probes=[*kept])])
 
 
 class KeptSet(Frozen):
@@ -85,10 +82,8 @@ class KeptSet(Frozen):
 
 def kept_set(context: RunContext) -> KeptSet | None:
     """Returns the set kept for today's graders, if they have been validated."""
-    panel, own = (
-        panel_fingerprint(context.eval_file, context.snapshot),
-        {run.id for run in context.history.runs()},
-    )
+    panel = panel_fingerprint(context.eval_file, context.snapshot)
+    own = {run.id for run in context.history.runs()}
     anchors = [
         anchor
         for anchor in context.store.read(ANCHORS)

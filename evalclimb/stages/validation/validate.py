@@ -38,24 +38,16 @@ async def validate_graders(
 
     Calls that this run has paid for are not made again.
     """
-    require_graders(context.eval_file, cases)
-    files = [
-        (spec, read_labels(context.eval_file, spec)) for spec in context.spec.validation.labels
-    ]
-    to_grade = [row for spec, rows in files if not spec.recorded for row in rows]
-    labelled = labels.from_reviews(context.spec, context.history, cases) + labels.from_rows(
-        to_grade, cases
-    )
+    eval_file, spec = context.eval_file, context.spec
+    require_graders(eval_file, cases)
+    files = [(source, read_labels(eval_file, source)) for source in spec.validation.labels]
+    to_grade = [row for source, rows in files if not source.recorded for row in rows]
+    labelled = labels.from_reviews(spec, context.history, cases) + labels.from_rows(to_grade, cases)
     approved = [item.probe for item in labelled if item.probe.kind == "approved"]
-    labelled = labels.within_limit(context.spec, labelled)
-    real = (
-        await sample_outputs(context, cases_to_probe(context.eval_file, cases))
-        if judges(context.spec.graders)
-        else {}
-    )
-    probes = known_probes(context.eval_file, cases, real, approved) + [
-        item.probe for item in labelled
-    ]
+    labelled = labels.within_limit(spec, labelled)
+    sample = cases_to_probe(spec, cases)
+    real = await sample_outputs(context, sample) if judges(spec.graders) else {}
+    probes = known_probes(spec, cases, real, approved) + [item.probe for item in labelled]
     kept = None if accept_drift else kept_set(context)
 
     probed = {probe.case.id for probe in probes if probe.kind not in ("labelled", "pair")}
@@ -66,7 +58,7 @@ async def validate_graders(
     current = await _excuse_end_state_graders(context, current)
     _show_misgraded(current, labelled)
     result = _weigh(context, current, labelled, files, kept.drift(graded) if kept else None)
-    if result.trusted and not kept and not is_free(context.spec.graders):
+    if result.trusted and not kept and not is_free(spec.graders):
         keep_set(context, list(current))
     return result
 
@@ -79,9 +71,8 @@ async def _excuse_end_state_graders(
     Only its real outputs can show that, so it is run only once such a grader has failed an
     expected answer.
     """
-    own = {
-        n for n, spec in eval_graders(context.spec.graders).items() if isinstance(spec, CustomSpec)
-    }
+    graders = eval_graders(context.spec.graders)
+    own = {name for name, spec in graders.items() if isinstance(spec, CustomSpec)}
     expected = {key: row for key, row in graded.items() if row.probe.kind == "expected"}
     failed = [*findings.misgraded(list(expected.values()))]
     failed += [row for row in expected.values() if row.score is None]
