@@ -367,3 +367,15 @@ def test_an_end_state_grader_is_known_and_doing_nothing_is_still_caught(write_ev
     result = validated(write_eval(files=files, app=app, graders=OWN, validation={"cases": 1}))
 
     assert "doing nothing passes" in result.problems[0] if idle_passes else result.trusted
+
+
+def test_a_sample_of_the_app_hides_its_secrets_as_a_trial_does(server, write_eval):
+    key = "a-key-of-the-app"
+    code = "import os\n\ndef answer(request):\n    return 'It is ' + os.environ['APP_KEY']\n"
+    app = {"python": "app.py:answer", "env": {"APP_KEY": key}}
+    path = write_eval(odd_rows(4), app=app, files={"app.py": code}, graders=[rubric()])
+    server.script = judging(is_right)
+    validated(path)
+    asked = [part(request, "answer") for request in judge_calls(server)]
+    assert "It is [secret]" in asked
+    assert key not in "".join(request.user for request in server.requests)

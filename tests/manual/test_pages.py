@@ -62,7 +62,7 @@ def test_shipped_evals_fit_the_schema(example):
 def test_every_top_level_key_and_every_table_is_documented():
     keys = (ROOT / "docs/eval-file.md").read_text(encoding="utf-8")
     assert not [key for key in EvalSpec.model_fields if f"`{key}`" not in keys]
-    source = "".join(file.read_text(encoding="utf-8") for file in ROOT.glob("evalclimb/*/*.py"))
+    source = "".join(file.read_text(encoding="utf-8") for file in ROOT.glob("evalclimb/**/*.py"))
     tables = re.findall(r'[A-Z] = Table\("(\w+)"', source)
     store = (ROOT / "docs/store.md").read_text(encoding="utf-8")
     assert "trials" in tables

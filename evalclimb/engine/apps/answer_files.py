@@ -18,7 +18,7 @@ from evalclimb.ground.formats.record import MAX_YAML_BYTES, Record
 from evalclimb.ground.formats.records import read_records
 from evalclimb.ground.spec.cases import SourceSpec
 from evalclimb.ground.spec.evalfile import EvalFile
-from evalclimb.ground.spec.review import LabelsSpec, RecordedVerdicts
+from evalclimb.ground.spec.review import LabelFileSpec, RecordedVerdicts
 from evalclimb.ground.store.history import open_store
 from evalclimb.ground.store.store import Store
 
@@ -89,7 +89,7 @@ def _folder_of(store: Store) -> list[Path]:
 
 def _named_paths(section: object) -> Iterator[str]:
     """Walks the whole eval file, so that a source in a section of any name is found."""
-    if isinstance(section, SourceSpec | LabelsSpec | RecordedVerdicts) and section.path:
+    if isinstance(section, SourceSpec | LabelFileSpec | RecordedVerdicts) and section.path:
         yield section.path
     if isinstance(section, BaseModel | tuple):
         for part in section if isinstance(section, tuple) else vars(section).values():

@@ -26,7 +26,7 @@ class RecordedVerdicts(Section):
         return self
 
 
-class LabelsSpec(Section):
+class LabelFileSpec(Section):
     """Outputs that people have labelled. Keys name columns, or dotted paths in JSON."""
 
     path: str
@@ -48,7 +48,7 @@ class LabelsSpec(Section):
 class ValidationSpec(Section):
     cases: int = Field(6, ge=1, le=200)
     """Cases that a judge is probed on. Programmatic graders are probed on up to 200."""
-    labels: tuple[LabelsSpec, ...] = ()
+    labels: tuple[LabelFileSpec, ...] = ()
     max_labels: int = Field(100, ge=1)
     """The most labelled outputs that a judge grades."""
     max_misses: float = Field(0, ge=0, le=1)

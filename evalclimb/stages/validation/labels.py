@@ -24,7 +24,7 @@ from evalclimb.ground.base.figures import counted
 from evalclimb.ground.base.frozen import Frozen, fingerprint
 from evalclimb.ground.spec.evalfile import EvalFile, EvalSpec
 from evalclimb.ground.spec.graders import RubricSpec
-from evalclimb.ground.spec.review import LabelsSpec, RecordedVerdicts, ValidationSpec
+from evalclimb.ground.spec.review import LabelFileSpec, RecordedVerdicts, ValidationSpec
 from evalclimb.ground.stats.agreement import Agreement, Pair, agreement
 from evalclimb.ground.store.history import History
 
@@ -56,7 +56,7 @@ class LabelRow:
     """The recorded verdict, then the swapped one. Empty if no recorded row matches."""
 
 
-def read_labels(eval_file: EvalFile, spec: LabelsSpec) -> list[LabelRow]:
+def read_labels(eval_file: EvalFile, spec: LabelFileSpec) -> list[LabelRow]:
     rows = read_rows(spec.path, eval_file.root, (spec.input, spec.answer, spec.label))
     if empty := next((row for row in rows if not row.cell(spec.input).strip()), None):
         raise InputError(
@@ -98,7 +98,7 @@ def _key(row: Row, spec: RecordedVerdicts) -> tuple[str, ...]:
     return tuple(row.cell(column).replace('"', "") for column in spec.join)
 
 
-def _verdict(row: Row, column: str, spec: LabelsSpec) -> bool | None:
+def _verdict(row: Row, column: str, spec: LabelFileSpec) -> bool | None:
     if not spec.rival:
         return row.yes_or_no(column)
     text = row.cell(column)
@@ -246,7 +246,7 @@ def _shortfall(found: Agreement, min_kappa: float) -> str | None:
     return None
 
 
-def compare_recorded(spec: LabelsSpec, rows: Sequence[LabelRow]) -> list[LabelComparison]:
+def compare_recorded(spec: LabelFileSpec, rows: Sequence[LabelRow]) -> list[LabelComparison]:
     """Compares what a label file itself holds: recorded verdicts, and each pair of reviewers."""
     pairs: dict[str, list[Pair]] = {}
     for row in rows:

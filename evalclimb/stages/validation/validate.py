@@ -21,14 +21,14 @@ from evalclimb.engine.verdicts.diagnostics import constant_criteria, tally_crite
 from evalclimb.ground.base.case import Case
 from evalclimb.ground.base.figures import counted
 from evalclimb.ground.spec.graders import CustomSpec, Graders, RubricSpec
-from evalclimb.ground.spec.review import LabelsSpec
+from evalclimb.ground.spec.review import LabelFileSpec
 from evalclimb.stages.validation import findings, labels
 from evalclimb.stages.validation.drift import Drift, keep_set, kept_set
 from evalclimb.stages.validation.findings import KnownAnswers, Validation
 from evalclimb.stages.validation.labels import LabelComparison, LabelRow, read_labels
 
 log = logging.getLogger("evalclimb")
-LabelFiles = Sequence[tuple[LabelsSpec, list[LabelRow]]]
+LabelFiles = Sequence[tuple[LabelFileSpec, list[LabelRow]]]
 
 
 async def validate_graders(
