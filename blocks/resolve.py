@@ -11,10 +11,10 @@ from pydantic import ValidationError
 from evalclimb.blocks.access import EvalStore, ProviderKey
 from evalclimb.engine.context.credentials import Credentials
 from evalclimb.engine.context.run_context import RunContext
+from evalclimb.engine.trials.opening import open_eval
 from evalclimb.ground.base.errors import InputError
 from evalclimb.ground.spec.evalfile import EvalFile
 from evalclimb.ground.spec.service import BlockName
-from evalclimb.ground.store.history import open_store
 
 Wanted = TypeVar("Wanted", bound=Block)
 
@@ -33,11 +33,11 @@ async def resolve_blocks(eval_file: EvalFile) -> RunContext:
             )
         )
     if not isinstance(spec.store, BlockName):
-        return RunContext.of(eval_file, credentials=credentials)
+        return open_eval(eval_file, credentials)
     store = await load_block(EvalStore, spec.store.block, f"{eval_file.path}: store")
     secrets = store.s3_options() if store.url.startswith("s3://") else {}
     options = {name: secret.get_secret_value() for name, secret in secrets.items()}
-    return RunContext.of(eval_file, open_store(eval_file, store.url, options), credentials)
+    return open_eval(eval_file, credentials, store.url, options)
 
 
 async def load_block(kind: type[Wanted], name: str, place: str) -> Wanted:

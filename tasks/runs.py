@@ -21,7 +21,6 @@ from evalclimb.ground.base.case import Case
 from evalclimb.ground.base.errors import InputError, quoting_no_case
 from evalclimb.ground.base.frozen import now
 from evalclimb.ground.spec.evalfile import EvalFile
-from evalclimb.ground.store.claim import claim
 from evalclimb.ground.store.runs import NIGHTLY, RUNS, Run, is_finished, new_run_id, save_variant
 from evalclimb.ground.store.store import Store
 from evalclimb.stages.cases.builder import unseal_for_good
@@ -49,7 +48,7 @@ def one_at_a_time(eval_file: EvalFile, store: Store, job: str) -> AbstractContex
 def _claimed(store: Store, name: str) -> Iterator[None]:
     with ExitStack() as stack:
         with quoting_no_case():
-            stack.enter_context(claim(store, name))
+            stack.enter_context(store.claim(name))
         yield
 
 

@@ -98,10 +98,10 @@ async def _check(context: RunContext, part: str, examination: Examination) -> Ch
 
 
 async def _store(history: History) -> str:
-    store, name = history.store, f"doctor-{uuid.uuid4().hex}.tmp"
+    store, name = history.store, f".{uuid.uuid4().hex}.tmp"
     store.put(name, b"")
     try:
-        store.fs.rm_file(f"{store.root}/{name}")
+        store.files.fs.rm_file(f"{store.root}/{name}")
     except OSError as error:
         raise ServiceError(f"Cannot remove a file from {store.url}: {error}") from None
     return f"{store.url} takes writes, and holds {counted(len(history.runs()), 'run')}."

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from evalclimb.engine.context.run_context import RunContext
+from evalclimb.engine.trials.opening import open_eval
 from evalclimb.ground.base.errors import ServiceError
 from evalclimb.ground.spec.evalfile import EvalFile
 from evalclimb.ground.spec.service import BlockName
@@ -31,7 +32,7 @@ def open_context(path: EvalPath) -> RunContext:
     """Loads an eval file for one command, and needs Prefect only if that names a block."""
     eval_file = EvalFile.load(path)
     if not (eval_file.spec.credentials or isinstance(eval_file.spec.store, BlockName)):
-        return RunContext.of(eval_file)
+        return open_eval(eval_file)
     from evalclimb.api.server import prefect_server
     from evalclimb.blocks.resolve import resolve_blocks
 

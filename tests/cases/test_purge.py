@@ -35,7 +35,7 @@ def test_purge_leaves_no_text_and_the_case_does_not_return(build, cli):
     save_variant(
         store, "r", Variant(files={"prompt.md": f"Example: {PRIVATE}"}, model=None, effort=None)
     )
-    store.put("reports/r.html", PRIVATE.encode())
+    store.put("reports/run-20260101-120000-abcd.html", PRIVATE.encode())
 
     result = cli("purge", build.folder, doomed.id[:8], "--json").json
     assert (result["purged"], result["reports"], result["rows"]["trials"]) == ([doomed.id], 1, 1)

@@ -9,6 +9,7 @@ from evalclimb.engine.trials.score import read_scores
 from evalclimb.engine.trials.trial import GRADES, TRIALS, Grade, Trial, TrialKey
 from evalclimb.ground.base.errors import InputError
 from evalclimb.ground.base.frozen import Frozen, now
+from evalclimb.ground.store.erasure import Erasure, Quotes
 from evalclimb.ground.store.store import Store
 from evalclimb.ground.store.table import Table
 
@@ -35,15 +36,6 @@ def test_rows_come_back_in_order_and_pandas_reads_them_alone(tmp_path):
     assert sorted(pd.read_parquet(tmp_path / "notes").case_id) == ["007", "b"]
 
 
-def test_a_column_added_later_gets_its_default(tmp_path):
-    class Longer(Note):
-        stars: int = 3
-
-    store = Store(str(tmp_path))
-    store.append(NOTES, notes("a"))
-    assert store.read(Table("notes", Longer))[0].stars == 3
-
-
 def test_a_newer_format_is_refused_and_left_alone(tmp_path):
     (tmp_path / "format.json").write_text(json.dumps({"format": 99}))
     for use in (lambda s: s.read(NOTES), lambda s: s.append(NOTES, notes("a"))):
@@ -61,7 +53,7 @@ def test_a_crash_in_mid_compaction_doubles_no_row_and_erasing_leaves_no_copy(tmp
     shutil.copytree(before, tmp_path / "store/notes", dirs_exist_ok=True)
 
     assert store.read(NOTES, "r") == notes("a", "b", "c")
-    assert store.erase(["b"]) == {"notes": 1}
+    assert store.erase(Erasure(["b"], Quotes([], []))) == ({"notes": 1}, 0)
     assert list(pd.read_parquet(tmp_path / "store/notes").case_id) == ["a", "c"]
 
 

@@ -46,7 +46,11 @@ def stored(write_eval):
         save_run_cases(store, "r", cases)
         store.append(TRIALS, trials, "r")
         store.append(GRADES, grades, "r")
-        store.append(RUNS, [Run(command="run", name="odd", started_at=now(), **ids)], "r")
+        store.append(
+            RUNS,
+            [Run(command="run", name="odd", eval_file="eval.yaml", started_at=now(), **ids)],
+            "r",
+        )
         return LoadedRun(context, "r")
 
     return store_run

@@ -51,7 +51,7 @@ def test_a_credentials_block_reaches_the_api_and_nothing_else(write_eval, server
     }
     store = open_context(eval_file).store
     tables = [
-        pd.read_parquet(path).to_csv() for path in store.fs.glob(f"{store.root}/**/*.parquet")
+        pd.read_parquet(path).to_csv() for path in store.files.fs.glob(f"{store.root}/**/*.parquet")
     ]
     assert BLOCK_KEY not in "".join([finished.out, finished.err, all_that_prefect_shows(), *tables])
 

@@ -90,7 +90,9 @@ def store_run(context, run, command, table, variants, splits):
     store.append(GRADES, grades, run)
     about = {"case_set": run, "baseline": variants[0].id, "started_at": now(), "name": "test"}
     harness = {GRADERS: panel_fingerprint(context.eval_file, context.snapshot)}
-    store.append(RUNS, [Run(id=run, command=command, harness=harness, **about)], run)
+    store.append(
+        RUNS, [Run(id=run, command=command, harness=harness, eval_file="eval.yaml", **about)], run
+    )
     return LoadedRun(context, run)
 
 

@@ -12,7 +12,7 @@ from evalclimb.engine.context.credentials import Credentials
 from evalclimb.engine.context.snapshot import Snapshot
 from evalclimb.ground.base.variant import Variant
 from evalclimb.ground.spec.evalfile import EvalFile, EvalSpec
-from evalclimb.ground.store.history import History, open_store
+from evalclimb.ground.store.history import History
 from evalclimb.ground.store.store import Store
 
 log = logging.getLogger("evalclimb")
@@ -50,15 +50,9 @@ class RunContext:
     _run: str | None = None
 
     @classmethod
-    def of(
-        cls,
-        eval_file: EvalFile,
-        store: Store | None = None,
-        credentials: Sequence[Credentials] = (),
-    ) -> Self:
-        """Starts a command's context. Blocks supply `store` and `credentials`, if any are named."""
+    def of(cls, eval_file: EvalFile, store: Store, credentials: Sequence[Credentials] = ()) -> Self:
+        """Starts a command's context."""
         budget = Budget(eval_file.spec.budget_usd, eval_file.spec.budget_calls)
-        store = store or open_store(eval_file)
         return cls(eval_file, store, Snapshot(eval_file.path), budget, tuple(credentials))
 
     def __repr__(self) -> str:

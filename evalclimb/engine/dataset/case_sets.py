@@ -13,8 +13,8 @@ from pydantic import JsonValue
 from evalclimb.ground.base.case import Case, Split
 from evalclimb.ground.base.errors import InputError
 from evalclimb.ground.base.frozen import Frozen, now
+from evalclimb.ground.store.erasure import PURGED
 from evalclimb.ground.store.history import History
-from evalclimb.ground.store.runs import RUNS
 from evalclimb.ground.store.store import Store
 from evalclimb.ground.store.table import Table
 
@@ -25,10 +25,10 @@ class Owner(TypedDict):
 
 
 class Owned(Frozen):
-    """A row of one eval. The first release named none, so its rows are every eval's."""
+    """A row of one eval, which is named as the row is stored."""
 
-    name: str | None = None
-    file: str | None = None
+    name: str = ""
+    file: str = ""
 
 
 OwnedRow = TypeVar("OwnedRow", bound=Owned)
@@ -48,13 +48,13 @@ class Manifest(Owned):
     referred: tuple[str, ...]
     """Files that a source's own files pointed to. The stamp covers them too."""
     result: JsonValue
-    reader: str = "0.1.0"
+    reader: str
     """The version of the code that read the sources."""
-    reading: str = ""
+    reading: str
     """A fingerprint of the eval file's keys that shape a case's text."""
-    grading: str = ""
+    grading: str
     """A fingerprint of which cases the graders need an expected answer for."""
-    proof: str = "sealed"
+    proof: str
     """`climb.proof` as it was. Under `confirm`, the case set has no sealed split."""
     patterns: dict[str, str] | None = None
     """`build.redact_patterns` as they were. The first release did not record them."""
@@ -73,7 +73,7 @@ class Placement(Owned):
     family: str
     wording: str
     """Lets a later rewording of this case find the same split."""
-    context: str = ""
+    context: str
 
 
 class Descent(Frozen):
@@ -112,13 +112,6 @@ class Draft(Owned):
     is_doubtful: bool = False
 
 
-class Purged(Frozen):
-    id: str
-    purged_at: datetime
-    core: str = ""
-    """A fingerprint of its words, which still matches when an export numbers them."""
-
-
 class Flag(Frozen):
     case_id: str
     reason: str
@@ -133,7 +126,6 @@ LINEAGE = Table("lineage", Descent)
 ACCUMULATED = Table("accumulated", Accumulated)
 COMMISSIONS = Table("commissions", Commission)
 DRAFTS = Table("case_drafts", Draft)
-PURGED = Table("purged", Purged)
 FLAGS = Table("flags", Flag)
 
 
@@ -142,22 +134,16 @@ def owner(history: History) -> Owner:
 
 
 def own_rows(history: History, rows: Iterable[OwnedRow]) -> Iterator[OwnedRow]:
-    owns: dict[tuple[str | None, str | None], bool] = {}
+    owns: dict[tuple[str, str], bool] = {}
     for row in rows:
         if (row.name, row.file) not in owns:
-            owns[row.name, row.file] = row.name is None or history.owns(row.name, row.file)
+            owns[row.name, row.file] = history.owns(row.name, row.file)
         if owns[row.name, row.file]:
             yield row
 
 
 def latest_manifest(history: History) -> Manifest | None:
     manifests = list(own_rows(history, history.store.read(MANIFESTS)))
-    if manifests and manifests[-1].name is None:
-        # Only its runs can tell whose case set the first release built.
-        runs = history.store.read(RUNS)
-        own = {run.case_set for run in runs if history.owns(run.name, run.eval_file)}
-        others = {run.case_set for run in runs} - own
-        manifests = [row for row in manifests if row.case_set not in others] or manifests
     return manifests[-1] if manifests else None
 
 

@@ -30,8 +30,6 @@ from evalclimb.ground.spec.graders import (
 )
 from evalclimb.ground.spec.load import check_settings
 from evalclimb.ground.spec.section import ModelSpec
-from evalclimb.ground.store.runs import RUNS
-from evalclimb.ground.store.store import Store
 
 GRADERS = "the graders"
 """The key of the graders' fingerprint in a run's harness."""
@@ -115,7 +113,7 @@ def judge_warnings(eval_file: EvalFile) -> list[str]:
 
 
 def panel_fingerprint(eval_file: EvalFile, snapshot: Snapshot) -> str:
-    """Returns a hash of the graders' settings, files and prompts. Compare it by `same_graders`."""
+    """Returns a hash of the graders' settings, files and prompts."""
     key = (GRADERS, fingerprint(*eval_file.spec.graders))  # a confirmation uses only some of them
     return snapshot.once(key, partial(_fingerprint, eval_file, snapshot))
 
@@ -140,19 +138,6 @@ def _fingerprint(eval_file: EvalFile, snapshot: Snapshot) -> str:
         if isinstance(spec, PythonSpec | CommandSpec)
     ]
     return f"{settings}+{fingerprint(helpers)}" if helpers else settings
-
-
-def same_graders(store: Store, one: str, other: str) -> bool:
-    """Returns whether two fingerprints, stored or today's, name the same graders.
-
-    A format 1 fingerprint lacks the part after `+`, which covers the helpers of a user's own
-    graders. It stands for the helpers that the store first saw beside it, and until then for any.
-    """
-    short, full = sorted((one, other), key=len)
-    if not full.startswith(f"{short}+"):
-        return one == other
-    stored = (run.harness[GRADERS] for run in store.read(RUNS))
-    return full == next((seen for seen in stored if seen.startswith(f"{short}+")), full)
 
 
 def _sources(eval_file: EvalFile, snapshot: Snapshot, spec: BaseGraderSpec) -> list[str]:

@@ -48,9 +48,8 @@ def harness_of(context: RunContext, case_set: str) -> dict[str, str]:
 
 
 def changes(before: dict[str, str], after: dict[str, str]) -> list[str]:
-    """Names the parts that differ. Older runs have no fingerprint of a large folder of code."""
-    compared = [key for key in before | after if key in before or not key.endswith("/")]
-    return [key for key in compared if before.get(key) != after.get(key)]
+    """Names the parts that differ."""
+    return [key for key in before | after if before.get(key) != after.get(key)]
 
 
 def _simulated_user(app: AppSpec, snapshot: Snapshot) -> dict[str, str]:

@@ -14,7 +14,7 @@ from pydantic import BaseModel
 from evalclimb.engine.context.budget import Amount
 from evalclimb.engine.context.run_context import RunContext
 from evalclimb.engine.dataset.case_sets import load_cases
-from evalclimb.engine.graders.specs import GRADERS, panel_fingerprint, same_graders
+from evalclimb.engine.graders.specs import GRADERS, panel_fingerprint
 from evalclimb.engine.models.spend import Spend, spent
 from evalclimb.engine.trials.score import Score, read_scores
 from evalclimb.engine.trials.score_table import CaseFacts, CaseIndex, ScoreTable
@@ -81,9 +81,7 @@ class LoadedRun:
     @property
     def has_other_graders(self) -> bool:
         """Whether the eval's graders have changed since the run began."""
-        return not same_graders(
-            self.store, self.panel, panel_fingerprint(self.context.eval_file, self.context.snapshot)
-        )
+        return self.panel != panel_fingerprint(self.eval_file, self.context.snapshot)
 
     @property
     def cases(self) -> Mapping[str, Case]:

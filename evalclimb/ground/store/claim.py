@@ -16,7 +16,7 @@ import psutil
 
 from evalclimb.ground.base.errors import InputError, ServiceError
 from evalclimb.ground.base.frozen import Frozen, fingerprint
-from evalclimb.ground.store.store import Store
+from evalclimb.ground.store.files import CLAIM, StoreFiles
 
 BEAT_S = 3.0
 MISSED_BEATS = 5
@@ -28,19 +28,26 @@ class Claim(Frozen):
     process_started: float
     beat: int = 0
 
+    def __str__(self) -> str:
+        return f"process {self.pid} on {self.host}"
+
+
+class BusyError(InputError):
+    """A live process holds a claim that is in the way."""
+
 
 @contextmanager
-def claim(store: Store, job: str, beat_s: float = BEAT_S) -> Iterator[None]:
-    """Raises `InputError` if a live process holds the same job, which the message names."""
-    prefix = f"claims/{fingerprint(job)}-"
-    name = f"{prefix}{uuid.uuid4().hex}.json"
+def claim(files: StoreFiles, job: str, beat_s: float = BEAT_S) -> Iterator[None]:
+    """Raises `BusyError` if a live process holds the same job, which the message names."""
+    name = f"{prefix_of(job)}{uuid.uuid4().hex}.json"
     mine = Claim(
         host=socket.gethostname(), pid=os.getpid(), process_started=psutil.Process().create_time()
     )
     done = threading.Event()
 
     def write(beat: int) -> None:
-        store.put(name, mine.model_copy(update={"beat": beat}).model_dump_json().encode())
+        with files.reachable():
+            files.write(name, mine.model_copy(update={"beat": beat}).model_dump_json().encode())
 
     def keep_alive() -> None:
         while not done.wait(beat_s):
@@ -51,27 +58,35 @@ def claim(store: Store, job: str, beat_s: float = BEAT_S) -> Iterator[None]:
     heart = threading.Thread(target=keep_alive, daemon=True)
     heart.start()
     try:
-        for path in store.fs.glob(f"{store.root}/{prefix}*.json"):
-            if not path.endswith(name):
-                _displace(store, path, job, beat_s)
+        with files.reachable():
+            claims = files.find(CLAIM, "claims")
+        rivals = [path for path in claims if prefix_of(job) in path and name not in path]
+        if holder := live_holder(files, rivals, beat_s):
+            raise BusyError(
+                f"{job} is running, as {holder}. One runs at a time: wait for it, or stop it."
+            )
         yield
     finally:
         done.set()
         heart.join()
-        _remove(store, f"{store.root}/{name}")
+        _remove(files, f"{files.root}/{name}")
 
 
-def _displace(store: Store, path: str, job: str, beat_s: float) -> None:
-    holder = _read(store, path)
-    if holder and _is_alive(store, path, holder, beat_s):
-        raise InputError(
-            f"{job} is running, as process {holder.pid} on {holder.host}. "
-            "One runs at a time: wait for it, or stop it."
-        )
-    _remove(store, path)
+def prefix_of(job: str) -> str:
+    return f"claims/{fingerprint(job)}-"
 
 
-def _is_alive(store: Store, path: str, holder: Claim, beat_s: float) -> bool:
+def live_holder(files: StoreFiles, paths: list[str], beat_s: float = BEAT_S) -> Claim | None:
+    """Returns the first live process among these claims, and removes those of dead ones."""
+    for path in paths:
+        holder = _read(files, path)
+        if holder and _is_alive(files, path, holder, beat_s):
+            return holder
+        _remove(files, path)
+    return None
+
+
+def _is_alive(files: StoreFiles, path: str, holder: Claim, beat_s: float) -> bool:
     if holder.host == socket.gethostname():
         try:
             process = psutil.Process(holder.pid)
@@ -81,18 +96,18 @@ def _is_alive(store: Store, path: str, holder: Claim, beat_s: float) -> bool:
             return False
     for _ in range(MISSED_BEATS):
         time.sleep(beat_s)
-        if (latest := _read(store, path)) != holder:
+        if (latest := _read(files, path)) != holder:
             return latest is not None
     return False
 
 
-def _read(store: Store, path: str) -> Claim | None:
+def _read(files: StoreFiles, path: str) -> Claim | None:
     try:
-        return Claim.model_validate_json(store.fs.cat_file(path), extra="ignore")
+        return Claim.model_validate_json(files.fs.cat_file(path), extra="ignore")
     except FileNotFoundError:
         return None
 
 
-def _remove(store: Store, path: str) -> None:
+def _remove(files: StoreFiles, path: str) -> None:
     with suppress(OSError):  # a claim that is left behind goes silent
-        store.fs.rm_file(path)
+        files.fs.rm_file(path)

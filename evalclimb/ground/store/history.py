@@ -6,19 +6,23 @@ from pathlib import Path
 
 from evalclimb.ground.base.errors import InputError
 from evalclimb.ground.spec.evalfile import EvalFile
+from evalclimb.ground.store.migration_steps import Harnesses
 from evalclimb.ground.store.runs import RUNS, Run
 from evalclimb.ground.store.store import Store
 
 
 def open_store(
-    eval_file: EvalFile, url: str | None = None, options: dict[str, str] | None = None
+    eval_file: EvalFile,
+    url: str | None = None,
+    options: dict[str, str] | None = None,
+    harnesses: Harnesses = dict,
 ) -> Store:
     """Opens the eval's store. If that is a block, `url` and fsspec's `options` come from it."""
     named = url or eval_file.spec.store
     if not isinstance(named, str):
         raise InputError(f"{eval_file.path}: store: the block {named.block!r} has not been loaded.")
     address = named if "://" in named else str(eval_file.root / Path(named).expanduser())
-    return Store(address, options)
+    return Store(address, options, harnesses)
 
 
 @dataclass(frozen=True)
@@ -31,12 +35,12 @@ class History:
     path: Path
     """The eval's file."""
 
-    def owns(self, name: str, file: str | None) -> bool:
+    def owns(self, name: str, file: str) -> bool:
         """Says whether a row stored under this eval name and file name is this eval's.
 
         Evals may share a store. One keeps its rows when either its name or its file is renamed.
         """
-        if file and file != self.path.name and (self.path.parent / file).exists():
+        if file != self.path.name and (self.path.parent / file).exists():
             return False
         if name == self.name:
             return True

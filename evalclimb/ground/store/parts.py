@@ -17,23 +17,28 @@ import pyarrow.parquet as pq
 
 from evalclimb.ground.base.errors import InputError
 from evalclimb.ground.base.frozen import fingerprint
+from evalclimb.ground.store.marker import FORMAT
 
 _REWRITTEN = "+"
 _CACHED_PART_BYTES = 100_000
+_FORMAT_MARK = {b"format": str(FORMAT).encode()}
+
+
+class OutdatedPartError(Exception):
+    """The part has an earlier format than its store: it was restored, or was being written."""
 
 
 def new_part(rows: Any) -> tuple[str, bytes]:
     """A name and its content. Names sort by time."""
-    return f"{time.time_ns():020d}-{uuid.uuid4().hex[:8]}.parquet", _encode(rows)
+    return f"{time.time_ns():020d}-{uuid.uuid4().hex[:8]}.parquet", encode_part(rows)
 
 
-def rewritten_part(fs: Any, paths: Collection[str], tables: list[Any]) -> tuple[str, bytes]:
-    """A path and content that take the place of `paths`, in their place in time."""
+def rewritten_part(fs: Any, paths: Collection[str], rows: Any) -> tuple[str, bytes]:
+    """A name and content that take the place of `paths`, in their place in time."""
     replaces = sorted({name for path in paths for name in (_name(path), *_replaces(fs, path))})
-    rows = pa.concat_tables(tables).replace_schema_metadata({"replaces": json.dumps(replaces)})
-    stem = min(paths).removesuffix(".parquet")
-    stem = stem.rpartition(_REWRITTEN)[0] if _REWRITTEN in _name(stem) else stem
-    return f"{stem}{_REWRITTEN}{fingerprint(replaces, len(rows))}.parquet", _encode(rows)
+    rows = rows.replace_schema_metadata({"replaces": json.dumps(replaces)})
+    stem = _name(min(paths)).removesuffix(".parquet").partition(_REWRITTEN)[0]
+    return f"{stem}{_REWRITTEN}{fingerprint(replaces, len(rows))}.parquet", encode_part(rows)
 
 
 def live_parts(fs: Any, sizes: dict[str, int]) -> dict[str, int]:
@@ -57,13 +62,18 @@ def read_part(fs: Any, path: str, columns: tuple[str, ...], size: int) -> Any:
 
 
 def _read(fs: Any, path: str, columns: tuple[str, ...]) -> Any:
-    with _opened(fs, path) as file:
-        present = [name for name in columns if name in file.schema_arrow.names]
-        return file.read(present if columns else None, use_threads=False)
+    with opened_part(fs, path) as file:
+        if not is_current(file):
+            raise OutdatedPartError(path)
+        return file.read(columns or None, use_threads=False)
+
+
+def is_current(file: Any) -> bool:
+    return _FORMAT_MARK.items() <= (file.schema_arrow.metadata or {}).items()
 
 
 @contextmanager
-def _opened(fs: Any, path: str) -> Iterator[Any]:
+def opened_part(fs: Any, path: str) -> Iterator[Any]:
     """The bytes are fetched first, so that any later error is the part's and not the store's."""
     content = fs.cat_file(path)
     try:
@@ -85,7 +95,7 @@ def _replaces(fs: Any, path: str) -> list[str]:
 
 @lru_cache(maxsize=4096)
 def _read_replaces(fs: Any, path: str) -> list[str]:
-    with _opened(fs, path) as file:
+    with opened_part(fs, path) as file:
         return list(json.loads((file.schema_arrow.metadata or {})[b"replaces"]))
 
 
@@ -93,7 +103,8 @@ def _name(path: str) -> str:
     return path.rpartition("/")[2]
 
 
-def _encode(rows: Any) -> bytes:
+def encode_part(rows: Any) -> bytes:
     content = pa.BufferOutputStream()
-    pq.write_table(rows, content, compression="zstd", row_group_size=20_000)
+    marked = rows.replace_schema_metadata((rows.schema.metadata or {}) | _FORMAT_MARK)
+    pq.write_table(marked, content, compression="zstd", row_group_size=20_000)
     return bytes(content.getvalue())

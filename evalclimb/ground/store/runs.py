@@ -31,7 +31,7 @@ class Run(Frozen):
     """The flow that started it: `run`, `climb`, `noise`, `validate` and so on."""
     name: str
     """The eval's name."""
-    eval_file: str | None = None
+    eval_file: str
     """The name of the eval's file, which tells apart two evals that share a store."""
     started_at: datetime
     case_set: str
@@ -82,7 +82,7 @@ def load_variants(store: Store, run: str) -> dict[str, Variant]:
 
 
 def save_result(store: Store, run: str, result: BaseModel, step: str = FINAL) -> None:
-    """A `FINAL` result finishes the run. Results name cases by id, so `purge` leaves no text."""
+    """A `FINAL` result finishes the run."""
     plain = result.model_dump(mode="json", context="store")
     row = StoredResult(run=run, step=step, saved_at=now(), result=plain)
     store.append(RESULTS, [row], run)

@@ -42,7 +42,7 @@ def _native_type(annotation: Any) -> Any:
 
 @dataclass(frozen=True)
 class Table(Generic[Row]):
-    """Each field of `row` is a column. A field added later needs a default."""
+    """Each field of `row` is a column. A change to them needs a step in the migration."""
 
     name: str
     row: type[Row]
@@ -72,20 +72,10 @@ class Table(Generic[Row]):
         return pa.record_batch(columns, schema=self.schema)
 
     def decode(self, part: Any) -> Iterator[Row]:
-        # A column that an older part lacks is null, and its field then takes its default.
-        added = [
-            name
-            for name, field in self.row.model_fields.items()
-            if name in part.column_names and part[name].null_count
-            if not field.is_required() and NoneType not in get_args(field.annotation)
-        ]
         for batch in part.to_batches(max_chunksize=BATCH_ROWS):
             for record in batch.to_pylist():
-                for name in added:
-                    if record[name] is None:
-                        del record[name]
                 for name in self.json_columns:
-                    if record.get(name) is not None:
+                    if record[name] is not None:
                         record[name] = json.loads(record[name])
                 yield self.row.model_validate(record, extra="ignore")
 

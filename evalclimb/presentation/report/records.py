@@ -6,7 +6,6 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from evalclimb.engine.graders.specs import same_graders
 from evalclimb.engine.trials.run import LoadedRun
 from evalclimb.engine.trials.score import Score
 from evalclimb.engine.trials.score_table import CaseIndex, VariantScores, real_cases
@@ -85,7 +84,7 @@ def earlier_side(name: str, after: Side, against: Difference | None) -> list[Sid
         return []
     run = after.records.run
     earlier = Records(LoadedRun(run.context, against.before))
-    if not same_graders(run.store, earlier.run.panel, run.panel):
+    if earlier.run.panel != run.panel:
         return []
     alike = after.by_case.keys() - corrected_cases(earlier.cases, after.records.cases)
     return [earlier.side(name, earlier.run.baseline).on(alike)]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from evalclimb.engine.dataset.admit import unreviewed
 from evalclimb.engine.dataset.reviews import REVIEWS
-from evalclimb.engine.graders.specs import GRADERS, same_graders
+from evalclimb.engine.graders.specs import GRADERS
 from evalclimb.engine.trials.score import lost_by_class
 from evalclimb.ground.base.figures import counted
 from evalclimb.ground.store.runs import FINAL, RUNS, VALIDATE, load_result
@@ -33,7 +33,7 @@ def latest_validation(records: Records) -> Validation | None:
     """The run's own, or else the latest of the same graders."""
     own, store = records.run, records.run.store
     for run in [own.record, *reversed(own.history.runs())]:
-        if run.command != "run" and same_graders(store, run.harness[GRADERS], own.panel):
+        if run.command != "run" and run.harness[GRADERS] == own.panel:
             step = FINAL if run.command == VALIDATE else VALIDATE
             if found := load_result(store, run.id, Validation, step):
                 return found

@@ -14,7 +14,6 @@ from evalclimb.engine.dataset.case_sets import (
     Descent,
     Manifest,
     Placement,
-    Purged,
     flag_cases,
     own_rows,
     owner,
@@ -29,6 +28,7 @@ from evalclimb.ground.formats.record import Skipped
 from evalclimb.ground.spec.cases import SourceSpec, SyntheticSpec
 from evalclimb.ground.spec.evalfile import EvalFile, EvalSpec
 from evalclimb.ground.spec.graders import needs_expected
+from evalclimb.ground.store.erasure import PURGED, Purged
 from evalclimb.ground.store.history import History
 from evalclimb.ground.store.store import Store
 from evalclimb.stages.cases.assemble import CaseSet, Past, assemble, resembling
@@ -155,9 +155,7 @@ def build_case_set(sources: Sources) -> BuildResult:
     manifest = Manifest(
         case_set=result.case_set,
         built_at=now(),
-        stamp=_stamp(
-            eval_file.spec, history, _READER, contents, referred, store.read(case_sets.PURGED)
-        ),
+        stamp=_stamp(eval_file.spec, history, _READER, contents, referred, store.read(PURGED)),
         referred=referred,
         result=result.model_dump(mode="json"),
         **settings._asdict(),
@@ -237,7 +235,7 @@ def _compare_with(
     """Says whether the sources are as that build found them, and whether the purges are too."""
     if latest is None:
         return False, False
-    purges = history.store.read(case_sets.PURGED)
+    purges = history.store.read(PURGED)
     known = [row for row in purges if row.purged_at < latest.built_at]
     is_unedited = latest.stamp == _stamp(
         spec, history, latest.reader, contents, latest.referred, known
@@ -250,7 +248,7 @@ def _past(history: History, heirs: Mapping[str, Sequence[str]]) -> Past:
     rows = store.read(case_sets.PLACEMENTS)[::-1]
     rows.sort(key=lambda row: -SPLITS.index(row.split))  # a case's least sealed row stands
     own = {row.case_id: row for row in own_rows(history, rows)}
-    purges = store.read(case_sets.PURGED)
+    purges = store.read(PURGED)
     purged = {row.id for row in purges}
     return Past(
         placements=own,
@@ -292,7 +290,7 @@ def _accumulate(history: History, shelf: str, cases: Iterable[Candidate]) -> Non
 
 def _save_lineage(store: Store, past: Past) -> None:
     barred = set(past.purged) - case_sets.purged_ids(store)
-    store.append(case_sets.PURGED, [Purged(id=heir, purged_at=now()) for heir in barred])
+    store.append(PURGED, [Purged(id=heir, purged_at=now()) for heir in barred])
     rows = (Descent(case_id=heir, was=old) for old, heirs in past.heirs.items() for heir in heirs)
     store.append(case_sets.LINEAGE, rows)
 

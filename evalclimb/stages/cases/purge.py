@@ -1,24 +1,17 @@
 """Erases cases from a store, with all that repeats their text, and keeps them from returning."""
 
-import json
-import re
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
-from typing import Any
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from evalclimb.engine.dataset import case_sets
-from evalclimb.engine.dataset.case_sets import Purged
 from evalclimb.ground.base.case import Case, turn_ids
 from evalclimb.ground.base.errors import InputError
 from evalclimb.ground.base.frozen import Result, fingerprint, now
+from evalclimb.ground.store.erasure import PURGED, SHORTEST_QUOTE_CHARS, Erasure, Purged, Quotes
 from evalclimb.ground.store.store import Store
 from evalclimb.stages.cases.similarity import Partition, find_alike, wording
 from evalclimb.stages.cases.wordings import core
 
 SHORTEST_PREFIX = 6
-_QUOTE_WORDS = 6
-_SHORTEST_QUOTE_CHARS = 15
-_WORD = re.compile(r"\w+")
 
 
 class PurgeResult(Result):
@@ -45,17 +38,14 @@ def purge_cases(store: Store, names: Sequence[str]) -> PurgeResult:
     prints = {
         case_id: fingerprint(text)
         for case_id, text in cores.items()
-        if text not in others and len(text) >= _SHORTEST_QUOTE_CHARS
+        if text not in others and len(text) >= SHORTEST_QUOTE_CHARS
     }
     rows = (Purged(id=new, purged_at=now(), core=prints.get(new, "")) for new in doomed - barred)
-    store.append(case_sets.PURGED, rows)
-    reports = [path for path in store.fs.find(store.root) if path.endswith(".html")]
-    for path in reports:
-        store.fs.rm_file(path)
+    store.append(PURGED, rows)
     staying = (case for case in _every_case(store) if case.id not in doomed)
-    quotes = _Quotes([case for case in cases if case.id in copies], staying)
-    erased = store.erase(doomed, lambda _table, cell: quotes.scrub(cell))
-    return PurgeResult(purged=sorted(doomed), rows=erased, reports=len(reports))
+    quotes = Quotes([case for case in cases if case.id in copies], staying)
+    erased, reports = store.erase(Erasure(doomed, quotes))
+    return PurgeResult(purged=sorted(doomed), rows=erased, reports=reports)
 
 
 def _copies(store: Store, named: set[str], wordings: Mapping[str, str]) -> set[str]:
@@ -88,62 +78,3 @@ def _resolve(name: str, ids: Collection[str]) -> str:
             f"least its first {SHORTEST_PREFIX} characters; `evalclimb preview` shows the ids."
         )
     return matches[0]
-
-
-class _Quotes:
-    """Finds the cases' words in rows that belong to no case, such as a patch's reason."""
-
-    def __init__(self, cases: Sequence[Case], staying: Iterable[Case]) -> None:
-        texts = {text for case in cases for text in _texts(case)}
-        self._whole = sorted(
-            (text for text in texts if len(text) >= _SHORTEST_QUOTE_CHARS), key=len, reverse=True
-        )
-        self._runs = {run for text in texts for run, _, _ in _runs(text)}
-        for case in staying:  # a phrase that other cases share is a template's, not this case's
-            self._runs.difference_update(run for text in _texts(case) for run, _, _ in _runs(text))
-
-    def scrub(self, cell: str) -> str:
-        if cell.startswith(("{", "[")):
-            with suppress(ValueError):
-                scrubbed = self._value(value := json.loads(cell))
-                return cell if scrubbed == value else json.dumps(scrubbed, ensure_ascii=False)
-        return str(self._value(cell))
-
-    def _value(self, value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: self._value(item) for key, item in value.items()}
-        if isinstance(value, list):
-            return [self._value(item) for item in value]
-        if not isinstance(value, str):
-            return value
-        for text in self._whole:
-            value = value.replace(text, "[purged]")
-        kept, position = [], 0
-        for run, start, end in _runs(value):
-            if run in self._runs:
-                kept += [value[position:start], "[purged]"] if start >= position else []
-                position = end
-        return "".join([*kept, value[position:]])
-
-
-def _texts(case: Case) -> Iterator[str]:
-    """A short expected answer is a label that other cases share, and not this case's text."""
-    yield from (
-        case.input,
-        case.scenario,
-        *case.follow_ups,
-        *(message.text for message in case.history),
-    )
-    answers = (
-        *map(str, case.metadata.values()),
-        case.expected or "",
-        case.logged.answer if case.logged else "",
-    )
-    yield from (answer for answer in answers if len(answer.split()) >= _QUOTE_WORDS)
-
-
-def _runs(text: str) -> Iterator[tuple[tuple[str, ...], int, int]]:
-    words = list(_WORD.finditer(text))
-    for at in range(len(words) - _QUOTE_WORDS + 1):
-        run = words[at : at + _QUOTE_WORDS]
-        yield tuple(word[0].casefold() for word in run), run[0].start(), run[-1].end()

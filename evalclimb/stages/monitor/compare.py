@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Literal
 
-from evalclimb.engine.graders.specs import panel_fingerprint, same_graders
+from evalclimb.engine.graders.specs import panel_fingerprint
 from evalclimb.engine.trials.run import LoadedRun
 from evalclimb.engine.trials.score import lost_by_class
 from evalclimb.engine.verdicts.comparison import Guardrails, Objection
@@ -54,7 +54,7 @@ class RunComparison(Difference, Result):
 def compare_runs(before: LoadedRun, after: LoadedRun, margin: float | None) -> RunComparison:
     """Runs of different graders are compared under today's, once `regrade` has applied those."""
     require_whole(before.record)
-    alike = same_graders(after.store, before.panel, after.panel)
+    alike = before.panel == after.panel
     panel = after.panel if alike else panel_fingerprint(after.eval_file, after.context.snapshot)
     old, new = (load_run_scores(run, panel) for run in (before, after))
     require_panel(new, panel)

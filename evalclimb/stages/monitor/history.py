@@ -3,7 +3,7 @@
 import random
 from collections.abc import Iterator
 
-from evalclimb.engine.graders.specs import GRADERS, require_graders, same_graders
+from evalclimb.engine.graders.specs import GRADERS, require_graders
 from evalclimb.engine.trials.run import RUN_CASES, LoadedRun
 from evalclimb.engine.trials.trial import TrialKey
 from evalclimb.ground.base.case import UNSEALED
@@ -22,7 +22,7 @@ def load_watch(run: LoadedRun) -> Watch:
         earlier.id
         for earlier, night in _earlier_nights(run)
         if pin and earlier.started_at > pin.pinned_at and night.is_good
-        if same_graders(run.store, earlier.harness[GRADERS], run.panel)
+        if earlier.harness[GRADERS] == run.panel
     )
 
     def scores_of(run_id: str | None) -> RunScores | None:

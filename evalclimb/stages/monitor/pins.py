@@ -9,7 +9,7 @@ from evalclimb.ground.base.frozen import Result, now
 from evalclimb.ground.spec.evalfile import EvalSpec
 from evalclimb.ground.spec.service import NightlySpec
 from evalclimb.ground.store.history import History
-from evalclimb.ground.store.runs import NIGHTLY, RUNS, is_finished
+from evalclimb.ground.store.runs import NIGHTLY, is_finished
 from evalclimb.ground.store.table import Table
 from evalclimb.stages.monitor.case_filter import filter_of, require_whole
 from evalclimb.stages.monitor.run_scores import Pairing, load_run_scores
@@ -19,9 +19,9 @@ class Pin(Result):
     name: str
     run: str
     pinned_at: datetime
-    eval: str | None = None
-    eval_file: str | None = None
-    """The eval that pinned it. Where a row names none, that is the run's own."""
+    eval: str
+    eval_file: str
+    """The eval that pinned it."""
 
 
 PINS = Table("pins", Pin)
@@ -49,9 +49,8 @@ def pin_run(run: LoadedRun, name: str | None = None) -> Pin:
 
 def pins(history: History) -> dict[str, Pin]:
     """Returns this eval's latest pin of each name. Earlier ones stay in the table."""
-    names = {run.id: run.name for run in history.store.read(RUNS)}
     stored = history.store.read(PINS)
-    return {p.name: p for p in stored if history.owns(p.eval or names.get(p.run, ""), p.eval_file)}
+    return {pin.name: pin for pin in stored if history.owns(pin.eval, pin.eval_file)}
 
 
 def named_run(context: RunContext, name: str) -> LoadedRun:

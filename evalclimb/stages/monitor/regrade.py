@@ -10,7 +10,7 @@ import numpy as np
 
 from evalclimb.engine.graders.grader import GraderResult
 from evalclimb.engine.graders.panel import Panel
-from evalclimb.engine.graders.specs import GRADERS, panel_fingerprint, require_graders, same_graders
+from evalclimb.engine.graders.specs import GRADERS, panel_fingerprint, require_graders
 from evalclimb.engine.models.pool import work_through
 from evalclimb.engine.models.session import open_models
 from evalclimb.engine.trials.run import LoadedRun
@@ -64,7 +64,7 @@ def choose_runs(history: History, named: Sequence[str]) -> list[str]:
     store = history.store
 
     def graded_alike(one: Run, other: Run) -> bool:
-        return same_graders(store, one.harness[GRADERS], other.harness[GRADERS])
+        return one.harness[GRADERS] == other.harness[GRADERS]
 
     runs = [history.find_run(name) for name in named] or [history.find_run(None, *SCORING_COMMANDS)]
     if not all(graded_alike(run, runs[0]) for run in runs):

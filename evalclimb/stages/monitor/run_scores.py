@@ -12,7 +12,7 @@ from typing import Self
 
 import numpy as np
 
-from evalclimb.engine.graders.specs import GRADERS, guardrails, same_graders
+from evalclimb.engine.graders.specs import GRADERS, guardrails
 from evalclimb.engine.trials.run import LoadedRun
 from evalclimb.engine.trials.score import Score, graded_by
 from evalclimb.engine.trials.score_table import CaseFacts, CaseIndex, VariantScores
@@ -70,7 +70,7 @@ def load_run_scores(run: LoadedRun, panel: str | None = None) -> RunScores:
     If the run had other graders than `panel`, and `regrade` has applied these, their grades count.
     """
     scores = {key: score for key, score in run.scores.items() if key.variant == run.baseline}
-    if panel is None or same_graders(run.store, run.panel, panel):
+    if panel is None or run.panel == panel:
         return RunScores.of(run.id, panel or run.panel, run.cases, scores.values())
     if regrade := _regrade_of(run, panel):
         unsealed = {case.id for case in regrade.in_splits(*UNSEALED)}
@@ -83,7 +83,7 @@ def load_run_scores(run: LoadedRun, panel: str | None = None) -> RunScores:
 
 def _regrade_of(run: LoadedRun, panel: str) -> LoadedRun | None:
     for later in reversed(run.history.runs("regrade")):
-        if same_graders(run.store, later.harness[GRADERS], panel):
+        if later.harness[GRADERS] == panel:
             result = load_result(run.store, later.id, RegradeResult)
             regraded = [(row.run, row.variant) for row in result.variants] if result else []
             if (run.id, run.baseline) in regraded:

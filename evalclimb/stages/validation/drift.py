@@ -6,7 +6,7 @@ from datetime import datetime
 from evalclimb.engine.context.run_context import RunContext
 from evalclimb.engine.graders.grader import GraderResult
 from evalclimb.engine.graders.probes import PROBES, GradedProbe, Probe
-from evalclimb.engine.graders.specs import panel_fingerprint, same_graders
+from evalclimb.engine.graders.specs import panel_fingerprint
 from evalclimb.ground.base.frozen import Frozen, now
 from evalclimb.ground.store.table import Table
 
@@ -87,7 +87,7 @@ def kept_set(context: RunContext) -> KeptSet | None:
     anchors = [
         anchor
         for anchor in context.store.read(ANCHORS)
-        if anchor.run in own and same_graders(context.store, anchor.panel, panel)
+        if anchor.run in own and anchor.panel == panel
     ]
     if not anchors:
         return None

@@ -1,0 +1,213 @@
+"""What differs between the rows of format 1 and those of format 2.
+
+Format 1 has two kinds of part: commit 58e7b6f added columns that commit 57a2306 did not write. To
+change what is stored, edit `_COLUMNS`, `_ROW_STEPS` or `_RESULT_STEPS`. A step is given each row of
+format 1 once, and changes it in place.
+"""
+
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import pyarrow as pa
+
+Harnesses = Callable[[], Mapping[tuple[str, str], Mapping[str, str]]]
+"""Gives today's harness of each eval that is known to use the store, by its name and file."""
+Row = dict[str, Any]
+"""A row as Parquet holds it, so a nested value is JSON text."""
+
+_UNKNOWN_FILE = "(not recorded)"
+_GRADERS = "the graders"
+_BATCH_ROWS = 1000
+
+
+@dataclass
+class Facts:
+    """What a step may need beside its row. Each is the same before and after any other step."""
+
+    _harnesses: Harnesses
+    _parts: Callable[[str], Iterable[Any]]
+
+    def rows(self, table: str) -> Iterator[Row]:
+        """Yields a table's rows, oldest first, whether or not they are migrated yet."""
+        return (row for part in self._parts(table) for row in part.to_pylist())
+
+    @cached_property
+    def _today(self) -> Mapping[tuple[str, str], Mapping[str, str]]:
+        return self._harnesses()
+
+    @cached_property
+    def harnesses(self) -> dict[str, Mapping[str, str]]:
+        """Today's harnesses, by the eval's name."""
+        return {name: harness for (name, _), harness in self._today.items()}
+
+    @cached_property
+    def runs(self) -> dict[str, Row]:
+        return {row["id"]: row for row in self.rows("runs")}
+
+    @cached_property
+    def evals(self) -> list[tuple[str, str]]:
+        """The name and file of each eval that uses the store, or once did."""
+        gone = {run["name"] for run in self.runs.values()} - self.harnesses.keys()
+        return sorted([*self._today, *((name, _UNKNOWN_FILE) for name in gone)])
+
+    @cached_property
+    def panels(self) -> dict[str, str]:
+        """The whole fingerprint of the graders, by the first part, which is all that 57a2306 kept.
+
+        The rest covers the helpers of a user's own graders: those first stored, or else today's.
+        """
+        stored = [json.loads(run["harness"]) for run in self.runs.values()]
+        seen = [harness.get(_GRADERS, "") for harness in (*stored, *self.harnesses.values())]
+        return {panel.partition("+")[0]: panel for panel in reversed(seen) if "+" in panel}
+
+
+def migrated(table: str, part: Any, facts: Facts) -> Any:
+    """Returns a part of format 1 as one of format 2."""
+    rows = _with_columns(table, part) if table in _COLUMNS else part
+    if table in _ROW_STEPS or table in _OWNED:
+        batches = (
+            pa.RecordBatch.from_pylist(list(_stepped(table, batch.to_pylist(), facts)), rows.schema)
+            for batch in rows.to_batches(_BATCH_ROWS)
+        )
+        rows = pa.Table.from_batches(batches, rows.schema)
+    return rows.replace_schema_metadata(part.schema.metadata)
+
+
+def _with_columns(table: str, part: Any) -> Any:
+    def added(name: str) -> Any:
+        kind, value = _ADDED.get((table, name), (pa.string(), None))
+        return pa.repeat(pa.scalar(value, kind), len(part))
+
+    names, present = _COLUMNS[table].split(), part.column_names
+    return pa.table({name: part[name] if name in present else added(name) for name in names})
+
+
+def _stepped(table: str, rows: list[Row], facts: Facts) -> Iterator[Row]:
+    for row in rows:
+        for step in _ROW_STEPS.get(table, ()):
+            step(row, facts)
+        if table in _OWNED and row["name"] is None:
+            yield from (row | {"name": name, "file": file} for name, file in _owners(row, facts))
+        else:
+            yield row
+
+
+def _owners(row: Row, facts: Facts) -> list[tuple[str, str]]:
+    """57a2306 named no eval, so its rows are every eval's. A case set is theirs that ran it."""
+    runs = facts.runs.values() if "case_set" in row else ()
+    users = {run["name"] for run in runs if run["case_set"] == row["case_set"]}
+    others = {run["name"] for run in runs} - users if users else set()
+    return [owner for owner in facts.evals if owner[0] not in others] or [("", _UNKNOWN_FILE)]
+
+
+def _fill_trial(row: Row, _: Facts) -> None:
+    if row["round"] is None:
+        named = re.match(r"round (\d+):", row["step"])
+        row["round"] = int(named[1]) if named else 0
+    if row["fault"] is None and row["outcome"] not in ("answered", "refused"):
+        row["fault"] = "app" if row["outcome"] in ("cut_off", "app_crash") else "surroundings"
+
+
+def _fill_grading(row: Row, _: Facts) -> None:
+    row["grading"] = row["grading"] or 0
+
+
+def _complete_panel(row: Row, facts: Facts) -> None:
+    row["panel"] = facts.panels.get(row["panel"], row["panel"])
+
+
+def _complete_run(row: Row, facts: Facts) -> None:
+    """57a2306 kept no file name, and no fingerprint of a large folder of code."""
+    if row["eval_file"] is None:
+        harness, today = json.loads(row["harness"]), facts.harnesses.get(row["name"], {})
+        harness[_GRADERS] = facts.panels.get(harness[_GRADERS], harness[_GRADERS])
+        folders = {key: value for key, value in today.items() if key.endswith("/")}
+        row.update(eval_file=_UNKNOWN_FILE, harness=json.dumps(folders | harness))
+
+
+def _name_pin_owner(row: Row, facts: Facts) -> None:
+    if row["eval"] is None:
+        row.update(eval=facts.runs.get(row["run"], {}).get("name", ""), eval_file=_UNKNOWN_FILE)
+
+
+def _step_result(row: Row, facts: Facts) -> None:
+    result, run = json.loads(row["result"]), facts.runs.get(row["run"], {})
+    for step in _RESULT_STEPS:
+        step(result, run.get("command", ""), row["step"], facts)
+    row["result"] = json.dumps(result, ensure_ascii=False)
+
+
+def _name_reference(result: Row, command: str, step: str, _: Facts) -> None:
+    """57a2306 did not say which reference a night fell from. It is taken to be the furthest."""
+    if command == "nightly" and result.get("verdict") == "regression" and "fell_from" not in result:
+        references = [name for name in ("baseline", "last_good") if result.get(name)]
+        result["fell_from"] = min(references, key=lambda name: result[name]["change"] or 0)
+
+
+_COLUMNS = {
+    "accumulated": "name file case_id case family pinned",
+    "case_sets": "name file case_set built_at stamp referred result reader reading grading proof "
+    "patterns names rereads",
+    "cases": "id input history follow_ups scenario metadata fixtures expected also_accepted "
+    "expects_refusal must_pass graders unchecked logged later_turns tags kind source created_at "
+    "group split case_set",
+    "commissions": "name file run gap asked valid duplicates",
+    "drafts": "run round number parent patch variant refusal withheld parts",
+    "grades": "grader required passed score reason criteria flipped details cost_usd run variant "
+    "case_id repeat panel grading",
+    "pins": "name run pinned_at eval eval_file",
+    "placements": "name file case_id split group family wording context",
+    "purged": "id purged_at core source_id",
+    "receipts": "name file source key at",
+    "reviews": "id at reviewer case_id note undoes by_model output criterion verdict answer "
+    "settling",
+    "rounds": "run number move incumbent parent variant patch model effort decision reason overfit "
+    "declined flags train heldout shift discarded waiting trials cost_usd",
+    "runs": "id command name eval_file started_at case_set baseline harness options flow_run",
+    "spend": "run at role model calls input_tokens output_tokens cache_read_tokens "
+    "cache_write_tokens cost_usd held_calls held_usd batch probe",
+    "trials": "run variant case_id repeat step round started_at outcome fault error transient "
+    "answer transcript context end_state ended_by stop_reason served_model latency_s calls "
+    "input_tokens output_tokens cache_read_tokens cache_write_tokens cost_usd steady_usd",
+}
+"""The columns of format 2, in order, for each table that had others."""
+
+_ADDED: dict[tuple[str, str], tuple[Any, Any]] = {
+    ("case_sets", "reader"): (pa.string(), "0.1.0"),
+    ("case_sets", "reading"): (pa.string(), ""),
+    ("case_sets", "grading"): (pa.string(), ""),
+    ("case_sets", "proof"): (pa.string(), "sealed"),
+    ("cases", "scenario"): (pa.string(), ""),
+    ("cases", "metadata"): (pa.string(), "{}"),
+    ("drafts", "parts"): (pa.list_(pa.string()), []),
+    ("grades", "score"): (pa.float64(), None),
+    ("grades", "grading"): (pa.int64(), 0),
+    ("placements", "context"): (pa.string(), ""),
+    ("purged", "core"): (pa.string(), ""),
+    ("purged", "source_id"): (pa.string(), ""),
+    ("rounds", "declined"): (pa.bool_(), False),
+    ("spend", "probe"): (pa.bool_(), False),
+    ("trials", "round"): (pa.int64(), None),
+    ("trials", "steady_usd"): (pa.float64(), None),
+}
+"""The type and value of a column that a part lacks. Any other is text, and null."""
+
+_OWNED = ("accumulated", "case_sets", "commissions", "placements", "receipts")
+
+_ROW_STEPS: dict[str, list[Callable[[Row, Facts], None]]] = {
+    "anchors": [_complete_panel],
+    "grades": [_fill_grading, _complete_panel],
+    "pins": [_name_pin_owner],
+    "results": [_step_result],
+    "runs": [_complete_run],
+    "trials": [_fill_trial],
+}
+
+_RESULT_STEPS: list[Callable[[Row, str, str, Facts], None]] = [
+    _name_reference,
+]
+"""Each is given a stored result's JSON, its run's command, and the name of its step."""
