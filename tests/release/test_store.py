@@ -188,11 +188,11 @@ def store_block(api, block, name):
     api("/block_documents/", name=name, data=block["data"], **ids)
 
 
-def test_block_documents_load(api, recorded):
+def test_block_documents_load(api, release, recorded):
     for stored in recorded("prefect")["blocks"]:
-        store_block(api, stored, "released")
+        store_block(api, stored, f"released-{release}")
 
-        block = Block.load(f"{stored['type']['slug']}/released")
+        block = Block.load(f"{stored['type']['slug']}/released-{release}")
 
         assert type(block) is getattr(blocks, stored["schema"]["title"])
         for field, value in stored["data"].items():
@@ -205,9 +205,11 @@ def test_a_deployment_runs_its_bound_eval_with_stored_blocks(
 ):
     stored = recorded("prefect")
     for block in stored["blocks"]:
-        store_block(api, block, "bound")
+        store_block(api, block, f"bound-{release}")
     with released.open("a") as eval_file:
-        eval_file.write("credentials: {block: bound}\nstore: {block: bound}\n")
+        eval_file.write(
+            f"credentials: {{block: bound-{release}}}\nstore: {{block: bound-{release}}}"
+        )
     flow_runs = {}
     for name, deployment in stored["deployments"].items():
         made = api("/deployments/", flow_id=api("/flows/", name=name)["id"], **deployment)

@@ -64,6 +64,7 @@ def read_part(fs: Any, path: str, columns: tuple[str, ...], size: int) -> Any:
 def _read(fs: Any, path: str, columns: tuple[str, ...]) -> Any:
     with opened_part(fs, path) as file:
         if not is_current(file):
+            file.read(use_threads=False)  # the migration passes over a damaged part
             raise OutdatedPartError(path)
         return file.read(columns or None, use_threads=False)
 
