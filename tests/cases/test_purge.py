@@ -1,9 +1,11 @@
 import pytest
 
 from evalclimb.engine.trials.trial import TRIALS, Trial
+from evalclimb.ground.base.case import Case
 from evalclimb.ground.base.errors import InputError
 from evalclimb.ground.base.frozen import Frozen, now
 from evalclimb.ground.base.variant import Variant
+from evalclimb.ground.store.erasure import Quotes
 from evalclimb.ground.store.runs import load_result, save_result, save_variant
 from evalclimb.stages.cases.purge import purge_cases
 
@@ -67,3 +69,9 @@ def test_an_unknown_id_purges_nothing(build):
         with pytest.raises(InputError, match="nothing was purged"):
             purge_cases(build.context.store, [build.cases["one"].id, name])
     assert build.files == before
+
+
+def test_part_of_a_sentence_without_spaces_is_a_quote():
+    case = Case(id="c", input="我的信用卡昨天在北京机场被偷了请帮我冻结")
+    scrubbed = Quotes([case], []).scrub("It fails on 信用卡昨天在北京机场被偷 too.")
+    assert "北京" not in scrubbed and scrubbed.startswith("It fails on ")

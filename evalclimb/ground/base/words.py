@@ -9,11 +9,17 @@ import regex
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}"
 _LETTER = rf"[[\p{{L}}\p{{M}}\p{{N}}]--[{_UNSPACED}]]"
 _TOKEN = regex.compile(rf"{_LETTER}+|\S", regex.V1)
-_WORD = regex.compile(rf"{_LETTER}+|[{_UNSPACED}]{{1,2}}", regex.V1)
+_WORD = regex.compile(rf"{_LETTER}+|[{_UNSPACED}]", regex.V1)
+_WORD_OR_PAIR = regex.compile(rf"{_LETTER}+|[{_UNSPACED}]{{1,2}}", regex.V1)
 _INVISIBLE = regex.compile(r"[\p{M}\p{Cf}'\u2019]")
 _BETWEEN_SPACES = regex.compile(rf"[{_UNSPACED}]|[^\s{_UNSPACED}]+")
 _CJK = "\u3040-\u30ff\u3400-\u9fff"
 _STORED = re.compile(rf"[{_CJK}]|\d+(?:[.,:]\d+)+|[^\W{_CJK}]+|[^\w\s.,!?;:\"“”…。、¿¡]")
+
+
+def find_words(text: str) -> list[regex.Match[str]]:
+    """Returns each word with its place in the text."""
+    return list(_WORD.finditer(text))
 
 
 def tokens(text: str) -> Iterator[regex.Match[str]]:
@@ -33,7 +39,7 @@ def folded(text: str) -> str:
 
 def folded_words(text: str) -> list[str]:
     """Returns the words of the folded text. Two characters of an unspaced script count as one."""
-    return list(_WORD.findall(folded(text)))
+    return list(_WORD_OR_PAIR.findall(folded(text)))
 
 
 def split_at_spaces(text: str) -> list[str]:

@@ -13,13 +13,13 @@ import pyarrow.compute as pc
 
 from evalclimb.ground.base.case import Case
 from evalclimb.ground.base.frozen import Frozen
+from evalclimb.ground.base.words import find_words
 from evalclimb.ground.store.table import Table
 
 PURGED_TEXT = "[purged]"
 SHORTEST_QUOTE_CHARS = 15
 _QUOTE_WORDS = 6
 _MOST_HINTS = 2000
-_WORD = re.compile(r"\w+")
 _ESCAPED_SPACE = re.compile(r"\\[nrt]")
 _OWN_WORDS_ONLY = ("cases", "accumulated", "placements")
 """A row of these tables holds the words of its own case, and quotes none."""
@@ -47,14 +47,15 @@ class Quotes:
     def __init__(self, cases: Sequence[Case], staying: Iterable[Case]) -> None:
         texts = {text for case in cases for text in _texts(case)}
         texts |= {json.dumps(text)[1:-1] for text in texts if not text.isascii()}
-        whole = {text for text in texts if len(text) >= SHORTEST_QUOTE_CHARS and _WORD.search(text)}
+        whole = {text for text in texts if len(text) >= SHORTEST_QUOTE_CHARS and find_words(text)}
         self._runs = {run for text in texts for run, _, _ in _runs(text)}
         for text in (text for case in staying for text in _texts(case)) if cases else ():
             self._runs.difference_update(run for run, _, _ in _runs(text))
             whole.difference_update([quote for quote in whole if quote in text])
         self._whole = sorted(whole, key=len, reverse=True)
         # Every quote holds its own longest word, which Arrow can look for quickly.
-        hints = {max(run, key=len) for run in (*self._runs, *map(_WORD.findall, whole))}
+        quotes = ([word[0] for word in find_words(text)] for text in whole)
+        hints = {max(run, key=len) for run in (*self._runs, *quotes)}
         self._hint = "|".join(hints) if len(hints) <= _MOST_HINTS else ""
 
     def __bool__(self) -> bool:
@@ -130,7 +131,7 @@ def _texts(case: Case) -> Iterator[str]:
 
 def _runs(text: str) -> Iterator[tuple[tuple[str, ...], int, int]]:
     """Yields each six words in a row, with their span. An error may show a line break as `\\n`."""
-    found = list(_WORD.finditer(_ESCAPED_SPACE.sub("  ", text)))
+    found = find_words(_ESCAPED_SPACE.sub("  ", text))
     words = [word[0].lower() for word in found]
     for at in range(len(words) - _QUOTE_WORDS + 1):
         end = at + _QUOTE_WORDS
