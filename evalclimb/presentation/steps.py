@@ -65,7 +65,7 @@ class Page(NamedTuple):
 
 def parquet(store: Store, partition: str, *tables: str) -> str:
     """Returns a block that says where a step's rows lie."""
-    folders = "\n".join(f"{store.url}/{table}/{partition}/" for table in tables)
+    folders = "\n".join(f"{store.url}/{table}/{partition}" for table in tables)
     return f"## Parquet\n\n{fenced(folders)}"
 
 
@@ -88,7 +88,7 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
 
 def source(store: Store, number: int, files: int, read: Gatherer | None) -> Page:
     """`read` is None if the source did not have to be read."""
-    where = parquet(store, "<case set>", "cases")
+    where = parquet(store, "", "cases")
     if read is None:
         return Page(f"Source {number}: unchanged", [f"It has {counted(files, 'file')}.", where])
     rows = [
@@ -131,7 +131,7 @@ def validation(run: LoadedRun, result: Validation) -> Page:
             f"Drift: {result.drift}." if result.drift else "",
             f"{counted(len(result.problems), 'problem')} and {counted(len(result.notes), 'note')}; "
             "`evalclimb validate` lists them.",
-            parquet(run.store, run.id, "probes"),
+            parquet(run.store, run.id, "results", *(["probes"] if result.criteria else [])),
         ],
     )
 

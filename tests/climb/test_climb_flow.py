@@ -1,7 +1,7 @@
 """Whole climbs through the command line, real Prefect and the real SDK."""
 
 import pytest
-from prefect.client.orchestration._artifacts.client import ArtifactAsyncClient
+from prefect.client.orchestration import PrefectClient
 
 from evalclimb.api.runtime import open_context
 from evalclimb.stages.climb.sealed import OPENINGS
@@ -51,12 +51,12 @@ def test_each_row_of_the_keep_rule_then_a_stall_and_the_sealed_gain(cli, server,
 def test_artifacts_that_prefect_refuses_change_no_score_and_no_decision(
     cli, write_eval, monkeypatch
 ):
-    create = ArtifactAsyncClient.create_artifact
+    create = PrefectClient.create_artifact
 
     async def with_a_key_that_the_server_refuses(client, artifact):
         return await create(client, artifact.model_copy(update={"key": "Not a key!"}))
 
-    monkeypatch.setattr(ArtifactAsyncClient, "create_artifact", with_a_key_that_the_server_refuses)
+    monkeypatch.setattr(PrefectClient, "create_artifact", with_a_key_that_the_server_refuses)
     path = write_climb(write_eval, [BIG_GAIN], climb={"drafts": 1, "max_rounds": 1})
 
     done = cli("climb", path, "--json")
@@ -81,6 +81,33 @@ def test_the_gate_refuses_14_held_out_cases_for_5_points_until_forced(cli, serve
     assert forced.code == 0 and len(server.requests) == paid
     assert "The noise gate was forced" in forced.out and "No change to recommend" in forced.out
     assert not asked(server, "sealed")
+
+
+def test_a_proposer_whose_every_request_is_rejected_stops_the_climb(cli, server, write_eval):
+    edit = {"file": "prompt.md", "action": "append", "old": "", "new": BIG_GAIN}
+    proposal = {"causes": [], "drafts": [{"why": "Mend.", "edits": [edit], "fixes": []}]}
+
+    def proposer_gives(reply):
+        def answer(request):
+            if request.model == "claude-haiku-5-5":
+                return obey(request)
+            return reply if "Failures" in request.system else "ok"  # its probe is answered
+
+        return answer
+
+    settings = {"drafts": 1, "max_rounds": 1, "proposer": {"model": "claude-opus-5-6"}}
+    path = write_climb(write_eval, [], climb=settings)
+    server.script = proposer_gives(Fail(400, message="prompt is too long"))
+    stopped = cli("climb", path)
+    server.script, paid = proposer_gives(proposal), len(server.requests)
+
+    resumed = cli("climb", path, "--resume", "--json")
+
+    assert stopped.code == 4 and "prompt is too long" in stopped.err
+    assert "No change to recommend" not in stopped.out
+    assert (resumed.code, resumed.json["earned_by"], resumed.json["recommend"]) == (0, [1], True)
+    of_baseline = [it for it in server.requests[paid:] if it.system == "Answer briefly.\n"]
+    assert {request.user.split()[0] for request in of_baseline} == {"sealed"}
 
 
 def test_noise_reports_the_floor_and_opens_no_sealed_case(cli, server, write_eval):

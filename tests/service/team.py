@@ -62,7 +62,10 @@ class Team(SimpleNamespace):
         self.post(f"/flow_runs/{run}/resume", run_input={"approve": approve})
 
     def summary(self, run):
-        [artifact] = self.post("/artifacts/filter", flow_runs={"id": {"any_": [run]}})
+        keyed = {"key": {"exists_": True}}
+        [artifact] = self.post(
+            "/artifacts/filter", artifacts=keyed, flow_runs={"id": {"any_": [run]}}
+        )
         return artifact
 
     def command(self, *arguments):

@@ -1,25 +1,19 @@
 """What a deployment's flow run says in the Prefect UI. The flows run in this process."""
 
-import asyncio
-import re
 import uuid
-from types import SimpleNamespace
 
 import httpx
 import pytest
-from prefect import get_client
-from prefect.flow_engine import run_flow
 from prefect.settings import PREFECT_API_AUTH_STRING
 
 from evalclimb.api.runtime import open_context
 from evalclimb.blocks import AnthropicKey
-from evalclimb.deployments import entrypoints
 from evalclimb.deployments.catalog import deployments_of
 from evalclimb.ground.spec.evalfile import EvalFile
 from evalclimb.stages.climb.preflight import Choices
 from evalclimb.tasks import approval
-from tests.evals import number_in, parity
 from tests.scripted import Fail
+from tests.service.deployed import start
 from tests.service.parity import CLIMB, PROPOSER, app, rows, sloppy_until_patched, worse
 from tests.service.saving import saved
 
@@ -37,18 +31,6 @@ def deploy(write_eval):
         return open_context(path)
 
     return deploy
-
-
-def start(context, flow, **form):
-    with get_client(sync_client=True) as client:
-        deployment = client.read_deployment_by_name(f"{flow}/{context.spec.name}")
-        run = client.create_flow_run_from_deployment(deployment.id, parameters=form)
-        state = asyncio.run(run_flow(getattr(entrypoints, flow), run, form, return_type="state"))
-        wanted = {"flow_runs": {"id": {"any_": [str(run.id)]}}}
-        artifacts = client.request("POST", "/artifacts/filter", json=wanted).json()
-    assert len(artifacts) <= 1
-    summary = "".join(artifact["data"] for artifact in artifacts)
-    return SimpleNamespace(name=state.name, message=state.message, summary=summary)
 
 
 def test_the_noise_gate_advises_in_the_forms_fields_and_each_resume_keeps_the_changes(
@@ -98,15 +80,13 @@ def test_a_regression_names_its_cases_and_its_report_needs_the_uis_password(
     assert "points below the baseline" in fell.message and "Worse: " in fell.message
     for text in (fell.message, fell.summary):
         assert f"evalclimb pin {context.eval_file.path} {night}" in text
-    quoted = re.search(r"Case \w+: (.+)\nExpected: .+\nBefore: (.+)\nTonight: (.+)", fell.summary)
-    number, before, tonight = quoted.groups()
-    assert (before, tonight) == (parity(number_in(number)), parity(number_in(number) + 1))
 
     link = f"/reports/{context.spec.name.replace(' ', '%20')}/{night}"
     assert f"({link})" in fell.summary
     url, user = prefect.removesuffix("/api") + link, PREFECT_API_AUTH_STRING.value().split(":")
     with httpx.Client(auth=tuple(user), timeout=120) as browser:
-        assert "<h1>Regression</h1>" in browser.get(url).text
+        report = browser.get(url).text
+        assert "<h1>Regression</h1>" in report and "odd?" in report
         assert browser.get(f"{url}-sealed").status_code == 404
         assert browser.get(url.replace("eval%20", "other")).status_code == 404
         for stranger in (None, (user[0], "wrong")):

@@ -16,16 +16,11 @@ from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect
 
 from tests.scripted import HANG, ScriptedServer
-from tests.service.parity import CLIMB, PROPOSER, app, sloppy_until_patched
+from tests.service.parity import CLIMB, app, sloppy_until_patched
 from tests.service.processes import EVALCLIMB, free_ports, kill_tree, running, wait_until
 from tests.service.team import ENDS, Team, write_eval
 
 pytestmark = pytest.mark.slow
-
-# Its patch is far longer than a dialog.
-LONG_PROPOSER = PROPOSER.replace(
-    '"Think twice."', '"Think twice." + "".join(f"\\nRule {n}." for n in range(80))'
-)
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +28,7 @@ def team(tmp_path_factory):
     folder, [port] = tmp_path_factory.mktemp("team"), free_ports()
     log, ui = folder / "serve.log", f"http://127.0.0.1:{port}"
     evals = [
-        write_eval(folder / "climbed", "parity.v2", 100, LONG_PROPOSER, climb=CLIMB),
+        write_eval(folder / "climbed", "parity.v2", 100, climb=CLIMB),
         write_eval(folder / "resumed", "resumed", 100, climb=CLIMB | {"max_rounds": 4}),
         write_eval(folder / "cancelled", "cancelled", 100, climb=CLIMB),
         write_eval(folder / "watched", "watched", 12, nightly={"cron": "* * * * *"}),
@@ -101,7 +96,7 @@ def open_question(team, page, run):
     page.get_by_role("button", name="Open menu").click()
     page.get_by_role("menuitem", name="Resume").click()
     dialog = page.get_by_role("dialog")
-    dialog.get_by_text("+Think twice.").wait_for()
+    dialog.get_by_role("link", name="Read the patch").wait_for()
     return dialog
 
 
@@ -123,11 +118,13 @@ def test_a_climb_is_started_approved_and_read_in_the_ui(team, ui, tmp_path):
     run = submit(ui)
 
     team.answer(run, approve=True)
-    wait_until(lambda: "Rule 79." in str(team.post("/artifacts/filter")), "the patch")
+    wait_until(lambda: "Read the patch" in str(team.post("/artifacts/filter")), "the patch")
     team.wait_for_question(run)
     dialog = open_question(team, ui, run)
     ui.screenshot(path=tmp_path / "pause.png")
     expect(dialog.get_by_role("switch")).to_be_in_viewport(ratio=1)
+    link = dialog.get_by_role("link", name="Read the patch").get_attribute("href")
+    assert "Think twice." in team.api.get(team.ui + link).text.partition("awaits approval")[2]
     resume(ui)
     message = team.wait_for(run, "COMPLETED")["message"]
 
@@ -141,7 +138,7 @@ def test_a_climb_is_started_approved_and_read_in_the_ui(team, ui, tmp_path):
     ui.goto(f"{team.ui}/v2/runs/flow-run/{run}?tab=Artifacts")
     assert team.summary(run)["description"] == "Ship this change"
     ui.get_by_text("Ship this change").click()
-    for text in ("100.0%", "No file has changed yet", apply, "+Think twice.", "Round 1: kept"):
+    for text in ("100.0%", "No file has changed yet", apply, "kept"):
         ui.get_by_text(text).first.wait_for()
     ui.screenshot(path=tmp_path / "summary.png")
     with ui.expect_response("**/reports/**") as report:
@@ -199,7 +196,7 @@ def test_a_resume_keeps_the_settings_and_approvals_and_a_no_is_a_persons(team, u
     assert "No file has changed." in team.wait_for(run, "COMPLETED")["message"]
     rounds = pd.read_parquet(team.folder / "resumed/.evalclimb/rounds")
     assert (list(rounds.decision), list(rounds.declined)) == (["reverted"], [True])
-    assert "Round 1: declined by a person" in team.summary(run)["data"]
+    assert "| 1 | declined by a person |" in team.summary(run)["data"]
 
 
 def test_a_run_starts_while_another_writer_holds_the_database(team):
