@@ -20,15 +20,12 @@ async def build(context: RunContext) -> BuildResult:
 
 async def ingest(context: RunContext) -> Output[BuildResult]:
     """Stores nothing new if nothing has changed, so every flow can start with it."""
-    found = await find_sources(context)
+    last = await find_sources(context)
     # Blocks go first: if they bring nothing, unchanged files need not be read.
-    in_order = sorted(enumerate(context.spec.cases), key=lambda it: not it[1].block)
-    read = [
-        await read_source.named(source_name(position + 1, source))(context, found, position)
-        for position, source in in_order
-    ]
-    cases = await gather_cases(found.value, [*read] or [found])
-    for pulled in filter(None, (it.value for it in read)):
+    for position, source in sorted(enumerate(context.spec.cases), key=lambda it: not it[1].block):
+        last = await read_source.named(source_name(position + 1, source))(context, last, position)
+    cases = await gather_cases(last)
+    for pulled in last.value.pulls:
         await pulled.commit()
 
     # A model's work comes last: it is shown only real cases that have landed outside sealed.
@@ -40,6 +37,5 @@ async def ingest(context: RunContext) -> Output[BuildResult]:
     if spec.draft_scenarios:
         await draft_scenarios(context, spec.draft_scenarios)
     if spec.synthetic or spec.suggest_labels or spec.draft_scenarios:
-        found = await find_sources(context, cases)
-        cases = await gather_cases(found.value, [found])
+        cases = await gather_cases(await find_sources(context, cases))
     return cases

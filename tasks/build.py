@@ -5,6 +5,7 @@ import logging
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 from botocore.exceptions import BotoCoreError
 
@@ -28,11 +29,18 @@ from evalclimb.tasks.step import Output, step
 log = logging.getLogger("evalclimb")
 
 
+class Intake(NamedTuple):
+    """A build's sources, and what its blocks have delivered so far."""
+
+    sources: Sources
+    pulls: tuple["Pulled", ...] = ()
+
+
 @step("find the sources")
-async def find_sources(context: RunContext, after: Output[object] | None = None) -> Output[Sources]:
+async def find_sources(context: RunContext, after: Output[object] | None = None) -> Output[Intake]:
     """Lists the sources' files, and learns whether any has changed since the last build."""
     with quoting_no_case():
-        return Output(Sources(context.eval_file, context.history))
+        return Output(Intake(Sources(context.eval_file, context.history)))
 
 
 def source_name(number: int, source: SourceSpec) -> str:
@@ -43,21 +51,22 @@ def source_name(number: int, source: SourceSpec) -> str:
 
 
 @step("read a source")
-async def read_source(
-    context: RunContext, found: Output[Sources], position: int
-) -> Output["Pulled | None"]:
+async def read_source(context: RunContext, intake: Output[Intake], position: int) -> Output[Intake]:
     """Pulls a block's new records, or reads files if anything has changed. It stores nothing."""
-    sources, source, pulled = found.value, context.spec.cases[position], None
+    sources, pulls = intake.value
+    source = context.spec.cases[position]
     if source.block:
         pulled = await pull(context, source)
         sources.add_pulled(position, pulled.files)
+        pulls += (pulled,)
     account = None if sources.are_built else sources.read(position)[1]
     publish(steps.source(context.store, position + 1, len(sources.files[position]), account))
-    return Output(pulled)
+    return Output(Intake(sources, pulls))
 
 
 @step("case set")
-async def gather_cases(sources: Sources, after: list[Output[object]]) -> Output[BuildResult]:
+async def gather_cases(intake: Output[Intake]) -> Output[BuildResult]:
+    sources = intake.value.sources
     result = build_case_set(sources)
     publish(steps.case_set(sources.history.store, result))
     if left_out := len(result.skipped) + len(result.set_aside):

@@ -93,8 +93,7 @@ class Step(Generic[Params, Returned]):
 
 def _as_argument(value: object) -> object:
     """Prefect would walk through any other value, and draw edges for shared strings and tuples."""
-    values = value if isinstance(value, list) else [value]
-    return value if values and isinstance(values[0], Output) else quote(value)
+    return value if isinstance(value, Output) else quote(value)
 
 
 async def _wait_to_retry(_: Any, run: TaskRun, state: State[Any]) -> bool:

@@ -56,11 +56,15 @@ def test_the_graph_is_the_method_and_each_stage_says_where_its_parquet_lies(cli,
 
     nodes = recorded(path, "sealed result")
     read = ["source 1: cases.csv", "source 2: more{1}.csv"]
-    line = [*GATES, *rounds("kept", "reverted (overfit?)"), "sealed result"]
+    line = [
+        "find the sources",
+        *read,
+        *GATES,
+        *rounds("kept", "reverted (overfit?)"),
+        "sealed result",
+    ]
     assert {label: node["after"] for label, node in nodes.items()} == {
         "find the sources": set(),
-        **{label: {"find the sources"} for label in read},
-        "case set": set(read),
         **{later: {earlier} for earlier, later in pairwise(line)},
     }
     stages = [

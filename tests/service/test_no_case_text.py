@@ -36,7 +36,7 @@ def all_that_prefect_holds():
             lambda: client.request("POST", "/events/filter", json=wanted).json()["events"], last
         )
     home = Path(os.environ["PREFECT_HOME"])
-    pickles = [json.loads(path.read_text())["result"] for path in home.glob("storage/*")]
+    pickles = [path.read_bytes() for path in home.glob("storage/*")]
     files = [path.read_bytes() for path in home.rglob("*") if path.is_file()]
     return b"".join([*files, *map(base64.b64decode, pickles)])
 
