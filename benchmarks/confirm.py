@@ -15,7 +15,7 @@ from evalclimb.engine.verdicts.comparison import Comparison
 from evalclimb.ground.spec.climb import ClimbSpec
 from evalclimb.ground.stats.interval import paired
 from evalclimb.stages.climb.confirm.sample import LabelledComparison, draw, sort_inputs
-from evalclimb.stages.climb.sealed import Sealed, sealed_result
+from evalclimb.stages.climb.sealed import Sealed, sealed_policy, sealed_result
 
 INPUTS = CaseIndex(CaseFacts(f"{number:04}") for number in range(1000))
 BASELINE, JUDGE_ERRS = 0.6, 0.05
@@ -84,7 +84,7 @@ def confirm(world: World, rng: np.random.Generator) -> Sealed:
     drawn = draw(strata, (), world.labels, world.judged, rng)
     labelled = {case_id: float(said[INPUTS.position[case_id]]) for case_id in drawn}
     comparison = LabelledComparison(old, new, strata=strata, labelled=labelled)
-    return sealed_result(comparison, ClimbSpec())
+    return sealed_result(comparison, sealed_policy(ClimbSpec(), (), 0.1))
 
 
 def sealed_instead(world: World, rng: np.random.Generator) -> list[bool]:

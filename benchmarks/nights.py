@@ -55,7 +55,7 @@ class Month:
         scores = VariantScores(_index(tuple(ids)))
         scores.attempts += 1
         sums = scores.sums()
-        sums.totals[:], sums.counts[:] = passed, 1
+        sums.totals[:], sums.squares[:], sums.counts[:] = passed, passed, 1
         return RunScores(str(next(self.runs)), "panel", self.cases, scores)
 
     def night(self) -> bool:
@@ -66,7 +66,7 @@ class Month:
         first = self.run(first_ids)
         rerun = self.run(rerun_ids) if self.watch.wants_rerun(first) else None
         self.reruns += bool(rerun and self.watch.baseline)
-        if "regression" in self.watch.findings(first, rerun):
+        if not self.watch.decide(first, rerun)[1].passed:
             return True
         card = first.pooled(rerun) if rerun else first
         self.watch = replace(

@@ -26,14 +26,11 @@ from evalclimb.flows.run import run as run_flow
 from evalclimb.ground.base.errors import EvalclimbError, KeyRefusedError, quoting_no_case
 from evalclimb.ground.base.frozen import Result
 from evalclimb.ground.spec.climb import Objective
+from evalclimb.presentation.advice import Reader, explain
+from evalclimb.presentation.presenter import present
 from evalclimb.presentation.steps import failure
-from evalclimb.stages.climb.noise import NoiseResult
 from evalclimb.stages.climb.preflight import Approve
-from evalclimb.stages.climb.result import ClimbResult
-from evalclimb.stages.monitor.night import NightResult
-from evalclimb.stages.monitor.summary import RunResult
-from evalclimb.stages.validation.findings import Validation
-from evalclimb.tasks.artifacts import climb_verdict, in_form_words, night_verdict, run_verdict
+from evalclimb.tasks.artifacts import prefect_reader
 from evalclimb.tasks.step import FlowFailedError
 
 Resume = Annotated[bool, Field(description="Continue the latest unfinished one.")]
@@ -129,36 +126,21 @@ async def _conclude(
     """The flow run's state says what the command's exit code would, and its message says why."""
     log = logging.getLogger("evalclimb")  # it may quote a case, so it goes to the terminal alone
     log.setLevel(logging.INFO)
+    reader = Reader("form", flow_run.flow_name)
     try:
         with quoting_no_case():
             context = await load()
+        reader = prefect_reader(context.eval_file)
         result = await work(context)
-        code, message = result.exit_code, _verdict(context, result)
+        code, message = result.exit_code, str(present(result, reader))
     except (EvalclimbError, FlowFailedError) as ended:
         error = ended.error if isinstance(ended, FlowFailedError) else ended
         if not isinstance(error, EvalclimbError):
             log.error("The flow failed.", exc_info=error)
             raise
         log.error("%s", error)
-        code, message = error.exit_code, in_form_words(failure(error))
+        code, message = error.exit_code, explain(error, reader, failure(error))
         if isinstance(error, KeyRefusedError):
             return Failed(name="KeyRefused", message=message)
     get_run_logger().info(message)
     return Failed(name=STATE_NAMES[code], message=message) if code else Completed(message=message)
-
-
-def _verdict(context: RunContext, result: Result) -> str:
-    match result:
-        case ClimbResult():
-            lines = climb_verdict(context.eval_file, result)
-        case NightResult():
-            lines = night_verdict(context.eval_file, result)
-        case RunResult():
-            lines = [run_verdict(result)]
-        case NoiseResult():
-            lines = result.advice
-        case Validation():
-            lines = [f"The graders are {'trusted' if result.trusted else 'not trusted'}."]
-        case _:
-            lines = ["The cases are built."]
-    return in_form_words(" ".join(lines))

@@ -6,11 +6,11 @@ from prefect.runtime import flow_run
 
 from evalclimb.engine.context.run_context import RunContext
 from evalclimb.engine.trials.run import LoadedRun
-from evalclimb.engine.trials.score import Score
 from evalclimb.ground.base.case import Case
 from evalclimb.ground.base.errors import CheckFailedError, InputError
 from evalclimb.ground.store.runs import VALIDATE
 from evalclimb.presentation.steps import Page
+from evalclimb.presentation.verdicts import reason
 from evalclimb.stages.climb.confirm.confirmation import Confirmation
 from evalclimb.stages.climb.confirm.design import (
     Design,
@@ -21,7 +21,6 @@ from evalclimb.stages.climb.confirm.design import (
 )
 from evalclimb.stages.climb.confirm.result import earlier_confirmations
 from evalclimb.stages.climb.result import finished_climb
-from evalclimb.stages.climb.sealed import is_gap
 from evalclimb.stages.validation.findings import Validation
 from evalclimb.tasks.build import gather_traffic
 from evalclimb.tasks.publisher import publish_summary
@@ -57,7 +56,8 @@ async def _prepare(climb: LoadedRun) -> tuple[Design, list[Case]]:
         raise InputError(f"{climb.id} kept no change, so there is nothing to confirm.")
     if objection := result.sealed.objection:
         raise CheckFailedError(
-            f"{climb.id}: on the sealed cases, {objection}. No confirmation can outweigh that."
+            f"{climb.id}: on the sealed cases, {reason(objection)}. "
+            "No confirmation can outweigh that."
         )
     inputs = await gather_traffic(climb.context)
     earlier = earlier_confirmations(climb.context, climb.id, {case.id for case in inputs})
@@ -79,11 +79,6 @@ async def _run_both(confirmation: Confirmation) -> None:
     confirmation.hold_harness()
     run, keys = confirmation.run, confirmation.keys()
     run.context.budget.runs.add(run.id)
-    answered = {key.case_id for key, known in run.scores.items() if known.is_answered}
-
-    def again(known: Score) -> bool:
-        return is_gap(confirmation.counted(known), answered)
-
     for grade in (True, False):
         chosen = [key for key in keys if (key.case_id in confirmation.graded) == grade]
-        await score(run, "fresh traffic", chosen, grade=grade, again=again)
+        await score(run, "fresh traffic", chosen, grade=grade)

@@ -8,11 +8,11 @@ from prefect.runtime import deployment
 from evalclimb.engine.context.run_context import RunContext
 from evalclimb.engine.graders.specs import judges
 from evalclimb.engine.trials.run import LoadedRun
-from evalclimb.engine.trials.score import Score
 from evalclimb.engine.trials.trial import TrialKey
 from evalclimb.flows.build import ingest
 from evalclimb.ground.base.errors import EvalclimbError, InputError, ServiceError, quoting_no_case
 from evalclimb.ground.store.runs import NIGHTLY, save_result
+from evalclimb.presentation.presenter import worded
 from evalclimb.presentation.steps import failure
 from evalclimb.stages.monitor.compare import app_errors
 from evalclimb.stages.monitor.history import load_watch, night_keys, stored_night
@@ -46,7 +46,8 @@ async def nightly(context: RunContext, resume: bool = False) -> NightResult:
             with open_run(context, NIGHTLY, resume) as run:
                 night = await _night(run, cases)
     except Exception as error:
-        night = failed_night(run.id if run else None, failure(error))
+        next_step = error.next_step if run and isinstance(error, EvalclimbError) else None
+        night = failed_night(run.id if run else None, failure(error), next_step)
         if run:
             with suppress(ServiceError):  # the store may be what failed
                 run.save(night, FAILURE)
@@ -69,7 +70,7 @@ async def _announce_if_killed(context: RunContext) -> None:
 
 async def _night(run: LoadedRun, cases: Output[object]) -> NightResult:
     async def scored(label: str, keys: list[TrialKey]) -> RunScores:
-        scores = await score(run, label, keys, again=Score.is_mendable)
+        scores = await score(run, label, keys)
         return RunScores.of(run.id, run.panel, run.cases, scores)
 
     await try_roles(run.context)
@@ -79,7 +80,7 @@ async def _night(run: LoadedRun, cases: Output[object]) -> NightResult:
     first, rerun = await scored("night: run", first_keys), None
     if not drift and watch.wants_rerun(first):
         rerun = await scored("night: rerun", rerun_keys)
-    night = watch.result(first, rerun, drift)
+    night = worded(watch.result(first, rerun, drift))
     if night.pinned:
         pin_run(run)
     errors = app_errors(run, night.app_failures)

@@ -1,7 +1,7 @@
 """The flows that only score: a run, the CI gate, variants side by side, and the order check."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 
 import numpy as np
@@ -11,7 +11,7 @@ from evalclimb.engine.context.run_context import RunContext
 from evalclimb.engine.graders.specs import judge_warnings, require_graders
 from evalclimb.engine.trials.order import PASSES, OrderCheck, judge_order
 from evalclimb.engine.trials.run import LoadedRun
-from evalclimb.engine.trials.score import Score, lost_by_class
+from evalclimb.engine.trials.score import by_outcome
 from evalclimb.engine.trials.score_table import CaseIndex, ScoreTable
 from evalclimb.engine.trials.trial import TrialKey
 from evalclimb.flows.build import ingest
@@ -20,9 +20,16 @@ from evalclimb.ground.base.errors import InputError
 from evalclimb.ground.base.figures import counted
 from evalclimb.ground.base.frozen import Result
 from evalclimb.ground.base.variant import Variant
-from evalclimb.ground.store.runs import is_finished
+from evalclimb.presentation.presenter import worded
 from evalclimb.stages.monitor.case_filter import CaseFilter
-from evalclimb.stages.monitor.compare import compare_runs
+from evalclimb.stages.monitor.compare import (
+    RERUN,
+    RERUN_REPEATS,
+    RunComparison,
+    cases_to_rerun,
+    compare_runs,
+    rerun_options,
+)
 from evalclimb.stages.monitor.reference import Checkout, open_reference
 from evalclimb.stages.monitor.side_by_side import (
     SIDE_BY_SIDE,
@@ -64,21 +71,20 @@ async def run(
     with open_reference(context, against) if against else nullcontext() as reference:
         await ingest(context)
         with open_run(context, "run", resume, sample, options, choose) as today:
-            result = await _score_app(today, resume)
+            result = await _score_app(today)
             if reference:
-                if isinstance(reference, Checkout):
-                    reference = await _score_checkout(reference, today)
-                result = GatedRun(**dict(result), comparison=compare_runs(reference, today, margin))
+                comparison = await _gate(today, reference, margin)
+                result = GatedRun(**dict(result), comparison=worded(comparison))
             today.finish(result)
     await publish_run(today, result)
     return result
 
 
-async def _score_app(run: LoadedRun, resume: bool) -> RunResult:
+async def _score_app(run: LoadedRun) -> RunResult:
     cases = run.in_splits(*(SPLITS if run.record.options["sealed"] else UNSEALED))
     if not cases:
         raise InputError(
-            f"{run.eval_file.path}: cases: all are sealed. Add some, or pass --sealed."
+            f"{run.eval_file.path}: cases: all are sealed. Add some.", next_step="allow_sealed"
         )
     require_graders(run.eval_file, (run.cases[case.id] for case in cases))
     for warning in judge_warnings(run.eval_file):
@@ -86,28 +92,53 @@ async def _score_app(run: LoadedRun, resume: bool) -> RunResult:
     await try_roles(run.context)
     repeats = 1 if run.spec.app.logged else run.spec.repeats
     keys = [TrialKey(run.baseline, case.id, n) for n in range(repeats) for case in cases]
-    again = Score.is_worth_resuming if resume else None
-    lost = lost_by_class(await score(run, "trials", keys, again=again))
-    for name, error in run.errors(lost).items():
-        log.warning("%s, %s: %s", counted(len(lost[name]), "unscored trial"), name, error)
+    scores = await score(run, "trials", keys)
+    failures, unscored = by_outcome(scores, "app"), by_outcome(scores, "infrastructure")
+    for noun, failed in {"failed trial": failures, "unscored trial": unscored}.items():
+        for name, error in run.errors(failed).items():
+            log.warning("%s, %s: %s", counted(len(failed[name]), noun), name, error)
     return summarise(run)
 
 
-async def _score_checkout(checkout: Checkout, today: LoadedRun) -> LoadedRun:
-    """Runs an earlier app on exactly the cases and repeats of today's run."""
-    earlier = checkout.context
-    options = {"commit": checkout.commit, "beside": today.id}
-    resume = any(
-        options.items() <= begun.options.items() and not is_finished(today.store, begun.id)
-        for begun in earlier.history.runs("against")[-1:]
-    )
+async def _gate(
+    today: LoadedRun, reference: LoadedRun | Checkout, margin: float | None
+) -> RunComparison:
+    """Compares today's run with the reference. A large drop that may be noise is tried again."""
+    runnable = [today]
+    if isinstance(reference, Checkout):
+        options: dict[str, JsonValue] = {"commit": reference.commit, "beside": today.id}
+        trials = [(key.case_id, key.repeat) for key in today.scores]
+        label = f"app at {reference.commit[:12]}"
+        reference = await _run_beside(reference.context, "against", options, label, trials)
+        runnable.append(reference)
+    found = compare_runs(reference, today, margin, with_reruns=False)
+    if not (changed := cases_to_rerun(found)):
+        return found
+    log.info("Running %s again, to tell a regression from noise.", counted(len(changed), "case"))
+    trials = [(case_id, repeat) for repeat in range(RERUN_REPEATS) for case_id in sorted(changed)]
+    for side in runnable:
+        options = rerun_options(side, reference, today)
+        await _run_beside(side.context, RERUN, options, "changed cases", trials)
+    return compare_runs(reference, today, margin)
 
-    def as_today(cases: Iterable[Case]) -> Iterable[Case]:
-        return (case for case in cases if case.id in today.facts)
 
-    with open_run(earlier, "against", resume, None, {**options}, as_today) as run:
-        keys = [key._replace(variant=run.baseline) for key in today.scores]
-        await score(run, f"app at {checkout.commit[:12]}", keys)
+async def _run_beside(
+    context: RunContext,
+    command: str,
+    options: dict[str, JsonValue],
+    label: str,
+    trials: Sequence[tuple[str, int]],
+) -> LoadedRun:
+    """Runs an app on these cases and repeats, in a run of its own."""
+    wanted = {case_id for case_id, _ in trials}
+
+    def choose(cases: Iterable[Case]) -> Iterable[Case]:
+        return (case for case in cases if case.id in wanted)
+
+    with open_run(context, command, options=options, choose=choose) as run:
+        await score(
+            run, label, [TrialKey(run.baseline, *it) for it in trials if it[0] in run.facts]
+        )
         run.finish(Result())
     return run
 
@@ -132,8 +163,8 @@ async def side_by_side(
             run.save_variant(variant)
         table = ScoreTable(CaseIndex(run.facts.values()))
         keys = table.next_keys(dict.fromkeys(names, np.full(len(table), context.spec.repeats)))
-        await score(run, "trials", keys, again=Score.is_mendable)
-        result = run.finish(summarise_sides(run))
+        await score(run, "trials", keys)
+        result = run.finish(worded(summarise_sides(run)))
     return result.model_copy(update={"report": await write_report(run)})
 
 

@@ -8,6 +8,7 @@ from evalclimb.engine.context.run_context import RunContext
 from evalclimb.flows.build import ingest
 from evalclimb.flows.climb import pass_gates, play_rounds
 from evalclimb.ground.base.errors import InputError
+from evalclimb.presentation.climb import no_more_rounds, workspace_task
 from evalclimb.stages.climb.proposers.workspace import Workspace
 from evalclimb.stages.climb.result import ClimbResult
 from evalclimb.stages.climb.start import load_climb
@@ -33,8 +34,8 @@ async def climb_in_workspace(
     goes_on = is_open(context.history, workspace)
     if (why is not None or finish) and not goes_on:
         raise InputError(
-            f"--workspace: {folder} belongs to no unfinished climb of this eval. "
-            "Start one: leave out --why and --finish."
+            f"workspace: {folder} belongs to no unfinished climb of this eval. "
+            "Start one: leave out `why` and `finish`."
         )
     resume = resume or goes_on
     with claim_climb(context, resume, None, overrides) as (context, choices):
@@ -42,8 +43,10 @@ async def climb_in_workspace(
         with open_climb(context, choices, resume, sample) as run:
             last, stop = await play_rounds(run, await pass_gates(run, cases, force), most=0)
             if why is not None:
-                await hand_in(run, load_climb(run), workspace, why, stop)
+                if stop:
+                    raise InputError(no_more_rounds(stop), next_step="finish_workspace")
+                await hand_in(run, load_climb(run), workspace, why)
                 last, stop = await play_rounds(run, last, most=1)
             if finish:
                 return await seal(run, last, stop or "finished", force)
-            return write_turn(run, load_climb(run), workspace, stop)
+            return write_turn(run, load_climb(run), workspace, stop, workspace_task(stop))

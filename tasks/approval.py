@@ -36,6 +36,6 @@ async def approve(question: str) -> bool:
     except (TimeoutError, FlowPauseTimeout):
         with quoting_no_case():
             raise InconclusiveError(
-                f"Nobody answered in {WAIT_HOURS} hours. Paid work is kept: add --resume to go on."
+                f"Nobody answered in {WAIT_HOURS} hours.", next_step="resume"
             ) from None
     return answer.approve

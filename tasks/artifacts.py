@@ -1,12 +1,12 @@
 """The summary of a run, a climb and a night in Prefect, and the report that it links to."""
 
 import logging
-import re
 from contextlib import suppress
 from urllib.parse import quote
 
 from httpx import HTTPError
 from prefect import get_client
+from prefect.runtime import deployment, flow_run
 
 from evalclimb.engine.context.run_context import RunContext
 from evalclimb.engine.trials.run import LoadedRun
@@ -14,8 +14,9 @@ from evalclimb.ground.base.figures import counted, fenced, listed
 from evalclimb.ground.spec.evalfile import EvalFile
 from evalclimb.presentation import climb as wording
 from evalclimb.presentation import steps
-from evalclimb.presentation.report import headline
-from evalclimb.presentation.runs import after_regression, night_figures, night_findings, title
+from evalclimb.presentation.advice import Reader
+from evalclimb.presentation.presenter import present
+from evalclimb.presentation.runs import night_figures, night_findings, title
 from evalclimb.presentation.steps import Page
 from evalclimb.stages.climb.result import ClimbResult
 from evalclimb.stages.monitor.night import NightResult
@@ -24,25 +25,11 @@ from evalclimb.tasks.publisher import publish_summary
 
 log = logging.getLogger("evalclimb")
 
-_FORM_WORDS = {
-    "To climb all the same, add --resume --force; the result will say so.": (
-        "A gate can be forced only from the command line."
-    ),
-    ", or end the climb with --resume --force": "",
-    " or --sample": "",
-    "add --resume": "run it again with `resume` on",
-    "Add --resume": "Run it again with `resume` on",
-    "Leave out --resume": "Switch `resume` off",
-    "--resume": "`resume`",
-    "min_gain": "smallest_gain",
-    "max_rounds": "rounds",
-    "So would `repeats": "So would the eval file's `repeats",
-}
 
-
-def in_form_words(advice: str) -> str:
-    """Returns advice with the forms' fields in place of the command line's flags."""
-    return re.sub("|".join(map(re.escape, _FORM_WORDS)), lambda it: _FORM_WORDS[it[0]], advice)
+def prefect_reader(eval_file: EvalFile) -> Reader:
+    """Whoever reads a flow run's page can use its form only if a deployment started it."""
+    command = "climb" if flow_run.flow_name == "workspace" else flow_run.flow_name
+    return Reader("form" if deployment.id else "page", command, str(eval_file.path))
 
 
 async def report_link(eval_file: EvalFile, run: str) -> str | None:
@@ -58,24 +45,13 @@ async def _report(eval_file: EvalFile, run: str) -> str:
     return steps.report(eval_file, run, await report_link(eval_file, run))
 
 
-def climb_verdict(eval_file: EvalFile, result: ClimbResult) -> list[str]:
-    """Returns the verdict, its figures, and what it means for the user's files."""
-    files = "No file has changed."
-    if result.recommend:
-        apply = steps.command(eval_file, "apply", result.run)
-        files = f"No file has changed yet. To apply the change, run `{apply}`."
-    elif result.sealed.finding == "unconfirmed":
-        confirm = steps.command(eval_file, "confirm", result.run)
-        files = f"No file has changed yet. Before you apply the change, run `{confirm}`."
-    if result.winner == result.baseline:
-        return [result.recommendation, *headline.fruitless(result), files]
-    return [result.recommendation, wording.headline(result.sealed), files]
-
-
 async def publish_climb(run: LoadedRun, result: ClimbResult) -> None:
+    lead = present(result, prefect_reader(run.eval_file))
     warnings = counted(len(result.warnings), "warning")
     blocks = [
-        *map(in_form_words, climb_verdict(run.eval_file, result)),
+        lead.reason,
+        wording.headline(result.sealed),
+        lead.next_step,
         f"Forced gates: {listed(result.forced)}." if result.forced else "",
         f"**Read the {warnings} in the report.**" if result.warnings else "",
         await _report(run.eval_file, run.id),
@@ -84,34 +60,20 @@ async def publish_climb(run: LoadedRun, result: ClimbResult) -> None:
         steps.rounds(result.rounds),
         steps.parquet(run.store, run.id, "<table>"),
     ]
-    publish_summary(Page(headline.of_climb(result).title, blocks))
-
-
-def run_verdict(result: RunResult) -> str:
-    lead = headline.of_run(result, finished=True)
-    return f"{lead.title}. {lead.reason}"
+    publish_summary(Page(lead.title, blocks))
 
 
 async def publish_run(run: LoadedRun, result: RunResult) -> None:
-    lead, report = headline.of_run(result, finished=True), await _report(run.eval_file, run.id)
-    publish_summary(steps.trials(run, lead.title, lead.reason, steps.splits(result), report))
-
-
-def night_verdict(eval_file: EvalFile, night: NightResult) -> list[str]:
-    """Returns the findings, and for a regression its cases and the next step."""
-    lines = night_findings(night)
-    if advice := after_regression(night, str(eval_file.path)):
-        if worse := next(iter(night.differences.values())).worse:
-            lines.append(f"Worse: {listed(worse, 5)}. The report has their answers.")
-        lines.append(advice)
-    return lines
+    lead = present(result, prefect_reader(run.eval_file))
+    blocks = lead.reason, lead.next_step, steps.splits(result), await _report(run.eval_file, run.id)
+    publish_summary(steps.trials(run, lead.title, *blocks))
 
 
 async def publish_night(context: RunContext, night: NightResult) -> None:
     figures = "\n".join(night_figures(night))
     blocks = [
-        *map(in_form_words, night_findings(night)),
-        after_regression(night, str(context.eval_file.path)),
+        *night_findings(night),
+        present(night, prefect_reader(context.eval_file)).next_step,
         await _report(context.eval_file, night.run) if night.run else "",
         f"## Figures\n\n{fenced(figures)}" if figures else "",
     ]

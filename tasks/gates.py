@@ -5,7 +5,8 @@ import logging
 from evalclimb.engine.graders.specs import judge_calls_per_trial, require_graders
 from evalclimb.engine.models.ledger import spent_beside
 from evalclimb.engine.trials.run import LoadedRun
-from evalclimb.engine.trials.score import Score, lost_by_class
+from evalclimb.engine.trials.score import by_outcome
+from evalclimb.engine.trials.trial import TrialKey
 from evalclimb.ground.base.errors import (
     CheckFailedError,
     EvalclimbError,
@@ -13,19 +14,20 @@ from evalclimb.ground.base.errors import (
     quoting_no_case,
 )
 from evalclimb.ground.base.figures import size
+from evalclimb.ground.base.next_step import NextStep
 from evalclimb.ground.store.runs import NOISE
 from evalclimb.presentation import steps
+from evalclimb.presentation.noise import advise
 from evalclimb.stages.climb.budget import Rates, affordable_trials, workload
 from evalclimb.stages.climb.confirm.design import traffic_for
 from evalclimb.stages.climb.estimate import estimate
-from evalclimb.stages.climb.noise import NoiseResult, advise, assess, baseline_trials, with_traffic
+from evalclimb.stages.climb.noise import NoiseResult, assess, baseline_trials, with_traffic
 from evalclimb.stages.climb.preflight import check_splits
 from evalclimb.stages.climb.rounds import ROUNDS
 from evalclimb.stages.climb.sealed import earlier_openings, level_after
 from evalclimb.stages.climb.start import save_start
 from evalclimb.stages.climb.state import Splits
 from evalclimb.tasks.approval import approve
-from evalclimb.tasks.artifacts import in_form_words
 from evalclimb.tasks.build import gather_traffic
 from evalclimb.tasks.canary import prove_check_passes, prove_edits_reach
 from evalclimb.tasks.publisher import publish, publish_summary
@@ -56,9 +58,8 @@ class Gates:
     ) -> None:
         """`summary` stands in for the problems in Prefect, if they may quote a case."""
         if problems and not self._force:
-            advice = "To climb all the same, add --resume --force; the result will say so."
             stopped = {"run": self._run, "stop": gate, "rounds": [], "recommend": False}
-            error = kind("\n".join([*problems, advice]), details | stopped)
+            error = kind("\n".join(problems), details | stopped, "force_gate")
             error.summary = summary or str(error)
             raise error
         if problems:
@@ -116,7 +117,7 @@ async def noise_floor(
 ) -> Output[NoiseResult]:
     """With `gates` it is a climb's last gate, and stores what the rounds start from."""
     noise = await _measure_noise(run)
-    page = steps.trials(run, f"Noise floor: {size(noise.floor)}", *map(in_form_words, noise.advice))
+    page = steps.trials(run, f"Noise floor: {size(noise.floor)}", *noise.advice)
     publish(page)
     publish_summary(page)
     if gates:
@@ -153,18 +154,23 @@ async def _score_baseline(run: LoadedRun, splits: Splits) -> None:
     require_graders(run.eval_file, run.cases.values())
     wanted = baseline_trials(splits, spec.repeats, spec.seed)
     keys = [key for table, counts in wanted for key in table.next_keys({run.baseline: counts})]
-    lost = lost_by_class(await score(run, "baseline", keys, again=Score.is_worth_resuming))
+    scores = await score(run, "baseline", keys)
     for table, _ in wanted:
-        table.record(run.scores.values())
-    baselines = [table[run.baseline] for table, _ in wanted]
-    if any(not it.scored or it.lacks_scores(spec.faults.max_unscored) for it in baselines):
-        unscored, errors = {name: len(its) for name, its in lost.items()}, run.errors(lost)
-        classes = [f"{count:,} {name}: {errors[name]}" for name, count in unscored.items()]
-        summary = (
-            f"{sum(unscored.values()):,} of the baseline's {len(keys):,} trials are unscored. "
-            "Mend the cause, then add --resume."
-        )
-        details = {"run": run.id, "stop": "unscored", "unscored": unscored}
-        error = InconclusiveError("\n".join([summary, *classes]), details)
-        error.summary = summary
-        raise error
+        table.record(scores)
+    if any(table[run.baseline].lacks_scores(spec.faults.max_unscored) for table, _ in wanted):
+        raise _unusable(run, by_outcome(scores, "infrastructure"), "are unscored", "resume")
+    # A patch can shorten an answer that was cut off, but not start an app that never runs.
+    if not any(score.is_answered or score.ended == "cut_off" for score in scores):
+        raise _unusable(run, by_outcome(scores, "app"), "failed, and none was answered", None)
+
+
+def _unusable(
+    run: LoadedRun, failed: dict[str, list[TrialKey]], problem: str, next_step: NextStep | None
+) -> InconclusiveError:
+    counts, errors = {name: len(keys) for name, keys in failed.items()}, run.errors(failed)
+    summary = f"{sum(counts.values()):,} of the baseline's trials {problem}. Fix the cause."
+    classes = [f"{count:,} {name}: {errors[name]}" for name, count in counts.items()]
+    details = {"run": run.id, "stop": "unscored", "unscored": counts}
+    error = InconclusiveError("\n".join([summary, *classes]), details, next_step)
+    error.summary = summary
+    return error

@@ -8,6 +8,9 @@ from prefect.events import emit_event
 from evalclimb.blocks.resolve import load_block
 from evalclimb.engine.context.run_context import RunContext
 from evalclimb.ground.base.errors import InputError, TransientError
+from evalclimb.ground.store.runs import NIGHTLY
+from evalclimb.presentation.advice import Reader
+from evalclimb.presentation.presenter import present
 from evalclimb.presentation.runs import night_text, title
 from evalclimb.stages.monitor.night import NightResult
 from evalclimb.stages.monitor.pins import nightly_spec
@@ -22,7 +25,8 @@ SENDING_TRIES = 3
 async def announce(context: RunContext, night: NightResult) -> None:
     name, spec = context.spec.name, nightly_spec(context.spec)
     night = night.model_copy(update={"errors": {}})  # they may quote a case
-    text = night_text(night, str(context.eval_file.path))
+    next_step = present(night, Reader("page", NIGHTLY, str(context.eval_file.path))).next_step
+    text = "\n\n".join(filter(None, [night_text(night), next_step]))
     await publish_night(context, night)
     for finding in night.findings:
         emit_event(

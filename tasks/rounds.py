@@ -121,7 +121,7 @@ def _with_details(run: LoadedRun, climb: Climb, ruled: Round) -> Round:
         ruled.discarded, key=lambda name: climb.train[name].attempted, default=None
     )
     patches = {d.variant: d.patch for d in (drafts if shown else own)}
-    reason = ruled.reason
+    reason = wording.round_reason(ruled)
     if ruled.decision == "refused" and own:
         reason = " ".join(dict.fromkeys(d.refusal or "" for d in own))
     variant = run.variants[ruled.variant or ruled.parent]

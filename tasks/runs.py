@@ -16,7 +16,7 @@ from evalclimb.engine.trials.harness import CASES, changes, harness_of, with_cod
 from evalclimb.engine.trials.open_files import within_open_file_limit
 from evalclimb.engine.trials.run import LoadedRun, sample_cases, save_run_cases
 from evalclimb.engine.trials.runner import batched_roles
-from evalclimb.engine.trials.score import read_scores
+from evalclimb.engine.trials.score import read_scores, retryable
 from evalclimb.ground.base.case import Case
 from evalclimb.ground.base.errors import InputError, quoting_no_case
 from evalclimb.ground.base.frozen import now
@@ -120,13 +120,19 @@ def start_run(
         is_repeated = BATCH in run.options and (run.options, run.harness) == (options, harness)
         return is_repeated and _has_batches_to_use(context, run)
 
+    # A run that serves another is never made twice, or a resume would give the app a second chance.
+    for earlier in runs if "beside" in options else ():
+        if earlier.options == options:
+            return _resumed(LoadedRun(context, earlier.id), harness)
     for earlier in reversed(runs if resume else list(filter(is_own, runs))):
         if _is_unfinished(context.store, earlier):
             _refuse_other_flags(earlier, options)
             return _resumed(LoadedRun(context, earlier.id), harness)
     if resume and runs:
         with quoting_no_case():
-            raise InputError(f"There is no unfinished {command} to resume. Leave out --resume.")
+            raise InputError(
+                f"There is no unfinished {command} to resume.", next_step="start_afresh"
+            )
 
     run = Run(
         id=new_run_id(command),
@@ -164,15 +170,17 @@ def _refuse_other_flags(run: Run, options: dict[str, JsonValue]) -> None:
     if BATCH in options and BATCH not in run.options:
         raise InputError(
             f"Cannot resume {run.id} in batches, as it began without them. "
-            "Leave out --batch and `batch: true`, or start afresh without --resume."
+            "Switch `batch` off to go on.",
+            next_step="start_afresh",
         )
     if options.get("filter"):
         asked, had = CaseFilter.model_validate(options["filter"]), filter_of(run)
-        # By now, --failed names the run that is being resumed.
+        # By now, `failed` names the run that is being resumed.
         if not had or (asked.cases, asked.tags) != (had.cases, had.tags):
             raise InputError(
                 f"Cannot resume {run.id} with this filter, as it runs {had or 'all the cases'}. "
-                "Leave out the filter, or start afresh without --resume."
+                "Leave the filter out to go on.",
+                next_step="start_afresh",
             )
 
 
@@ -180,8 +188,7 @@ def _is_unfinished(store: Store, run: Run) -> bool:
     if not is_finished(store, run.id):
         return True
     # A plain run can still fill its gaps. A climb's result, once sealed, stands.
-    scores = read_scores(store, run.id).values() if run.command == "run" else ()
-    return any(score.is_worth_resuming() for score in scores)
+    return run.command == "run" and bool(retryable(read_scores(store, run.id)))
 
 
 @quoting_no_case()
@@ -193,11 +200,12 @@ def _resumed(run: LoadedRun, harness: dict[str, str]) -> LoadedRun:
     if is_reread(run.store, run.record.case_set, harness[CASES]):
         changed = [name for name in changed if name != CASES]  # the run keeps its own cases
     if changed := [name for name in changed if not (name == GRADERS and graders_will_do)]:
-        afresh = "in a new workspace" if run.context.by_hand else "without --resume"
+        by_hand = run.context.by_hand
         raise InputError(
             f"Cannot resume {run.id}. These have changed since: {', '.join(changed)}. "
-            f"Change them back, or start afresh {afresh}.",
+            f"Change them back to go on{', or name a new workspace' if by_hand else ''}.",
             {"changed": changed},
+            None if by_hand else "start_afresh",
         )
     log.info("Resuming %s.", run.id)
     return run

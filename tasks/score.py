@@ -5,7 +5,7 @@ A task is a shard of a hundred trials or more, since a task costs more CPU than 
 
 import asyncio
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -16,7 +16,7 @@ from evalclimb.engine.models.pool import backoff_s
 from evalclimb.engine.trials.run import LoadedRun
 from evalclimb.engine.trials.runner import Runner, Work, batched_roles, open_runner
 from evalclimb.engine.trials.samples import against_baseline, freeze_outputs
-from evalclimb.engine.trials.score import Score
+from evalclimb.engine.trials.score import Score, retryable
 from evalclimb.engine.trials.trial import TrialKey
 from evalclimb.ground.base import progress
 from evalclimb.ground.base.errors import EvalclimbError, TransientError
@@ -36,20 +36,22 @@ async def score(
     *,
     round: int = 0,
     grade: bool = True,
-    again: Callable[[Score], bool] | None = None,
+    regrade: bool = False,
 ) -> list[Score]:
     """Returns one score for each key, in order. The keys' variants must be stored.
 
-    `again` picks stored trials to try again. Those that the app has answered are only regraded.
+    A stored trial that the app has answered is at most graded again. With `regrade`, all such are.
     """
+    again = retryable(run.scores)
 
-    def is_missing(known: Score | None) -> bool:
-        if known is None or (again and again(known)):
-            return True
-        return known.pending and (grade or not known.is_answered)
+    def is_missing(key: TrialKey) -> bool:
+        known = run.scores.get(key)
+        if known and known.is_answered:
+            return grade and (regrade or key in again)
+        return known is None or key in again
 
     unique = dict.fromkeys(keys)
-    missing = [key for key in unique if is_missing(run.scores.get(key))]
+    missing = list(filter(is_missing, unique))
     work = Work(label, missing, round, grade, partly_scored=len(missing) < len(unique))
     if missing and grade and against_baseline(run.spec.graders):
         await _freeze_the_baseline(run, sorted({key.case_id for key in missing}))

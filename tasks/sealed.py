@@ -4,20 +4,21 @@ import numpy as np
 
 from evalclimb.engine.graders.specs import guardrails
 from evalclimb.engine.trials.run import LoadedRun
-from evalclimb.engine.trials.score import Score
 from evalclimb.engine.trials.score_table import ScoreTable
 from evalclimb.engine.verdicts.comparison import Comparison
 from evalclimb.presentation import climb as wording
 from evalclimb.presentation import steps
+from evalclimb.presentation.presenter import worded
 from evalclimb.stages.climb.result import ClimbResult, climb_result
 from evalclimb.stages.climb.rounds import Stop
 from evalclimb.stages.climb.sealed import (
     OPENINGS,
     SEALED,
+    UNCONFIRMED,
     Opening,
     Sealed,
     earlier_openings,
-    is_gap,
+    sealed_policy,
     sealed_result,
 )
 from evalclimb.stages.climb.start import load_climb
@@ -39,7 +40,7 @@ async def seal(run: LoadedRun, after: Output[object], stop: Stop, force: bool) -
 async def _seal(run: LoadedRun, after: Output[object], stop: Stop, give_up: bool) -> ClimbResult:
     """Finishes the run and reports it, unless a resume could still settle the sealed result."""
     opening = stored_opening(run) or name_winner(run, stop)
-    result = climb_result(run, opening, await score_sealed(run, opening))
+    result = worded(climb_result(run, opening, await score_sealed(run, opening)))
     if result.sealed.is_settled or give_up:
         result = run.finish(result).model_copy(update={"report": await write_report(run)})
     publish(steps.trials(run, "Sealed result", wording.headline(result.sealed)))
@@ -65,27 +66,21 @@ async def score_sealed(run: LoadedRun, opening: Opening) -> Sealed:
     if opening.winner == run.baseline:
         return Sealed()
     if not opening.cases:
-        return Sealed(finding="unconfirmed", gain=None, interval=None)
+        return Sealed(decided_by=UNCONFIRMED, gain=None, interval=None)
     saved = run.result(Sealed, SEALED)
     if saved and saved.is_settled:
         return saved
     spec, table = run.spec, Splits.of(run.facts.values()).sealed
     every = np.full(len(table), opening.repeats)
     keys = table.next_keys({run.baseline: every, opening.winner: every})
-    regrade_all = run.has_other_graders
-    answered = {key.case_id for key, known in run.scores.items() if known.is_answered}
-
-    def again(known: Score) -> bool:
-        return (known.is_answered and regrade_all) or is_gap(known, answered)
-
-    table.record(await score(run, SEALED, keys, again=again if saved else None))
+    table.record(await score(run, SEALED, keys, regrade=run.has_other_graders))
     earlier = earlier_openings(run.store, run.id, table.cases.ids)
 
+    policy = sealed_policy(spec.climb, guardrails(spec.graders), spec.faults.max_unscored)
+
     def result(scores: ScoreTable) -> Sealed:
-        comparison = Comparison(
-            scores[run.baseline], scores[opening.winner], max_unscored=spec.faults.max_unscored
-        )
-        return sealed_result(comparison, spec.climb, earlier, tuple(guardrails(run.spec.graders)))
+        comparison = Comparison(scores[run.baseline], scores[opening.winner])
+        return sealed_result(comparison, policy, earlier)
 
     found = result(table)
     if found.recommend:

@@ -71,7 +71,7 @@ async def spread(run: LoadedRun, work: Work) -> None:
                     if len(lanes) == 1:
                         raise spent_up[0]
                     most_lanes = 1  # only a lane with the whole rest can tell that none is left
-    raise ServiceError(f"The workers of {address} keep dying. See their logs, then add --resume.")
+    raise ServiceError(f"The workers of {address} keep dying. See their logs.", next_step="resume")
 
 
 def deal(context: RunContext, work: Work, most: int) -> list[Lane]:

@@ -12,6 +12,7 @@ from benchmarks.real import torch_engine
 from benchmarks.real.tasks import routing, write_rows
 from evalclimb import Eval
 from evalclimb.ground.base.figures import percent, points
+from evalclimb.presentation.climb import confirmed_headline
 
 SEARCH_CALLS = 300
 
@@ -34,7 +35,9 @@ def measure(folder: Path) -> None:
         writer.writeheader()
         writer.writerows(row | {"right_label": task.unseen[row["input"]]} for row in rows)
     result = evaluation.confirm(import_from=sheet)
-    print(result.headline, result.recommendation, f"{result.calls} calls; {result.strata}")
+    print(
+        confirmed_headline(result), result.recommendation, f"{result.calls} calls; {result.strata}"
+    )
 
     trials = evaluation.trials(result.run)
     right = (trials.answer == trials.input.map(task.unseen)).groupby(trials.variant).mean()

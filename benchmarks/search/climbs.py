@@ -16,7 +16,7 @@ from evalclimb.ground.spec.climb import ClimbSpec
 from evalclimb.stages.climb.budget import workload
 from evalclimb.stages.climb.noise import assess, baseline_trials
 from evalclimb.stages.climb.proposers.brief import Goal
-from evalclimb.stages.climb.sealed import Sealed, sealed_result
+from evalclimb.stages.climb.sealed import Sealed, sealed_policy, sealed_result
 from evalclimb.stages.climb.search import MOST_TRIALS, next_step, play_round
 from evalclimb.stages.climb.state import Climb, Contender, Splits, Wanted, in_fold
 
@@ -100,7 +100,7 @@ class Simulation:
         every = np.full(len(self.splits.sealed), self.repeats)
         self._run(self.splits.sealed, {BASELINE: every, climb.incumbent: every})
         comparison = climb.compare(self.splits.sealed, BASELINE, climb.incumbent)
-        return sealed_result(comparison, climb.spec)
+        return sealed_result(comparison, sealed_policy(climb.spec, (), climb.max_unscored))
 
     @property
     def calls(self) -> int:
@@ -128,7 +128,7 @@ class Simulation:
             scores.app_failures = scores.attempts * self.world.unfinished(variant)[cases]
             sums = scores.sums()
             sums.totals[:] = sums.squares[:] = self.passes(variant)[scores.attempts, cases]
-            sums.counts[:] = scores.attempts - scores.app_failures
+            sums.counts[:] = scores.attempts
 
 
 @lru_cache(maxsize=8)

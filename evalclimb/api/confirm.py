@@ -7,14 +7,21 @@ from evalclimb.api.runtime import EvalPath, open_context, run_flow, serve_page
 from evalclimb.engine.context.run_context import RunContext
 from evalclimb.engine.trials.run import LoadedRun
 from evalclimb.ground.base.errors import InputError
-from evalclimb.presentation.report.write import store_report
+from evalclimb.presentation.presenter import worded
 from evalclimb.presentation.review.pairs import PairsApi
 from evalclimb.stages.cases.builder import add_unsealed_cases
 from evalclimb.stages.climb.confirm.confirmation import Confirmation
 from evalclimb.stages.climb.confirm.design import Forecast
 from evalclimb.stages.climb.confirm.labelling import export_pairs, import_labels
-from evalclimb.stages.climb.confirm.result import ConfirmResult, conclude, draw_more, labelled_cases
-from evalclimb.stages.climb.result import finished_climb
+from evalclimb.stages.climb.confirm.result import (
+    ConfirmResult,
+    confirm_result,
+    draw_more,
+    labelled_cases,
+    result_of_climb,
+    save_conclusion,
+)
+from evalclimb.stages.climb.result import ClimbResult, finished_climb
 
 
 def open_confirmation(
@@ -35,8 +42,22 @@ def open_confirmation(
     if found is None:
         raise InputError(f"{climb} has no confirmation yet. `evalclimb confirm` begins one.")
     if more:
+        conclude(found)
         draw_more(found)
     return found
+
+
+def conclude(confirmation: Confirmation) -> ConfirmResult:
+    result = worded(confirm_result(confirmation))
+    save_conclusion(confirmation, result)
+    return result
+
+
+def as_confirmed(context: RunContext, climb: ClimbResult) -> ClimbResult:
+    """Returns a climb's result with the verdict of its confirmation, if one has been begun."""
+    found = result_of_climb(context, climb.run)
+    verdict = worded(found).model_dump(include={"recommend", "recommendation"}) if found else {}
+    return climb.model_copy(update=verdict)
 
 
 def report_confirmation(
@@ -47,6 +68,8 @@ def report_confirmation(
     joins_cases: bool = False,
 ) -> ConfirmResult:
     """Exchanges sheets, and returns the result after writing it into the climb's report."""
+    from evalclimb.presentation.report.write import store_report  # matplotlib is slow to import
+
     done: dict[str, object] = {}
     if import_from:
         done["imported"] = import_labels(confirmation, Path(import_from), reviewer)

@@ -16,7 +16,6 @@ from evalclimb.engine.apps.choose import open_app
 from evalclimb.engine.apps.sandbox import is_sandboxed
 from evalclimb.engine.apps.secrets import Secrets
 from evalclimb.engine.context.run_context import RunContext
-from evalclimb.engine.models.faults import THEN_RESUME
 from evalclimb.engine.models.meter import Meter
 from evalclimb.engine.models.names import same_model
 from evalclimb.engine.models.prices import is_priced
@@ -93,8 +92,7 @@ async def _check(context: RunContext, part: str, examination: Examination) -> Ch
     try:
         return Check(part=part, passed=True, detail=Secrets(context).hide(await examination()))
     except EvalclimbError as error:
-        cause = str(error).replace(THEN_RESUME, "")  # there is no run to resume
-        return Check(part=part, passed=False, detail=Secrets(context).hide_in_error(cause))
+        return Check(part=part, passed=False, detail=Secrets(context).hide_in_error(str(error)))
 
 
 async def _store(history: History) -> str:

@@ -3,28 +3,32 @@
 Flows and the report are imported late: Prefect and matplotlib take seconds, and not all need them.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import pandas as pd
 
+from evalclimb.api.confirm import as_confirmed, open_confirmation, report_confirmation
 from evalclimb.api.lookup import RunList, ShownCase, list_runs, show_case
 from evalclimb.api.runtime import EvalPath, open_context, run_flow
 from evalclimb.api.values import Function, ValuesFolder, values_folder
 from evalclimb.engine.context.run_context import RunContext
 from evalclimb.engine.dataset.case_sets import latest_cases
 from evalclimb.engine.trials.run import LoadedRun
-from evalclimb.ground.base.errors import InputError
+from evalclimb.ground.base.errors import EvalclimbError, InputError
 from evalclimb.ground.base.frozen import Result
 from evalclimb.ground.spec.evalfile import EvalFile
+from evalclimb.presentation.advice import Reader, advice
+from evalclimb.presentation.presenter import worded
 from evalclimb.presentation.runs import write_comparison
 from evalclimb.stages.cases.audit import BuildResult
 from evalclimb.stages.cases.builder import Sources, build_case_set
 from evalclimb.stages.climb.apply import Applied, apply_winner
 from evalclimb.stages.climb.confirm.confirmation import refuse_while_blind
-from evalclimb.stages.climb.confirm.result import ConfirmResult, as_confirmed
+from evalclimb.stages.climb.confirm.result import ConfirmResult
 from evalclimb.stages.climb.estimate import Plan, plan_ahead
 from evalclimb.stages.climb.noise import NoiseResult
 from evalclimb.stages.climb.result import ClimbResult, finished_climb
@@ -38,6 +42,18 @@ from evalclimb.stages.monitor.summary import GatedRun, RunResult
 from evalclimb.stages.validation.findings import Validation
 
 Returned = TypeVar("Returned", bound=Result)
+
+
+@contextmanager
+def _advising(command: str) -> Iterator[None]:
+    """Adds an error's next step to it as a note, which a traceback shows."""
+    try:
+        yield
+    except EvalclimbError as error:
+        if error.next_step:
+            reader = Reader("python", command)
+            error.add_note(advice(error.next_step, reader, error.details.get("run")))
+        raise
 
 
 class ReportResult(Result):
@@ -80,12 +96,14 @@ class Eval:
         made._values = values
         return made
 
+    @_advising("build")
     def build(self) -> BuildResult:
         """Reads the sources, then redacts, collapses, splits, audits and stores their cases."""
         from evalclimb.flows.build import build
 
         return run_flow(build, self._context())
 
+    @_advising("validate")
     def validate(self, *, resume: bool = False, accept_drift: bool = False) -> Validation:
         """Checks the graders on known answers, on repeats, against people, and for drift.
 
@@ -97,6 +115,7 @@ class Eval:
         result = run_flow(validate, context, resume=resume, accept_drift=accept_drift)
         return self._with_frame(result)
 
+    @_advising("noise")
     def noise(
         self,
         *,
@@ -118,6 +137,7 @@ class Eval:
         built = build_case_set(Sources(context.eval_file, context.history))
         return plan_ahead(context, built.case_set, sample)
 
+    @_advising("run")
     def run(
         self,
         *,
@@ -164,6 +184,7 @@ class Eval:
             write_comparison(result.comparison, context.spec.name, junit, markdown)
         return self._with_frame(result)
 
+    @_advising("side-by-side")
     def side_by_side(
         self,
         *,
@@ -186,6 +207,7 @@ class Eval:
             run_flow(side_by_side, context, variants=variants, resume=resume, sample=sample)
         )
 
+    @_advising("climb")
     def climb(
         self,
         *,
@@ -217,6 +239,7 @@ class Eval:
             run_flow(climb, context, resume=resume, force=force, sample=sample, overrides=given)
         )
 
+    @_advising("climb")
     def workspace(
         self,
         folder: str | Path,
@@ -241,6 +264,7 @@ class Eval:
         start = {"resume": resume, "force": force, "sample": sample, "overrides": given}
         return self._with_frame(run_flow(climb_in_workspace, context, **turn, **start))
 
+    @_advising("confirm")
     def confirm(
         self,
         run: str | None = None,
@@ -260,8 +284,6 @@ class Eval:
         It opens no page. `export_to` writes the pairs for people to label, and `import_from` reads
         their sheet. The result has a gain once every pair has a label.
         """
-        from evalclimb.api.confirm import open_confirmation, report_confirmation
-
         context = self._context().with_settings(budget_usd=budget_usd, budget_calls=budget_calls)
         runs_trials = not (import_from or status or add_cases)
         confirmation = open_confirmation(context, run, runs_trials, more=more, afresh=afresh)
@@ -269,6 +291,7 @@ class Eval:
             report_confirmation(confirmation, export_to, import_from, reviewer, add_cases)
         )
 
+    @_advising("apply")
     def apply(self, run: str | None = None, *, patch: bool = False, force: bool = False) -> Applied:
         """Writes the files, model and effort of a climb's winner; by default the latest finished.
 
@@ -294,10 +317,11 @@ class Eval:
         """
         check_margin(margin)
         context = self._context()
-        comparison = compare_runs(*runs_to_compare(context, before, after), margin)
+        comparison = worded(compare_runs(*runs_to_compare(context, before, after), margin))
         write_comparison(comparison, context.spec.name, junit, markdown)
         return comparison
 
+    @_advising("regrade")
     def regrade(self, *, runs: Sequence[str] = (), resume: bool = False) -> RegradeResult:
         """Applies today's graders to stored trials, with no call to the app.
 
@@ -326,6 +350,7 @@ class Eval:
         """Lists the stored runs, the latest first."""
         return list_runs(self._context(), limit)
 
+    @_advising("show")
     def show(self, case: str, run: str | None = None, *, sealed: bool = False) -> ShownCase:
         """Returns one case with its trials, in the named run or the latest that tried it."""
         return show_case(self._context(), case, run, sealed)

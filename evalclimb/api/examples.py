@@ -75,8 +75,8 @@ def _write(folder: Path, texts: dict[Path, str]) -> None:
         raise InputError(f"Cannot write to {folder}: {error.strerror}. Name another.") from None
 
 
-def demo(*, model: str = DEFAULT_MODEL, folder: str | Path | None = None) -> "ClimbResult":
-    """Copies the example to `folder`, by default a new ./evalclimb-demo, and climbs it."""
+def demo(*, model: str = DEFAULT_MODEL, folder: Path) -> "ClimbResult":
+    """Copies the example to `folder`, and climbs it."""
     from evalclimb.api.eval import Eval
 
     spec = shipped("support/eval.yaml")
@@ -84,9 +84,10 @@ def demo(*, model: str = DEFAULT_MODEL, folder: str | Path | None = None) -> "Cl
         model = _fetch(model)
     else:  # Claude's answers vary, and one trial a case may not get past the noise gate
         spec = with_value(spec, "", "repeats", "3")
-    place = Path(folder) if folder else _unused_folder()
-    started = _write_example(place, with_value(spec, "app", "model", model))
-    log.info("Copied the example to %s. From here on: evalclimb climb %s", place, started.eval_file)
+    started = _write_example(folder, with_value(spec, "app", "model", model))
+    log.info(
+        "Copied the example to %s. From here on: evalclimb climb %s", folder, started.eval_file
+    )
     return Eval(started.eval_file).climb()
 
 
@@ -106,7 +107,7 @@ def _fetch(model: str) -> str:
     return LOCAL_PREFIX + str(Path(name).resolve()) if Path(name).is_dir() else model
 
 
-def _unused_folder() -> Path:
+def unused_demo_folder() -> Path:
     """An earlier demo may hold the user's edits, and has used its sealed cases."""
     folders = (Path("evalclimb-demo" + f"-{number}" * (number > 1)) for number in count(1))
     return next(folder for folder in folders if not folder.exists())

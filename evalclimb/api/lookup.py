@@ -4,6 +4,7 @@ from datetime import datetime
 
 from pydantic import JsonValue
 
+from evalclimb.api.confirm import as_confirmed
 from evalclimb.engine.context.run_context import RunContext
 from evalclimb.engine.dataset.case_sets import CASES
 from evalclimb.engine.graders.grader import GraderResult
@@ -16,7 +17,7 @@ from evalclimb.ground.base.errors import InputError
 from evalclimb.ground.base.frozen import Frozen, Result
 from evalclimb.ground.store.runs import NIGHTLY, Run, is_finished, load_result
 from evalclimb.stages.climb.confirm.confirmation import CONFIRM, Confirmation, refuse_while_blind
-from evalclimb.stages.climb.confirm.result import as_confirmed, confirm_result
+from evalclimb.stages.climb.confirm.result import confirm_result
 from evalclimb.stages.climb.result import ClimbResult
 from evalclimb.stages.climb.rounds import ROUNDS
 from evalclimb.stages.monitor.case_filter import filter_of, whole_id
@@ -129,7 +130,7 @@ def show_case(context: RunContext, start: str, run_name: str | None, sealed: boo
         raise InputError(f"{run.id} has no trial of {case_id}. Leave the run out to find one.")
     case = run.cases[case_id]
     if case.split == "sealed" and not sealed:
-        raise InputError(f"{case_id} is sealed, and reading it wears it out. Add --sealed.")
+        raise InputError(f"{case_id} is sealed.", next_step="allow_sealed")
     trials, grades, names = run.trials(keys), run.grades(keys), _names(run)
     shown = [
         ShownTrial(

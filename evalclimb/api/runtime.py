@@ -78,9 +78,7 @@ def run_flow(
         except server_errors as error:
             problem = f"The Prefect server failed ({error!r})."
             if not outcomes:
-                raise ServiceError(
-                    f"{problem} Finished calls are stored; add --resume to go on."
-                ) from None
+                raise ServiceError(problem, next_step="resume") from None
             log.warning("%s The store is whole, but Prefect's record of this run is not.", problem)
     [outcome] = outcomes
     if isinstance(outcome, Exception):

@@ -20,7 +20,7 @@ from evalclimb.cli.options import (
     ResumeOption,
     SampleOption,
 )
-from evalclimb.cli.output import finish, stdout, warn
+from evalclimb.cli.output import at_terminal, finish, stdout, warn
 from evalclimb.ground.base.errors import InputError
 from evalclimb.ground.base.figures import counted, dollars
 
@@ -52,6 +52,7 @@ def noise(
         ),
         _show_noise,
         as_json,
+        at_terminal("noise", eval_file),
     )
 
 
@@ -102,7 +103,7 @@ def climb(
             raise InputError("--why and --finish need --workspace DIR.")
         return evalclimb.Eval(eval_file).climb(**options)
 
-    finish(play, _show_progress, as_json)
+    finish(play, _show_progress, as_json, at_terminal("climb", eval_file))
 
 
 def _show_progress(turn: "Turn | ClimbResult") -> None:
@@ -119,10 +120,10 @@ def _show_progress(turn: "Turn | ClimbResult") -> None:
     if turn.stall:
         stdout.print("\n".join(turn.stall.describe()) + "\n")
     if turn.stop:
-        advice = f"No further round can be played, because {wording.STOPS[turn.stop]}."
+        advice = wording.no_more_rounds(turn.stop)
     elif turn.failing:
         advice = (
-            f"{counted(turn.failing, 'train case')} to mend. Read {turn.index}, edit the files "
+            f"{counted(turn.failing, 'train case')} to fix. Read {turn.index}, edit the files "
             'that it names, then run this command with --why "what you changed".'
         )
     else:
@@ -145,8 +146,6 @@ def show_climb(result: "ClimbResult") -> None:
         stdout.print(line, style=_DIFF_STYLES.get(line[:1]))
     stdout.print(("\n" if result.diff else "") + wording.headline(result.sealed), style="bold")
     stdout.print(result.recommendation, style="bold green" if result.recommend else "bold yellow")
-    if result.recommend:
-        stdout.print("`evalclimb apply` writes it to your files.")
     for warning in result.warnings:
         warn(warning)
     if result.report:

@@ -15,7 +15,7 @@ from evalclimb.cli.options import (
     JsonOption,
     PortOption,
 )
-from evalclimb.cli.output import finish, link_announcer, stdout, warn
+from evalclimb.cli.output import at_terminal, finish, link_announcer, stdout, warn
 from evalclimb.ground.base.figures import counted, dollars
 
 if TYPE_CHECKING:
@@ -75,10 +75,12 @@ def confirm(
             return label_on_page(eval_file, result.run, host, port, announce)
         return result
 
-    finish(work, _show, as_json)
+    finish(work, _show, as_json, at_terminal("confirm", eval_file))
 
 
 def _show(result: "ConfirmResult") -> None:
+    from evalclimb.presentation.climb import confirmed_headline
+
     if result.imported is not None:
         stdout.print(f"Imported {counted(result.imported, 'new label')}.")
     if result.exported:
@@ -89,10 +91,8 @@ def _show(result: "ConfirmResult") -> None:
     stdout.print(
         f"{result.run} took {counted(result.calls, 'call')}; cost: {dollars(result.cost_usd)}."
     )
-    stdout.print(result.headline, style="bold")
+    stdout.print(confirmed_headline(result), style="bold")
     stdout.print(result.recommendation, style="bold green" if result.recommend else "bold yellow")
-    if result.recommend:
-        stdout.print("`evalclimb apply` writes it to your files.")
     if result.added is not None:
         stdout.print(f"The next build adds {counted(result.added, 'case')} to train and held-out.")
     for warning in result.warnings:

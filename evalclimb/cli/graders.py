@@ -9,7 +9,7 @@ from rich.table import Table
 
 import evalclimb
 from evalclimb.cli.options import EvalArgument, JsonOption, ResumeOption
-from evalclimb.cli.output import finish, stdout, warn
+from evalclimb.cli.output import at_terminal, finish, stdout, warn
 from evalclimb.ground.base.figures import counted, dollars, percent
 
 if TYPE_CHECKING:
@@ -70,6 +70,7 @@ def validate(
         lambda: evalclimb.Eval(eval_file).validate(resume=resume, accept_drift=accept_drift),
         _show_validation,
         as_json,
+        at_terminal("validate", eval_file),
     )
 
 
@@ -108,6 +109,7 @@ def regrade(
         lambda: evalclimb.Eval(eval_file).regrade(runs=runs or (), resume=resume),
         _show_regrade,
         as_json,
+        at_terminal("regrade", eval_file),
     )
 
 

@@ -93,6 +93,8 @@ def _show_case(found: "ShownCase") -> None:
 def _fate(trial: "ShownTrial") -> str:
     if trial.score is None:
         return f"unscored ({trial.outcome.replace('_', ' ')})"
+    if trial.error:
+        return f"failed ({trial.outcome.replace('_', ' ')})"
     credit = "" if trial.score in (0, 1) else f", scoring {trial.score:.2f}"
     return ("passed" if trial.passed else "failed") + credit
 

@@ -9,6 +9,7 @@ import traceback
 import webbrowser
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from rich.console import Console
@@ -16,6 +17,7 @@ from rich.console import Console
 from evalclimb.ground.base import progress
 from evalclimb.ground.base.errors import EvalclimbError
 from evalclimb.ground.base.figures import printable
+from evalclimb.presentation.advice import Reader, advice, explain
 
 if TYPE_CHECKING:
     from evalclimb.ground.base.frozen import Result
@@ -27,16 +29,28 @@ BUG, INTERRUPTED = 5, 130
 stdout = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
-def finish(work: Callable[[], Shown], show: Callable[[Shown], None], as_json: bool) -> NoReturn:
-    """Does a command's work, prints its result and exits with its code."""
+def at_terminal(command: str = "", eval_file: str | Path = "EVAL") -> Reader:
+    return Reader("terminal", command, str(eval_file))
+
+
+def finish(
+    work: Callable[[], Shown],
+    show: Callable[[Shown], None],
+    as_json: bool,
+    reader: Reader | None = None,
+) -> NoReturn:
+    """Does a command's work, prints its result and exits with its code.
+
+    A command that names its `reader` also tells them the next step.
+    """
     try:
         with redirect_stdout(sys.stderr), _logging_to_stderr(), progress.showing():
             result = work()
     except EvalclimbError as error:
-        fail(str(error), error.exit_code, as_json, error.details)
+        details = error.details | ({"next_step": error.next_step} if error.next_step else {})
+        fail(explain(error, reader or at_terminal()), error.exit_code, as_json, details)
     except KeyboardInterrupt:
-        message = "Interrupted. Finished calls are stored; --resume continues a run or a climb."
-        fail(message, INTERRUPTED, as_json)
+        fail(f"Interrupted. {advice('resume', reader) if reader else ''}", INTERRUPTED, as_json)
     except BaseException as bug:  # even a stray `sys.exit`
         fail_on_bug(bug, as_json)
     if isinstance(sys.stdout, io.TextIOWrapper):  # its encoding may lack a case's letters
@@ -47,9 +61,18 @@ def finish(work: Callable[[], Shown], show: Callable[[Shown], None], as_json: bo
             print(result.model_dump_json(indent=2, ensure_ascii=escaped), flush=True)
         else:
             show(result)
+            if reader:
+                _show_next_step(result, reader)
     except (BrokenPipeError, SystemExit):  # the reader, such as `head`, has left; rich then exits
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     sys.exit(result.exit_code)
+
+
+def _show_next_step(result: "Result", reader: Reader) -> None:
+    from evalclimb.presentation.presenter import present  # slow to import
+
+    if next_step := present(result, reader).next_step:
+        stdout.print(printable_lines(next_step))
 
 
 def link_announcer(as_json: bool) -> Callable[[str], None]:

@@ -20,7 +20,7 @@ from evalclimb.cli.options import (
     ResumeOption,
     SampleOption,
 )
-from evalclimb.cli.output import finish, printable_lines, stdout, warn
+from evalclimb.cli.output import at_terminal, finish, printable_lines, stdout, warn
 from evalclimb.ground.base.figures import (
     counted,
     dollars,
@@ -122,11 +122,13 @@ def run(
         ),
         lambda result: _show_run(result, eval_file),
         as_json,
+        at_terminal("run", eval_file),
     )
 
 
 def _show_run(result: "RunResult", eval_file: Path) -> None:
-    from evalclimb.presentation.runs import app_failure_note
+    from evalclimb.presentation.runs import app_failure_note, by_class
+    from evalclimb.presentation.verdicts import reason
 
     table = Table("", "Score", "95% interval", "Cases", "Trials scored", box=box.SIMPLE_HEAD)
     rows = [("all", result), *result.splits.items()]
@@ -144,8 +146,7 @@ def _show_run(result: "RunResult", eval_file: Path) -> None:
     if result.refused:
         stdout.print(f"The model refused {counted(result.refused, 'trial')}; those were graded.")
     if result.unscored:
-        classes = ", ".join(f"{count:,} {name}" for name, count in result.unscored.items())
-        stdout.print(f"Unscored: {classes}. --resume retries errors and timeouts.")
+        stdout.print(f"Unscored: {by_class(result.unscored)}. --resume tries those again.")
     if note := app_failure_note(result):
         warn(note)
     if result.unreviewed:
@@ -153,7 +154,7 @@ def _show_run(result: "RunResult", eval_file: Path) -> None:
     for note in [*result.warnings, *(diagnostic.message for diagnostic in result.diagnostics)]:
         warn(note)
     if result.inconclusive:
-        stdout.print("Inconclusive: too many trials are unscored.", style="bold red")
+        stdout.print(f"Inconclusive: {reason(result.decided_by)}.", style="bold red")
     if comparison := getattr(result, "comparison", None):
         stdout.print()
         _show_comparison(comparison)
@@ -185,6 +186,7 @@ def side_by_side(
         ),
         _show_sides,
         as_json,
+        at_terminal("side-by-side", eval_file),
     )
 
 
@@ -204,7 +206,10 @@ def _show_sides(result: "SideBySide") -> None:
         )
     stdout.print(table, soft_wrap=False)
     for row in result.variants:
-        for doubt in [*row.objections, *["Too many trials are unscored."] * row.inconclusive]:
+        for doubt in [
+            *row.objections,
+            *["Too few trials have a scored answer."] * row.inconclusive,
+        ]:
             warn(f"{row.name}: {doubt}")
     if result.best:
         stdout.print(f"The best is {result.best}. {result.caution}")
@@ -260,6 +265,7 @@ def compare(
         ),
         _show_comparison,
         as_json,
+        at_terminal("compare", eval_file),
     )
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from evalclimb.cli.options import BatchOption, EvalArgument, JsonOption, ResumeOption
-from evalclimb.cli.output import finish, stdout
+from evalclimb.cli.output import at_terminal, finish, stdout
 
 if TYPE_CHECKING:
     from evalclimb.api.service import Deployed
@@ -76,8 +76,9 @@ def nightly(
 
     finish(
         lambda: nightly(eval_file, resume=resume, batch=batch),
-        lambda night: stdout.print(night_text(night, str(eval_file))),
+        lambda night: stdout.print(night_text(night)),
         as_json,
+        at_terminal("nightly", eval_file),
     )
 
 

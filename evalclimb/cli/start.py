@@ -10,6 +10,7 @@ from evalclimb.cli.climb import show_climb
 from evalclimb.cli.options import EvalArgument, JsonOption
 from evalclimb.cli.output import finish, printable_lines, stdout
 from evalclimb.ground.base.figures import counted, dollars
+from evalclimb.presentation.advice import Reader
 
 if TYPE_CHECKING:
     from evalclimb.api.doctor import Diagnosis
@@ -27,9 +28,11 @@ def demo(
     as_json: JsonOption = False,
 ) -> None:
     """Watch a model improve a ticket router, from build to sealed result."""
-    from evalclimb.api.examples import DEFAULT_MODEL, demo
+    from evalclimb.api.examples import DEFAULT_MODEL, demo, unused_demo_folder
 
-    finish(lambda: demo(model=model or DEFAULT_MODEL, folder=folder), show_climb, as_json)
+    place = folder or unused_demo_folder()
+    reader = Reader("page", "climb", str(place))  # from here on, the commands are the usual ones
+    finish(lambda: demo(model=model or DEFAULT_MODEL, folder=place), show_climb, as_json, reader)
 
 
 def init(

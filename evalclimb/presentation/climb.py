@@ -1,10 +1,16 @@
-"""Rounds and the sealed result in words, the same in the terminal and in Prefect."""
+"""Rounds, the sealed result and a confirmation in words."""
 
+from collections import Counter
+
+from evalclimb.engine.verdicts.verdict import SCORE, Verdict
 from evalclimb.ground.base.figures import counted, percent, points, points_range, size
-from evalclimb.ground.spec.climb import Objective
+from evalclimb.ground.base.next_step import NextStep
+from evalclimb.presentation.verdicts import reason, sentence
+from evalclimb.stages.climb.confirm.result import ConfirmResult
 from evalclimb.stages.climb.gaming import describe_gaming
+from evalclimb.stages.climb.result import ClimbResult
 from evalclimb.stages.climb.rounds import Change, Flag, Round, Stop
-from evalclimb.stages.climb.sealed import Finding, Sealed
+from evalclimb.stages.climb.sealed import Sealed
 
 STOPS: dict[Stop, str] = {
     "stalled": "the last rounds kept nothing",
@@ -58,6 +64,21 @@ def outcome(played: Round) -> str:
     return f"{played.decision} (overfit?)" if played.overfit else played.decision
 
 
+def round_reason(played: Round) -> str:
+    """Returns why the keep rule decided as it did, or else why the round never reached it."""
+    verdict = played.decided_by
+    if verdict is None or played.declined:
+        return played.reason
+    if verdict.finding == "improved":
+        return "Train and held-out both improved."
+    if verdict.passed:
+        return f"Lower {verdict.metric} within the margin, on train and held-out."
+    why = "the score did not rise" if verdict.finding == "no_gain" else reason(verdict)
+    if played.heldout is None:
+        return f"On train, {why}."
+    return sentence(why) if verdict.is_guardrail else f"Train was up, but on held-out {why}."
+
+
 def confidence(level: float) -> str:
     """Returns an interval's level, with the digits that keep it from reading as 100%."""
     return f"{100 * level:.{3 if level < 0.999 else 6}g}%"
@@ -77,65 +98,85 @@ def headline(sealed: Sealed) -> str:
     ) + (f" With the change {_unfinished(failed)}, counted as failures." if failed else "")
 
 
-def recommendation(sealed: Sealed, objective: Objective, margin: float) -> str:
-    advice = _ADVICE.get(sealed.finding, "Recommended" if sealed.recommend else "Not recommended")
-    return f"{advice}: {grounds(sealed, objective, margin)}."
+def confirmed_headline(result: ConfirmResult) -> str:
+    labels = f"{result.labelled:,} of {counted(result.sampled, 'pair')} labelled"
+    basis = f"{counted(result.inputs, 'fresh input')}, {labels if result.sampled else 'no labels'}"
+    if result.gain is None:
+        within = (
+            f" Expect to know it within {size(result.floor)} or better." if result.floor else ""
+        )
+        return f"No gain is measured yet ({basis}).{within}"
+    return (
+        f"On fresh traffic: a change of {points(result.gain)} points "
+        f"({confidence(result.level)} interval {points_range(result.interval)}; {basis})."
+    )
 
 
-_ADVICE: dict[Finding, str] = {
-    "unchanged": "No change to recommend",
-    "unconfirmed": "Not recommended yet",
-    "too_many_unscored": "Inconclusive",
-    "gaming_unchecked": "Inconclusive",
-    "loss_not_ruled_out": "Not recommended yet",
-}
-_PLAIN_GROUNDS: dict[Finding, str] = {
-    "unchanged": "no round was kept",
-    "unconfirmed": "the winner has yet to prove itself on fresh traffic. Run `evalclimb confirm`",
-    "gain": "the gain is beyond noise on cases that chose nothing",
-}
+def recommendation(verdict: Verdict, grounds: str) -> str:
+    if verdict.finding == "nothing_kept":
+        return f"No change to recommend: {grounds}."
+    if verdict.is_incomplete:
+        return f"Inconclusive: {grounds}."
+    advice = {"pass": "Recommended", "fail": "Not recommended"}
+    return f"{advice.get(verdict.outcome, 'Not recommended yet')}: {grounds}."
 
 
-def grounds(sealed: Sealed, objective: Objective, margin: float) -> str:
+def sealed_grounds(sealed: Sealed) -> str:
     """Returns why the winner is or is not recommended, as a clause."""
-    tell = f"; about {sealed.cases_needed:,} sealed cases would tell" if sealed.cases_needed else ""
-    saved = _saved(sealed, objective)
-    match sealed.finding:
-        case "unchanged" | "unconfirmed" | "gain":
-            return _PLAIN_GROUNDS[sealed.finding]
-        case "held":
-            return f"{saved}, and quality held within {size(margin)}"
-        case "vetoed":
-            return f"on the sealed cases, {sealed.objection}"
-        case "too_many_unscored":
-            cause = sealed.objection or "too many sealed trials are unscored"
-            return (
-                f"{cause}. Mend the cause and add --resume, or end the climb with --resume --force"
-            )
-        case "gamed" | "gaming_unchecked" | "second_judge_disagrees":
-            return _doubted_graders(sealed, objective, margin)
-        case "worse":
-            return f"{saved + ', but ' if saved else ''}quality is worse"
-        case "loss_not_ruled_out":
-            return (
-                f"{saved}; a loss of up to {size(-(sealed.worst_low or 0))} is not ruled out{tell}"
-            )
-        case "unproven" if saved:
-            return f"quality held, but no saving is shown ({saved})"
-        case "unproven" if sealed.interval and sealed.interval[0] > 0:
-            return "the unscored sealed trials could explain the gain"
-        case "unproven":
-            return f"the change is within noise{tell}"
+    verdict = sealed.decided_by
+    if sealed.second_judge and not sealed.recommend:
+        return f"under the second judge, {sealed_grounds(sealed.second_judge)}"
+    if sealed.gaming and not sealed.recommend:
+        return describe_gaming(sealed.gaming)
+    clause = reason(verdict)
+    if verdict.finding == "improved":
+        return f"{clause} on test cases that the search never saw"
+    if verdict.is_guardrail:
+        return f"on the sealed cases, {clause}"
+    if sealed.saving and sealed.saving.mean > 0 and verdict.metric == SCORE:
+        clause = f"the change saves {percent(sealed.saving.mean)}, but {clause}"
+    needed = sealed.cases_needed
+    return f"{clause}; about {needed:,} sealed cases would tell" if needed else clause
 
 
-def _doubted_graders(sealed: Sealed, objective: Objective, margin: float) -> str:
-    confirm = "have people compare the two on fresh traffic with `evalclimb confirm`"
-    if sealed.second_judge:
-        second = grounds(sealed.second_judge, objective, margin)
-        return f"under the second judge, {second}. To settle it, {confirm}"
-    assert sealed.gaming
-    remedy = "Tighten the graders" if sealed.is_settled else "Mend that and add --resume"
-    return f"{describe_gaming(sealed.gaming)}. {remedy}, or {confirm}"
+def confirmed_grounds(result: ConfirmResult) -> str:
+    clause = reason(result.decided_by)
+    return clause if result.decided_by.is_incomplete else f"on fresh traffic, {clause}"
+
+
+# What became of a round that kept nothing, and what to try if that was the commonest fate.
+_FATES: dict[str, tuple[str, NextStep | None]] = {
+    "refused": ("the proposer gave no usable patch", "better_patches"),
+    "inconclusive": ("the result was inconclusive", None),
+    "declined": ("a person declined the patch", "guide_proposer"),
+    "reverted": ("the change did not hold up", "read_failures"),
+}
+
+
+def why_nothing_was_kept(result: ClimbResult) -> tuple[str, NextStep | None]:
+    fates = Counter("declined" if it.declined else it.decision for it in result.rounds)
+    if not fates and result.stop == "nothing_to_try":
+        return "The proposer offered no patch, so no round was played.", "better_patches"
+    if not fates:
+        return f"No round was played, because {STOPS[result.stop]}.", None
+    ranked = [(_FATES[fate], count) for fate, count in fates.most_common()]
+    told = "; ".join(f"in {counted(count, 'round')}, {what}" for (what, _), count in ranked)
+    return f"No change was kept: {told}.", ranked[0][0][1]
+
+
+def no_more_rounds(stop: Stop) -> str:
+    return f"No further round can be played, because {STOPS[stop]}."
+
+
+def workspace_task(stop: Stop | None) -> str:
+    """Returns how to go on, for the index of a workspace."""
+    play = 'To play them, run the command that wrote this folder again, with `--why "TEXT"`.'
+    return f"{no_more_rounds(stop) if stop else play} With `--finish` it ends the climb."
+
+
+def cautions(result: ClimbResult) -> list[str]:
+    flagged = (f"Round {it.number}: {FLAGS[flag]}." for it in result.rounds for flag in it.flags)
+    return [*filter(None, [wear(result.sealed)]), *flagged]
 
 
 def wear(sealed: Sealed) -> str | None:
@@ -150,12 +191,3 @@ def wear(sealed: Sealed) -> str | None:
         f"This is opening {sealed.opening} of these sealed cases, so its interval is wider. "
         f"Earlier: {results}.{worn}"
     )
-
-
-def _saved(sealed: Sealed, objective: Objective) -> str:
-    if objective == "quality":
-        return ""
-    if sealed.saving is None:
-        return f"the change in {objective} is unknown"
-    better, worse = ("cheaper", "dearer") if objective == "cost" else ("faster", "slower")
-    return f"{percent(abs(sealed.saving.mean))} {better if sealed.saving.mean >= 0 else worse}"

@@ -1,10 +1,11 @@
 """Comparisons and nights in words: for a terminal, a notification, a pull request and CI."""
 
-import shlex
 from pathlib import Path
 from xml.etree import ElementTree
 
-from evalclimb.ground.base.errors import InputError
+from evalclimb.ground.base.errors import (
+    InputError,
+)
 from evalclimb.ground.base.figures import (
     counted,
     dollars,
@@ -15,22 +16,40 @@ from evalclimb.ground.base.figures import (
     points_range,
     printable,
 )
+from evalclimb.ground.spec.service import NightFinding
+from evalclimb.presentation.verdicts import Tone
 from evalclimb.stages.monitor.compare import Difference, RunComparison
 from evalclimb.stages.monitor.night import REFERENCES, NightResult
+from evalclimb.stages.monitor.side_by_side import SideBySide
 from evalclimb.stages.monitor.summary import RunResult
+
+NIGHT_TONES: dict[NightFinding, Tone] = {
+    "steady": "good",
+    "regression": "bad",
+    "judge_drift": "caution",
+    "inconclusive": "caution",
+    "case_mix": "caution",
+}
 
 
 def title(verdict: str) -> str:
     return "Changed case mix" if verdict == "case_mix" else verdict.replace("_", " ").capitalize()
 
 
+def by_class(counts: dict[str, int]) -> str:
+    return ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in counts.items())
+
+
 def app_failure_note(result: RunResult) -> str | None:
-    if result.score_with_app_failures is None:
+    if not result.app_failures:
         return None
-    return (
-        "The app crashed, was cut off or timed out in some trials. With those as failures, as in "
-        f"any comparison, it scores {percent(result.score_with_app_failures)}."
-    )
+    trials = counted(sum(result.app_failures.values()), "trial")
+    return f"The app failed in {trials} ({by_class(result.app_failures)}). Each scores 0."
+
+
+def numbered(result: SideBySide, name: str) -> str:
+    """A variant's own name may be a long path, which no heading has room for."""
+    return f"Variant {[row.name for row in result.variants].index(name) + 1}"
 
 
 def difference_lines(found: Difference) -> list[str]:
@@ -43,7 +62,8 @@ def difference_lines(found: Difference) -> list[str]:
     lines = [
         f"{percent(found.before_score)} in {found.before}, {percent(found.after_score)} in "
         f"{found.after}, on {cases}.",
-        f"Change: {points(found.change)} points (95% interval {points_range(found.interval)}).",
+        f"Change in the score: {points(found.change)} points "
+        f"(95% interval {points_range(found.interval)}).",
         sensitivity,
     ]
     failures = "Failing because the app now crashes, is cut off or times out"
@@ -75,16 +95,6 @@ def night_findings(night: NightResult) -> list[str]:
     return [f"{title(finding)}: {reason}" for finding, reason in night.findings.items()]
 
 
-def after_regression(night: NightResult, eval_file: str) -> str:
-    """Returns what to do about a regression, or nothing: other findings hold their own advice."""
-    if night.verdict != "regression":
-        return ""
-    return (
-        "Read the cases that got worse, and undo what changed in the app or its model. If the "
-        f"drop is intended, accept it with `evalclimb pin {shlex.quote(eval_file)} {night.run}`."
-    )
-
-
 def night_figures(night: NightResult) -> list[str]:
     lines = []
     if night.attempted:
@@ -101,13 +111,9 @@ def night_figures(night: NightResult) -> list[str]:
     return lines
 
 
-def night_text(night: NightResult, eval_file: str) -> str:
-    lines = [*night_findings(night), *night_figures(night)]
-    if advice := after_regression(night, eval_file):
-        lines += ["", advice]
-    if night.report:
-        lines += ["", f"Report: {night.report}"]
-    return "\n".join(lines)
+def night_text(night: NightResult) -> str:
+    report = ["", f"Report: {night.report}"] if night.report else []
+    return "\n".join([*night_findings(night), *night_figures(night), *report])
 
 
 def junit_xml(comparison: RunComparison, eval_name: str) -> str:

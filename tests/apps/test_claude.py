@@ -54,7 +54,7 @@ def test_the_request_has_effort_labels_and_a_cached_system_prompt(server, write_
         (Say(stop_reason="model_context_window_exceeded"), "cut_off", False),
         (Say("{", stop_reason="schema_enforcement_failed"), "api_error", True),
         *[(Fail(status), "api_error", True) for status in (408, 409, 429, 500, 529)],
-        (Fail(400), "api_error", False),
+        (Fail(400), "bad_request", False),
         (Fail(400, {"x-should-retry": "true"}), "api_error", True),
         (Fail(500, {"x-should-retry": "false"}), "api_error", False),
         (
@@ -173,7 +173,10 @@ def test_an_error_in_mid_stream_is_retried_only_if_its_type_may_pass(
 ):
     server.script = lambda request: FailMidway(kind)
     [trial] = attempts(write_eval())
-    assert (trial.outcome, trial.transient) == ("api_error", transient)
+    assert (trial.outcome, trial.transient) == (
+        "api_error" if transient else "bad_request",
+        transient,
+    )
     assert kind in trial.error
 
 

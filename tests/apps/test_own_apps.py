@@ -155,13 +155,13 @@ def test_an_app_in_a_repository_reads_the_patched_file_and_its_dependencies(tmp_
 @pytest.mark.parametrize(
     ("reply", "fault", "retried"),
     [
-        (Fail(500), "app", True),
-        (DROP, "app", True),
-        (HANG, "app", True),
+        (Fail(500), "app", False),
+        (DROP, "app", False),
+        (HANG, "app", False),
         (Fail(422), "app", False),
         (Fail(404), "app", False),
-        (Fail(429), "surroundings", True),
-        (Fail(503), "surroundings", True),
+        (Fail(429), "infrastructure", True),
+        (Fail(503), "infrastructure", True),
     ],
 )
 def test_an_endpoints_own_faults_are_told_from_those_around_it(
@@ -218,13 +218,17 @@ def answer(request):
 """
 
 
-def test_a_404_in_one_case_loses_one_trial_and_an_unknown_key_warns_once(prefect, cli, write_eval):
+def test_a_404_in_one_case_fails_one_trial_and_an_unknown_key_warns_once(prefect, cli, write_eval):
     app = {"python": "app.py:answer", "isolation": "none"}
     path = write_eval(odd_rows(20, part="train"), {"app.py": NOT_FOUND % ["Is 0"]}, app=app)
 
     done = cli("run", path, "--json")
 
-    assert (done.code, done.json["scored"], done.json["attempted"]) == (0, 19, 20)
+    assert (done.code, done.json["app_failures"], done.json["scored"]) == (
+        0,
+        {"bad_request": 1},
+        20,
+    )
     assert done.err.count("Did you mean `context`?") == 1
 
 

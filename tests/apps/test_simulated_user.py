@@ -102,7 +102,7 @@ def test_the_user_opens_a_case_with_no_input_and_stops_at_the_turn_limit(chat):
 @pytest.mark.parametrize("fault", [Fail(529), Say("I wa", "max_tokens"), Say(" ")])
 def test_the_users_faults_are_not_the_apps_and_what_was_said_is_kept(chat, fault):
     trial = chat("two", fault)
-    assert (trial.fault, trial.transient) == ("surroundings", isinstance(fault, Fail))
+    assert (trial.fault, trial.transient) == ("infrastructure", isinstance(fault, Fail))
     assert "simulated user" in trial.error
     assert texts(trial) == ["re one", "two", "re two"]
 
@@ -111,7 +111,7 @@ def test_a_user_function_that_crashes_is_not_the_apps_fault(server, write_eval):
     app = {"model": APP, "user": {"python": "user.py:customer"}}
     path = write_eval(app=app, files={"user.py": "def customer(situation): return 1 / 0"})
     [trial] = attempts(path, CASE)
-    assert (trial.fault, "ZeroDivisionError" in trial.error) == ("surroundings", True)
+    assert (trial.fault, "ZeroDivisionError" in trial.error) == ("infrastructure", True)
 
 
 def test_a_handover_ends_the_conversation_and_the_user_sees_no_tool_call(server, write_eval):

@@ -27,9 +27,9 @@ def trial(key, found):
     found = dict(found) if isinstance(found, dict) else {"passed": found}
     value, cost = found.pop("passed"), found.pop("cost", 1.0)
     if value is CRASH:
-        return Score(key, "app_crash", fault="app", billed=False)
+        return Score(key, "app_crash", 0.0, False, fault="app", billed=False)
     if value is None:
-        return Score(key, "api_error", fault="surroundings", billed=False)
+        return Score(key, "api_error", fault="infrastructure", billed=False)
     return Score(key, "answered", value, value == 1, None, found, cost_usd=cost, latency_s=cost)
 
 

@@ -6,6 +6,7 @@ import random
 import pytest
 
 from evalclimb.engine.trials.score_table import CaseFacts
+from evalclimb.presentation.climb import round_reason
 from evalclimb.stages.climb.search import next_step
 from evalclimb.stages.climb.state import Contender, in_fold
 from tests.climb.dry import CRASH, Dry
@@ -140,8 +141,10 @@ def test_a_noisy_app_gets_repeats_for_a_close_call_only():
 
 
 @pytest.mark.parametrize("drafts", [1, 4])
-@pytest.mark.parametrize(("errors", "decision"), [(3, "reverted"), (20, "inconclusive")])
-def test_errors_on_hard_cases_do_not_win_through_the_denominator(errors, decision, drafts):
+@pytest.mark.parametrize(
+    ("errors", "finding"), [(3, "depends_on_unscored"), (20, "too_many_unscored")]
+)
+def test_errors_on_hard_cases_do_not_win_through_the_denominator(errors, finding, drafts):
     def app(variant, part, n):
         """The patch fixes one case, and errs on the first ones, of which two used to pass."""
         if variant == "base":
@@ -151,7 +154,7 @@ def test_errors_on_hard_cases_do_not_win_through_the_denominator(errors, decisio
     played = Dry(app, only("new"), drafts=drafts).round()
 
     assert played.train.mean > 0 >= played.train.counted
-    assert played.decision == decision and "unscored" in played.reason
+    assert played.decision == "inconclusive" and played.decided_by.finding == finding
 
 
 def test_a_patch_that_wins_despite_its_unscored_trials_is_kept():
@@ -183,7 +186,7 @@ def test_a_guardrail_vetoes_a_gain(worse, limits, decision):
 def test_a_patch_may_not_break_a_must_pass_case():
     dry = Dry(lambda v, _, n: n < 5 if v == "base" else n > 0, only("new"), must_pass=["heldout 0"])
 
-    assert "must_pass case heldout 0" in dry.round().reason
+    assert "must_pass case heldout 0" in round_reason(dry.round())
 
 
 @pytest.mark.parametrize(("lost", "decision"), [(CRASH, "reverted"), (None, "inconclusive")])
@@ -200,7 +203,7 @@ def test_a_cost_guardrail_holds_back_a_patch_whose_cost_is_unknown():
 
     played = Dry(app, only("new"), guardrails={"cost": 0.2}).round()
 
-    assert played.decision == "inconclusive" and "cost is unknown" in played.reason
+    assert played.decision == "inconclusive" and "cost is unknown" in round_reason(played)
 
 
 def test_screening_counts_a_drafts_crashes_against_it():

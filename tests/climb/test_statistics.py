@@ -12,9 +12,10 @@ from evalclimb.engine.verdicts.comparison import Comparison
 from evalclimb.ground.spec.climb import ClimbSpec
 from evalclimb.ground.stats import floor
 from evalclimb.ground.stats.interval import mean_score, paired
-from evalclimb.presentation.climb import recommendation
-from evalclimb.stages.climb.noise import advise, assess
-from evalclimb.stages.climb.sealed import Earlier, level_after, sealed_result
+from evalclimb.presentation.climb import recommendation, sealed_grounds
+from evalclimb.presentation.noise import advise
+from evalclimb.stages.climb.noise import assess
+from evalclimb.stages.climb.sealed import Earlier, level_after, sealed_policy, sealed_result
 from evalclimb.stages.climb.state import Splits
 from tests.climb.dry import Dry, fill, table
 
@@ -127,8 +128,10 @@ def sealed(old, new, earlier=(), **settings):
     split, spec = table("sealed", len(old)), ClimbSpec(**settings)
     fill(split, "old", [{"passed": passed, "cost": 4} for passed in old])
     fill(split, "new", [{"passed": passed, "cost": 1} for passed in new])
-    found = sealed_result(Comparison(split["old"], split["new"]), spec, earlier)
-    return found, recommendation(found, spec.objective, spec.margin)
+    found = sealed_result(
+        Comparison(split["old"], split["new"]), sealed_policy(spec, (), 0.1), earlier
+    )
+    return found, recommendation(found.decided_by, sealed_grounds(found))
 
 
 def passing(count, of=100):
@@ -171,9 +174,9 @@ def test_a_worn_sealed_set_needs_a_clearer_gain():
 @pytest.mark.parametrize(
     ("old", "new", "words"),
     [
-        (passing(90), passing(90), "Recommended: 75.0% cheaper, and quality held"),
-        (passing(90), passing(70), "75.0% cheaper, but quality is worse"),
-        (passing(9, 11), passing(9, 11), "is not ruled out; about"),
+        (passing(90), passing(90), "Recommended: cost fell by 75.0%, and quality held"),
+        (passing(90), passing(70), "saves 75.0%, but the score fell by 20 points"),
+        (passing(9, 11), passing(9, 11), "is not ruled out, and the margin is 5 points; about"),
     ],
 )
 def test_a_cost_climb_ends_in_one_of_three_ways(old, new, words):
@@ -189,6 +192,6 @@ def test_the_sealed_result_uses_real_cases_where_there_are_any():
     both = Splits.of([vital, real]).sealed
     fill(both, "old", [False, True])
     fill(both, "new", [True, False])
-    found = sealed_result(Comparison(both["old"], both["new"]), ClimbSpec())
+    found = sealed_result(Comparison(both["old"], both["new"]), sealed_policy(ClimbSpec(), (), 0.1))
     assert (found.gain, found.finding, found.objection.cases) == (1, "vetoed", ("a",))
     assert Splits.of([made_up]).sealed.cases.ids == ["a"]

@@ -12,7 +12,8 @@ def test_the_python_examples_run_even_inside_a_notebooks_loop(
     prefect, server, write_eval, monkeypatch
 ):
     path = write_eval()
-    server.script = lambda request: right(request) if number_in(request.user) % 20 else Fail(400)
+    outage = Fail(500, {"x-should-retry": "false"})
+    server.script = lambda request: right(request) if number_in(request.user) % 20 else outage
     monkeypatch.chdir(path.parent)
     names = {}
 

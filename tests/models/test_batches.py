@@ -38,7 +38,8 @@ def test_expired_and_errored_calls_go_again_and_no_latency_is_reported(cli, serv
 
     result = cli("run", path, "--json").json
 
-    assert (sizes(server), result["scored"], result["calls"]) == ([12, 3], 11, 15)
+    assert (sizes(server), result["scored"], result["calls"]) == ([12, 3], 12, 15)
+    assert result["app_failures"] == {"bad_request": 1}
     assert result["median_latency_s"] is None
     assert table(path, "trials").latency_s.isna().all()
 

@@ -12,7 +12,7 @@ from evalclimb.engine.models.model import Prompt, Reply
 from evalclimb.engine.models.session import open_models
 from evalclimb.engine.models.structured import ask
 from evalclimb.ground.base.conversation import Message
-from evalclimb.ground.base.errors import CallError, ServiceError
+from evalclimb.ground.base.errors import BadRequestError, CallError, ServiceError
 from evalclimb.ground.spec.section import ModelSpec
 from tests.scripted import Fail, Say
 
@@ -75,7 +75,7 @@ def test_the_refusals_of_single_cases_stop_nothing_even_if_they_come_first_or_al
     server, call_all
 ):
     server.script = lambda request: Fail(400) if request.user != "0" else Say("ok", delay_s=0.2)
-    assert {type(end) for end in call_all(range(9))} == {Reply, CallError}
+    assert {type(end) for end in call_all(range(9))} == {Reply, BadRequestError}
     assert {type(end) for end in call_all(range(1, 9))} == {CallError}
 
 

@@ -102,14 +102,14 @@ def test_the_tool_loop_tells_the_model_of_arguments_that_do_not_parse(
     ("reply", "outcome", "transient"),
     [
         (lambda: Say(stop_reason="refusal"), "refused", False),
-        (lambda: Fail(400), "api_error", False),
+        (lambda: Fail(400), "bad_request", False),
         (lambda: Fail(429), "api_error", True),
         (lambda: Fail(503), "api_error", True),
         (lambda: DROP, "api_error", True),
         (lambda: HANG, "timed_out", True),
         (lambda: web.Response(text="<html>"), "api_error", True),
         (lambda: web.json_response({"choices": []}), "api_error", True),
-        (lambda: web.json_response({"error": {"code": 400}}), "api_error", False),
+        (lambda: web.json_response({"error": {"code": 400}}), "bad_request", False),
     ],
 )
 def test_a_fault_is_classed_and_the_sdk_does_not_retry(

@@ -39,7 +39,7 @@ def analyse(prefect, server, write_eval):
                 return sorter(request.user.splitlines()[0].removeprefix("input: "))
             calls[request.user] += 1
             return {
-                "the app is down": Fail(400),
+                "the app is down": Fail(500, {"x-should-retry": "false"}),
                 "a coin toss": "yes" if calls[request.user] % 2 else "no",
                 "a full stop after the answer": "Yes.",
                 "easy": "yes",

@@ -89,7 +89,8 @@ class Router:
         key = number, prompt, request.model
         turn = self.asked[key] = self.asked.get(key, -1) + 1
         if number == 7:
-            return Fail(400) if turn % 2 else Say("cut", "max_tokens")
+            outage = Fail(500, {"x-should-retry": "false"})
+            return outage if turn % 2 else Say("cut", "max_tokens")
         knows = queue == "account" or number % 5 == 0 or f"to {queue}." in prompt
         knows |= split == "train" and f"to {queue}, says train" in prompt
         confused = "unsure" in prompt or "haiku" in request.model

@@ -15,8 +15,8 @@ from evalclimb.api.runtime import open_context
 from evalclimb.engine.dataset.case_sets import latest_cases
 from evalclimb.engine.dataset.reviews import REVIEWS, Review
 from evalclimb.engine.trials.run import LoadedRun
+from evalclimb.engine.verdicts.verdict import Verdict
 from evalclimb.ground.store.runs import FINAL, RESULTS, VALIDATE, load_result, save_result
-from evalclimb.presentation.climb import recommendation
 from evalclimb.stages.climb.result import ClimbResult
 from evalclimb.stages.validation.findings import Validation
 from evalclimb.tasks.artifacts import write_report
@@ -51,11 +51,7 @@ def test_the_decision_comes_first_and_every_round_is_told(climbed):
     assert sorted(order, key=text.index) == order
     assert "Reverted as suspected overfitting. Train was up" in text
     assert "Refused. The patch adds the placeholder {language}" in text
-    assert (
-        "Unscored trials 8 of all 704 trials" in text
-        and "4 cut off" in text
-        and "4 api error" in text
-    )
+    assert "Unscored trials 4 of all 704 trials" in text and "4 api error" in text
     assert "64 of 64 known-right answers pass" in text and "Opened once" in text
 
 
@@ -87,8 +83,8 @@ def test_case_text_never_becomes_markup(climbed):
 @pytest.mark.parametrize(
     ("found", "forced", "title"),
     [
-        ({"finding": "worse"}, [], "Don't ship"),
-        ({"finding": "unproven"}, [], "Don't ship"),
+        ({"finding": "fell"}, [], "Don't ship"),
+        ({"finding": "no_gain"}, [], "Don't ship"),
         ({"finding": "loss_not_ruled_out"}, [], "Don't ship yet"),
         (
             {"finding": "too_many_unscored", "gain": None, "interval": None, "best": None},
@@ -101,9 +97,10 @@ def test_case_text_never_becomes_markup(climbed):
 def test_only_a_clean_recommendation_says_ship(first_climb, climbed, found, forced, title):
     context, run = open_context(climbed), first_climb[1].run
     result = load_result(context.store, run, ClimbResult)
-    sealed = result.sealed.model_copy(update=found)
-    advice = recommendation(sealed, context.spec.climb.objective, context.spec.climb.margin)
-    update = {"sealed": sealed, "recommend": sealed.recommend, "recommendation": advice}
+    verdict = Verdict(finding=found["finding"]) if found else result.sealed.decided_by
+    verdict = verdict.model_copy(update={"change": result.sealed.decided_by.change})
+    sealed = result.sealed.model_copy(update=found | {"decided_by": verdict})
+    update = {"sealed": sealed, "recommend": sealed.recommend}
     save_result(context.store, run, result.model_copy(update=update | {"forced": forced}))
 
     page = source(climbed)

@@ -5,14 +5,15 @@ import pytest
 
 from evalclimb.ground.base.errors import InputError
 from evalclimb.ground.stats.interval import unpaired
+from evalclimb.presentation.presenter import worded
 from evalclimb.presentation.runs import comparison_markdown, junit_xml
 from evalclimb.stages.monitor.compare import compare_scores
-from evalclimb.stages.monitor.run_scores import Pairing
+from evalclimb.stages.monitor.run_scores import Pairing, gate_policy
 from tests.service.cards import card, failing
 
 
 def compare(before, after, **options):
-    return compare_scores(before, after, Pairing(), **options)
+    return worded(compare_scores(before, after, Pairing(gate_policy(**options))))
 
 
 @pytest.mark.parametrize(
@@ -59,14 +60,15 @@ def test_neither_copied_repeats_nor_turns_of_one_conversation_narrow_the_interva
 def test_unscored_trials_are_inconclusive_not_a_regression():
     comparison = compare(failing(0), card("?" * 50 + "0" * 50))
     assert (comparison.verdict, comparison.exit_code) == ("inconclusive", 3)
-    assert "50 of 100" in comparison.reason
+    assert len(comparison.decided_by.cases) == 50
 
 
-def test_crashes_are_failures_unless_neither_run_finished_those_cases():
+def test_crashes_are_failures_on_either_side():
     crashing = card("!" * 50 + "1" * 50)
     assert compare(failing(0), crashing).verdict == "regression"
     assert compare(crashing, failing(0)).verdict == "improvement"
-    assert compare(crashing, crashing).verdict == "inconclusive"
+    assert compare(crashing, crashing).after_score == 0.5
+    assert compare(card("!" * 100), failing(0)).verdict == "inconclusive"
 
 
 @pytest.mark.parametrize(("result", "code"), [("1", 0), ("0", 1), ("!", 1), ("?", 3)])

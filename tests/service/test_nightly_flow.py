@@ -49,7 +49,7 @@ def test_nights_tell_a_regression_from_an_outage_and_notify_of_both(
 
     subjects = [posted["subject"] for posted in webhook.posted]
     assert subjects == ["watched: regression", "watched: inconclusive"]
-    assert "points below the baseline" in webhook.posted[0]["body"]
+    assert "Since the baseline, the score fell" in webhook.posted[0]["body"]
     expected = [f"evalclimb.night.{name}" for name in ("steady", "regression", "inconclusive")]
     wait_until(lambda: events_of("watched") == expected, "the events", seconds=60)
 

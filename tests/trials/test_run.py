@@ -65,6 +65,7 @@ def test_each_outcome_is_classed_and_too_many_unscored_is_inconclusive(cli, serv
         1: Say("ye", stop_reason="max_tokens"),
         2: Say("no", model="claude-haiku-4-5"),
         3: Fail(413),
+        5: Fail(500, {"x-should-retry": "false"}),
         4: Say("no", model="claude-haiku-5-5-20261001"),
     }
     server.script = lambda request: odd_ones.get(number_in(request.user)) or right(request)
@@ -72,8 +73,9 @@ def test_each_outcome_is_classed_and_too_many_unscored_is_inconclusive(cli, serv
     done = cli("run", write_eval(odd_rows(10, part="train")), "--json")
 
     assert done.code == 3
-    assert done.json["unscored"] == {"cut_off": 1, "wrong_model": 1, "api_error": 1}
-    assert (done.json["refused"], done.json["score"]) == (1, pytest.approx(6 / 7))
+    assert done.json["unscored"] == {"wrong_model": 1, "api_error": 1}
+    assert done.json["app_failures"] == {"cut_off": 1, "bad_request": 1}
+    assert (done.json["refused"], done.json["score"]) == (1, pytest.approx(5 / 8))
     assert len(server.requests) == 10
     assert "claude-haiku-4-5 answered" in done.err
 

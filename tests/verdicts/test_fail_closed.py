@@ -118,7 +118,7 @@ def test_a_guardrail_with_no_verdict_holds_the_patch_back(cli, server, write_eva
     result = cli("climb", with_grader(write_eval, code, guardrail=True), "--json").json
 
     (played,) = result["rounds"]
-    assert played["decision"] == "inconclusive" and "no verdict on 40 trials" in played["reason"]
+    assert played["decision"] == "inconclusive" and "no result on 40 cases" in played["reason"]
     assert not result["recommend"]
 
 

@@ -29,18 +29,19 @@ from evalclimb.tasks.sealed import score_sealed
 OLD, NEW = Variant(files={"prompt.md": "old"}), Variant(files={"prompt.md": "new"})
 CASE_COUNT, REPEATS = 24, 2
 BY_THE_APP = ("app_crash", "cut_off", "own_timeout")
-BY_THE_SURROUNDINGS = ("api_error", "timed_out", "wrong_model", "grader_error")
+BY_THE_INFRASTRUCTURE = ("api_error", "timed_out", "wrong_model", "grader_error")
+TOO_FEW_SCORES = ("too_many_unscored", "unusable_reference")
 
 
 def drawn(seed):
     """By variant and case, each repeat's score or the way in which it was lost."""
     dice = random.Random(seed)
-    app, surroundings = dice.choice([0.05, 0.3]), dice.choice([0.03, 0.06, 0.25])
+    app, infrastructure = dice.choice([0.05, 0.3]), dice.choice([0.03, 0.06, 0.25])
 
     def trial():
         luck = dice.random()
-        if luck < app + surroundings:
-            return dice.choice(BY_THE_APP if luck < app else BY_THE_SURROUNDINGS)
+        if luck < app + infrastructure:
+            return dice.choice(BY_THE_APP if luck < app else BY_THE_INFRASTRUCTURE)
         return dice.choice([0.0, 0.25, 1.0, 1.0])
 
     return {
@@ -52,9 +53,8 @@ def by_hand(table):
     """The change, and whether it is inconclusive, from the rule as the docs state it."""
     groups, left_out = defaultdict(list), [0, 0]
     for number, sides in enumerate(zip(*table.values(), strict=True)):
-        finished = any(isinstance(trial, float) for side in sides for trial in side)
         counted = [
-            [0 if t in BY_THE_APP else t for t in side if finished and t not in BY_THE_SURROUNDINGS]
+            [0 if t in BY_THE_APP else t for t in side if t not in BY_THE_INFRASTRUCTURE]
             for side in sides
         ]
         left_out = [n + REPEATS - len(side) for n, side in zip(left_out, counted, strict=True)]
@@ -76,7 +76,10 @@ def store_run(context, run, command, table, variants, splits):
         for place, case in enumerate(cases):
             for repeat, found in enumerate(table[variant.id][place % CASE_COUNT]):
                 key = {"run": run, "variant": variant.id, "case_id": case.id, "repeat": repeat}
-                how = {"outcome": found}
+                how = {
+                    "outcome": found,
+                    "fault": "app" if found in BY_THE_APP else "infrastructure",
+                }
                 if found == "own_timeout":
                     how = {"outcome": "timed_out", "fault": "app"}
                 elif found == "grader_error" or isinstance(found, float):
@@ -145,8 +148,8 @@ def test_a_round_the_sealed_result_compare_a_night_and_the_report_agree(cli, wri
     assert {
         played.inconclusive,
         sealed.finding == "too_many_unscored",
-        compared["verdict"] == "inconclusive",
-        night.verdict == "inconclusive",
+        compared["decided_by"]["finding"] in TOO_FEW_SCORES,
+        night.decided_by.finding in TOO_FEW_SCORES,
     } == {inconclusive}
 
 

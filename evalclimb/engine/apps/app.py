@@ -9,7 +9,6 @@ from evalclimb.ground.base.case import Case
 from evalclimb.ground.base.conversation import Ending, Message, Output
 from evalclimb.ground.base.errors import (
     CallError,
-    CallTimeoutError,
     EvalclimbError,
     ServiceError,
     TransientError,
@@ -19,6 +18,7 @@ from evalclimb.ground.base.variant import Variant
 FINISHED = ("end_turn", "stop_sequence", "stop")
 MAX_OUTPUT_BYTES = 10_000_000
 _PERHAPS_ONE_CASE = (403, 404, 405)
+_BUSY_OR_AWAY = (408, 429, 502, 503, 504, 529)
 
 
 class UserTurn(NamedTuple):
@@ -59,8 +59,8 @@ class App(Protocol):
     async def run(self, assignment: Assignment) -> Response:
         """Makes one attempt.
 
-        `CrashError` and `CodeTimeoutError` are the app's own faults, and count against it.
-        Any other `CallError` is the fault of its surroundings.
+        `CrashError`, `CodeTimeoutError` and `BadRequestError` are the app's own faults, and count
+        against it. Any other `CallError` is the fault of the infrastructure.
         """
         ...
 
@@ -69,11 +69,7 @@ class CrashError(CallError):
     """The app raised, exited, or gave something that is no reply."""
 
 
-class ServerCrashError(CrashError, TransientError):
-    """The app's server failed on a request. It is retried, and stays a crash if that fails."""
-
-
-class CodeTimeoutError(CallTimeoutError):
+class CodeTimeoutError(CallError):
     """The app ran past `timeout_s`."""
 
 
@@ -97,8 +93,8 @@ def api_fault(who: str, status: int, body: str, headers: Mapping[str, str]) -> E
 def own_fault(who: str, status: int, body: str, headers: Mapping[str, str]) -> EvalclimbError:
     """Returns the error for a status of the app's own. Rate limits and gateways are not its own."""
     fault = api_fault(who, status, body, headers)
-    if isinstance(fault, TransientError):
-        return ServerCrashError(str(fault), fault.retry_after_s) if status == 500 else fault
+    if isinstance(fault, TransientError) and status in _BUSY_OR_AWAY:
+        return fault
     return CrashError(str(fault), refusal=fault.refusal) if isinstance(fault, CallError) else fault
 
 

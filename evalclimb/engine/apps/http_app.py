@@ -14,7 +14,6 @@ from evalclimb.engine.apps.app import (
     CodeTimeoutError,
     CrashError,
     Response,
-    ServerCrashError,
     own_fault,
     too_much_output,
 )
@@ -41,7 +40,8 @@ class HttpApp:
         }
         self._timeout_s = spec.timeout_s
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0),
+            # A server that closes an idle connection just as it is reused would seem to crash.
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=1),
             cookie_jar=aiohttp.DummyCookieJar(),  # a cookie would carry state between trials
             timeout=aiohttp.ClientTimeout(total=spec.timeout_s, sock_connect=10),
         )
@@ -70,7 +70,7 @@ class HttpApp:
         except ValueError:
             raise InputError("app.url or app.headers is not valid for HTTP; check both.") from None
         except aiohttp.ClientError as error:
-            raise ServerCrashError(f"The app broke off its answer: {error}") from None
+            raise CrashError(f"The app broke off its answer: {error}") from None
         if response.status >= 300:
             raise own_fault("The app", response.status, body, response.headers)
         try:

@@ -11,6 +11,7 @@ from pydantic import AliasChoices, BaseModel, ConfigDict, Field, JsonValue, Vali
 
 from evalclimb.engine.apps.app import (
     Assignment,
+    CodeTimeoutError,
     CrashError,
     Response,
     api_fault,
@@ -22,7 +23,7 @@ from evalclimb.engine.models.ledger import Ledger
 from evalclimb.engine.models.model import Usage
 from evalclimb.engine.models.prices import cost_usd, steady_usd
 from evalclimb.ground.base.conversation import Message, ToolCall
-from evalclimb.ground.base.errors import CallError, CallTimeoutError, EvalclimbError, InputError
+from evalclimb.ground.base.errors import CallError, EvalclimbError, InputError
 from evalclimb.ground.base.variant import Variant
 from evalclimb.ground.formats.messages import Chat
 from evalclimb.ground.formats.record import MISSHAPEN
@@ -133,7 +134,7 @@ class Caller:
                 reply = _read_reply(await send(request))
             except CallError as error:
                 known_bound = self._spec.app.max_call_usd or self._dearest_usd
-                charge.lost = bool(known_bound) and isinstance(error, CrashError | CallTimeoutError)
+                charge.lost = bool(known_bound) and isinstance(error, CrashError | CodeTimeoutError)
                 raise
             charge.usage, charge.cost_usd = reply.tokens, self._cost_usd(variant, reply)
             if reply.cost_usd is None:

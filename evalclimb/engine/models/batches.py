@@ -164,7 +164,7 @@ class BatchQueue:
                 else f"A batch of {calls} may have reached the API, and would then"
             )
             log.warning(
-                "%s be billed. --resume collects it; to cancel it, use the provider's console.",
+                "%s be billed. A resume collects it; to cancel it, use the provider's console.",
                 state,
             )
 
@@ -192,7 +192,7 @@ class BatchQueue:
                 await asyncio.sleep(error.retry_after_s or self._spec.faults.backoff_s)
             except EvalclimbError as error:
                 self._pay(submission, {})
-                advice = "\nA server that has no Message Batches needs a run without --batch."
+                advice = "\nA server that has no Message Batches needs `batch` to be off."
                 error.args = (f"The batch was refused. {error}{advice}",)
                 raise
             else:
@@ -314,7 +314,7 @@ class BatchQueue:
                         return await ask(connection)
                 except TransientError as error:
                     if time.monotonic() - started > faults.silence_s:
-                        raise ServiceError(f"{error}\nAdd --resume once it is back.") from None
+                        raise ServiceError(str(error), next_step="resume") from None
                     await asyncio.sleep(max(error.retry_after_s or 0, faults.backoff_s))
 
     def _connected(self, submission: Submission) -> "aclosing[Connection]":

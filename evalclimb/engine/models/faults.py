@@ -7,6 +7,7 @@ from contextlib import suppress
 from email.utils import parsedate_to_datetime
 
 from evalclimb.ground.base.errors import (
+    BadRequestError,
     CallError,
     EvalclimbError,
     KeyRefusedError,
@@ -15,7 +16,6 @@ from evalclimb.ground.base.errors import (
 )
 from evalclimb.ground.base.frozen import now
 
-THEN_RESUME = ", then add --resume to go on"
 _FATAL = {
     402: "Check the account's billing",
     403: "This key may not use it",
@@ -52,18 +52,18 @@ def http_fault(
     plain = f"{who} answered {status}: {_said(body)[:500].rstrip('.')}."
     # A spend cap arrives as a 429 or a 400, and no wait lifts it.
     if any(sign in body for sign in _OUT_OF_MONEY):
-        return ServiceError(f"The account's spend limit is reached. {plain}")
+        return ServiceError(f"The account's spend limit is reached. {plain}", next_step="resume")
     if status == 401:
-        refused = KeyRefusedError(f"{plain}\nIt refused {key}. Correct it{THEN_RESUME}.")
+        refused = KeyRefusedError(f"{plain}\nIt refused {key}. Correct it.", next_step="resume")
         refused.summary = f"A service refused {key}."
         return refused
     if status in _FATAL:
-        return ServiceError(f"{plain}\n{_FATAL[status]}{THEN_RESUME}.")
+        return ServiceError(f"{plain}\n{_FATAL[status]}.", next_step="resume")
     retryable = status in (408, 409, 429) or status >= 500
     if {"true": True, "false": False}.get(headers.get("x-should-retry", ""), retryable):
         limited = status in (429, 529) or "overloaded_error" in body
         return TransientError(message, _retry_after_s(headers), rate_limited=limited)
-    return CallError(message)
+    return CallError(message) if retryable else BadRequestError(message)
 
 
 def stream_fault(who: str, event: object) -> EvalclimbError:

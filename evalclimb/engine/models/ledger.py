@@ -156,8 +156,9 @@ class Ledger:
 def over_budget(context: RunContext, key: str) -> BudgetError:
     return BudgetError(
         f"Stopped: the next call could pass {key} ({getattr(context.spec, key):g}). "
-        "What was paid for is stored; raise the budget and add --resume to go on.",
+        "Raise the budget.",
         {"run": context.run, "stop": "budget"},
+        "resume",
     )
 
 

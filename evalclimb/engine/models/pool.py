@@ -28,7 +28,7 @@ class OutageError(ServiceError):
     """Nothing has succeeded for too long."""
 
     def __init__(self, message: str, last: TransientError | None = None) -> None:
-        super().__init__(message)
+        super().__init__(message, next_step="resume")
         self.last = last
 
 
@@ -67,7 +67,7 @@ class OutageWatch:
     def error(self) -> OutageError:
         return OutageError(
             f"The service is down: nothing has succeeded for {time.monotonic() - self._since:.0f} s"
-            f".\nThe last error: {self._last_error}\nAdd --resume once it is back.",
+            f".\nThe last error: {self._last_error}",
             self._last_error,
         )
 
@@ -156,8 +156,8 @@ class Pool(Generic[Key]):
         wait_s = error.retry_after_s or 0
         self.outage.failed(self._case_of[key], error)
         if wait_s > self._longest_wait_s:
-            advice = f"It asks for a wait of {wait_s:.0f} s; add --resume after that."
-            self.stop(ServiceError(f"{error}\n{advice}"))
+            advice = f"It asks for a wait of {wait_s:.0f} s."
+            self.stop(ServiceError(f"{error}\n{advice}", next_step="resume"))
         elif self.outage.has_lasted and (self._unstarted or self.outage.is_total):
             self.stop(self.outage.error())
         elif error.rate_limited:  # Retry-After speaks for the account, so it holds back all work

@@ -9,12 +9,17 @@ from evalclimb.engine.models.meter import Meter
 from evalclimb.engine.models.names import ServedModels
 from evalclimb.engine.trials.trial import Fault, Outcome, Trial
 from evalclimb.ground.base.case import Case
-from evalclimb.ground.base.errors import CallError, CallTimeoutError, TransientError
+from evalclimb.ground.base.errors import (
+    BadRequestError,
+    CallError,
+    CallTimeoutError,
+    TransientError,
+)
 from evalclimb.ground.base.frozen import now
 from evalclimb.ground.base.variant import Variant
 
 _NO_RESPONSE = Response()
-_FAULTS: dict[Outcome, Fault] = {"cut_off": "app", "wrong_model": "surroundings"}
+_FAULTS: dict[Outcome, Fault] = {"cut_off": "app", "wrong_model": "infrastructure"}
 
 
 async def attempt(
@@ -35,8 +40,8 @@ async def attempt(
         fault = _FAULTS.get(outcome)
     except CallError as raised:
         outcome, error, failure = _classify_failure(raised), str(raised), raised
-        is_own = app and isinstance(raised, CrashError | CodeTimeoutError)
-        fault = "app" if is_own else "surroundings"
+        is_own = app and isinstance(raised, CrashError | CodeTimeoutError | BadRequestError)
+        fault = "app" if is_own else "infrastructure"
     tally = meter.tally
     trial = Trial(
         **identity,
@@ -82,6 +87,8 @@ def _classify(
 
 
 def _classify_failure(error: CallError) -> Outcome:
-    if isinstance(error, CallTimeoutError):
+    if isinstance(error, CallTimeoutError | CodeTimeoutError):
         return "timed_out"
+    if isinstance(error, BadRequestError) or (isinstance(error, CrashError) and error.refusal):
+        return "bad_request"
     return "app_crash" if isinstance(error, CrashError) else "api_error"

@@ -7,6 +7,7 @@ from evalclimb.engine.trials.score import Score
 from evalclimb.engine.trials.trial import Trial, TrialKey
 from evalclimb.ground.base.errors import CheckFailedError, InconclusiveError
 from evalclimb.ground.base.frozen import Result
+from evalclimb.ground.stats.interval import sign_test
 
 PASSES = ("forward", "backward", "forward again", "backward again")
 CHANCE_LEVEL = 0.05
@@ -61,6 +62,4 @@ def _check(run: str, results: Mapping[str, Sequence[object]]) -> OrderCheck:
 
 
 def _is_unlikely(hits: int, of: int, chance: float) -> bool:
-    from scipy.special import bdtrc
-
-    return hits > 0 and bool(bdtrc(hits - 1, of, chance) < CHANCE_LEVEL)
+    return sign_test(hits, of - hits, chance) < CHANCE_LEVEL

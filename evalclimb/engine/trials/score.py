@@ -1,6 +1,5 @@
-"""A trial's score: which attempt counts, whose fault a loss is, and what the trial cost."""
+"""A trial's score: which attempt counts, what it cost, and whether it may be tried again."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
@@ -27,7 +26,7 @@ class Score(NamedTuple):
     ended: Outcome
     """How the attempt that counts ended."""
     value: float | None = None
-    """From 0 to 1, or None if the trial is lost. `outcome` and `fault` then say how."""
+    """From 0 to 1. It is 0 if the app failed, and None if the infrastructure did."""
     passed: bool | None = None
     fault: Fault | None = None
     metrics: Mapping[str, float | None] = {}
@@ -38,7 +37,7 @@ class Score(NamedTuple):
     tokens: int = 0
     """These three add up every attempt of the app that was billed, scored or not."""
     pending: bool = False
-    """The trial is lost only so far: a passing fault stopped the app or the judge."""
+    """The trial is unscored only so far: it awaits its grades, or a passing fault stopped it."""
     gradings: int = 0
     round: int = 0
     above_steady_usd: float = 0
@@ -52,13 +51,21 @@ class Score(NamedTuple):
     def outcome(self) -> str:
         return GRADER_ERROR if self.is_answered and self.value is None else self.ended
 
-    def is_mendable(self) -> bool:
-        """Whether the surroundings cost it a score or a verdict, which another try may bring."""
-        return self.fault == "surroundings" or None in self.metrics.values()
 
-    def is_worth_resuming(self) -> bool:
-        """Whether `--resume` tries it again. The user may have mended a crash's cause too."""
-        return self.is_mendable() or self.ended in ("app_crash", "timed_out")
+def retryable(scores: Mapping[TrialKey, Score]) -> set[TrialKey]:
+    """Returns the trials of a run that may be run or graded again. This is the only such rule.
+
+    The infrastructure's failures are retried. The app's own never are, since a second try would
+    measure the best of two. But while every request has been rejected, a setting is at fault.
+    """
+    any_answered = any(score.is_answered for score in scores.values())
+    return {
+        key
+        for key, score in scores.items()
+        if score.fault == "infrastructure"
+        or None in score.metrics.values()
+        or (score.ended == "bad_request" and not any_answered)
+    }
 
 
 class _Attempt(NamedTuple):
@@ -69,7 +76,6 @@ class _Attempt(NamedTuple):
     fault: Fault | None
     transient: bool
     round: int | None
-    step: str
     latency_s: float | None
     cost_usd: float | None
     steady_usd: float | None
@@ -83,14 +89,15 @@ def with_attempt(earlier: Score | None, attempt: Trial | _Attempt) -> Score:
     """Returns a trial's score after one more attempt. The first attempt that answers counts."""
     if earlier and earlier.is_answered:
         return earlier
-    score = earlier or Score(attempt.key, attempt.outcome, billed=False, round=_round(attempt))
-    answered, fault = attempt.outcome in GRADED_OUTCOMES, _fault(attempt)
+    score = earlier or Score(attempt.key, attempt.outcome, billed=False, round=attempt.round or 0)
+    # An answer is unscored until it is graded, through no fault of the app.
+    answered, fault = attempt.outcome in GRADED_OUTCOMES, attempt.fault or "infrastructure"
     cached = (attempt.cache_read_tokens or 0) + (attempt.cache_write_tokens or 0)
     tokens = (attempt.input_tokens or 0) + (attempt.output_tokens or 0) + cached
     # A crash reports no cost, and must not pass for a free call.
     if billed := answered or bool(tokens or attempt.cost_usd):
         before, cost = score.cost_usd if score.billed else 0.0, attempt.cost_usd
-        if not answered and fault == "surroundings":
+        if not answered and fault == "infrastructure":
             cost = cost or 0.0  # a stream that breaks has no known price, and is not the app's
         total = None if before is None or cost is None else before + cost
         score = score._replace(billed=True, cost_usd=total, tokens=score.tokens + tokens)
@@ -100,7 +107,10 @@ def with_attempt(earlier: Score | None, attempt: Trial | _Attempt) -> Score:
     # A call that the API turned away took time, but says nothing of the variant.
     if (billed or fault == "app") and attempt.latency_s is not None:
         score = score._replace(latency_s=(score.latency_s or 0) + attempt.latency_s)
-    return score._replace(ended=attempt.outcome, fault=fault, pending=answered or attempt.transient)
+    score = score._replace(ended=attempt.outcome, fault=fault)
+    if fault == "app":
+        return score._replace(value=0.0, passed=False, pending=False)
+    return score._replace(value=None, passed=None, pending=answered or attempt.transient)
 
 
 def with_verdicts(score: Score, verdicts: Sequence[GraderResult], grading: int) -> Score:
@@ -109,27 +119,11 @@ def with_verdicts(score: Score, verdicts: Sequence[GraderResult], grading: int) 
     return score._replace(
         value=value,
         passed=None if value is None else all(v.passed for v in verdicts if v.required),
-        fault="surroundings" if value is None else None,
+        fault="infrastructure" if value is None else None,
         metrics={v.grader: v.passed if v.score is None else v.score for v in verdicts},
         pending=False,
         gradings=grading + 1,
     )
-
-
-def _fault(attempt: Trial | _Attempt) -> Fault:
-    """An answer that awaits its grade is the surroundings' too. Older rows name no fault."""
-    return attempt.fault or ("app" if attempt.outcome in _APP_OUTCOMES else "surroundings")
-
-
-_APP_OUTCOMES = ("cut_off", "app_crash")
-
-
-def _round(attempt: Trial | _Attempt) -> int:
-    if attempt.round is not None:
-        return attempt.round
-    # Rows from before the `round` column have it in their step's name alone.
-    named = re.match(r"round (\d+):", attempt.step)
-    return int(named[1]) if named else 0
 
 
 def read_scores(store: Store, run: str) -> dict[TrialKey, Score]:
@@ -164,10 +158,10 @@ def graded_by(store: Store, run: str, scores: Mapping[TrialKey, Score]) -> dict[
     return {key: graded(score) for key, score in scores.items()}
 
 
-def lost_by_class(scores: Iterable[Score]) -> dict[str, list[TrialKey]]:
-    """Returns the trials without a score by what became of them, the largest class first."""
-    lost = defaultdict(list)
+def by_outcome(scores: Iterable[Score], fault: Fault) -> dict[str, list[TrialKey]]:
+    """Returns the trials that failed through this fault by their outcome, the commonest first."""
+    failed = defaultdict(list)
     for score in scores:
-        if score.value is None:
-            lost[score.outcome].append(score.key)
-    return dict(sorted(lost.items(), key=lambda item: -len(item[1])))
+        if score.fault == fault:
+            failed[score.outcome].append(score.key)
+    return dict(sorted(failed.items(), key=lambda item: -len(item[1])))

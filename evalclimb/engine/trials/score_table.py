@@ -99,7 +99,12 @@ class Sums(NamedTuple):
     squares: Floats
     counts: Floats
     unknown: Floats
-    """Trials that should have a value and lack it, for want of a verdict or a price."""
+    """Trials that should have a value and lack it, for want of a grade or a price."""
+
+    @property
+    def is_steady(self) -> Mask:
+        """By case, whether all of its trials gave the same value."""
+        return np.isclose(self.squares * self.counts, self.totals**2)
 
 
 class PassRate(Frozen):
@@ -117,7 +122,7 @@ class VariantScores:
         self.cases = cases
         self.attempts: Counts = np.zeros(len(cases), np.int64)
         self.app_failures: Counts = np.zeros(len(cases), np.int64)
-        """Trials that the app itself lost, by a crash, a cut-off answer or its own timeout."""
+        """Trials in which the app crashed, was cut off or timed out. Each scores 0."""
         self._sums: dict[Measure, Floats] = {}
         self.record(scores)
 
@@ -148,43 +153,56 @@ class VariantScores:
             self._sums[measure] = np.zeros((len(Sums._fields), len(self.cases)))
         return Sums(*self._sums[measure])
 
-    def means(self, measure: Measure = "quality") -> Floats:
-        """Returns each case's mean over the trials that have a value, or NaN if none has."""
+    def has(self, measure: Measure) -> Mask:
+        """Returns the cases on which a trial was to have a value, such as a grader's."""
         sums = self.sums(measure)
-        return per_trial(sums.totals, sums.counts)
+        return sums.counts + sums.unknown > 0
+
+    def means(self, measure: Measure = "quality", failing: Mask | bool = False) -> Floats:
+        """Returns each case's mean over the trials that have a value, or NaN if none has.
+
+        No grader sees a trial that the app failed. On the cases in `failing` it gives it 0.
+        """
+        sums = self.sums(measure)
+        return per_trial(sums.totals, sums.counts + self.app_failures * failing)
 
     def mean(self, measure: Measure = "quality") -> float | None:
         (units,) = self.cases.by_unit(self.means(measure))
         return float(units.mean()) if len(units) else None
 
-    def mean_with_app_failures(self) -> float | None:
-        """Returns the score if the app's own lost trials fail, or None if it lost none."""
-        (units,) = self.cases.by_unit(per_trial(self.sums().totals, self.finished))
-        return float(units.mean()) if self.app_failures.any() and len(units) else None
-
-    def lacks_scores(self, max_unscored: float) -> bool:
-        """Returns whether more than this share of the trials is lost, for whatever cause."""
-        return self.attempted - self.scored > max_unscored * self.attempted + ROUNDING
-
     def rate(self, measure: Measure = "quality") -> PassRate:
         """Returns the mean score with its interval, and the counts that it stands on."""
-        sums = self.sums(measure)
-        estimate = mean_score(self.cases.by_unit(self.means(measure))[0])
-        # A grader that applies to some cases alone has not missed the others.
-        applies = (sums.counts + sums.unknown > 0) | (self.sums().counts == 0)
-        attempts = self.attempts * applies
+        attempts, failing = self.attempts, np.zeros(len(self.cases), bool)
+        if isinstance(measure, Metric):
+            # A grader that applies to some cases alone has not missed the others.
+            answered, failing = self.sums().counts > self.app_failures, self.has(measure)
+            if failing[answered].all():
+                failing = attempts > 0
+            attempts = attempts * failing
+        estimate = mean_score(self.cases.by_unit(self.means(measure, failing))[0])
         return PassRate(
             score=estimate.mean if estimate.n else None,
             interval=estimate.interval if estimate.n else None,
             cases=int((attempts > 0).sum()),
-            scored=int(sums.counts.sum()),
+            scored=int((self.sums(measure).counts + self.app_failures * failing).sum()),
             attempted=int(attempts.sum()),
         )
 
     @property
-    def finished(self) -> Floats:
-        """By case, the trials whose result is the app's own: scored, or lost by the app."""
-        return self.sums().counts + self.app_failures
+    def failure_rates(self) -> Floats:
+        """By case, the share of its scored trials that the app failed."""
+        return per_trial(self.app_failures.astype(float), self.sums().counts)
+
+    @property
+    def unscored_share(self) -> float:
+        return 1 - self.scored / self.attempted if self.attempted else 0
+
+    def lacks_scores(self, max_unscored: float) -> bool:
+        return not self.scored or self.unscored_share > max_unscored + ROUNDING
+
+    @property
+    def unscored_cases(self) -> tuple[str, ...]:
+        return self.cases.named(self.attempts > self.sums().counts)
 
     @property
     def metrics(self) -> list[Metric]:

@@ -11,12 +11,19 @@ from evalclimb.ground.base.frozen import Frozen
 from evalclimb.ground.store.table import Table
 
 Outcome = Literal[
-    "answered", "refused", "cut_off", "timed_out", "api_error", "app_crash", "wrong_model"
+    "answered",
+    "refused",
+    "cut_off",
+    "timed_out",
+    "api_error",
+    "app_crash",
+    "bad_request",
+    "wrong_model",
 ]
 GRADED_OUTCOMES = ("answered", "refused")
 GRADER_ERROR = "grader_error"
-Fault = Literal["app", "surroundings"]
-"""Who lost a trial. A comparison counts the app's losses as failures, and leaves out the rest."""
+Fault = Literal["app", "infrastructure"]
+"""Why a trial has no answer. The app's failures score 0, and the infrastructure's are unscored."""
 
 
 class TrialKey(NamedTuple):

@@ -4,20 +4,28 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from evalclimb.ground.base.next_step import NextStep
+
 if TYPE_CHECKING:
     from evalclimb.ground.base.conversation import Message
 
 
 class EvalclimbError(Exception):
-    """`details` are extra fields for the `--json` output."""
+    """The message says what happened, and the presenter words `next_step` for its reader.
+
+    `details` are extra fields for the `--json` output.
+    """
 
     exit_code: ClassVar[int] = 1
     summary: str | None = None
     """What Prefect and notifications are told. The message may quote a case, and this may not."""
 
-    def __init__(self, message: str, details: dict[str, Any] | None = None) -> None:
+    def __init__(
+        self, message: str, details: dict[str, Any] | None = None, next_step: NextStep | None = None
+    ) -> None:
         super().__init__(message)
         self.details = details or {}
+        self.next_step = next_step
 
 
 @contextmanager
@@ -71,6 +79,10 @@ class CallError(EvalclimbError):
         """`refusal` is the error to stop with, should every call fail in this way."""
         super().__init__(message)
         self.refusal = refusal
+
+
+class BadRequestError(CallError):
+    """The request itself was rejected, for example as too long. Whoever built it is at fault."""
 
 
 class TransientError(CallError):

@@ -220,5 +220,5 @@ def _no_column(file: File, problem: str, names: list[str]) -> InputError:
     shown = ", ".join(f"{name!r:.60}" for name in names[:60])
     return InputError(
         f"{file.name}: {problem}. The columns found: {shown}. "
-        "Name one of them in the eval file, or with preview's --input and --expected."
+        "Name one of them in the eval file, or to `preview`, as `input` and `expected`."
     )

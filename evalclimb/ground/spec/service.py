@@ -9,7 +9,7 @@ from pydantic import Field, field_validator
 from evalclimb.ground.base.frozen import now
 from evalclimb.ground.spec.section import Section
 
-Finding = Literal["regression", "judge_drift", "inconclusive", "case_mix", "steady"]
+NightFinding = Literal["regression", "judge_drift", "inconclusive", "case_mix", "steady"]
 
 
 class BlockName(Section):
@@ -28,7 +28,7 @@ class NightlySpec(Section):
     """With `logged: true`, how many new production answers a night grades."""
     notify: tuple[BlockName, ...] = ()
     """Notification blocks of any type."""
-    notify_on: tuple[Finding, ...] = ("regression", "judge_drift", "inconclusive", "case_mix")
+    notify_on: tuple[NightFinding, ...] = ("regression", "judge_drift", "inconclusive", "case_mix")
     """The findings that send a notification."""
 
     @field_validator("cron")

@@ -89,6 +89,23 @@ def relative_saving(before: Floats, after: Floats, level: float = 0.95) -> Estim
     return Estimate(mean=saving, low=saving - half, high=min(saving + half, 1), n=n)
 
 
+def falls_more_often(differences: Floats, level: float) -> bool:
+    """Returns whether the signs of paired differences are below 0, by a two-sided t test.
+
+    Signs alone are used, so that one large fall cannot widen the interval and hide many small ones.
+    """
+    signs, n = np.sign(differences.round(9)), len(differences)
+    error = signs.std(ddof=1) / math.sqrt(n) if n > 1 else 0
+    return bool(n and signs.mean() < -t_quantile((1 + level) / 2, max(n - 1, 1)) * error)
+
+
+def sign_test(hits: int, misses: int, chance: float = 0.5) -> float:
+    """Returns the probability of at least so many hits, if each try is one by `chance`."""
+    from scipy.special import bdtrc
+
+    return float(bdtrc(hits - 1, hits + misses, chance)) if hits else 1.0
+
+
 def _array(values: Iterable[float]) -> Floats:
     return values if isinstance(values, np.ndarray) else np.fromiter(values, np.float64)
 

@@ -14,6 +14,8 @@ from typing import Any
 
 import pyarrow as pa
 
+from evalclimb.ground.store.migration_verdicts import add_verdicts
+
 Harnesses = Callable[[], Mapping[tuple[str, str], Mapping[str, str]]]
 """Gives today's harness of each eval that is known to use the store, by its name and file."""
 Row = dict[str, Any]
@@ -47,6 +49,13 @@ class Facts:
     @cached_property
     def runs(self) -> dict[str, Row]:
         return {row["id"]: row for row in self.rows("runs")}
+
+    @cached_property
+    def goals(self) -> dict[str, Row]:
+        """The settings that hold the objective and margin of each climb and confirmation."""
+        keys = {"start": "noise", "design": "goal"}
+        rows = (row for row in self.rows("results") if row["step"] in keys)
+        return {row["run"]: json.loads(row["result"])[keys[row["step"]]] for row in rows}
 
     @cached_property
     def evals(self) -> list[tuple[str, str]]:
@@ -109,7 +118,9 @@ def _fill_trial(row: Row, _: Facts) -> None:
         named = re.match(r"round (\d+):", row["step"])
         row["round"] = int(named[1]) if named else 0
     if row["fault"] is None and row["outcome"] not in ("answered", "refused"):
-        row["fault"] = "app" if row["outcome"] in ("cut_off", "app_crash") else "surroundings"
+        row["fault"] = "app" if row["outcome"] in ("cut_off", "app_crash") else "infrastructure"
+    elif row["fault"] == "surroundings":
+        row["fault"] = "infrastructure"
 
 
 def _fill_grading(row: Row, _: Facts) -> None:
@@ -138,6 +149,7 @@ def _step_result(row: Row, facts: Facts) -> None:
     result, run = json.loads(row["result"]), facts.runs.get(row["run"], {})
     for step in _RESULT_STEPS:
         step(result, run.get("command", ""), row["step"], facts)
+    add_verdicts(result, run.get("command", ""), facts.goals.get(row["run"], {}))
     row["result"] = json.dumps(result, ensure_ascii=False)
 
 
@@ -146,6 +158,12 @@ def _name_reference(result: Row, command: str, step: str, _: Facts) -> None:
     if command == "nightly" and result.get("verdict") == "regression" and "fell_from" not in result:
         references = [name for name in ("baseline", "last_good") if result.get(name)]
         result["fell_from"] = min(references, key=lambda name: result[name]["change"] or 0)
+
+
+def _add_best_floor(result: Row, command: str, step: str, _: Facts) -> None:
+    noise = result.get("noise") or result
+    if isinstance(noise.get("confirm"), dict):
+        noise["confirm"]["best_floor"] = noise["confirm"]["floor"]
 
 
 _COLUMNS = {
@@ -165,8 +183,8 @@ _COLUMNS = {
     "receipts": "name file source key at",
     "reviews": "id at reviewer case_id note undoes by_model output criterion verdict answer "
     "settling",
-    "rounds": "run number move incumbent parent variant patch model effort decision reason overfit "
-    "declined flags train heldout shift discarded waiting trials cost_usd",
+    "rounds": "run number move incumbent parent variant patch model effort decision decided_by "
+    "reason overfit declined flags train heldout shift discarded waiting trials cost_usd",
     "runs": "id command name eval_file started_at case_set baseline harness options flow_run",
     "spend": "run at role model calls input_tokens output_tokens cache_read_tokens "
     "cache_write_tokens cost_usd held_calls held_usd batch probe",
@@ -209,5 +227,6 @@ _ROW_STEPS: dict[str, list[Callable[[Row, Facts], None]]] = {
 
 _RESULT_STEPS: list[Callable[[Row, str, str, Facts], None]] = [
     _name_reference,
+    _add_best_floor,
 ]
 """Each is given a stored result's JSON, its run's command, and the name of its step."""

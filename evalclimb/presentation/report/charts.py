@@ -15,8 +15,8 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
 
 from evalclimb.engine.trials.score_table import Measure, PassRate
 from evalclimb.ground.base.figures import points_range
-from evalclimb.presentation.report.headline import Tone
 from evalclimb.presentation.report.rounds import Course, Point
+from evalclimb.presentation.verdicts import Tone
 
 # Matplotlib writes only plain colours, so each CSS variable is drawn as a stand-in.
 _VARIABLES = ("ink", "quiet", "line", "card", "tint", "accent", "good", "caution", "bad")

@@ -5,18 +5,22 @@ from typing import Any
 
 from markupsafe import Markup
 
-from evalclimb.engine.trials.score_table import Measure
+from evalclimb.engine.trials.score_table import Measure, Metric
+from evalclimb.engine.verdicts.verdict import Verdict
 from evalclimb.ground.base.case import UNSEALED
-from evalclimb.ground.base.frozen import Frozen
+from evalclimb.ground.base.frozen import Frozen, Result
 from evalclimb.ground.store.runs import NIGHTLY, NOISE, VALIDATE, Run
-from evalclimb.presentation.report import charts, headline, trust
+from evalclimb.presentation.advice import Reader, advice
+from evalclimb.presentation.presenter import Headline, present, qualified, worded
+from evalclimb.presentation.report import charts, trust
 from evalclimb.presentation.report.breakdown import Breakdown, breakdown
 from evalclimb.presentation.report.changes import changes
+from evalclimb.presentation.report.outlays import CaseOutlay, outlays
 from evalclimb.presentation.report.records import SPLIT_NAMES, Records, Side, earlier_side
 from evalclimb.presentation.report.rounds import course, story
 from evalclimb.presentation.report.transcripts import transcripts
 from evalclimb.presentation.report.turned import confirmed_tally, damage
-from evalclimb.presentation.runs import after_regression
+from evalclimb.presentation.runs import numbered
 from evalclimb.stages.climb.confirm.confirmation import Confirmation
 from evalclimb.stages.climb.confirm.result import ConfirmResult, result_of_climb
 from evalclimb.stages.climb.noise import NoiseResult
@@ -60,6 +64,21 @@ def common_sections(sides: Sequence[Side], variant: str, climb: ClimbResult | No
     }
 
 
+def _reader(records: Records) -> Reader:
+    """A report may be shared, so its commands are for the eval's folder and name no path."""
+    return Reader("page", records.run.record.command, records.run.eval_file.path.name)
+
+
+def _headline(records: Records, result: Result | None) -> Headline:
+    if result:
+        return present(result, _reader(records))
+    command = records.run.record.command
+    title = {"climb": "Don't ship yet: the climb is unfinished", NIGHTLY: "Unfinished night"}
+    why = "It was stopped, or it is still running. The trials so far may not be a fair sample."
+    next_step = advice("resume", _reader(records))
+    return Headline("caution", title.get(command, "Unfinished run"), why, next_step)
+
+
 def by_split(sides: Sequence[Side]) -> list[Breakdown]:
     records = sides[-1].records
     return [
@@ -100,12 +119,12 @@ def run_page(records: Records) -> Page:
     }
     return common_sections(sides, run.baseline) | {
         "against": against,
-        "interval_chart": _change_chart(against, against.margin or 0) if against else None,
-        "headline": headline.of_run(result, finished=stored is not None),
+        **_change(sides, against, against.decided_by if against else None),
+        "headline": _headline(records, stored and result),
         "result": result,
         "finished": stored is not None,
         "split_chart": charts.split_chart(rates) if result.scored else None,
-        "outlays": headline.outlays(sides),
+        "outlays": outlays(sides),
         "warnings": [*result.warnings, *(found.message for found in result.diagnostics)],
         "breakdowns": [breakdown("All", sides, records.cases), *by_split(sides)],
     }
@@ -113,12 +132,12 @@ def run_page(records: Records) -> Page:
 
 def side_by_side_page(records: Records) -> Page:
     stored = records.run.result(SideBySide)
-    result = stored or summarise_sides(records.run)
+    result = stored or worded(summarise_sides(records.run))
     first, *others = result.variants
     rival = max(others, key=lambda row: row.score or 0)
-    sides = [records.side(headline.numbered(result, it.name), it.variant) for it in (first, rival)]
+    sides = [records.side(numbered(result, it.name), it.variant) for it in (first, rival)]
     return common_sections(sides, rival.variant) | {
-        "headline": headline.of_sides(result, finished=stored is not None),
+        "headline": _headline(records, stored),
         "start_model": None,
         "result": result,
         "warnings": [],
@@ -140,7 +159,7 @@ def climb_page(records: Records) -> Page:
     named = {"Before": run.baseline, "After": winner} if kept else {"Score": run.baseline}
     sides = [records.side(name, variant).on(seen) for name, variant in named.items()]
     in_headline = (result and kept and records.real(records.ids("sealed"))) or seen
-    outlays = headline.outlays([side.on(in_headline) for side in sides])
+    per_case = outlays([side.on(in_headline) for side in sides])
 
     page = common_sections(sides, winner, result)
     page["checks"] += [trust.noise_floor(noise)] if noise else []
@@ -150,23 +169,27 @@ def climb_page(records: Records) -> Page:
     broke, confirmation = damage(sides, sets), Confirmation.of_climb(run.context, run.id)
     if broke and confirmation and confirmed and confirmed.gain is not None:
         broke.tallies.insert(0, confirmed_tally(confirmation))
-    lead = headline.of_climb(result) if result else headline.of_unfinished(objections)
+    lead = _headline(records, confirmed or result)
+    if objections:
+        next_step = advice("force_gate", _reader(records))
+        lead = Headline(
+            "caution", "Nothing to ship: a gate stopped the climb", objections[0], next_step
+        )
     asked = None if result else run.result(Round, AWAITING_APPROVAL)
     return page | {
         "awaiting": story(records, asked, 1) if asked and asked.number > len(rounds) else None,
-        "headline": headline.of_confirmation(result, confirmed) if result and confirmed else lead,
+        "headline": qualified(lead, result) if result else lead,
         "confirmed": confirmed,
         "damage": broke,
-        "try_next": headline.fruitless(result)[1] if result and not kept else None,
         "result": result,
         "noise": noise,
         "stopped_at_gate": bool(objections),
         "interval_chart": _gain_chart(result, confirmed) if result and kept else None,
-        "outlays": outlays,
+        "outlays": per_case,
         "warnings": [text for each in (confirmed, result) if each for text in each.warnings],
         "changes": changes(records.run.variants[run.baseline], records.run.variants[winner]),
         "stories": [story(records, played, len(rounds)) for played in rounds],
-        "charts": _round_charts(records, rounds, noise, outlays) if noise and rounds else None,
+        "charts": _round_charts(records, rounds, noise, per_case) if noise and rounds else None,
         "breakdowns": by_split(sides)[::-1],
     }
 
@@ -190,9 +213,9 @@ def _round_charts(
     records: Records,
     rounds: Sequence[Round],
     noise: NoiseResult,
-    outlays: Sequence[headline.CaseOutlay],
+    per_case: Sequence[CaseOutlay],
 ) -> Page:
-    known: list[Measure] = [outlay.measure for outlay in outlays if any(outlay.means)]
+    known: list[Measure] = [outlay.measure for outlay in per_case if any(outlay.means)]
     measure: Measure = "latency" if noise.objective == "latency" or not known else known[0]
     train, heldout = (course(records, rounds, split, measure) for split in UNSEALED)
     return {
@@ -217,29 +240,39 @@ def night_page(records: Records) -> Page:
     sides = [*earlier_side(name, tonight, against), tonight]
     return {
         **common_sections(sides, run.baseline),
-        **_history_charts(nights),
-        "headline": headline.of_night(night),
+        **_history_charts(records, nights),
+        "headline": _headline(records, night),
         "result": night,
         "reference": reference,
-        "interval_chart": _change_chart(against) if against else None,
-        "next_step": after_regression(night, run.eval_file.path.name) if night else "",
-        "outlays": headline.outlays(sides),
+        **_change(sides, against, night.decided_by if night else None),
+        "outlays": outlays(sides),
         "warnings": [*list(night.findings.values())[1:], *night.notes] if night else [],
-        "nights": [(each, found, headline.of_night(found)) for each, found in reversed(nights)],
+        "nights": [(each, found, _headline(records, found)) for each, found in reversed(nights)],
         "breakdowns": [breakdown("All", sides, records.cases), *by_split(sides)],
     }
 
 
-def _change_chart(found: Difference, margin: float = 0) -> Markup | None:
-    if found.change is None:
-        return None
-    return charts.interval_chart(found.change, found.interval, margin)
+def _change(sides: Sequence[Side], found: Difference | None, verdict: Verdict | None) -> Page:
+    """The change from another run: that of a guardrail if it decided, and else the score's."""
+    if not (found and verdict and found.change is not None):
+        return {"interval_chart": None}
+    if verdict.is_guardrail and verdict.change:
+        cases = {"shared case": sides[-1].records.cases}
+        return {
+            "guardrail": verdict,
+            "interval_chart": charts.interval_chart(
+                verdict.change.mean, verdict.change.interval, 0
+            ),
+            "damage": damage(sides, cases, Metric(verdict.metric)),
+        }
+    chart = charts.interval_chart(found.change, found.interval, verdict.limit or 0)
+    return {"guardrail": None, "interval_chart": chart}
 
 
-def _history_charts(nights: Sequence[tuple[Run, NightResult | None]]) -> Page:
+def _history_charts(records: Records, nights: Sequence[tuple[Run, NightResult | None]]) -> Page:
     scores, moves = [], []
     for run, night in nights:
-        gap = charts.NightPoint(run.started_at, headline.of_night(night).tone, None)
+        gap = charts.NightPoint(run.started_at, _headline(records, night).tone, None)
         moved = night.baseline if night and night.baseline and night.baseline.cases else None
         scores.append(gap._replace(value=night.score) if night else gap)
         moves.append(gap._replace(value=moved.change, interval=moved.interval) if moved else gap)

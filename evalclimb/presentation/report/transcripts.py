@@ -58,7 +58,7 @@ def clip(text: str, limit: int) -> str:
 def transcripts(sides: Sequence[Side], share: float = 1) -> Transcripts:
     """The last side is the one that the page is about, and only its readable cases appear."""
     comparison = compare(sides)
-    turned = dict.fromkeys(comparison.worse, "lower") | dict.fromkeys(comparison.fixed, "fixed")
+    turned = dict.fromkeys(comparison.worse(), "lower") | dict.fromkeys(comparison.fixed, "fixed")
     turned |= dict.fromkeys(comparison.broken, "broken")
     entries = [
         _Entry(
@@ -83,7 +83,7 @@ def transcripts(sides: Sequence[Side], share: float = 1) -> Transcripts:
 
 
 def _status(scores: Sequence[Score]) -> str:
-    values = {score.value or 0 for score in scores if score.fault != "surroundings"}
+    values = {score.value for score in scores} - {None}
     if values - {0, 1}:
         return "partial"
     if len(values) != 1:
@@ -106,7 +106,7 @@ def _outcome(side: Side, score: Score) -> _Outcome:
         if not met
     ]
     notes += [("error", trial.error)] if trial.error else []
-    verdict = {True: "pass", False: "fail", None: score.outcome.replace("_", " ")}[score.passed]
+    verdict = score.outcome.replace("_", " ") if score.fault else "pass" if score.passed else "fail"
     if score.value is not None and 0 < score.value < 1:
         verdict, notes = "partial", [("score", f"{score.value:.2f}"), *notes]
     return _Outcome(verdict, tuple(turns), tuple(notes), tuple(unmet))

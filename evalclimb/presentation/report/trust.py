@@ -6,13 +6,14 @@ from typing import NamedTuple
 from evalclimb.engine.dataset.admit import unreviewed
 from evalclimb.engine.dataset.reviews import REVIEWS
 from evalclimb.engine.graders.specs import GRADERS
-from evalclimb.engine.trials.score import lost_by_class
+from evalclimb.engine.trials.score import by_outcome
 from evalclimb.ground.base.figures import counted
 from evalclimb.ground.store.runs import FINAL, RUNS, VALIDATE, load_result
 from evalclimb.presentation.climb import headline, wear
-from evalclimb.presentation.report.headline import Tone
 from evalclimb.presentation.report.records import Records
+from evalclimb.presentation.runs import by_class
 from evalclimb.presentation.validation import findings, show_kappa, show_rate
+from evalclimb.presentation.verdicts import Tone
 from evalclimb.stages.cases.review.status import reviewer_agreement
 from evalclimb.stages.climb.gaming import describe_gaming
 from evalclimb.stages.climb.noise import NoiseResult
@@ -87,15 +88,12 @@ def reviews(records: Records) -> Assurance:
 
 
 def unscored(records: Records) -> Assurance:
-    lost = lost_by_class(records.scores)
+    lost = by_outcome(records.scores, "infrastructure")
     verdict = f"{sum(map(len, lost.values())):,} of all {counted(len(records.scores), 'trial')}"
     if not lost:
         return Assurance("Unscored trials", "good", verdict)
-    classes = ", ".join(f"{len(keys):,} {name.replace('_', ' ')}" for name, keys in lost.items())
-    rule = (
-        "In a comparison, the app's own crashes, cut-off answers and timeouts count as failures. "
-        "The others count as neither pass nor fail."
-    )
+    classes = by_class({name: len(keys) for name, keys in lost.items()})
+    rule = "They count as neither a pass nor a failure. The app's own failures score 0."
     return Assurance("Unscored trials", "caution", verdict, [f"By cause: {classes}.", rule])
 
 

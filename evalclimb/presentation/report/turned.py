@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
+from evalclimb.engine.trials.score_table import Measure
 from evalclimb.engine.verdicts.comparison import Comparison
 from evalclimb.presentation.report.records import Side, compare
 from evalclimb.presentation.report.transcripts import clip
@@ -40,9 +41,12 @@ class Tally(NamedTuple):
     """Those beyond `cases` that lack a result on one side."""
 
     @classmethod
-    def of(cls, noun: str, pair: Comparison) -> "Tally":
-        shared, fixed, broken = len(pair.shared), len(pair.fixed), len(pair.broken)
-        lower, higher = len(pair.worse) - broken, len(pair.better) - fixed
+    def of(cls, noun: str, pair: Comparison, measure: Measure = "quality") -> "Tally":
+        shared, worse, better = map(len, (pair.shared, pair.worse(measure), pair.better(measure)))
+        fixed, broken = (
+            map(len, (pair.fixed, pair.broken)) if measure == "quality" else (better, worse)
+        )
+        lower, higher = worse - broken, better - fixed
         return cls(noun, shared, fixed, broken, lower, higher, len(pair.after.cases) - shared)
 
 
@@ -54,14 +58,19 @@ class Damage(NamedTuple):
     """How many more got worse, and are sealed."""
 
 
-def damage(sides: Sequence[Side], sets: Mapping[str, Collection[str]]) -> Damage | None:
+def damage(
+    sides: Sequence[Side], sets: Mapping[str, Collection[str]], measure: Measure = "quality"
+) -> Damage | None:
     """Returns what got worse from the first side to the last, in each named set of cases."""
     if len(sides) < 2:
         return None
     whole = compare(sides)
-    tallies = [Tally.of(noun, compare([s.on(ids) for s in sides])) for noun, ids in sets.items()]
-    worse = turns(sides[0], sides[-1], [*dict.fromkeys([*whole.broken, *whole.worse])])
-    return Damage([it for it in tallies if it.cases], worse, len(whole.worse) - len(worse.ids))
+    tallies = [
+        Tally.of(noun, compare([s.on(ids) for s in sides]), measure) for noun, ids in sets.items()
+    ]
+    broken, fell = set(whole.broken), whole.worse(measure)
+    worse = turns(sides[0], sides[-1], sorted(fell, key=lambda case_id: case_id not in broken))
+    return Damage([it for it in tallies if it.cases], worse, len(fell) - len(worse.ids))
 
 
 def confirmed_tally(confirmation: Confirmation) -> Tally:
@@ -93,7 +102,7 @@ def turns(before: Side, after: Side, ids: Sequence[str], now_passes: bool = Fals
 
 def _answer(side: Side, case_id: str, passed: bool) -> str:
     """Returns the best answer to a case if it passed, and else the worst or the app's error."""
-    scores = [s for s in side.by_case.get(case_id, ()) if s.fault != "surroundings"]
+    scores = [s for s in side.by_case.get(case_id, ()) if s.value is not None]
     if not scores:
         return ""
     trial = side.records.trials[(max if passed else min)(scores, key=lambda s: s.value or 0).key]

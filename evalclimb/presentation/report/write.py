@@ -18,7 +18,7 @@ from evalclimb.ground.base.frozen import now
 from evalclimb.ground.store.runs import NIGHTLY
 from evalclimb.presentation import climb as wording
 from evalclimb.presentation.report.breakdown import MOST_LABELS
-from evalclimb.presentation.report.headline import amount
+from evalclimb.presentation.report.outlays import amount
 from evalclimb.presentation.report.pages import climb_page, night_page, run_page, side_by_side_page
 from evalclimb.presentation.report.records import SPLIT_NAMES, Records
 from evalclimb.presentation.report.rounds import mark

@@ -125,7 +125,7 @@ def cautions(result: BuildResult) -> list[str]:
     return [
         *([result.shared_wordings.caveat] if result.shared_wordings else []),
         *result.notes[: 2 * _SHOWN],
-        *["--json has more notes."] * (len(result.notes) > 2 * _SHOWN),
+        *["The JSON result has more notes."] * (len(result.notes) > 2 * _SHOWN),
         *listed("Skipped", result.skipped, _SHOWN),
         *listed("Set aside", result.set_aside, _SHOWN),
     ]
@@ -134,7 +134,7 @@ def cautions(result: BuildResult) -> list[str]:
 def listed(verb: str, records: Sequence[Skipped], most: int) -> list[str]:
     lines = [f"{verb} {item.place}: {item.reason.rstrip('.')}." for item in records[:most]]
     if len(records) > most:
-        lines.append(f"{verb} {len(records) - most:,} more; --json lists them all.")
+        lines.append(f"{verb} {len(records) - most:,} more; the JSON result lists them all.")
     return lines
 
 

@@ -40,9 +40,7 @@ def apply_winner(context: RunContext, result: ClimbResult, *, patch: bool, force
     if result.winner == result.baseline and not force:
         raise CheckFailedError(f"{result.run} kept no change, so there is nothing to apply.")
     if not (result.recommend or force):
-        raise CheckFailedError(
-            f"{result.run}: {result.recommendation} To apply it all the same, add --force."
-        )
+        raise CheckFailedError(f"{result.run}: {result.recommendation}", next_step="force_apply")
     variants = load_variants(context.store, result.run)
     _check_unchanged(
         context.baseline(),

@@ -111,7 +111,8 @@ def affordable_trials(eval_file: EvalFile, work: Workload, rates: Rates, paid: A
     raise InputError(
         f"{eval_file.path}: {key}: {getattr(spec, key):g} is too small. The baseline "
         f"({work.baseline:,} trials), {rounds} rounds ({work.round:,} each) and the sealed result "
-        f"({work.reserved:,}) need at least {needed}. Raise it, lower `repeats`, or use --sample.",
+        f"({work.reserved:,}) need at least {needed}. Raise it, lower `repeats`, "
+        "or climb on a `sample`.",
         {"stop": "budget"},
     )
 

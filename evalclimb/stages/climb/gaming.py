@@ -82,7 +82,11 @@ def answers_of(run: LoadedRun, winner: str) -> list[Answers]:
     """Returns the first scored answers of baseline and winner, on the unsealed cases with both."""
     first: dict[tuple[str, str], Score] = {}
     for key, score in sorted(run.scores.items()):
-        if score.value is not None and run.facts[key.case_id].split != "sealed":
+        if (
+            score.is_answered
+            and score.value is not None
+            and run.facts[key.case_id].split != "sealed"
+        ):
             first.setdefault((key.variant, key.case_id), score)
     shared = [name for name in run.facts if {(run.baseline, name), (winner, name)} <= first.keys()]
     pairs = [

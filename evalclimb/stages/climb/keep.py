@@ -1,53 +1,92 @@
 """The keep rule. It selects a winner and proves nothing; the sealed result does that."""
 
-from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from evalclimb.engine.verdicts.comparison import Objection
-from evalclimb.ground.base.figures import points
+from evalclimb.engine.trials.score_table import ScoreTable, VariantScores
+from evalclimb.engine.verdicts.comparison import Comparison, Resource
+from evalclimb.engine.verdicts.decide import Policy, decide, objections
+from evalclimb.engine.verdicts.verdict import Outcome, Verdict
 from evalclimb.ground.spec.climb import ClimbSpec
-from evalclimb.ground.stats.interval import ROUNDING
+from evalclimb.ground.stats.interval import Estimate
 from evalclimb.stages.climb.rounds import Change, Decision
+from evalclimb.stages.climb.state import Climb
+
+_GUARDRAIL_LEVEL = 0.8  # a one-sided test at 90%
+_DECISIONS: dict[Outcome, Decision] = {
+    "pass": "kept",
+    "fail": "reverted",
+    "inconclusive": "inconclusive",
+}
 
 
 class Ruling(NamedTuple):
-    decision: Decision
-    reason: str
-    overfit: bool = False
+    verdict: Verdict
+    train: Change
+    heldout: Change | None = None
+
+    @property
+    def decision(self) -> Decision:
+        return _DECISIONS[self.verdict.outcome]
+
+    @property
+    def overfit(self) -> bool:
+        return bool(self.heldout) and self.decision == "reverted" and not self.verdict.is_guardrail
 
 
-def shortfall(change: Change, spec: ClimbSpec) -> str | None:
-    """Returns why a split's change does not count as up, or None if it does."""
-    counting = "" if change.strict is None else " with its unscored trials as failures"
-    moved = f"{points(change.counted)} points{counting}"
-    if change.inconclusive:
-        return "has too many unscored trials"
-    if spec.objective == "quality":
-        return None if change.counted > 0 else f"did not improve ({moved})"
-    if change.counted < -spec.margin - ROUNDING:
-        return f"missed the margin ({moved})"
-    if change.saving is None:
-        return f"has no known {spec.objective}"
-    return None if change.saving.mean > 0 else f"did not lower {spec.objective}"
+def round_policy(spec: ClimbSpec, max_unscored: float) -> Policy:
+    return Policy(
+        spec.objective,
+        spec.margin,
+        needs_proof=False,
+        excuses_old_failures=True,
+        max_unscored=max_unscored,
+    )
 
 
-def keep_rule(
-    train: Change, heldout: Change | None, objections: Sequence[Objection], spec: ClimbSpec
-) -> Ruling:
-    """Keeps a change that is up on both splits, and to which nothing objects."""
-    for name, change in (("Train", train), ("Held-out", heldout)):
-        if change is None:
-            return Ruling("inconclusive", f"{name} was not run.")
-        if (problem := shortfall(change, spec)) is None:
-            continue
-        if change.inconclusive:
-            return Ruling("inconclusive", f"{name} {problem}.")
-        if change is train:
-            return Ruling("reverted", f"Train {problem}.")
-        return Ruling("reverted", f"Train was up, but held-out {problem}.", overfit=True)
-    if objections:
-        decision: Decision = "inconclusive" if objections[0].is_unknown else "reverted"
-        return Ruling(decision, f"Train and held-out were up, but {objections[0]}.")
-    if spec.objective == "quality":
-        return Ruling("kept", "Train and held-out both improved.")
-    return Ruling("kept", f"Lower {spec.objective} within the margin, on train and held-out.")
+def keep_rule(climb: Climb, candidate: str) -> Ruling:
+    """Keeps a change that is up on train and on held-out, and to which nothing objects."""
+    verdict, train = on_split(climb, climb.train, candidate)
+    if not verdict.passed:
+        return Ruling(verdict, train)
+    verdict, heldout = on_split(climb, climb.heldout, candidate)
+    if verdict.passed:
+        verdict = next(iter(_objections(climb, candidate)), verdict)
+    return Ruling(verdict, train, heldout)
+
+
+def on_split(climb: Climb, table: ScoreTable, candidate: str) -> tuple[Verdict, Change]:
+    comparison = _AgainstIncumbent(
+        table[climb.reference], table[candidate], incumbent=table[climb.incumbent]
+    )
+    policy = round_policy(climb.spec, climb.max_unscored)
+    return decide(comparison, policy), Change.of(comparison, policy)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _AgainstIncumbent(Comparison):
+    """For cost and latency, quality is held to the start, and the saving to the best so far."""
+
+    incumbent: VariantScores
+
+    def saving(self, resource: Resource) -> Estimate | None:
+        return Comparison(self.incumbent, self.after).saving(resource)
+
+
+def _objections(climb: Climb, candidate: str) -> list[Verdict]:
+    """Checks guardrails and must-pass cases on train and held-out together."""
+    limits, splits = climb.spec.guardrails, (climb.train, climb.heldout)
+    if not (limits or climb.guardrails or any(s.cases.must_pass.any() for s in splits)):
+        return []
+    after = climb.train[candidate] + climb.heldout[candidate]
+    policy = round_policy(climb.spec, climb.max_unscored)
+
+    def against(reference: str, guardrails: dict[str, float | None]) -> list[Verdict]:
+        before = (climb.train[reference] + climb.heldout[reference]).on(after.cases)
+        comparison = Comparison(before, after, _GUARDRAIL_LEVEL)
+        return objections(comparison, replace(policy, guardrails=guardrails))
+
+    # Against the start as well, so that losses too small to see cannot add up.
+    unlimited = dict.fromkeys(name for name in climb.guardrails if name not in limits)
+    found = against(climb.baseline, {**limits, **unlimited}) + against(climb.incumbent, unlimited)
+    return sorted(found, key=lambda verdict: verdict.outcome != "fail")

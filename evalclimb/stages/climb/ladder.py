@@ -6,7 +6,8 @@ Repairs wait until then, so that a short climb still ends with a saving.
 
 import numpy as np
 
-from evalclimb.stages.climb.rounds import Change, Move
+from evalclimb.stages.climb.keep import on_split
+from evalclimb.stages.climb.rounds import Move
 from evalclimb.stages.climb.state import Climb, Wanted
 
 PROBE_CASES = 8
@@ -64,7 +65,7 @@ def _saving(climb: Climb, variant: str) -> tuple[float, float]:
 
 
 def _quality(climb: Climb, variant: str) -> float:
-    return Change.of(climb.compare(climb.train, climb.baseline, variant)).counted
+    return on_split(climb, climb.train, variant)[1].counted
 
 
 def _best_repair(climb: Climb, option: str) -> str | None:

@@ -8,7 +8,6 @@ import numpy as np
 
 from evalclimb.engine.trials.score_table import Counts, ScoreTable
 from evalclimb.ground.base.errors import InconclusiveError
-from evalclimb.ground.base.figures import counted, dollars, percent, size
 from evalclimb.ground.base.frozen import Frozen, Result
 from evalclimb.ground.spec.climb import ClimbSpec, Objective, Proof
 from evalclimb.ground.stats import floor
@@ -33,9 +32,11 @@ class Traffic(Frozen):
 
 class ConfirmFloor(Traffic):
     floor: float
-    """The expected half-width of the confirmation's interval."""
+    """The half-width of the confirmation's interval if the winner changes every answer."""
+    best_floor: float
+    """The same if it changes few answers beyond those that it fixes."""
     labels_needed: int | None
-    """Null if labels alone cannot get there."""
+    """The fewest that could show the gain. Null if labels alone cannot get there."""
 
 
 class NoiseResult(Result):
@@ -137,7 +138,11 @@ def assess(
 
 
 def with_traffic(noise: NoiseResult, traffic: Traffic, proof: Proof) -> NoiseResult:
-    """Adds what a confirmation could show. If it is the proof, that is also the verdict."""
+    """Adds what a confirmation could show. If it is the proof, that is also the verdict.
+
+    How many answers will change is unknown, and labels can be added later. So the gate refuses
+    only a confirmation that could not show the gain even at best.
+    """
     quality = noise.objective == "quality"
     target = min(noise.min_gain, noise.headroom) if quality else noise.margin
     gain = target if quality else 0
@@ -145,19 +150,24 @@ def with_traffic(noise: NoiseResult, traffic: Traffic, proof: Proof) -> NoiseRes
     # Labels also go to answers that differ and are both wrong, taken to be as many as the gain.
     differing = variance + gain**2 + (0 if traffic.judged else gain)
 
-    def floor_with(labels: int) -> float:
+    def floor_with(labels: int, changed: float = differing) -> float:
         if not traffic.labels:
             return floor.noise_floor(traffic.inputs, variance)
-        return stratified_floor(gain, differing, traffic.inputs, labels, traffic.judged)
+        return stratified_floor(gain, changed, traffic.inputs, labels, traffic.judged)
 
     tens = range(10, min(traffic.inputs, _MOST_LABELS) + 10, 10)
     enough = tens[bisect_left(tens, True, key=lambda labels: floor_with(labels) < target) :]
     needed = enough[0] if enough and traffic.labels else None
-    found = ConfirmFloor(**dict(traffic), floor=floor_with(traffic.labels), labels_needed=needed)
+    found = ConfirmFloor(
+        **dict(traffic),
+        floor=floor_with(traffic.labels, changed=1),
+        best_floor=floor_with(traffic.labels),
+        labels_needed=needed,
+    )
     changes: dict[str, object] = {"proof": proof, "confirm": found}
     if proof == "confirm":
         changes |= dict.fromkeys(["smallest_gain", "cases_needed", "repeats_needed"])
-        changes |= {"floor": found.floor, "ready": found.floor < target or not quality}
+        changes |= {"floor": found.floor, "ready": found.best_floor < target or not quality}
         changes |= {"cases": traffic.inputs, "level": 0.95}
     return noise.model_copy(update=changes)
 
@@ -170,109 +180,3 @@ def _churn(earlier: Sequence[Round], miss: float) -> float | None:
         if played.move == "improve" and played.shift is not None and played.train
     ]
     return max(fmean(excess), 0) if excess else None
-
-
-def advise(noise: NoiseResult, usd_per_trial: float | None) -> list[str]:
-    """Returns the verdict in words: can the cases show the gain, and if not, what would."""
-    measured = (
-        f"The baseline scores {percent(noise.score)} "
-        f"({noise.scored:,} of {noise.attempted:,} trials scored)."
-    )
-    if noise.objective != "quality":
-        return [_margin(noise), measured]
-    if noise.proof == "confirm":
-        return [_verdict(noise), measured, *([] if noise.ready else _confirm_remedies(noise))]
-    remedies = [] if noise.ready else [*_remedies(noise, usd_per_trial), _offer(noise)]
-    caveat = "A gain equal to the floor is confirmed about half the time."
-    if noise.floor_if_unlike > noise.floor:
-        caveat += (
-            f" A patch that also breaks cases raises the floor: to {size(noise.floor_if_unlike)} "
-            f"if about {UNLIKE_SHIFT:.0%} of the cases change their outcome."
-        )
-    return [_verdict(noise), measured, *remedies, caveat]
-
-
-def _verdict(noise: NoiseResult) -> str:
-    floor = (
-        f"the noise floor is {size(noise.floor)} ({counted(noise.cases, 'case')} in the smaller "
-        f"of held-out and sealed, {counted(noise.repeats, 'repeat')})"
-    )
-    if noise.proof == "confirm" and noise.confirm:
-        floor = f"the noise floor is {size(noise.floor)} (to confirm on {_basis(noise.confirm)})"
-    if noise.ready:
-        return f"Ready to climb: {floor}, below min_gain ({size(noise.min_gain)})."
-    if noise.headroom < noise.min_gain:
-        return f"Too little headroom: {floor}, and only {size(noise.headroom)} are left to gain."
-    return f"Too noisy to climb: {floor}, and min_gain is {size(noise.min_gain)}."
-
-
-def _remedies(noise: NoiseResult, usd_per_trial: float | None) -> list[str]:
-    def outlay(cases: int, repeats: int) -> str:
-        trials = 2 * cases * repeats
-        cost = f", about {dollars(trials * usd_per_trial)}" if usd_per_trial else ""
-        return f"The sealed result would take {trials:,} trials{cost}."
-
-    lines = []
-    if cases := noise.cases_needed:
-        lines.append(
-            f"{cases:,} held-out and {cases:,} sealed cases would do: about {4 * cases:,} in all "
-            f"at the default split. {outlay(cases, noise.repeats)}"
-        )
-    if repeats := noise.repeats_needed:
-        lines.append(f"So would `repeats: {repeats}`. {outlay(noise.cases, repeats)}")
-    else:
-        lines.append("More repeats alone cannot do it: they do not add cases.")
-    if noise.smallest_gain and max(noise.smallest_gain, noise.floor) < noise.headroom:
-        lines.append(
-            f"The smallest gain that today's cases can show is {size(noise.smallest_gain)} "
-            f"(`min_gain: {noise.smallest_gain:g}`)."
-        )
-    else:
-        smallest = size(noise.smallest_gain) if noise.smallest_gain else "over 99 points"
-        lines.append(
-            f"The smallest gain that today's cases can show is {smallest}, which the headroom "
-            "does not allow. Add cases that the app fails, or climb with `objective: cost`."
-        )
-    return lines
-
-
-def _basis(traffic: Traffic) -> str:
-    labels = counted(traffic.labels, "label") if traffic.labels else "no labels"
-    return f"{counted(traffic.inputs, 'fresh input')}, with {labels}"
-
-
-def _offer(noise: NoiseResult) -> str:
-    offer = (
-        "With more inputs, even unlabelled ones, `climb.proof: confirm` lets every case serve the "
-        "search, and proves the gain on those that `confirm.traffic` names."
-    )
-    if not (found := noise.confirm):
-        return offer
-    offer += f" On {_basis(found)}, the floor would be {size(found.floor)}."
-    if found.labels_needed and found.labels_needed > found.labels:
-        offer += f" `confirm.labels: {found.labels_needed}` would show min_gain."
-    return offer
-
-
-def _confirm_remedies(noise: NoiseResult) -> list[str]:
-    if noise.confirm and noise.confirm.labels_needed:
-        return [f"`confirm.labels: {noise.confirm.labels_needed}` would do."]
-    if noise.headroom < noise.min_gain:
-        return ["Add cases that the app fails, or climb with `objective: cost`."]
-    return ["Add traffic and raise `confirm.inputs`, or seek a larger `min_gain`."]
-
-
-def _margin(noise: NoiseResult) -> str:
-    if noise.proof == "confirm" and noise.confirm:
-        return (
-            f"Quality must hold within {size(noise.margin)}. On {_basis(noise.confirm)}, its "
-            f"change will be known within about {size(noise.floor)}."
-        )
-    needed = f"about {noise.cases_needed:,}" if noise.cases_needed else "over a million"
-    text = (
-        f"Showing that quality holds within {size(noise.margin)} takes {needed} sealed cases at "
-        f"{counted(noise.repeats, 'repeat')}, and there are {noise.cases:,}."
-    )
-    if noise.cases_needed and noise.cases_needed <= noise.cases:
-        return text
-    return f"{text} The climb will report its saving and the loss that it cannot rule out."

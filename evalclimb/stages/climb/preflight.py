@@ -89,7 +89,7 @@ def check_splits(eval_file: EvalFile, splits: Splits) -> None:
         found = ", ".join(f"{size} {split}" for split, size in sizes.items())
         raise InputError(
             f"{eval_file.path}: cases: every split needs cases, and there are {found}. "
-            "Add cases, or correct the split column or --sample."
+            "Add cases, or correct the split column or `sample`."
             + ("" if sizes.get("sealed", 1) else " `climb.proof: confirm` needs no sealed ones.")
         )
 

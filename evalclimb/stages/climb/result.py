@@ -15,7 +15,6 @@ from evalclimb.ground.base.frozen import Result
 from evalclimb.ground.spec.climb import Objective
 from evalclimb.ground.store.history import History
 from evalclimb.ground.store.runs import load_result
-from evalclimb.presentation import climb as wording
 from evalclimb.stages.climb.noise import NoiseResult
 from evalclimb.stages.climb.proposers.choose import cases_within_reach
 from evalclimb.stages.climb.proposers.patches import diff
@@ -33,8 +32,8 @@ class ClimbResult(Result):
     stop: Stop
     sealed: Sealed
     recommend: bool
-    recommendation: str
-    """The sealed result and what to do about it, in words."""
+    recommendation: str = ""
+    """The verdict in words."""
     baseline: str
     winner: str
     """Variant ids. They are equal if nothing was kept."""
@@ -65,7 +64,7 @@ def finished_climb(history: History, run: str | None) -> ClimbResult:
     for candidate in [named] if run else reversed(history.runs("climb")):
         if result := load_result(history.store, candidate.id, ClimbResult):
             return result
-    raise InputError(f"{named.id} has not finished. Continue it with `evalclimb climb --resume`.")
+    raise InputError(f"{named.id} has not finished. Resume it first.")
 
 
 def climb_result(run: LoadedRun, opening: Opening, sealed: Sealed) -> ClimbResult:
@@ -75,8 +74,6 @@ def climb_result(run: LoadedRun, opening: Opening, sealed: Sealed) -> ClimbResul
     warnings = [
         *(f"The {gate} gate was forced. {problem}" for gate, problem in start.forced.items()),
         *in_reach,
-        wording.wear(sealed),
-        *(f"Round {r.number}: {wording.FLAGS[flag]}." for r in rounds for flag in r.flags),
         *_doubts(run, opening),
     ]
     if unchecked and spec.proof == "sealed":  # a confirmation rests on none of the cases
@@ -89,7 +86,6 @@ def climb_result(run: LoadedRun, opening: Opening, sealed: Sealed) -> ClimbResul
         stop=opening.stop,
         sealed=sealed,
         recommend=sealed.recommend,
-        recommendation=wording.recommendation(sealed, spec.objective, spec.margin),
         baseline=run.baseline,
         winner=opening.winner,
         earned_by=[played.number for played in lineage(rounds, opening.winner)],

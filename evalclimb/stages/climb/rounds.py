@@ -3,7 +3,9 @@
 import math
 from typing import Literal, Self
 
-from evalclimb.engine.verdicts.comparison import Comparison
+from evalclimb.engine.verdicts.comparison import RESOURCES, Comparison
+from evalclimb.engine.verdicts.decide import Policy, worst_case
+from evalclimb.engine.verdicts.verdict import Verdict
 from evalclimb.ground.base.frozen import Frozen
 from evalclimb.ground.base.variant import Effort, Patch
 from evalclimb.ground.stats.interval import Estimate
@@ -38,11 +40,9 @@ class Change(Estimate):
     """For cost and latency: the share saved on the incumbent."""
 
     @classmethod
-    def of(cls, comparison: Comparison, saving: Estimate | None = None) -> Self:
-        old, new = comparison.before, comparison.after
-        lost_before, lost = comparison.left_out(old), comparison.left_out(new)
-        lost_more = lost and lost * old.attempted >= lost_before * new.attempted
-        before, after = comparison.means()
+    def of(cls, comparison: Comparison, policy: Policy) -> Self:
+        old, new, objective = comparison.before, comparison.after, policy.objective
+        (before, after), at_worst = comparison.means(), worst_case(comparison, policy)
         return cls(
             **dict(comparison.change),
             before=before or 0,
@@ -51,11 +51,11 @@ class Change(Estimate):
             scored=new.scored,
             attempted=new.attempted,
             app_failures=int(new.app_failures.sum()),
-            inconclusive=comparison.too_many_unscored or not comparison.change.n,
-            strict=comparison.worst_case(doubt_before=False).mean if lost_more else None,
+            inconclusive=any(side.lacks_scores(policy.max_unscored) for side in (old, new)),
+            strict=at_worst.mean if at_worst else None,
             fixed=comparison.fixed,
             broken=comparison.broken,
-            saving=saving,
+            saving=comparison.saving(objective) if objective in RESOURCES else None,
         )
 
     @property
@@ -78,7 +78,9 @@ class Round(Frozen):
     model: str | None = None
     effort: Effort | None = None
     decision: Decision
-    reason: str
+    decided_by: Verdict | None = None
+    """Null if no candidate reached the keep rule."""
+    reason: str = ""
     overfit: bool = False
     """Train went up and held-out did not."""
     declined: bool = False

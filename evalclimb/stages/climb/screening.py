@@ -40,7 +40,7 @@ def forecast(table: ScoreTable, variant: str, within: float) -> Forecast:
     """
     names = sorted(name for name, scores in table.variants.items() if scores.attempts.any())
     passes = np.array([table[name].sums().totals for name in names])
-    scored = np.array([table[name].finished for name in names])
+    scored = np.array([table[name].sums().counts for name in names])
     own = names.index(variant)
     pooled = _fit(passes, scored)[own]
     spread = pooled * (1 - pooled)
@@ -168,7 +168,7 @@ class _Race:
 
     def standing(self, variant: str) -> _Standing:
         entry, view = self._train[variant], self._view
-        passes, scored = entry.sums().totals, entry.finished
+        passes, scored = entry.sums().totals, entry.sums().counts
         lead = round(float(passes.sum() - scored @ view.expected), 6)
         promise = (lead + _HOPE) / (float(entry.attempts @ view.spread) + _HOPE_WEIGHT)
         return _Standing(lead, float(scored @ view.noise), promise)

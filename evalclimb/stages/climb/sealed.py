@@ -4,11 +4,15 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Literal, Self
 
+from pydantic import computed_field
+
 from evalclimb.engine.dataset.case_sets import case_groups
 from evalclimb.engine.trials.run import RUN_CASES
-from evalclimb.engine.trials.score import Score
-from evalclimb.engine.verdicts.comparison import Comparison, Guardrails, Objection
+from evalclimb.engine.verdicts.comparison import RESOURCES, Comparison
+from evalclimb.engine.verdicts.decide import Policy, verdicts, worst_case
+from evalclimb.engine.verdicts.verdict import Finding, Outcome, Verdict
 from evalclimb.ground.base.frozen import Frozen
+from evalclimb.ground.base.next_step import NextStep
 from evalclimb.ground.spec.climb import ClimbSpec
 from evalclimb.ground.stats import floor
 from evalclimb.ground.stats.interval import Estimate
@@ -18,7 +22,7 @@ from evalclimb.ground.store.table import Table
 from evalclimb.stages.climb.gaming import Gaming
 from evalclimb.stages.climb.rounds import Stop
 
-Finding = Literal[
+SealedFinding = Literal[
     "unchanged",
     "unconfirmed",
     "gain",
@@ -32,6 +36,28 @@ Finding = Literal[
     "gaming_unchecked",
     "second_judge_disagrees",
 ]
+"""A verdict in short, as `sealed.finding` gives it."""
+_IN_SHORT: dict[Finding, SealedFinding] = {
+    "nothing_kept": "unchanged",
+    "unconfirmed": "unconfirmed",
+    "improved": "gain",
+    "saved": "held",
+    "fell": "worse",
+    "loss_not_ruled_out": "loss_not_ruled_out",
+    "too_many_unscored": "too_many_unscored",
+    "unscored": "too_many_unscored",
+    "gamed": "gamed",
+    "gaming_unchecked": "gaming_unchecked",
+    "second_judge_disagrees": "second_judge_disagrees",
+}
+_NEXT_STEPS: dict[Finding | Outcome, NextStep] = {
+    "pass": "apply",
+    "no_gain": "add_cases",
+    "loss_not_ruled_out": "add_cases",
+    "too_many_unscored": "resume_or_end",
+    "unscored": "resume_or_end",
+}
+UNCONFIRMED = Verdict(finding="unconfirmed", next_step="confirm")
 
 
 class Earlier(Frozen):
@@ -49,7 +75,7 @@ class Sealed(Frozen):
     best: float | None = None
     gain: float | None = 0
     interval: tuple[float, float] | None = (0, 0)
-    finding: Finding = "unchanged"
+    decided_by: Verdict = Verdict(finding="nothing_kept")
     level: float = 0.95
     cases: int = 0
     repeats: int = 0
@@ -60,7 +86,7 @@ class Sealed(Frozen):
     fixed: tuple[str, ...] = ()
     broken: tuple[str, ...] = ()
     """Ids of the cases that mostly pass on one side only."""
-    objection: Objection | None = None
+    objection: Verdict | None = None
     """A must-pass case or a guardrail that stands against the winner, whatever it gains."""
     worst_low: float | None = None
     """The lower bound with the winner's unscored trials failed and the baseline's passed."""
@@ -75,26 +101,38 @@ class Sealed(Frozen):
     second_judge: "Sealed | None" = None
     """The same trials under `climb.second_judge`. Only a likely winner gets these two checks."""
 
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def finding(self) -> SealedFinding:
+        verdict = self.decided_by
+        if verdict.is_guardrail and not verdict.is_incomplete:
+            return "vetoed"
+        return _IN_SHORT.get(verdict.finding, "unproven")
+
     @property
     def is_settled(self) -> bool:
         """If not, the climb stays open, and a resume fills the gaps."""
-        return self.finding not in ("too_many_unscored", "gaming_unchecked")
+        return not self.decided_by.is_incomplete
 
     @property
     def recommend(self) -> bool:
-        return self.finding in ("gain", "held")
+        return self.decided_by.passed
 
     def with_gaming(self, gaming: Gaming) -> Self:
         """Returns this result once the winner has been checked for gaming."""
-        findings: dict[str, Finding] = {"clear": self.finding, "gamed": "gamed"}
-        finding = findings.get(gaming.outcome, "gaming_unchecked")
-        return self.model_copy(update={"gaming": gaming, "finding": finding})
+        verdict = Verdict(finding="gaming_unchecked", next_step="resume_or_end")
+        if gaming.outcome == "clear":
+            verdict = self.decided_by
+        elif gaming.outcome == "gamed":
+            verdict = Verdict(finding="gamed", next_step="tighten_graders")
+        return self.model_copy(update={"gaming": gaming, "decided_by": verdict})
 
     def with_second_judge(self, second: "Sealed") -> Self:
         """Returns this result once the second judge has given its own."""
-        doubt = "second_judge_disagrees" if second.is_settled else second.finding
-        finding = self.finding if second.recommend else doubt
-        return self.model_copy(update={"second_judge": second, "finding": finding})
+        verdict = self.decided_by if second.recommend else second.decided_by
+        if second.is_settled and not second.recommend:
+            verdict = Verdict(finding="second_judge_disagrees", next_step="confirm")
+        return self.model_copy(update={"second_judge": second, "decided_by": verdict})
 
 
 def level_after(openings: int) -> float:
@@ -106,37 +144,27 @@ def level_after(openings: int) -> float:
     return 1 - 0.05 * 0.5**openings
 
 
-def is_gap(known: Score, answered: Collection[str]) -> bool:
-    """Says whether a resume tries this trial again, given the cases that have an answer.
-
-    A failure of the app that counts is never retried, or a resume could hide it.
-    """
-    return known.is_mendable() or (known.is_worth_resuming() and known.key.case_id not in answered)
+def sealed_policy(spec: ClimbSpec, guardrails: Sequence[str], max_unscored: float) -> Policy:
+    return Policy(
+        spec.objective,
+        spec.margin,
+        guardrails={**dict.fromkeys(guardrails), **spec.guardrails},
+        max_unscored=max_unscored,
+        next_steps=_NEXT_STEPS,
+    )
 
 
 def sealed_result(
-    comparison: Comparison,
-    spec: ClimbSpec,
-    earlier: Sequence[Earlier] = (),
-    guardrails: tuple[str, ...] = (),
+    comparison: Comparison, policy: Policy, earlier: Sequence[Earlier] = ()
 ) -> Sealed:
     """Returns what the comparison of baseline and winner shows, at this opening's level."""
     level = level_after(len(earlier))
     comparison = replace(comparison, level=level)
     gain, old, new = comparison.change, comparison.before, comparison.after
-    worst_low = min(comparison.worst_case().low, gain.low)
-    saved = None if spec.objective == "quality" else comparison.saving(spec.objective)
-    quality = spec.objective == "quality"
-    finding = _gained(gain, worst_low) if quality else _held(gain, worst_low, saved, spec.margin)
-    objection = next(iter(comparison.objections(Guardrails(guardrails, spec.guardrails))), None)
-    if objection and not objection.is_mendable:
-        finding = "vetoed"
-    elif objection or comparison.too_many_unscored:
-        finding = "too_many_unscored"
-    needed = None
-    if finding == "loss_not_ruled_out":
-        needed = floor.cases_for_margin(spec.margin, comparison.variance, level)
-    elif finding == "unproven" and quality and gain.mean > 0:
+    found, needed = verdicts(comparison, policy), None
+    if found[0].finding == "loss_not_ruled_out" and policy.margin:
+        needed = floor.cases_for_margin(policy.margin, comparison.variance, level)
+    elif found[0].finding == "no_gain" and gain.mean > 0:
         needed = floor.cases_needed(gain.mean, comparison.variance, level)
     before, after = comparison.means()
     return Sealed(
@@ -144,7 +172,7 @@ def sealed_result(
         best=after,
         gain=gain.mean if gain.n else None,
         interval=gain.interval if gain.n else None,
-        finding=finding,
+        decided_by=found[0],
         level=level,
         cases=gain.n,
         repeats=int(new.attempts.max(initial=0)),
@@ -153,26 +181,14 @@ def sealed_result(
         app_failures=int(new.app_failures.sum()),
         fixed=comparison.fixed,
         broken=comparison.broken,
-        objection=objection,
-        worst_low=worst_low,
-        saving=saved,
+        objection=next((verdict for verdict in found if verdict.is_guardrail), None),
+        worst_low=min((worst_case(comparison, policy) or gain).low, gain.low),
+        saving=comparison.saving(policy.objective) if policy.objective in RESOURCES else None,
         # If the present number should have done, the observed loss is what stands in the way.
         cases_needed=needed and (needed if needed > gain.n else 2 * gain.n),
         opening=len(earlier) + 1,
         earlier=list(earlier),
     )
-
-
-def _gained(gain: Estimate, worst_low: float) -> Finding:
-    if worst_low > 0:
-        return "gain"
-    return "worse" if gain.high < 0 else "unproven"
-
-
-def _held(gain: Estimate, worst_low: float, saved: Estimate | None, margin: float) -> Finding:
-    if worst_low >= -margin:
-        return "held" if saved and saved.low > 0 else "unproven"
-    return "worse" if gain.mean < -margin and gain.high < 0 else "loss_not_ruled_out"
 
 
 SEALED = "sealed"

@@ -5,17 +5,17 @@ A phase depends only on the climb's scores and on what the phase before it retur
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import takewhile
 from typing import Literal
 
 import numpy as np
 
 from evalclimb.engine.trials.score_table import Mask, ScoreTable
-from evalclimb.engine.verdicts.comparison import Comparison, Guardrails, Objection
 from evalclimb.ground.base.errors import BudgetError
 from evalclimb.ground.stats.interval import Floats
 from evalclimb.stages.climb import ladder
-from evalclimb.stages.climb.keep import Ruling, keep_rule, shortfall
+from evalclimb.stages.climb.keep import keep_rule, on_split
 from evalclimb.stages.climb.rounds import Change, Move, Round, Stop, flags
 from evalclimb.stages.climb.screening import Screened, forecast, race_drafts
 from evalclimb.stages.climb.state import (
@@ -31,7 +31,6 @@ from evalclimb.stages.climb.state import (
 _LEAST_DOUBT, _MOST_DOUBT = 0.25, 1.0
 # Times `repeats`: the most trials of one case in a close call, and for an incumbent.
 _CLOSE_CALL_TRIALS, MOST_TRIALS = 2, 4
-_GUARDRAIL_LEVEL = 0.8  # a one-sided test at 90%
 # A split is left unfinished once its whole is this many standard errors from changing sign.
 _SETTLED = 1.0
 _ROOMY = 20  # passes over train and held-out that the budget pays for
@@ -155,8 +154,8 @@ async def train(climb: Climb, executor: Executor, playing: OpenRound) -> OpenRou
         await _measure(climb, executor, playing, "train", climb.train)
     except BudgetError:
         return playing.cut_short()
-    is_up = shortfall(_change(climb, climb.train, finalist), climb.spec) is None
-    return replace(playing, goes_on=is_up)
+    verdict, _ = on_split(climb, climb.train, finalist)
+    return replace(playing, goes_on=verdict.passed)
 
 
 async def held_out(climb: Climb, executor: Executor, playing: OpenRound) -> OpenRound:
@@ -170,36 +169,34 @@ async def held_out(climb: Climb, executor: Executor, playing: OpenRound) -> Open
 
 def decide(climb: Climb, playing: OpenRound) -> Round:
     """Returns the round's record."""
-    finalist, train, heldout = playing.screened.finalist, None, None
-    if playing.out_of_budget:
-        ruling = Ruling("inconclusive", "The budget ran out during this round.")
-    elif finalist:
-        train = _change(climb, climb.train, finalist)
-        if climb.heldout[finalist].attempted:
-            heldout = _change(climb, climb.heldout, finalist)
-        objections = _objections(climb, finalist) if heldout else []
-        ruling = keep_rule(train, heldout, objections, climb.spec)
-    elif playing.screened.discarded:
-        ruling = Ruling("reverted", "Screening on train discarded every draft.")
-    else:
-        ruling = Ruling("refused", "No usable patch was offered.")
-    kept, improving = ruling.decision == "kept", playing.move == "improve"
-    return Round(
+    finalist, screened = playing.screened.finalist, playing.screened
+    played = partial(
+        Round,
         number=playing.number,
         move=playing.move,
         incumbent=climb.incumbent,
         parent=playing.parent,
         variant=finalist,
+        discarded=screened.discarded,
+        waiting=screened.waiting,
+        trials=climb.attempted - playing.attempted_before,
+    )
+    if playing.out_of_budget:
+        return played(decision="inconclusive", reason="The budget ran out during this round.")
+    if not finalist and screened.discarded:
+        return played(decision="reverted", reason="Screening on train discarded every draft.")
+    if not finalist:
+        return played(decision="refused", reason="No usable patch was offered.")
+    verdict, train, heldout = ruling = keep_rule(climb, finalist)
+    improving = playing.move == "improve"
+    return played(
         decision=ruling.decision,
-        reason=ruling.reason,
+        decided_by=verdict,
         overfit=ruling.overfit and playing.move != "switch",
-        flags=flags(climb.rounds, train, heldout, kept) if improving and train and heldout else (),
+        flags=flags(climb.rounds, train, heldout, verdict.passed) if heldout and improving else (),
         train=train,
         heldout=heldout,
-        shift=_shift(climb, finalist, train) if finalist and train and kept else None,
-        discarded=playing.screened.discarded,
-        waiting=playing.screened.waiting,
-        trials=climb.attempted - playing.attempted_before,
+        shift=_shift(climb, finalist, train) if verdict.passed else None,
     )
 
 
@@ -307,33 +304,6 @@ async def _repeat(
         trials_left -= trials
         if trials:
             await executor.run_trials(f"{stage}, repeat {repeat}", table, more)
-
-
-def _change(climb: Climb, table: ScoreTable, candidate: str) -> Change:
-    objective, saving = climb.spec.objective, None
-    if objective != "quality":
-        saving = climb.compare(table, climb.incumbent, candidate).saving(objective)
-    return Change.of(climb.compare(table, climb.reference, candidate), saving)
-
-
-def _objections(climb: Climb, candidate: str) -> list[Objection]:
-    """Checks guardrails and must-pass cases on train and held-out together."""
-    limits = climb.spec.guardrails
-    splits = (climb.train, climb.heldout)
-    if not (limits or climb.guardrails or any(s.cases.must_pass.any() for s in splits)):
-        return []
-    after = climb.train[candidate] + climb.heldout[candidate]
-
-    def against(reference: str, guardrails: Guardrails) -> list[Objection]:
-        before = (climb.train[reference] + climb.heldout[reference]).on(after.cases)
-        comparison = Comparison(before, after, _GUARDRAIL_LEVEL, climb.max_unscored)
-        return comparison.objections(guardrails, only_if_passing=True)
-
-    # Against the start as well, so that losses too small to see cannot add up.
-    unlimited = tuple(name for name in climb.guardrails if name not in limits)
-    found = against(climb.baseline, Guardrails(unlimited, limits))
-    found += against(climb.incumbent, Guardrails(unlimited))
-    return sorted(found, key=lambda objection: objection.is_unknown)
 
 
 def _shift(climb: Climb, candidate: str, on_train: Change) -> float:

@@ -168,7 +168,7 @@ class Climb:
         return self.train.attempted + self.heldout.attempted
 
     def compare(self, table: ScoreTable, before: str, after: str) -> Comparison:
-        return Comparison(table[before], table[after], max_unscored=self.max_unscored)
+        return Comparison(table[before], table[after])
 
     def saving(self, candidate: str) -> Estimate | None:
         """Returns the share of cost or latency that a candidate saves on train, if it is known."""

@@ -9,7 +9,6 @@ from evalclimb.ground.base.frozen import Result
 from evalclimb.ground.base.variant import Patch
 from evalclimb.ground.store.history import History
 from evalclimb.ground.store.runs import is_finished
-from evalclimb.presentation import climb as wording
 from evalclimb.stages.climb.history import open_drafting
 from evalclimb.stages.climb.proposers.brief import Goal, RefusalError
 from evalclimb.stages.climb.proposers.drafting import Drafting
@@ -40,7 +39,7 @@ def by_hand(context: RunContext) -> RunContext:
     if climb.ladder and climb.objective != "quality":
         raise InputError(
             f"{context.eval_file.path}: climb.ladder: a workspace plays edits only, and switches "
-            "no model. Remove the ladder, or climb without --workspace."
+            "no model. Remove the ladder, or climb without a workspace."
         )
     on_stall = climb.on_stall if climb.states("on_stall") else "continue"
     settled = context.with_settings("climb", drafts=1, on_stall=on_stall)
@@ -53,20 +52,14 @@ def is_open(history: History, workspace: Workspace) -> bool:
     unfinished = [run.id for run in history.runs("climb") if not is_finished(history.store, run.id)]
     if origin and origin.run in unfinished[:-1]:
         raise InputError(
-            f"--workspace: {workspace.folder} belongs to {origin.run}, and {unfinished[-1]} has "
+            f"workspace: {workspace.folder} belongs to {origin.run}, and {unfinished[-1]} has "
             "been started since. Finish that one first, or name a new folder."
         )
     return origin is not None and origin.run in unfinished
 
 
-async def hand_in(
-    run: LoadedRun, climb: Climb, workspace: Workspace, why: str, stop: Stop | None
-) -> None:
+async def hand_in(run: LoadedRun, climb: Climb, workspace: Workspace, why: str) -> None:
     """Stores the workspace's edits as the next round's draft. Bad input costs no round."""
-    if stop:
-        raise InputError(
-            f"No further round can be played, because {wording.STOPS[stop]}. End with --finish."
-        )
     drafting = _drafting(run, climb)
     try:
         edits = workspace.edits(run.variants[climb.incumbent].files)
@@ -74,7 +67,7 @@ async def hand_in(
         raise InputError(f"{workspace.folder}: {refusal}") from None
     if not (edits and why.strip()):
         raise InputError(
-            f"Edit the files in {workspace.folder / 'files'}, and say in --why what you changed."
+            f"Edit the files in {workspace.folder / 'files'}, and give as `why` what you changed."
         )
     draft, _ = await drafting.check(0, Patch(why=why.strip(), edits=edits))
     workspace.keep_attempt({} if draft.withheld else {edit.file: edit.new for edit in edits})
@@ -82,7 +75,9 @@ async def hand_in(
         drafting.store([draft])
 
 
-def write_turn(run: LoadedRun, climb: Climb, workspace: Workspace, stop: Stop | None) -> Turn:
+def write_turn(
+    run: LoadedRun, climb: Climb, workspace: Workspace, stop: Stop | None, task: str
+) -> Turn:
     """Writes the workspace from the variant in force, and spares edits that await their round."""
     origin, brief = Origin(run=run.id, round=len(climb.rounds) + 1), _drafting(run, climb).brief
     if not run.result(Origin, BY_HAND):
@@ -91,12 +86,7 @@ def write_turn(run: LoadedRun, climb: Climb, workspace: Workspace, stop: Stop | 
     workspace.mark(origin)
     if not is_current:
         workspace.write_files(brief.files)
-    task = (
-        f"No further round can be played, because {wording.STOPS[stop]}."
-        if stop
-        else 'To play them, run the command that wrote this folder again, with `--why "TEXT"`.'
-    )
-    workspace.write_brief(brief, f"{task} With `--finish` it ends the climb.")
+    workspace.write_brief(brief, task)
     return Turn(
         run=run.id,
         index=str(workspace.folder / INDEX),

@@ -30,7 +30,7 @@ class CaseFilter(Frozen):
         return "the cases " + " and ".join(part for part in parts if part)
 
     def apply(self, context: RunContext, cases: Iterable[Case], sealed: bool) -> list[Case]:
-        """Returns the cases that match, or says which flag matches none."""
+        """Returns the cases that match, or says which option matches none."""
         failed = set(failed_cases(LoadedRun(context, self.failed_in))) if self.failed_in else None
         chosen, splits, tags = [], {}, set[str]()
         for case in cases:
@@ -40,10 +40,10 @@ class CaseFilter(Frozen):
                 chosen += [case] if self._matches(case, failed) else []
         for start in self.cases:
             if splits[case_id := whole_id(start, splits)] == "sealed" and not sealed:
-                raise InputError(f"--case: {case_id} is sealed. Add --sealed, which wears it out.")
+                raise InputError(f"{case_id} is sealed.", next_step="allow_sealed")
         for tag in set(self.tags) - tags:
             known = listed(sorted(tags)) or "none"
-            raise InputError(f"--tag: no case is tagged {tag!r}. The tags in use: {known}.")
+            raise InputError(f"tag: no case is tagged {tag!r}. The tags in use: {known}.")
         if not chosen:
             raise InputError(f"There is nothing to run: none of today's cases is among {self}.")
         return chosen
@@ -78,9 +78,9 @@ def require_whole(run: Run) -> None:
 
 
 def failed_cases(run: LoadedRun) -> list[str]:
-    """Returns the cases that did not pass every trial, leaving aside what the surroundings lost."""
+    """Returns the cases that did not pass every trial, leaving aside unscored ones."""
     scores = (score for key, score in run.scores.items() if key.variant == run.baseline)
-    failed = (score for score in scores if score.passed is False or score.fault == "app")
+    failed = (score for score in scores if score.passed is False)
     return list(dict.fromkeys(score.key.case_id for score in failed))
 
 

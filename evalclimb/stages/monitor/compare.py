@@ -3,10 +3,14 @@
 from collections.abc import Collection
 from typing import Literal
 
+from pydantic import JsonValue
+
 from evalclimb.engine.graders.specs import panel_fingerprint
 from evalclimb.engine.trials.run import LoadedRun
-from evalclimb.engine.trials.score import lost_by_class
-from evalclimb.engine.verdicts.comparison import Guardrails, Objection
+from evalclimb.engine.trials.score import by_outcome
+from evalclimb.engine.trials.score_table import Metric
+from evalclimb.engine.verdicts.decide import decide
+from evalclimb.engine.verdicts.verdict import Outcome, Verdict
 from evalclimb.ground.base.errors import InputError
 from evalclimb.ground.base.frozen import Frozen, Result
 from evalclimb.ground.stats.interval import Estimate, paired
@@ -15,6 +19,13 @@ from evalclimb.stages.monitor.case_filter import require_whole
 from evalclimb.stages.monitor.run_scores import Pairing, RunScores, load_run_scores
 
 ComparisonVerdict = Literal["regression", "improvement", "no_change", "inconclusive"]
+_IN_SHORT: dict[Outcome, ComparisonVerdict] = {
+    "pass": "no_change",
+    "fail": "regression",
+    "inconclusive": "inconclusive",
+}
+RERUN = "rerun"
+RERUN_REPEATS = 3
 
 
 class Difference(Frozen):
@@ -31,7 +42,7 @@ class Difference(Frozen):
     smallest_drop: float | None
     """It would be seen about half the time. Null if too few cases are shared to see any."""
     worse: list[str] = []
-    """The ids of the shared cases whose score fell."""
+    """The ids of the shared cases whose score fell, after those behind a guardrail's fall."""
     better: list[str] = []
     app_failures: list[str] = []
     """Those on which the app now crashes, is cut off or times out. That counts as failing."""
@@ -39,7 +50,8 @@ class Difference(Frozen):
 
 class RunComparison(Difference, Result):
     verdict: ComparisonVerdict
-    reason: str
+    decided_by: Verdict
+    reason: str = ""
     margin: float | None
     must_pass: dict[str, bool | None]
     """Whether each such case passed every repeat; null if it was not scored."""
@@ -48,43 +60,72 @@ class RunComparison(Difference, Result):
 
     @property
     def exit_code(self) -> int:
-        return {"regression": 1, "inconclusive": 3}.get(self.verdict, 0)
+        return self.decided_by.exit_code
 
 
-def compare_runs(before: LoadedRun, after: LoadedRun, margin: float | None) -> RunComparison:
+def compare_runs(
+    before: LoadedRun, after: LoadedRun, margin: float | None, with_reruns: bool = True
+) -> RunComparison:
     """Runs of different graders are compared under today's, once `regrade` has applied those."""
     require_whole(before.record)
     alike = before.panel == after.panel
     panel = after.panel if alike else panel_fingerprint(after.eval_file, after.context.snapshot)
-    old, new = (load_run_scores(run, panel) for run in (before, after))
+    old, new = (
+        _with_reruns(run, before, after, panel) if with_reruns else load_run_scores(run, panel)
+        for run in (before, after)
+    )
     require_panel(new, panel)
-    found = compare_scores(old, new, Pairing.of(after.spec), margin)
+    found = compare_scores(old, new, Pairing.of(after.spec, margin))
     return found.model_copy(update={"errors": app_errors(after, found.app_failures)})
 
 
-def compare_scores(
-    before: RunScores, after: RunScores, pairing: Pairing, margin: float | None = None
-) -> RunComparison:
+def rerun_options(side: LoadedRun, before: LoadedRun, after: LoadedRun) -> dict[str, JsonValue]:
+    """Returns what marks a run as the rerun of one side of a comparison."""
+    return {"beside": side.id, "comparing": [before.id, after.id]}
+
+
+def _with_reruns(side: LoadedRun, before: LoadedRun, after: LoadedRun, panel: str) -> RunScores:
+    """The cases of a rerun were chosen by this comparison, so they count in no other."""
+    scores, wanted = load_run_scores(side, panel), rerun_options(side, before, after).items()
+    for run in side.history.runs(RERUN):
+        if wanted <= run.options.items():
+            rerun = load_run_scores(LoadedRun(side.context, run.id), panel)
+            scores = scores.pooled(rerun) if rerun.panel == panel else scores
+    return scores
+
+
+def cases_to_rerun(found: RunComparison) -> set[str]:
+    """Returns the changed cases, if running them again could tell a large drop from noise.
+
+    The app's own failures stand as they are.
+    """
+    if found.decided_by.finding != "large_drop" or not found.paired:
+        return set()
+    return {*found.worse, *found.better} - set(found.app_failures)
+
+
+def compare_scores(before: RunScores, after: RunScores, pairing: Pairing) -> RunComparison:
     require_panel(before, after.panel)
-    found, comparison = difference(before, after, pairing), pairing.compare(before, after)
-    objections = comparison.objections(Guardrails(pairing.guardrails))
-    shortfall = pairing.shortfall(before, after) or pairing.shortfall(after, before)
-    verdict, reason = _verdict(found, next(iter(objections), None), shortfall, margin)
+    comparison = pairing.compare(before, after)
+    verdict = decide(comparison, pairing.policy)
     return RunComparison(
-        **dict(found),
-        verdict=verdict,
-        reason=reason,
-        margin=margin,
+        **dict(difference(before, after, pairing, verdict)),
+        verdict="improvement" if verdict.finding == "improved" else _IN_SHORT[verdict.outcome],
+        decided_by=verdict,
+        margin=pairing.policy.margin,
         must_pass=comparison.must_pass(),
     )
 
 
-def difference(before: RunScores, after: RunScores, pairing: Pairing) -> Difference:
-    comparison, change = pairing.compare(before, after), pairing.change(before, after)
-    old, new = comparison.means()
-    cases = len(comparison.shared)
-    if pairing.logged:
-        old, new, cases = before.scores.mean(), after.scores.mean(), after.scores.scored_cases
+def difference(
+    before: RunScores, after: RunScores, pairing: Pairing, verdict: Verdict | None
+) -> Difference:
+    comparison = pairing.compare(before, after)
+    change, (old, new) = comparison.change, comparison.means()
+    cases = after.scores.scored_cases if pairing.logged else len(comparison.shared)
+    worse, better = comparison.worse(), comparison.better()
+    if verdict and verdict.is_guardrail and not verdict.is_incomplete:
+        worse, better = verdict.cases + worse, comparison.better(Metric(verdict.metric)) + better
     return Difference(
         before=before.run,
         after=after.run,
@@ -95,8 +136,8 @@ def difference(before: RunScores, after: RunScores, pairing: Pairing) -> Differe
         change=change.mean if change.n else None,
         interval=change.interval,
         smallest_drop=smallest_drop(change),
-        worse=list(comparison.worse),
-        better=list(comparison.better),
+        worse=[*dict.fromkeys(worse)],
+        better=[*dict.fromkeys(better)],
         app_failures=list(comparison.newly_failing),
     )
 
@@ -114,10 +155,10 @@ def smallest_drop(change: Estimate) -> float | None:
 
 
 def app_errors(run: LoadedRun, case_ids: Collection[str]) -> dict[str, str]:
-    """Returns one error for each way in which the app itself lost these cases."""
+    """Returns one error for each way in which the app failed these cases."""
     wanted = set(case_ids)
-    lost = (s for s in run.scores.values() if s.fault == "app" and s.key.case_id in wanted)
-    return run.errors(lost_by_class(lost))
+    scores = (score for key, score in run.scores.items() if key.case_id in wanted)
+    return run.errors(by_outcome(scores, "app"))
 
 
 def require_panel(scores: RunScores, panel: str) -> None:
@@ -133,27 +174,3 @@ def check_margin(margin: float | None) -> None:
         raise InputError(
             f"margin: {margin} is not valid: give a fraction, such as 0.05 for 5 points."
         )
-
-
-def _verdict(
-    found: Difference, objection: Objection | None, shortfall: str | None, margin: float | None
-) -> tuple[ComparisonVerdict, str]:
-    low, high = found.interval
-    if objection and objection.kind == "must_pass_failed":
-        return "regression", objection.sentence
-    if shortfall:
-        return "inconclusive", shortfall
-    if high < 0:
-        return "regression", "The score fell by more than noise explains."
-    if objection:
-        return "inconclusive" if objection.is_unknown else "regression", objection.sentence
-    if not found.cases:
-        return "inconclusive", "The runs share no scored case."
-    if margin is not None and low < -margin:
-        return "inconclusive", (
-            f"A loss of up to {-low * 100:.1f} points is not ruled out, and the margin is "
-            f"{margin * 100:.1f}. More cases would tell."
-        )
-    if low > 0:
-        return "improvement", "The score rose by more than noise explains."
-    return "no_change", "The difference is within noise."

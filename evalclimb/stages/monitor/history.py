@@ -2,9 +2,10 @@
 
 import random
 from collections.abc import Iterator
+from operator import attrgetter
 
 from evalclimb.engine.graders.specs import GRADERS, require_graders
-from evalclimb.engine.trials.run import RUN_CASES, LoadedRun
+from evalclimb.engine.trials.run import LoadedRun
 from evalclimb.engine.trials.trial import TrialKey
 from evalclimb.ground.base.case import UNSEALED
 from evalclimb.ground.base.errors import InconclusiveError
@@ -14,6 +15,9 @@ from evalclimb.stages.monitor.night import FAILURE, NightResult, Watch
 from evalclimb.stages.monitor.pins import nightly_spec, pins
 from evalclimb.stages.monitor.run_scores import Pairing, RunScores, load_run_scores
 
+# A question that is asked again keeps its case, which then holds the latest answer.
+_logged = attrgetter("logged", "created_at")
+
 
 def load_watch(run: LoadedRun) -> Watch:
     """Pinning a run accepts its score, so no night from before the pin is the last good one."""
@@ -21,7 +25,7 @@ def load_watch(run: LoadedRun) -> Watch:
     good = (
         earlier.id
         for earlier, night in _earlier_nights(run)
-        if pin and earlier.started_at > pin.pinned_at and night.is_good
+        if pin and earlier.started_at > pin.pinned_at and night.decided_by.passed
         if earlier.harness[GRADERS] == run.panel
     )
 
@@ -55,8 +59,10 @@ def _two_samples(run: LoadedRun, answered: list[str]) -> tuple[list[str], list[s
         earlier.id for earlier, night in _earlier_nights(run) if night.verdict != "inconclusive"
     )
     previous = next(nights, None)
-    old = {row.case_id for row in run.store.read(RUN_CASES, previous)} if previous else set()
-    new = [id_ for id_ in answered if id_ not in old]
+    old = LoadedRun(run.context, previous).cases if previous else {}
+    new = [
+        id_ for id_ in answered if id_ not in old or _logged(old[id_]) != _logged(run.cases[id_])
+    ]
     if not new:
         since = f" since {previous}" if previous else ""
         raise InconclusiveError(f"No production answer has come{since}. Check the sources.")

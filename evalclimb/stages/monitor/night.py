@@ -1,13 +1,14 @@
 """What a night's scores mean. Pure, so that the flow and the simulation decide alike."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import Literal
 
-from evalclimb.engine.verdicts.comparison import Guardrails, Objection
-from evalclimb.ground.base.figures import listed
+from evalclimb.engine.verdicts.decide import Policy, decide, decide_alone, verdicts
+from evalclimb.engine.verdicts.verdict import MUST_PASS, Finding, Outcome, Verdict
 from evalclimb.ground.base.frozen import Result
-from evalclimb.ground.spec.service import Finding
+from evalclimb.ground.base.next_step import NextStep
+from evalclimb.ground.spec.service import NightFinding
 from evalclimb.ground.stats.interval import unpaired
 from evalclimb.ground.store.runs import Unstored
 from evalclimb.stages.monitor.compare import Difference, difference, smallest_drop
@@ -24,15 +25,27 @@ FAILURE = "failure"
 
 Reference = Literal["baseline", "last_good"]
 REFERENCES: dict[Reference, str] = {"baseline": "the baseline", "last_good": "the last good night"}
+_DROPS: tuple[Finding, ...] = ("must_pass_failed", "fell", "large_drop")
+_NEXT_STEPS: dict[Finding | Outcome, NextStep] = {
+    "fail": "fix_or_pin",
+    "large_drop": "fix_or_pin",
+    "unusable_reference": "pin",
+}
+_IN_SHORT: dict[Outcome, NightFinding] = {
+    "pass": "steady",
+    "fail": "regression",
+    "inconclusive": "inconclusive",
+}
 
 
 class NightResult(Result):
     run: str | None
     """Null if the night failed before its first trial."""
-    verdict: Finding
+    verdict: NightFinding
     """The gravest of the findings."""
-    findings: dict[Finding, str]
-    """Each with its reason."""
+    decided_by: Verdict
+    findings: dict[NightFinding, str]
+    """Each with its reason. The presenter gives that of `decided_by`."""
     score: float | None = None
     scored: int = 0
     attempted: int = 0
@@ -42,7 +55,7 @@ class NightResult(Result):
     baseline: Difference | None = None
     last_good: Difference | None = None
     fell_from: Reference | None = None
-    """The reference that raised the alarm of a regression."""
+    """The reference that the night fell from."""
     cost_usd: float | None = None
     notes: list[str] = []
     errors: Unstored = {}
@@ -52,28 +65,30 @@ class NightResult(Result):
 
     @property
     def differences(self) -> dict[Reference, Difference]:
-        """The one that raised the alarm comes first. Where none is stored, that is the lowest."""
-        found = {name: getattr(self, name) for name in REFERENCES if getattr(self, name)}
-        if self.verdict != "regression":
-            return found
-        order = sorted(found, key=lambda name: (name != self.fell_from, found[name].change or 0))
-        return {name: found[name] for name in order}
+        """The one that raised the alarm comes first."""
+        names = sorted(REFERENCES, key=lambda name: name != self.fell_from)
+        return {name: found for name in names if (found := getattr(self, name))}
 
     @property
     def app_failures(self) -> set[str]:
         return {case_id for found in self.differences.values() for case_id in found.app_failures}
 
     @property
-    def is_good(self) -> bool:
-        return self.verdict in ("steady", "case_mix")
-
-    @property
     def exit_code(self) -> int:
-        return 0 if self.is_good else 3 if self.verdict == "inconclusive" else 1
+        return self.decided_by.exit_code
 
 
-def failed_night(run: str | None, reason: str) -> NightResult:
-    return NightResult(run=run, verdict="inconclusive", findings={"inconclusive": reason})
+def failed_night(run: str | None, reason: str, next_step: NextStep | None = None) -> NightResult:
+    return NightResult(
+        run=run,
+        verdict="inconclusive",
+        decided_by=Verdict(finding="unfinished", next_step=next_step),
+        findings={"inconclusive": reason},
+    )
+
+
+def night_policy(gate: Policy) -> Policy:
+    return replace(gate, excuses_old_failures=True, next_steps=_NEXT_STEPS)
 
 
 @dataclass(frozen=True)
@@ -92,93 +107,93 @@ class Watch:
         """A drop needs confirming. A first baseline is run twice: its luck would stay for good."""
         if self._obstacle(first):
             return False
-        return not self.baseline or any(
-            self._is_below(run, first, SUSPECT_LEVEL) or self._faults(run, first, SUSPECT_LEVEL)
-            for run in self.references.values()
-        )
+        references = self.references.values()
+        return not self.baseline or any(self._drops(it, first, SUSPECT_LEVEL) for it in references)
 
-    def findings(
-        self, first: RunScores, rerun: RunScores | None, drift: str | None = None
-    ) -> dict[Finding, str]:
-        """The gravest first. A drop under a drifted judge may be the judge's, so it is no alarm."""
-        found: dict[Finding, str] = {"judge_drift": drift} if drift else {}
-        if obstacle := self._obstacle(first) or (rerun and self._gap(rerun)):
-            return found | {"inconclusive": obstacle}
-        if rerun and not drift and (regression := self._regression(first, rerun)):
-            found["regression"] = regression[1]
-        if mix := self._case_mix(first):
-            found["case_mix"] = mix
-        return found or {"steady": "No drop beyond noise was confirmed."}
+    def decide(self, first: RunScores, rerun: RunScores | None) -> tuple[Reference | None, Verdict]:
+        """Returns the verdict, after the reference that the night fell from if there is one."""
+        if obstacle := self._obstacle(first) or (rerun and self._obstacle(rerun)):
+            return None, obstacle
+        if drops := list(self._confirmed_drops(first, rerun)) if rerun else []:
+            return min(drops, key=lambda drop: drop[1].outcome != "fail")
+        tonight = first.pooled(rerun) if rerun else first
+        for reference in self.references.values():
+            found = decide(self.pairing.compare(reference, tonight, ALARM_LEVEL), self._policy)
+            if found.finding == "depends_on_unscored":
+                return None, found
+        return None, Verdict(finding="no_change")
 
     def result(self, first: RunScores, rerun: RunScores | None, drift: str | None) -> NightResult:
-        findings = self.findings(first, rerun, drift)
-        verdict, tonight = next(iter(findings)), first.pooled(rerun) if rerun else first
+        """A drop under a drifted judge may be the judge's, so it is no regression."""
+        fell_from, verdict = self.decide(first, rerun)
+        tonight = first.pooled(rerun) if rerun else first
+        findings: dict[NightFinding, str] = {"judge_drift": drift} if drift else {}
+        if not verdict.passed:
+            findings[_IN_SHORT[verdict.outcome]] = ""
+        if verdict.outcome != "inconclusive" and (mix := self._case_mix(first)):
+            findings["case_mix"] = mix
 
-        alarm = rerun and verdict == "regression" and self._regression(first, rerun)
-
-        def against(run: RunScores | None) -> Difference | None:
-            comparable = run and run.panel == tonight.panel and tonight.scores.finished.any()
-            return difference(run, tonight, self.pairing) if run and comparable else None
+        def against(name: Reference) -> Difference | None:
+            run = self.references.get(name)
+            if not (run and run.panel == tonight.panel and tonight.scores.scored):
+                return None
+            return difference(run, tonight, self.pairing, verdict if name == fell_from else None)
 
         return NightResult(
             run=tonight.run,
-            verdict=verdict,
-            findings=findings,
+            verdict=next(iter(findings), "steady"),
+            decided_by=Verdict(finding="judge_drift") if drift else verdict,
+            findings=findings or {"steady": ""},
             score=tonight.scores.mean(),
             scored=tonight.scores.scored,
             attempted=tonight.scores.attempted,
             reran=rerun is not None,
-            pinned=verdict == "steady" and not self.baseline,
-            baseline=against(self.baseline),
-            last_good=against(self.last_good),
-            fell_from=alarm[0] if alarm else None,
+            pinned=not (findings or self.baseline),
+            baseline=against("baseline"),
+            last_good=against("last_good"),
+            fell_from=fell_from,
         )
 
-    def _obstacle(self, first: RunScores) -> str | None:
-        if gap := self._gap(first):
-            return gap
-        if self.baseline and self.baseline.panel != first.panel:
-            problem = f"The graders changed since the baseline, so regrade {self.baseline.run}"
-        elif self.baseline and self.pairing.shortfall(self.baseline, first):
-            problem = f"The baseline, {self.baseline.run}, lacks too many scores; pin another run"
-        elif self.baseline and not smallest_drop(self.pairing.change(self.baseline, first)):
-            if self.pairing.logged:
-                return "Too few new answers to see any drop. They stay new for the next night."
-            problem = (
-                f"Too few cases are shared with the baseline, {self.baseline.run}; add some back"
+    @property
+    def _policy(self) -> Policy:
+        return night_policy(self.pairing.policy)
+
+    def _obstacle(self, run: RunScores) -> Verdict | None:
+        """Returns what keeps a run from being held against the baseline, or from becoming it."""
+        alone = decide_alone(run.scores, self._policy.max_unscored)
+        if alone.is_incomplete or not (alone.passed or self.baseline):
+            return self._policy.advising(alone)
+        if self.baseline and self.baseline.panel != run.panel:
+            return Verdict(finding="other_graders", next_step="pin")
+        comparison = self.pairing.compare(self.baseline or run, run)
+        for found in verdicts(comparison, self._policy):
+            if found.is_incomplete or found.finding == "unusable_reference":
+                return found
+        if self.baseline and not smallest_drop(comparison.change):
+            # Logged answers that were too few stay new, and add to the next night's.
+            return Verdict(
+                finding="nothing_shared", next_step=None if self.pairing.logged else "pin"
             )
-        else:
-            return None
-        return f"{problem}. Or go on from tonight: `evalclimb pin EVAL {first.run}`."
-
-    def _gap(self, run: RunScores) -> str | None:
-        """Returns what is missing from a run, if that leaves the night inconclusive."""
-        unknown = [
-            found for found in self._objections(self.baseline or run, run) if found.is_unknown
-        ]
-        return self.pairing.shortfall(run, self.baseline) or next(
-            (f.sentence for f in unknown), None
-        )
-
-    def _regression(self, first: RunScores, rerun: RunScores) -> tuple[Reference, str] | None:
-        """Returns the first reference that the night fell from, and how."""
-        both = first.pooled(rerun)
-        for key, reference in self.references.items():
-            name = REFERENCES[key]
-            once, again = (self._faults(reference, run, SUSPECT_LEVEL) for run in (first, rerun))
-            if broken := sorted(_named_cases(once) & _named_cases(again)):
-                cases = listed(broken)
-                return key, f"Cases that must pass, and did in {name}, failed twice: {cases}."
-            if self._is_below(reference, both, ALARM_LEVEL) and all(
-                self._is_below(reference, run, SUSPECT_LEVEL) for run in (first, rerun)
-            ):
-                drop = -100 * self.pairing.change(reference, both).mean
-                return key, f"The score is {drop:.1f} points below {name}; a rerun confirmed it."
-            twice = {found.guardrail for found in once} & {found.guardrail for found in again}
-            for found in self._faults(reference, both, ALARM_LEVEL):
-                if found.kind == "fell" and found.guardrail in twice:
-                    return key, f"Since {name}, {found}; a rerun confirmed it."
         return None
+
+    def _drops(self, reference: RunScores, run: RunScores, level: float) -> dict[str, Verdict]:
+        """Returns the verdict on each metric that fell, the deciding one first."""
+        found = verdicts(self.pairing.compare(reference, run, level), self._policy)
+        return {verdict.metric: verdict for verdict in found if verdict.finding in _DROPS}
+
+    def _confirmed_drops(
+        self, first: RunScores, rerun: RunScores
+    ) -> Iterator[tuple[Reference, Verdict]]:
+        """Yields what fell in the first run, again in the rerun, and in both together."""
+        for name, reference in self.references.items():
+            once, again = (self._drops(reference, run, SUSPECT_LEVEL) for run in (first, rerun))
+            for metric, verdict in self._drops(reference, first.pooled(rerun), ALARM_LEVEL).items():
+                if metric not in once or metric not in again:
+                    continue
+                if metric != MUST_PASS:
+                    yield name, verdict
+                elif twice := sorted({*once[metric].cases} & {*again[metric].cases}):
+                    yield name, verdict.model_copy(update={"cases": tuple(twice)})
 
     def _case_mix(self, first: RunScores) -> str | None:
         previous = self.last_good or self.baseline
@@ -199,22 +214,3 @@ class Watch:
         if gap.high < 0 or gap.low > 0:
             return f"{counts} The new ones score {gap.mean * 100:+.0f} points against the others."
         return counts if max(len(added), gone) > MIX_SHARE * len(previous.ids) else None
-
-    def _is_below(self, reference: RunScores, run: RunScores, level: float) -> bool:
-        return self.pairing.change(reference, run, level).high < 0
-
-    def _objections(
-        self, reference: RunScores, run: RunScores, level: float = 0.95
-    ) -> list[Objection]:
-        guardrails = Guardrails(self.pairing.guardrails)
-        return self.pairing.compare(reference, run, level).objections(
-            guardrails, only_if_passing=True
-        )
-
-    def _faults(self, reference: RunScores, run: RunScores, level: float) -> list[Objection]:
-        """Returns the must-pass cases that broke and the guardrails that fell."""
-        return [found for found in self._objections(reference, run, level) if not found.is_unknown]
-
-
-def _named_cases(objections: list[Objection]) -> set[str]:
-    return {case_id for objection in objections for case_id in objection.cases}

@@ -4,6 +4,7 @@ from datetime import datetime
 
 from evalclimb.engine.context.run_context import RunContext
 from evalclimb.engine.trials.run import LoadedRun
+from evalclimb.engine.verdicts.decide import decide_alone
 from evalclimb.ground.base.errors import InputError
 from evalclimb.ground.base.frozen import Result, now
 from evalclimb.ground.spec.evalfile import EvalSpec
@@ -12,7 +13,7 @@ from evalclimb.ground.store.history import History
 from evalclimb.ground.store.runs import NIGHTLY, is_finished
 from evalclimb.ground.store.table import Table
 from evalclimb.stages.monitor.case_filter import filter_of, require_whole
-from evalclimb.stages.monitor.run_scores import Pairing, load_run_scores
+from evalclimb.stages.monitor.run_scores import load_run_scores
 
 
 class Pin(Result):
@@ -34,8 +35,13 @@ def nightly_spec(spec: EvalSpec) -> NightlySpec:
 def pin_run(run: LoadedRun, name: str | None = None) -> Pin:
     """Pins a run, by default as the baseline that nights are held against."""
     require_whole(run.record)
-    if shortfall := Pairing.of(run.spec).shortfall(load_run_scores(run)):
-        raise InputError(f"{shortfall} Pin another run.")
+    scores = load_run_scores(run).scores
+    if not decide_alone(scores, run.spec.faults.max_unscored).passed:
+        answered = scores.scored - scores.app_failures.sum()
+        raise InputError(
+            f"{run.id} has a scored answer in only {answered} of {scores.attempted} trials. "
+            "Pin another run."
+        )
     pin = Pin(
         name=name or nightly_spec(run.spec).baseline,
         run=run.id,

@@ -36,7 +36,7 @@ def open_reference(context: RunContext, name: str) -> Iterator[LoadedRun | Check
         yield _stored_run(context, name)
         return
     if context.spec.app.logged:
-        raise InputError("--against: a logged app cannot be run at a git ref. Name a stored run.")
+        raise InputError("against: a logged app cannot be run at a git ref. Name a stored run.")
     with _app_at(context, commit) as earlier:
         yield Checkout(earlier, commit)
 
@@ -46,7 +46,7 @@ def _stored_run(context: RunContext, name: str) -> LoadedRun:
         run = named_run(context, name)
     except InputError as error:
         raise InputError(
-            f"--against: {name!r} is no pinned name, run or git ref (a shallow clone may lack "
+            f"against: {name!r} is no pinned name, run or git ref (a shallow clone may lack "
             f"it). {error}"
         ) from None
     require_whole(run.record)

@@ -149,7 +149,9 @@ async def _grade(
 
 def _common_ground(before: ScoreTable, after: ScoreTable) -> tuple[Split, list[str], Mask]:
     """Returns the variants to rank and their shared cases: held-out, unless few got that far."""
-    finished = {name: before[name].finished * after[name].finished > 0 for name in after.variants}
+    finished = {
+        name: before[name].sums().counts * after[name].sums().counts > 0 for name in after.variants
+    }
     splits = np.array([case.split for case in after.cases.facts])
     on_heldout = sum(cases[splits == "heldout"].any() for cases in finished.values())
     split: Split = "heldout" if on_heldout > 1 else "train"
@@ -159,7 +161,9 @@ def _common_ground(before: ScoreTable, after: ScoreTable) -> tuple[Split, list[s
 
 def _ranks(table: ScoreTable, entrants: Sequence[str], shared: Mask) -> dict[str, int]:
     totals = {
-        name: round(per_trial(table[name].sums().totals, table[name].finished)[shared].sum(), 9)
+        name: round(
+            per_trial(table[name].sums().totals, table[name].sums().counts)[shared].sum(), 9
+        )
         for name in (entrants if shared.any() else ())
     }
     return {name: 1 + sum(other > totals[name] for other in totals.values()) for name in totals}

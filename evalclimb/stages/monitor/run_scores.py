@@ -5,8 +5,8 @@ twice, so two windows of logged answers are compared unpaired.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from operator import attrgetter
 from typing import Self
 
@@ -15,9 +15,12 @@ import numpy as np
 from evalclimb.engine.graders.specs import GRADERS, guardrails
 from evalclimb.engine.trials.run import LoadedRun
 from evalclimb.engine.trials.score import Score, graded_by
-from evalclimb.engine.trials.score_table import CaseFacts, CaseIndex, VariantScores
+from evalclimb.engine.trials.score_table import CaseFacts, CaseIndex, Mask, Measure, VariantScores
 from evalclimb.engine.verdicts.comparison import Comparison
+from evalclimb.engine.verdicts.decide import Policy
+from evalclimb.engine.verdicts.verdict import Finding, Outcome
 from evalclimb.ground.base.case import UNSEALED, Case
+from evalclimb.ground.base.next_step import NextStep
 from evalclimb.ground.spec.evalfile import EvalSpec
 from evalclimb.ground.stats.interval import Estimate, Floats, unpaired
 from evalclimb.ground.store.runs import load_result
@@ -26,6 +29,15 @@ from evalclimb.stages.monitor.regrade import RegradeResult
 MIX_SIGNIFICANCE = 0.001
 """Strict, because it is tested every night."""
 _COMMON_TOPIC = 10
+_NEXT_STEPS: dict[Finding | Outcome, NextStep] = {
+    "fail": "fix_app",
+    "large_drop": "run_again",
+    "loss_not_ruled_out": "add_cases",
+    "unusable_reference": "other_reference",
+    "too_many_unscored": "resume",
+    "unscored": "resume",
+    "depends_on_unscored": "resume",
+}
 
 # A case's id comes from its input alone. If one of these changed, so did what passing means.
 _demands = attrgetter(
@@ -91,40 +103,59 @@ def _regrade_of(run: LoadedRun, panel: str) -> LoadedRun | None:
     return None
 
 
+def gate_policy(
+    margin: float | None = None, guardrails: Iterable[str] = (), max_unscored: float = 0.1
+) -> Policy:
+    """Returns the policy of `compare`, the CI gate and side-by-side runs: nothing may get worse."""
+    return Policy(
+        margin=margin,
+        guardrails=dict.fromkeys(guardrails),
+        max_unscored=max_unscored,
+        next_steps=_NEXT_STEPS,
+    )
+
+
 @dataclass(frozen=True)
 class Pairing:
     """How this eval's runs are compared."""
 
-    max_unscored: float = 0.1
+    policy: Policy = field(default_factory=gate_policy)
     logged: bool = False
-    guardrails: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, spec: EvalSpec) -> Self:
-        return cls(spec.faults.max_unscored, spec.app.logged, tuple(guardrails(spec.graders)))
+    def of(cls, spec: EvalSpec, margin: float | None = None) -> Self:
+        policy = gate_policy(margin, guardrails(spec.graders), spec.faults.max_unscored)
+        return cls(policy, spec.app.logged)
 
     def compare(self, before: RunScores, after: RunScores, level: float = 0.95) -> Comparison:
         """Pairs the cases that asked the same of both runs."""
-        corrected = corrected_cases(before.cases, after.cases)
-        earlier = before.scores.on(after.scores.cases, without=corrected)
-        return Comparison(earlier, after.scores, level, self.max_unscored)
-
-    def change(self, before: RunScores, after: RunScores, level: float = 0.95) -> Estimate:
+        index = (after.scores + before.scores).cases if self.logged else after.scores.cases
+        old = before.scores.on(index, without=corrected_cases(before.cases, after.cases))
         if not self.logged:
-            return self.compare(before, after, level).change
-        if topics_moved(before, after):
-            return unpaired(_by_topic(before, after), level)
-        return unpaired([(before.units(before.ids), after.units(after.ids))], level)
+            return Comparison(old, after.scores, level)
+        topics = _topics(before, after) if topics_moved(before, after) else []
+        masks = [np.isin(index.ids, [*earlier, *later]) for earlier, later in topics]
+        return _Windows(old, after.scores.on(index), level, masks or [np.ones(len(index), bool)])
 
-    def shortfall(self, run: RunScores, other: RunScores | None = None) -> str | None:
-        """Returns why too little of a run was scored to conclude anything, if that is so.
 
-        The app's own failures are no gap where the `other` run finished their cases.
-        """
-        comparison, scores = self.compare(other or run, run), run.scores
-        if not scores.attempted or comparison.lacks_scores(scores):
-            return f"{run.run} scored only {scores.scored} of {scores.attempted} trials."
-        return None
+@dataclass(frozen=True)
+class _Windows(Comparison):
+    """Two windows of production answers, compared unpaired within each topic."""
+
+    topics: Sequence[Mask] = ()
+
+    def estimate(self, before: Floats, after: Floats) -> Estimate:
+        def units(means: Floats, topic: Mask) -> Floats:
+            return self.after.cases.by_unit(np.where(topic, means, np.nan))[0]
+
+        return unpaired([(units(before, it), units(after, it)) for it in self.topics], self.level)
+
+    def means(self, measure: Measure = "quality") -> list[float | None]:
+        return [self.before.mean(measure), self.after.mean(measure)]
+
+    def falls_on_every_repeat(self, measure: Measure = "quality") -> bool:
+        """Grading a logged answer again is no new trial of the app."""
+        return False
 
 
 def corrected_cases(before: Mapping[str, Case], after: Mapping[str, Case]) -> set[str]:
@@ -137,7 +168,7 @@ def topics_moved(before: RunScores, after: RunScores) -> bool:
     """Returns whether two windows hold different shares of each topic, by a chi-squared test."""
     from scipy.special import chdtrc
 
-    counts = np.array([[len(old), len(new)] for old, new in _by_topic(before, after)])
+    counts = np.array([[len(old), len(new)] for old, new in _topics(before, after)])
     if len(counts) < 2 or not counts.sum(axis=0).all():
         return False
     expected = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / counts.sum()
@@ -145,8 +176,8 @@ def topics_moved(before: RunScores, after: RunScores) -> bool:
     return bool(chdtrc(len(counts) - 1, statistic) < MIX_SIGNIFICANCE)
 
 
-def _by_topic(before: RunScores, after: RunScores) -> list[tuple[Floats, Floats]]:
-    """A topic is a set of tags; rare ones are pooled.
+def _topics(before: RunScores, after: RunScores) -> list[tuple[list[str], list[str]]]:
+    """Returns each topic's cases in both windows. A topic is a set of tags; rare ones are pooled.
 
     Feedback is no topic: worse answers draw worse feedback, and would explain themselves away.
     """
@@ -159,4 +190,4 @@ def _by_topic(before: RunScores, after: RunScores) -> list[tuple[Floats, Floats]
     rare = [ids for ids in topics.values() if len(ids[0]) + len(ids[1]) < _COMMON_TOPIC]
     if rare:
         common.append(([i for old, _ in rare for i in old], [i for _, new in rare for i in new]))
-    return [(before.units(old), after.units(new)) for old, new in common]
+    return common

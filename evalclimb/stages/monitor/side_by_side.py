@@ -6,15 +6,17 @@ from pathlib import Path
 from typing import cast
 
 from evalclimb.engine.context.snapshot import Snapshot
-from evalclimb.engine.graders.specs import guardrails
 from evalclimb.engine.trials.run import LoadedRun
 from evalclimb.engine.trials.score_table import ScoreTable, real_cases
-from evalclimb.engine.verdicts.comparison import Comparison, Guardrails
+from evalclimb.engine.verdicts.comparison import Comparison
+from evalclimb.engine.verdicts.decide import decide_alone, verdicts
+from evalclimb.engine.verdicts.verdict import Verdict
 from evalclimb.ground.base.case import UNSEALED
 from evalclimb.ground.base.errors import InconclusiveError, InputError
 from evalclimb.ground.base.frozen import Frozen, Result
 from evalclimb.ground.base.variant import Variant
 from evalclimb.ground.spec.evalfile import EvalFile
+from evalclimb.stages.monitor.run_scores import Pairing
 
 SIDE_BY_SIDE = "side-by-side"
 MOST_VARIANTS = 24
@@ -24,7 +26,6 @@ class Contestant(Frozen):
     name: str
     variant: str
     score: float | None
-    """The app's own crashes, cut-off answers and timeouts count as failures."""
     change: float | None
     interval: tuple[float, float] | None
     """Paired with the first variant, which has neither."""
@@ -33,9 +34,20 @@ class Contestant(Frozen):
     cost_usd: float | None
     latency_s: float | None
     """The app's mean for one trial."""
-    objections: list[str]
-    """The must-pass cases that it fails, and the guardrails that it breaks."""
+    verdicts: list[Verdict]
+    """Against the first variant, the deciding one first."""
+    objections: list[str] = []
+    """In words: the must-pass cases that it fails, and the guardrails that it breaks."""
     inconclusive: bool
+
+    @property
+    def vetoes(self) -> list[Verdict]:
+        return [verdict for verdict in self.verdicts if verdict.is_guardrail]
+
+    @property
+    def least_score(self) -> float:
+        """Its score if every unscored trial had failed, so that losing hard cases never helps."""
+        return (self.score or 0) * self.scored / self.attempted
 
 
 class SideBySide(Result):
@@ -65,7 +77,7 @@ def named_variants(
     if app.logged:
         raise InputError(f"{eval_file.path}: app.logged: recorded answers have no other variants.")
     if prompts and not app.editable:
-        raise InputError(f"--prompt: {eval_file.path} names no prompt. Set app.system to its file.")
+        raise InputError(f"prompt: {eval_file.path} names no prompt. Set app.system to its file.")
     files = {str(path): baseline.files | {app.editable[0]: _read(Path(path))} for path in prompts}
     variants = {
         " on ".join(filter(None, [prompt, model])): Variant(
@@ -77,10 +89,7 @@ def named_variants(
     }
     variants = {"as it is": baseline} | variants if len(variants) == 1 else variants
     if len({variant.id for variant in variants.values()}) < len(variants):
-        raise InputError(
-            "Name different prompts with --prompt, or different models with --model: "
-            "two of the variants are the same."
-        )
+        raise InputError("Two of the variants are the same. Name different prompts or models.")
     if len(variants) > MOST_VARIANTS:
         raise InputError(f"That makes {len(variants)} variants, and the most is {MOST_VARIANTS}.")
     return variants
@@ -90,9 +99,9 @@ def _read(path: Path) -> str:
     try:
         return path.read_text(encoding="utf-8-sig")
     except OSError as error:
-        raise InputError(f"--prompt: cannot read {path}: {error.strerror}.") from None
+        raise InputError(f"prompt: cannot read {path}: {error.strerror}.") from None
     except UnicodeDecodeError:
-        raise InputError(f"--prompt: {path} is not UTF-8 text. Save it as UTF-8.") from None
+        raise InputError(f"prompt: {path} is not UTF-8 text. Save it as UTF-8.") from None
 
 
 def variant_names(run: LoadedRun) -> dict[str, str]:
@@ -104,15 +113,15 @@ def summarise_sides(run: LoadedRun) -> SideBySide:
     names, unsealed = variant_names(run), run.in_splits(*UNSEALED)
     table = run.table(real_cases(unsealed))
     rows = [_contestant(run, table, names, variant) for variant in names]
-    fit = [row for row in rows if not (row.inconclusive or row.objections)]
+    fit = [row for row in rows if not (row.inconclusive or row.vetoes)]
     spend = run.spend
     return SideBySide(
         run=run.id,
         cases=len(table),
         variants=rows,
-        best=max(fit, key=lambda row: row.score or 0).name if fit else None,
+        best=max(fit, key=lambda row: row.least_score).name if fit else None,
         caution=f"The best of {len(rows)} is flattered, because luck on these cases helped to pick "
-        "it. Measure it again, with `evalclimb run --against`, before you count on its lead.",
+        "it. Measure it again, against the app as it is, before you count on its lead.",
         calls=spend.calls,
         cost_usd=spend.usd,
     )
@@ -122,20 +131,18 @@ def _contestant(
     run: LoadedRun, table: ScoreTable, names: Mapping[str, str], variant: str
 ) -> Contestant:
     first, scores = next(iter(names)), table[variant]
-    pair = Comparison(table[first], scores, max_unscored=run.spec.faults.max_unscored)
+    pair, policy = Comparison(table[first], scores), Pairing.of(run.spec).policy
     is_paired = variant != first and pair.change.n > 0
-    objections = pair.objections(Guardrails(tuple(guardrails(run.spec.graders))))
-    with_failures = scores.mean_with_app_failures()
     return Contestant(
         name=names[variant],
         variant=variant,
-        score=scores.mean() if with_failures is None else with_failures,
+        score=scores.mean(),
         change=pair.change.mean if is_paired else None,
         interval=pair.change.interval if is_paired else None,
         scored=scores.scored,
         attempted=scores.attempted,
         cost_usd=None if scores.sums("cost").unknown.any() else scores.mean("cost"),
         latency_s=scores.mean("latency"),
-        objections=[objection.sentence for objection in objections],
-        inconclusive=pair.too_many_unscored or not scores.attempted,
+        verdicts=verdicts(pair, policy),
+        inconclusive=not decide_alone(scores, policy.max_unscored).passed,
     )

@@ -7,7 +7,7 @@ from evalclimb.engine.apps.sandbox import answers_within_reach
 from evalclimb.engine.dataset.admit import unreviewed
 from evalclimb.engine.models.spend import Role
 from evalclimb.engine.trials.run import LoadedRun
-from evalclimb.engine.trials.score import lost_by_class
+from evalclimb.engine.trials.score import by_outcome
 from evalclimb.engine.trials.score_table import (
     CaseFacts,
     CaseIndex,
@@ -15,9 +15,11 @@ from evalclimb.engine.trials.score_table import (
     VariantScores,
     real_cases,
 )
+from evalclimb.engine.trials.trial import Fault
+from evalclimb.engine.verdicts.decide import decide_alone
 from evalclimb.engine.verdicts.diagnostics import Diagnostic, diagnose_run
+from evalclimb.engine.verdicts.verdict import Verdict
 from evalclimb.ground.base.case import KINDS, SPLITS
-from evalclimb.ground.base.errors import InconclusiveError
 from evalclimb.ground.base.frozen import Result
 from evalclimb.stages.monitor.case_filter import failed_cases, filter_of
 from evalclimb.stages.monitor.compare import RunComparison
@@ -39,9 +41,11 @@ class RunResult(PassRate, Result):
     """Which cases the run was limited to."""
     refused: int
     unscored: dict[str, int]
-    """Trials by class."""
+    app_failures: dict[str, int] = {}
+    """Both count trials by outcome: those left out of the score, and those that score 0."""
     score_with_app_failures: float | None = None
-    """The score if crashes, cut-off answers and the app's own timeouts fail; null with none."""
+    """The score, if the app failed in any trial."""
+    decided_by: Verdict
     inconclusive: bool
     calls: int
     cost_usd: float | None
@@ -55,7 +59,7 @@ class RunResult(PassRate, Result):
 
     @property
     def exit_code(self) -> int:
-        return InconclusiveError.exit_code if self.inconclusive else 0
+        return self.decided_by.exit_code
 
 
 class GatedRun(RunResult):
@@ -77,10 +81,13 @@ def summarise(run: LoadedRun) -> RunResult:
     def on(chosen: Iterable[CaseFacts]) -> VariantScores:
         return whole.on(CaseIndex(chosen))
 
-    headline = on(real)
+    def counts(fault: Fault) -> dict[str, int]:
+        return {outcome: len(keys) for outcome, keys in by_outcome(scores, fault).items()}
+
+    headline, verdict = on(real), decide_alone(whole, spec.faults.max_unscored)
     splits = {split: on(case for case in real if case.split == split) for split in SPLITS}
     kinds = {kind: on(case for case in cases if case.kind == kind) for kind in KINDS}
-    latencies = [it.latency_s for it in scores if it.value is not None and it.latency_s is not None]
+    latencies = [it.latency_s for it in scores if it.is_answered and it.latency_s is not None]
     return RunResult(
         **dict(headline.rate()),
         run=run.id,
@@ -92,9 +99,11 @@ def summarise(run: LoadedRun) -> RunResult:
         failed=failed_cases(run),
         filter=str(only) if only else None,
         refused=sum(score.outcome == "refused" for score in scores),
-        unscored={name: len(keys) for name, keys in lost_by_class(scores).items()},
-        score_with_app_failures=headline.mean_with_app_failures(),
-        inconclusive=not whole.scored or whole.lacks_scores(spec.faults.max_unscored),
+        unscored=counts("infrastructure"),
+        app_failures=counts("app"),
+        score_with_app_failures=headline.mean() if headline.app_failures.any() else None,
+        decided_by=verdict,
+        inconclusive=not verdict.passed,
         calls=spend.calls,
         cost_usd=spend.usd,
         cost_by_role=spend.by_role,

@@ -96,7 +96,9 @@ def drafting_model(eval_file: EvalFile) -> ModelSpec:
     ]
     if model := next(filter(None, candidates), None):
         return model
-    raise InputError(f"{eval_file.path} names no model that could draft. Pass one with --model.")
+    raise InputError(
+        f"{eval_file.path} names no model that could draft. Name one with the `model` option."
+    )
 
 
 def _written(example: Observation) -> str:

@@ -135,10 +135,7 @@ def _weigh(
         *labels.agreement_problems(comparisons, limits),
     ]
     if drift and drift.drifted:
-        problems.append(
-            f"The graders have drifted: {drift}. Earlier scores no longer compare. If today's "
-            "verdicts are right, run `evalclimb validate --accept-drift`."
-        )
+        problems.append(f"The graders have drifted: {drift}. Earlier scores no longer compare.")
     notes = [
         *judge_warnings(context.eval_file),
         *_unchecked(context.spec.graders, known, comparisons),

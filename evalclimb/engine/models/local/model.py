@@ -7,7 +7,7 @@ from pathlib import Path
 from evalclimb.engine.models.model import Model, Prompt, Reply, Usage
 from evalclimb.engine.models.names import ANSWER_TOKENS
 from evalclimb.engine.models.structured import with_outline
-from evalclimb.ground.base.errors import CallError, InputError
+from evalclimb.ground.base.errors import BadRequestError, InputError
 
 try:
     from evalclimb.engine.models.local.chat import ChatTemplate
@@ -44,7 +44,7 @@ class LocalModel:
         prefix, rest = self._chat.prompt(with_outline(prompt).system.lstrip("\n"), prompt.messages)
         length = len(prefix) + len(rest)
         if length >= self._context:
-            raise CallError(
+            raise BadRequestError(
                 f"The prompt has {length:,} tokens, and this model reads {self._context:,}."
             )
         decoder = Decoder(self._engine, self._chat, self._end_tokens, prefix, rest)

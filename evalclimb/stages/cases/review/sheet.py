@@ -100,7 +100,9 @@ def _review(queue: ReviewQueue, row: Row, reviewer: str | None) -> Review | None
         )
     question, name = queue.questions[named], row.typed("reviewer") or reviewer
     if not name:
-        raise InputError(f"{row.place}: reviewer: it is empty. Fill it in, or pass --reviewer.")
+        raise InputError(
+            f"{row.place}: reviewer: it is empty. Fill it in, or give the `reviewer` option."
+        )
     if verdict is False and answer and not question.output:
         raise InputError(
             f"{row.place}: the verdict `no` says that the case is unclear, yet it has a "

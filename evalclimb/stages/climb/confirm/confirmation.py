@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from statistics import fmean
 from typing import NamedTuple, Self
@@ -18,10 +19,12 @@ from evalclimb.engine.trials.score import Score
 from evalclimb.engine.trials.score_table import CaseIndex, ScoreTable
 from evalclimb.engine.trials.trial import TrialKey
 from evalclimb.engine.verdicts.comparison import Comparison
+from evalclimb.engine.verdicts.verdict import Finding, Outcome
 from evalclimb.ground.base.case import Case
 from evalclimb.ground.base.conversation import Output
 from evalclimb.ground.base.errors import InputError
 from evalclimb.ground.base.frozen import Frozen, fingerprint, now
+from evalclimb.ground.base.next_step import NextStep
 from evalclimb.ground.store.runs import RUNS, Run, new_run_id, save_result, save_variant
 from evalclimb.ground.store.table import Table
 from evalclimb.stages.climb.confirm.design import Design
@@ -33,7 +36,7 @@ from evalclimb.stages.climb.confirm.sample import (
     draw,
     sort_inputs,
 )
-from evalclimb.stages.climb.sealed import Earlier, Sealed, sealed_result
+from evalclimb.stages.climb.sealed import Earlier, Sealed, sealed_policy, sealed_result
 
 CONFIRM, DESIGN = "confirm", "design"
 
@@ -130,8 +133,9 @@ class Confirmation:
         if changed := [name for name in changes(before, today) if name not in free]:
             raise InputError(
                 f"Cannot continue {self.run.id}. These have changed since: {', '.join(changed)}. "
-                "Change them back, or start again with --afresh.",
+                "Change them back to go on.",
                 {"changed": changed},
+                "confirm_afresh",
             )
         self.run = LoadedRun(context, self.run.id)
 
@@ -155,7 +159,7 @@ class Confirmation:
         scores = map(self.counted, self.run.scores.values())
         table = ScoreTable(CaseIndex(self.run.facts.values()), scores)
         sides = table[self.run.baseline], table[self.design.winner]
-        return Comparison(*sides, max_unscored=self.design.max_unscored)
+        return Comparison(*sides)
 
     @cached_property
     def _outputs(self) -> dict[TrialKey, Output]:
@@ -179,7 +183,7 @@ class Confirmation:
     def _is_equal(self, case_id: str) -> bool:
         before, after = (self._output(v, case_id) for v in (self.run.baseline, self.design.winner))
         if before is None or after is None:
-            return False
+            return before is after
         if choice := self.choice_in(before.answer):
             return choice == self.choice_in(after.answer) and before.end_state == after.end_state
         return before == after
@@ -264,7 +268,6 @@ class Confirmation:
             comparison = LabelledComparison(
                 unlabelled.before,
                 unlabelled.after,
-                max_unscored=unlabelled.max_unscored,
                 strata=self.strata,
                 labelled=labelled,
             )
@@ -273,7 +276,13 @@ class Confirmation:
         return found
 
     def _verdict(self, comparison: Comparison, earlier: Sequence[Earlier]) -> Sealed:
-        return sealed_result(comparison, self.design.goal, earlier, self.design.guardrails)
+        design = self.design
+        policy = sealed_policy(design.goal, design.guardrails, design.max_unscored)
+        next_steps: dict[Finding | Outcome, NextStep] = {"pass": "apply"}
+        next_steps |= {"too_many_unscored": "confirm", "unscored": "confirm"}
+        if self.undrawn > 0:
+            next_steps |= {"no_gain": "label_more", "loss_not_ruled_out": "label_more"}
+        return sealed_result(comparison, replace(policy, next_steps=next_steps), earlier)
 
 
 def refuse_while_blind(run: LoadedRun) -> None:

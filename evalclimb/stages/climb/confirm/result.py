@@ -1,34 +1,38 @@
-"""What a confirmation shows, in figures and in words, and what may follow from it."""
+"""What a confirmation shows, and what may follow from it."""
 
 from collections import Counter
 from collections.abc import Collection, Iterator
 from typing import Literal
 
 from evalclimb.engine.context.run_context import RunContext
-from evalclimb.engine.verdicts.comparison import Objection
+from evalclimb.engine.verdicts.verdict import Verdict
 from evalclimb.ground.base.case import Case
 from evalclimb.ground.base.errors import InconclusiveError, InputError
 from evalclimb.ground.base.figures import counted, listed, points, points_range
 from evalclimb.ground.base.frozen import Result
 from evalclimb.ground.stats.interval import Estimate
+from evalclimb.ground.stats.strata import Stratum, stratified
 from evalclimb.ground.store.runs import load_result
-from evalclimb.presentation import climb as wording
 from evalclimb.stages.climb.confirm.confirmation import CONFIRM, Confirmation, Label, Pair
 from evalclimb.stages.climb.confirm.sample import StratumName
-from evalclimb.stages.climb.result import ClimbResult
-from evalclimb.stages.climb.sealed import Earlier, Finding, Sealed
+from evalclimb.stages.climb.sealed import Earlier, Sealed, SealedFinding
+
+ConfirmFinding = SealedFinding | Literal["unfinished", "unlabelled"]
 
 
 class ConfirmResult(Result):
     run: str
     climb: str
-    finding: Finding | Literal["unfinished", "unlabelled"]
+    finding: ConfirmFinding
+    decided_by: Verdict
     gain: float | None = None
     interval: tuple[float, float] | None = None
     """Both are null until every pair has a label, so that nobody can stop while it looks good."""
     level: float
+    floor: float | None = None
+    """Until then, the widest half-width to expect, from the share of answers that changed."""
     recommend: bool
-    recommendation: str
+    recommendation: str = ""
     inputs: int
     """Those on which the two variants are compared."""
     sampled: int
@@ -40,7 +44,7 @@ class ConfirmResult(Result):
     It is null until there is a gain, since it could tell labellers which side is the winner.
     """
     saving: Estimate | None = None
-    objection: Objection | None = None
+    objection: Verdict | None = None
     opening: int
     earlier: list[Earlier]
     warnings: list[str]
@@ -54,22 +58,11 @@ class ConfirmResult(Result):
 
     @property
     def is_settled(self) -> bool:
-        return self.finding not in ("unfinished", "unlabelled", "too_many_unscored")
+        return not self.decided_by.is_incomplete
 
     @property
     def exit_code(self) -> int:
         return 0 if self.is_settled or self.exported else InconclusiveError.exit_code
-
-    @property
-    def headline(self) -> str:
-        labels = f"{self.labelled:,} of {counted(self.sampled, 'pair')} labelled"
-        basis = f"{counted(self.inputs, 'fresh input')}, {labels if self.sampled else 'no labels'}"
-        if self.gain is None:
-            return f"No gain is measured yet ({basis})."
-        return (
-            f"On fresh traffic: a change of {points(self.gain)} points "
-            f"({wording.confidence(self.level)} interval {points_range(self.interval)}; {basis})."
-        )
 
 
 def confirm_result(confirmation: Confirmation) -> ConfirmResult:
@@ -80,21 +73,23 @@ def confirm_result(confirmation: Confirmation) -> ConfirmResult:
     if is_measured and design.labels:
         found = confirmation.after_labels(labels)
 
-    finding: Finding | Literal["unfinished", "unlabelled"] = found.finding
+    finding: ConfirmFinding = found.finding
+    verdict = found.decided_by
     if not confirmation.has_run or (found.is_settled and not confirmation.is_ready):
-        finding = "unfinished"
+        finding, verdict = "unfinished", Verdict(finding="unfinished", next_step="confirm")
     elif not is_measured and found.finding not in ("vetoed", "too_many_unscored"):
-        finding = "unlabelled"
+        finding, verdict = "unlabelled", Verdict(finding="unlabelled", next_step="label")
     gain, spend = found.gain if is_measured else None, run.spend
     return ConfirmResult(
         run=run.id,
         climb=design.climb,
         finding=finding,
+        decided_by=verdict,
         gain=gain,
         interval=found.interval if is_measured else None,
         level=found.level,
         recommend=is_measured and found.recommend,
-        recommendation=_recommendation(confirmation, finding, found, len(pairs) - labelled),
+        floor=_floor(confirmation, found.level) if finding == "unlabelled" else None,
         inputs=found.cases,
         sampled=len(pairs),
         labelled=labelled,
@@ -116,37 +111,12 @@ def result_of_climb(context: RunContext, climb: str) -> ConfirmResult | None:
     return confirm_result(confirmation) if confirmation else None
 
 
-def as_confirmed(context: RunContext, climb: ClimbResult) -> ClimbResult:
-    """Returns a climb's result with the verdict of its confirmation, if one has been begun."""
-    found = result_of_climb(context, climb.run)
-    verdict = found.model_dump(include={"recommend", "recommendation"}) if found else {}
-    return climb.model_copy(update=verdict)
-
-
-def _recommendation(confirmation: Confirmation, finding: str, found: Sealed, open_: int) -> str:
-    goal = confirmation.design.goal
-    match finding:
-        case "unfinished":
-            return "Inconclusive: not every trial has run. `evalclimb confirm` goes on."
-        case "unlabelled":
-            return (
-                f"Inconclusive: {counted(open_, 'pair')} still to label. There is no gain until "
-                "all are, since the easy ones may not be a fair sample."
-            )
-        case "too_many_unscored":
-            cause = found.objection or "too many trials are unscored"
-            return f"Inconclusive: {cause}. Mend the cause, and run `evalclimb confirm` again."
-        case "vetoed":
-            return f"Not recommended: on fresh traffic, {found.objection}."
-        case "gain":
-            return "Recommended: the gain is beyond noise on fresh traffic."
-        case "unproven" if found.interval and found.interval[0] > 0 and not found.saving:
-            return "Not recommended: the unscored trials could explain the gain."
-    more = finding != "worse" and not found.recommend and confirmation.undrawn > 0
-    verdict = found.model_copy(update={"cases_needed": None})
-    return wording.recommendation(verdict, goal.objective, goal.margin) + (
-        " `evalclimb confirm --more` draws a further batch to label." if more else ""
-    )
+def _floor(confirmation: Confirmation, level: float) -> float:
+    """Returns the half-width if each changed answer was a fix or a break, which is the most."""
+    sizes = Counter(confirmation.strata.values())
+    drawn = Counter(confirmation.strata[pair.case_id] for pair in confirmation.pairs)
+    strata = [Stratum(sizes[name], labels, 0, labels) for name, labels in drawn.items()]
+    return stratified(strata, sizes.total(), level).high
 
 
 def _warnings(confirmation: Confirmation, found: Sealed, gain: float | None) -> Iterator[str]:
@@ -175,15 +145,14 @@ def _first_result(confirmation: Confirmation) -> str:
     return f"batch {confirmation.batches}"
 
 
-def conclude(confirmation: Confirmation) -> ConfirmResult:
-    """Returns the result, and stores it if it has a gain. A batch's first is kept apart."""
-    run, result = confirmation.run, confirm_result(confirmation)
+def save_conclusion(confirmation: Confirmation, result: ConfirmResult) -> None:
+    """Stores the result if it has a gain. A batch's first is kept apart."""
+    run = confirmation.run
     if result.gain is not None:
         if not run.result(ConfirmResult, _first_result(confirmation)):
             run.save(result, _first_result(confirmation))
         if run.result(ConfirmResult) != result:
             run.finish(result)
-    return result
 
 
 def earlier_confirmations(
@@ -201,12 +170,13 @@ def earlier_confirmations(
 
 
 def draw_more(confirmation: Confirmation) -> None:
-    if conclude(confirmation).gain is None:
-        raise InputError(f"{confirmation.run.id} has no result yet. Finish it before --more.")
+    if confirm_result(confirmation).gain is None:
+        raise InputError(f"{confirmation.run.id} has no result yet. Finish its labels first.")
     if confirmation.undrawn <= 0:
         raise InputError(
-            f"{confirmation.run.id} has no more inputs on which a label would tell. Add traffic, "
-            "raise confirm.inputs, and start again with --afresh."
+            f"{confirmation.run.id} has no more inputs on which a label would tell. Add traffic "
+            "and raise confirm.inputs.",
+            next_step="confirm_afresh",
         )
     confirmation.draw_batch()
 

@@ -27,7 +27,7 @@ Strata = Mapping[str, StratumName]
 def delivered(score: Score) -> Score:
     """Returns the score under which any answer passes, for people have yet to say if it is right.
 
-    A comparison of these deals with lost trials, guardrails and cost as any other does.
+    A comparison of these deals with unscored trials, guardrails and cost as any other does.
     """
     return score._replace(value=1.0, passed=True, fault=None) if score.is_answered else score
 
@@ -93,10 +93,9 @@ class LabelledComparison(Comparison):
         ]
         return stratified(strata, len(self.strata), self.level)
 
-    def worst_case(self, doubt_before: bool = True) -> Estimate:
-        """Returns the change if the winner had broken every input that the surroundings lost."""
-        both_fail = int(((self.before.app_failures > 0) & (self.after.app_failures > 0)).sum())
-        inputs = len(self.after.cases) - both_fail
-        lost, found = 1 - len(self.strata) / inputs if inputs else 0, self.change
+    def worst_case(self, doubt_before: bool, doubt_after: bool) -> Estimate:
+        """Returns the change if the winner had broken every input that is unscored."""
+        inputs, found = len(self.after.cases), self.change
+        lost = 1 - len(self.shared) / inputs
         mean, low, high = ((1 - lost) * value - lost for value in (found.mean, *found.interval))
         return Estimate(mean=mean, low=low, high=high, n=inputs)

@@ -144,5 +144,5 @@ def _no_proposer(eval_file: EvalFile) -> InputError:
     return InputError(
         f"{eval_file.path}: climb.proposer: nothing is named to draft patches. Add "
         '`proposer: {model: claude-opus-5-6}` or `proposer: {python: "file.py:propose"}`, '
-        "or play the rounds yourself with --workspace DIR."
+        "or play the rounds yourself in a `workspace`."
     )

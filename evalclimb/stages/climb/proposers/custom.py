@@ -22,7 +22,6 @@ from evalclimb.stages.climb.proposers.excerpts import trimmed
 from evalclimb.stages.climb.proposers.workspace import INDEX, Workspace
 
 LONGEST_WHY = 400
-_RESUME = "Fix it, then continue with --resume."
 _TASK = (
     f"Read {INDEX} in this folder, and improve the files in files/ as it says. End with one line "
     "on what you changed and why, which quotes no case.\n"
@@ -66,7 +65,7 @@ class PythonProposer:
     def _raised(self, error: BaseException) -> InputError:
         trace = "".join(traceback.format_tb(error.__traceback__)[-1:])
         cause = self._secrets.hide_in_error(f"{error!r}.\n{trace}")
-        return InputError(f"{self._place} raised {cause}{_RESUME}")
+        return InputError(f"{self._place} raised {cause}", next_step="resume")
 
 
 class CommandProposer:
@@ -98,10 +97,10 @@ class CommandProposer:
                 printed = await session.run(command, _TASK, workspace.folder)
             except CodeTimeoutError:
                 limit = f"climb.proposer.timeout_s ({self._spec.timeout_s:g} s)"
-                raise InputError(f"{self._place} ran past {limit}. {_RESUME}") from None
+                raise InputError(f"{self._place} ran past {limit}.", next_step="resume") from None
             except CrashError as error:
                 cause = secrets.hide_in_error(str(error))
-                raise InputError(f"{self._place}: {cause}\n{_RESUME}") from None
+                raise InputError(f"{self._place}: {cause}", next_step="resume") from None
             edits = workspace.edits(brief.files)
         last_line = printed.decode(errors="replace").strip().rpartition("\n")[2]
         why = trimmed(last_line, LONGEST_WHY) or f"Edits by {self._command[0]}."

@@ -158,8 +158,9 @@ class Drafting:
             if not (was_answered or has_gain or any(draft.patch for draft in self.stored())):
                 stopped = ServiceError(
                     f"The proposer's request was rejected. {error}\n"
-                    "Correct what it names, then add --resume. The baseline's trials are kept.",
+                    "Correct what it names. The baseline's trials are kept.",
                     {"run": self.run.id},
+                    "resume",
                 )
                 stopped.summary = "The proposer's request was rejected."
                 raise stopped from None

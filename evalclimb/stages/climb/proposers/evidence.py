@@ -38,14 +38,9 @@ class Evidence(NamedTuple):
     def scored(self) -> list[Observed]:
         return [seen for seen in self.trials if seen.score.value is not None]
 
-    @property
-    def counted(self) -> list[Observed]:
-        """Returns the scored trials, and those that the app itself lost, which score nothing."""
-        return [it for it in self.trials if it.score.value is not None or it.score.fault == "app"]
-
     def example(self) -> Example:
         """Returns the worst trial beside the best. An infrastructure error is neither."""
-        ranked = sorted(self.counted, key=lambda seen: seen.value)
+        ranked = sorted(self.scored, key=lambda seen: seen.value)
         worst, best = ranked[0], ranked[-1]
         better = self._example(best) if best.value > worst.value else None
         return self._example(worst).model_copy(update={"better": better})
@@ -66,8 +61,8 @@ class Evidence(NamedTuple):
             error=trial.error,
             reasons=seen.reasons,
             score=seen.value,
-            mean_score=fmean(each.value for each in self.counted),
-            pass_rate=fmean(bool(each.score.passed) for each in self.counted),
+            mean_score=fmean(each.value for each in self.scored),
+            pass_rate=fmean(bool(each.score.passed) for each in self.scored),
         )
 
 
@@ -90,7 +85,7 @@ def _is_short(grade: Grade) -> bool:
 
 def train_examples(run: LoadedRun, variant: str, fold: Collection[str] = ()) -> dict[str, Example]:
     evidence = train_evidence(run, variant, fold)
-    return {item.case.id: item.example() for item in evidence if item.counted}
+    return {item.case.id: item.example() for item in evidence if item.scored}
 
 
 def with_results(tried: Tried, before: dict[str, Example], after: dict[str, Example]) -> Tried:

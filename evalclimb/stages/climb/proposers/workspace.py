@@ -57,7 +57,7 @@ class Workspace:
         except (OSError, ValidationError):
             if self.folder.is_file() or any(self.folder.glob("*")):
                 raise InputError(
-                    f"--workspace: {self.folder} holds other files, and a workspace is written "
+                    f"workspace: {self.folder} holds other files, and a workspace is written "
                     "over. Name a new or empty folder."
                 ) from None
             return None

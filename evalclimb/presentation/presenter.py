@@ -1,0 +1,152 @@
+"""The one presenter: a result as the terminal, Prefect, a notification and the report show it."""
+
+from typing import NamedTuple, TypeVar
+
+from evalclimb.engine.verdicts.verdict import Verdict
+from evalclimb.ground.base.figures import counted, percent, percent_range
+from evalclimb.ground.base.frozen import Result
+from evalclimb.presentation import climb, runs, validation
+from evalclimb.presentation.advice import Reader, advice
+from evalclimb.presentation.verdicts import Tone, reason, sentence, tone
+from evalclimb.stages.climb.confirm.result import ConfirmResult
+from evalclimb.stages.climb.noise import NoiseResult
+from evalclimb.stages.climb.result import ClimbResult
+from evalclimb.stages.monitor.compare import RunComparison
+from evalclimb.stages.monitor.night import REFERENCES, NightResult
+from evalclimb.stages.monitor.side_by_side import SideBySide
+from evalclimb.stages.monitor.summary import GatedRun, RunResult
+from evalclimb.stages.validation.findings import Validation
+
+Worded = TypeVar("Worded", bound=Result)
+
+
+class Headline(NamedTuple):
+    """It holds ids and figures, and never the text of a case."""
+
+    tone: Tone
+    title: str
+    reason: str = ""
+    next_step: str = ""
+
+    def __str__(self) -> str:
+        return " ".join(filter(None, [f"{self.title}.", self.reason, self.next_step]))
+
+
+def present(result: Result, reader: Reader) -> Headline:
+    match result:
+        case ClimbResult():
+            return _of_climb(result, reader)
+        case ConfirmResult():
+            return _of_change(
+                result.decided_by, climb.confirmed_grounds(result), reader, result.climb
+            )
+        case GatedRun():
+            return present(result.comparison, reader)
+        case RunComparison():
+            title = (
+                "No change beyond noise"
+                if result.verdict == "no_change"
+                else runs.title(result.verdict)
+            )
+            return _headline(result.decided_by, title, result.reason, reader, result.after)
+        case RunResult():
+            return _of_run(result, reader)
+        case NightResult():
+            title, why = runs.title(result.verdict), result.findings[result.verdict]
+            found = _headline(result.decided_by, title, why, reader, result.run)
+            return found._replace(tone=runs.NIGHT_TONES[result.verdict])
+        case SideBySide():
+            return _of_sides(result)
+        case NoiseResult():
+            title = "Ready to climb" if result.ready else "Not ready to climb"
+            return Headline("good" if result.ready else "bad", title, " ".join(result.advice))
+        case Validation():
+            return _of_validation(result, reader)
+    return Headline("neutral", "Done")
+
+
+def worded(result: Worded) -> Worded:
+    """Returns the result with its verdict also in words, for the fields that hold sentences."""
+    texts: dict[str, object] = {}
+    match result:
+        case ClimbResult():
+            grounds = climb.sealed_grounds(result.sealed)
+            texts["recommendation"] = climb.recommendation(result.sealed.decided_by, grounds)
+            texts["warnings"] = [*dict.fromkeys([*result.warnings, *climb.cautions(result)])]
+        case ConfirmResult(decided_by=verdict):
+            texts["recommendation"] = climb.recommendation(verdict, climb.confirmed_grounds(result))
+        case GatedRun():
+            texts["comparison"] = worded(result.comparison)
+        case RunComparison(decided_by=verdict):
+            texts["reason"] = sentence(reason(verdict))
+        case NightResult():
+            texts["findings"] = {
+                name: text or _of_night(result) for name, text in result.findings.items()
+            }
+        case SideBySide():
+            texts["variants"] = [
+                row.model_copy(update={"objections": [sentence(reason(it)) for it in row.vetoes]})
+                for row in result.variants
+            ]
+    return result.model_copy(update=texts)
+
+
+def _headline(verdict: Verdict, title: str, why: str, reader: Reader, run: str | None) -> Headline:
+    return Headline(tone(verdict), title, why, advice(verdict.next_step, reader, run))
+
+
+def _of_change(verdict: Verdict, grounds: str, reader: Reader, climb_id: str) -> Headline:
+    titles = {"pass": "Ship this change", "fail": "Don't ship", "inconclusive": "Don't ship yet"}
+    return _headline(verdict, titles[verdict.outcome], sentence(grounds), reader, climb_id)
+
+
+def _of_climb(result: ClimbResult, reader: Reader) -> Headline:
+    if result.winner == result.baseline:
+        why, next_step = climb.why_nothing_was_kept(result)
+        return Headline("neutral", "Nothing to ship", why, advice(next_step, reader))
+    verdict = result.sealed.decided_by
+    # The account of gaming quotes the winner's answers.
+    grounds = reason(verdict) if verdict.finding == "gamed" else climb.sealed_grounds(result.sealed)
+    return qualified(_of_change(verdict, grounds, reader, result.run), result)
+
+
+def qualified(headline: Headline, climb: ClimbResult) -> Headline:
+    """Returns the headline of a climb or of its confirmation, weakened if a gate was forced."""
+    if headline.tone == "good" and climb.forced:
+        return headline._replace(tone="caution", title="Ship only if you accept the forced gates")
+    return headline
+
+
+def _of_run(result: RunResult, reader: Reader) -> Headline:
+    if result.inconclusive:
+        why = sentence(reason(result.decided_by))
+        return _headline(result.decided_by, "Inconclusive", why, reader, result.run)
+    expect = f"On more cases like these, expect {percent_range(result.interval)}."
+    why = " ".join(filter(None, [expect, runs.app_failure_note(result)]))
+    title = f"The app scores {percent(result.score)}"
+    return Headline("caution" if result.app_failures else "neutral", title, why)
+
+
+def _of_validation(result: Validation, reader: Reader) -> Headline:
+    if result.trusted:
+        return Headline("good", validation.verdict(result)[0].removesuffix("."))
+    why = f"Validation found {counted(len(result.problems), 'problem')}."
+    next_step = advice("accept_drift" if result.drift and result.drift.drifted else None, reader)
+    return Headline("bad", "The graders are not trusted", why, next_step)
+
+
+def _of_night(night: NightResult) -> str:
+    if night.decided_by.passed:
+        return "No drop beyond noise was confirmed."
+    clause = reason(night.decided_by)
+    if night.fell_from:
+        return f"Since {REFERENCES[night.fell_from]}, {clause}. A rerun showed it too."
+    return sentence(clause)
+
+
+def _of_sides(result: SideBySide) -> Headline:
+    if result.best is None:
+        why = "Each lacks too many scores, fails a case that must pass, or breaks a guardrail."
+        return Headline("caution", "No variant can be called the best", why)
+    title = f"{runs.numbered(result, result.best)} scores highest"
+    return Headline("neutral", title, f"That is `{result.best}`. {result.caution}")

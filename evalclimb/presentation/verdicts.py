@@ -1,0 +1,93 @@
+"""Why a verdict is what it is, in the same words wherever it is shown."""
+
+from typing import Literal
+
+from evalclimb.engine.verdicts.comparison import RESOURCES
+from evalclimb.engine.verdicts.verdict import MUST_PASS, Finding, Verdict
+from evalclimb.ground.base.figures import counted, listed, percent, points, size
+
+Tone = Literal["good", "caution", "bad", "neutral"]
+
+_CLAUSES: dict[Finding, str] = {
+    "scored": "enough trials were scored",
+    "no_change": "the change is within noise",
+    "no_gain": "the change is within noise",
+    "improved": "the gain is statistically significant",
+    "nothing_kept": "no round was kept",
+    "gamed": "the winner may be gaming the graders",
+    "gaming_unchecked": "the winner could not be checked for gaming",
+    "second_judge_disagrees": "the second judge does not confirm the result",
+    "judge_drift": "the judge no longer grades as it did",
+    "too_many_unscored": "too many trials are unscored",
+    "unfinished": "not every trial has run",
+    "unlabelled": "some pairs have no label yet. There is no gain until all do, since the easy "
+    "ones may not be a fair sample",
+    "no_answers": "the app gave no answer in any trial",
+    "unusable_reference": "the run that it is compared with has too few scored answers",
+    "other_graders": "the graders have changed since the baseline, which has not been regraded",
+    "nothing_shared": "too few cases can be compared to see any drop",
+    "unconfirmed": "the winner has not been tested on fresh traffic",
+}
+
+
+def sentence(clause: str) -> str:
+    return f"{clause[0].upper()}{clause[1:]}."
+
+
+def reason(verdict: Verdict) -> str:
+    """Returns what was found, with the figure that decided it, as a clause."""
+    if verdict.finding in _CLAUSES:
+        return _CLAUSES[verdict.finding]
+    if verdict.metric == MUST_PASS:
+        cases = f"the must_pass case{'s' * (len(verdict.cases) > 1)} {listed(verdict.cases)}"
+        return f"{cases} {'could not be scored' if verdict.is_incomplete else 'failed'}"
+    return _of_amount(verdict) if verdict.metric in RESOURCES else _of_score(verdict)
+
+
+def _of_score(verdict: Verdict) -> str:
+    """Words a finding on the score, or on a grader that is a guardrail."""
+    subject = f"the guardrail {verdict.metric}" if verdict.is_guardrail else "the score"
+    cases, change = counted(len(verdict.cases), "case"), verdict.change
+    if change is None:
+        return f"{subject} gave no result on {cases}"
+    fell = f"{subject} fell by {size(-change.mean)}"
+    if verdict.cases:
+        fell += f", with {cases} worse"
+    match verdict.finding:
+        case "loss_not_ruled_out":
+            return (
+                f"a loss of up to {size(-change.low)} is not ruled out, and the margin is "
+                f"{size(verdict.limit or 0)}"
+            )
+        case "depends_on_unscored":
+            return (
+                f"the result depends on the unscored trials of {cases}. With those counted "
+                f"against it, the change is {points(change.mean)} points"
+            )
+        case "large_drop":
+            return f"{fell}. That is too much to pass, though noise is not ruled out"
+    if verdict.limit is not None and (verdict.is_guardrail or -change.mean > verdict.limit):
+        return f"{fell}, and may fall by {size(verdict.limit)} at most"
+    return fell
+
+
+def _of_amount(verdict: Verdict) -> str:
+    """Words a finding on cost or latency."""
+    name, saving = verdict.metric, verdict.change
+    if verdict.finding == "over_limit":
+        rose = f" by {percent(-saving.mean)}" if saving else ""
+        return f"{name} rose{rose}, and may rise by {verdict.limit:.0%} at most"
+    if saving is None:
+        return f"the change in {name} is unknown"
+    moved = f"{name} {'fell' if saving.mean >= 0 else 'rose'} by {percent(abs(saving.mean))}"
+    if verdict.passed:
+        return f"{moved}, and quality held within {size(verdict.limit or 0)}"
+    return f"quality held, but no saving is shown ({moved})"
+
+
+def tone(verdict: Verdict) -> Tone:
+    if verdict.finding in ("scored", "no_change", "nothing_kept"):
+        return "neutral"
+    if verdict.outcome == "inconclusive" or verdict.finding in ("no_gain", "no_saving"):
+        return "caution"
+    return "good" if verdict.passed else "bad"
