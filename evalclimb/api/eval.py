@@ -3,11 +3,11 @@
 Flows and the report are imported late: Prefect and matplotlib take seconds, and not all need them.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Coroutine, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import pandas as pd
 
@@ -40,6 +40,9 @@ from evalclimb.stages.monitor.regrade import RegradeResult
 from evalclimb.stages.monitor.side_by_side import SideBySide, named_variants
 from evalclimb.stages.monitor.summary import GatedRun, RunResult
 from evalclimb.stages.validation.findings import Validation
+
+if TYPE_CHECKING:
+    from prefect import Flow
 
 Returned = TypeVar("Returned", bound=Result)
 
@@ -101,7 +104,7 @@ class Eval:
         """Reads the sources, then redacts, collapses, splits, audits and stores their cases."""
         from evalclimb.flows.build import build
 
-        return run_flow(build, self._context())
+        return self._run_flow(build, self._context())
 
     @_advising("validate")
     def validate(self, *, resume: bool = False, accept_drift: bool = False) -> Validation:
@@ -112,7 +115,7 @@ class Eval:
         from evalclimb.flows.graders import validate
 
         context = self._context()
-        result = run_flow(validate, context, resume=resume, accept_drift=accept_drift)
+        result = self._run_flow(validate, context, resume=resume, accept_drift=accept_drift)
         return self._with_frame(result)
 
     @_advising("noise")
@@ -129,7 +132,7 @@ class Eval:
 
         context = self._context().with_settings(repeats=repeats)
         context = context.with_settings("climb", min_gain=min_gain)
-        return self._with_frame(run_flow(noise, context, resume=resume, sample=sample))
+        return self._with_frame(self._run_flow(noise, context, resume=resume, sample=sample))
 
     def plan(self, *, sample: int | None = None) -> Plan:
         """Estimates the calls, cost and time of a run and of a climb, with no model call."""
@@ -170,7 +173,7 @@ class Eval:
         context = self._context().with_settings(
             repeats=repeats, budget_usd=budget_usd, budget_calls=budget_calls, batch=batch or None
         )
-        result = run_flow(
+        result = self._run_flow(
             run,
             context,
             resume=resume,
@@ -204,7 +207,7 @@ class Eval:
         )
         variants = named_variants(context.eval_file, context.snapshot, model, prompt)
         return self._with_frame(
-            run_flow(side_by_side, context, variants=variants, resume=resume, sample=sample)
+            self._run_flow(side_by_side, context, variants=variants, resume=resume, sample=sample)
         )
 
     @_advising("climb")
@@ -236,7 +239,9 @@ class Eval:
         )
         context = self._context().with_settings("climb", **given)
         return self._with_frame(
-            run_flow(climb, context, resume=resume, force=force, sample=sample, overrides=given)
+            self._run_flow(
+                climb, context, resume=resume, force=force, sample=sample, overrides=given
+            )
         )
 
     @_advising("climb")
@@ -262,7 +267,7 @@ class Eval:
         context = self._context().with_settings("climb", **given)
         turn = {"folder": Path(folder), "why": why, "finish": finish}
         start = {"resume": resume, "force": force, "sample": sample, "overrides": given}
-        return self._with_frame(run_flow(climb_in_workspace, context, **turn, **start))
+        return self._with_frame(self._run_flow(climb_in_workspace, context, **turn, **start))
 
     @_advising("confirm")
     def confirm(
@@ -286,7 +291,8 @@ class Eval:
         """
         context = self._context().with_settings(budget_usd=budget_usd, budget_calls=budget_calls)
         runs_trials = not (import_from or status or add_cases)
-        confirmation = open_confirmation(context, run, runs_trials, more=more, afresh=afresh)
+        with self._running():
+            confirmation = open_confirmation(context, run, runs_trials, more=more, afresh=afresh)
         return self._with_frame(
             report_confirmation(confirmation, export_to, import_from, reviewer, add_cases)
         )
@@ -330,7 +336,7 @@ class Eval:
         from evalclimb.flows.graders import regrade
 
         context = self._context()
-        return self._with_frame(run_flow(regrade, context, runs=list(runs), resume=resume))
+        return self._with_frame(self._run_flow(regrade, context, runs=list(runs), resume=resume))
 
     def report(
         self, run: str | None = None, *, output: str | Path | None = None, sealed: bool = False
@@ -370,6 +376,20 @@ class Eval:
 
     def _context(self) -> RunContext:
         return open_context(self._values.write() if self._values else self.path)
+
+    def _run_flow(
+        self, flow: "Flow[..., Coroutine[Any, Any, Returned]]", context: RunContext, **given: Any
+    ) -> Returned:
+        with self._running():
+            return run_flow(flow, context, **given)
+
+    @contextmanager
+    def _running(self) -> Iterator[None]:
+        try:
+            yield
+        finally:
+            if self._values:
+                self._values.after_run()
 
     def _with_frame(self, result: Returned) -> Returned:
         """Lets `result.frame()` find the trials of the run that the result names."""

@@ -1,7 +1,8 @@
 """Makes an eval of Python values and functions, by writing the folder that they stand for.
 
 So such an eval is stored, fingerprinted and reported like any other. Each function gets a file that
-fetches it from this process, and that changes when the function's source does.
+fetches it from this process and is named after its source, and beside that a fingerprint of the
+values that it has captured.
 """
 
 import inspect
@@ -17,8 +18,11 @@ from uuid import uuid4
 import pandas as pd
 from pydantic_core import PydanticSerializationError, to_json
 
+from evalclimb.api.captured import Captured
+from evalclimb.engine.apps.user_code import CAPTURED_SUFFIX
 from evalclimb.ground.base.errors import InputError
 from evalclimb.ground.base.frozen import fingerprint
+from evalclimb.ground.base.keys import secrets_in
 
 Function = Callable[..., Any]
 
@@ -40,21 +44,30 @@ class ValuesFolder:
     texts: dict[str, bytes] = field(default_factory=dict)
     functions: dict[str, Function] = field(default_factory=dict)
     id: str = field(default_factory=lambda: uuid4().hex)
+    _captured: dict[str, Captured] = field(default_factory=dict)
 
     def write(self) -> Path:
         """Returns the eval file, written anew if another eval of this name has been used since."""
         _functions.update(self.functions)  # an eval in another folder may have the same keys
-        if _writers.get(self.path) != self.id or not (self.path / "eval.yaml").exists():
-            try:
-                for stale in self.path.glob("function_*.py"):
+        self._captured = {key: Captured(function) for key, function in self.functions.items()}
+        try:
+            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)  # settings may hold a key
+            if _writers.get(self.path) != self.id or not (self.path / "eval.yaml").exists():
+                for stale in self.path.glob(f"function_{'?' * 16}.*"):
                     stale.unlink()
                 for name, text in self.texts.items():
                     (self.path / name).parent.mkdir(parents=True, exist_ok=True)
                     (self.path / name).write_bytes(text)
-            except OSError as error:
-                raise InputError(f"Cannot write to {self.path}: {error.strerror}.") from None
-            _writers[self.path] = self.id
+            for key, captured in self._captured.items():
+                (self.path / f"function_{key}{CAPTURED_SUFFIX}").write_text(captured.fingerprint)
+        except OSError as error:
+            raise InputError(f"Cannot write to {self.path}: {error.strerror}.") from None
+        _writers[self.path] = self.id
         return self.path / "eval.yaml"
+
+    def after_run(self) -> None:
+        for captured in self._captured.values():
+            captured.after_run()
 
     def add_file(self, name: str, text: str) -> None:
         if not (self.path / name).resolve().is_relative_to(self.path):
@@ -125,10 +138,16 @@ def _name_of(function: Function) -> str:
 
 
 def _source_of(function: Function) -> str:
+    """Returns what names a function's file. All else about it is left to `Captured`."""
     if isinstance(function, partial):
-        return f"{_source_of(function.func)}{function.args!r}{function.keywords!r}"
+        given = [*(("", value) for value in function.args), *function.keywords.items()]
+        is_constant = all(
+            isinstance(value, str | int | float | None) and not secrets_in(name, str(value))
+            for name, value in given
+        )
+        arguments = f"{function.args!r}{function.keywords!r}" if is_constant else ""
+        return _source_of(function.func) + arguments
     try:
         return inspect.getsource(function if inspect.isroutine(function) else type(function))
     except (OSError, TypeError):
-        # With no source, as at a bare prompt, nothing shows that it is the function of before.
-        return uuid4().hex
+        return ""

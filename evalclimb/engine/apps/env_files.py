@@ -55,8 +55,7 @@ def _find(context: RunContext) -> Iterator[Path]:
     proposer = context.spec.climb.proposer
     programs = [
         *(app.python, app.command, *(tool.python for tool in app.tools)),
-        *(it.python for it in context.spec.graders if isinstance(it, PythonSpec)),
-        *(it.command for it in context.spec.graders if isinstance(it, CommandSpec)),
+        *(it.program for it in context.spec.graders if isinstance(it, PythonSpec | CommandSpec)),
         *(app.user and app.user.python, context.spec.climb.check),
         proposer and (proposer.python or proposer.command),
     ]

@@ -2,7 +2,9 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+
+from pydantic import SecretStr
 
 from evalclimb.engine.context.credentials import Credentials
 from evalclimb.engine.models.providers import sdk_variables
@@ -20,13 +22,21 @@ _ALWAYS = re.compile(
 _REFERENCE = re.compile(r"\$\{(\w+)\}")
 
 
-def expand(text: str, key: str) -> str:
-    """Fills in each `${NAME}`."""
+def expand(text: str, key: str | None = None) -> str:
+    """Fills in each `${NAME}`. With `key`, its place in the eval file, each one must be set."""
     return _REFERENCE.sub(lambda found: _variable(found[1], key), text)
 
 
-def references(text: str) -> list[str]:
-    return _REFERENCE.findall(text)
+def values_of(
+    given: Sequence[str] | Mapping[str, SecretStr], key: str | None = None
+) -> dict[str, str]:
+    """Returns the values of `env` or `headers`: those written, or those of the names to pass on."""
+    if isinstance(given, Mapping):
+        return {
+            name: expand(value.get_secret_value(), key and f"{key}.{name}")
+            for name, value in given.items()
+        }
+    return {name: _variable(name, key) for name in given}
 
 
 def child_environment(app: AppSpec, credentials: Sequence[Credentials]) -> dict[str, str]:
@@ -34,15 +44,10 @@ def child_environment(app: AppSpec, credentials: Sequence[Credentials]) -> dict[
     # The code starts in another folder, where a relative path would lead nowhere.
     passed |= {it: os.path.realpath(os.environ[it]) for it in CERTIFICATES if os.environ.get(it)}
     passed |= sdk_variables(app, credentials)
-    if isinstance(app.env, dict):
-        return passed | {
-            name: expand(value.get_secret_value(), f"app.env.{name}")
-            for name, value in app.env.items()
-        }
-    return passed | {name: _variable(name, "app.env") for name in app.env}
+    return passed | values_of(app.env, "app.env")
 
 
-def _variable(name: str, key: str) -> str:
-    if name not in os.environ:
+def _variable(name: str, key: str | None) -> str:
+    if key and name not in os.environ:
         raise InputError(f"{key}: the variable {name} is not set. Set it, or remove it there.")
-    return os.environ[name]
+    return os.environ.get(name, "")

@@ -17,7 +17,7 @@ from evalclimb.engine.apps.app import (
     own_fault,
     too_much_output,
 )
-from evalclimb.engine.apps.environment import expand
+from evalclimb.engine.apps.environment import expand, values_of
 from evalclimb.engine.apps.own_app import Caller
 from evalclimb.ground.base.errors import InputError, TransientError
 from evalclimb.ground.spec.app import AppSpec
@@ -34,10 +34,7 @@ class HttpApp:
     def __init__(self, spec: AppSpec, caller: Caller) -> None:
         self._caller = caller
         self._url = expand(spec.url or "", "app.url")
-        self._headers = {
-            name: expand(value.get_secret_value(), f"app.headers.{name}")
-            for name, value in spec.headers.items()
-        }
+        self._headers = values_of(spec.headers, "app.headers")
         self._timeout_s = spec.timeout_s
         self._session = aiohttp.ClientSession(
             # A server that closes an idle connection just as it is reused would seem to crash.

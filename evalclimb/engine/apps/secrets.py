@@ -13,6 +13,7 @@ from pydantic import BaseModel
 from pydantic_core import to_json
 
 from evalclimb.engine.apps.env_files import env_files
+from evalclimb.engine.apps.environment import expand, values_of
 from evalclimb.engine.context.run_context import RunContext
 from evalclimb.ground.base.errors import EvalclimbError
 from evalclimb.ground.base.keys import BEARER_TOKEN, URL_PASSWORD, keys_in, secrets_in
@@ -129,11 +130,9 @@ def _not_in(public: BaseModel | None, secrets: list[str]) -> list[str]:
 def _configured(context: RunContext) -> Iterator[tuple[str, str]]:
     """Yields the names and values that the eval file and its blocks give to the user's code."""
     app, proposer = context.spec.app, context.spec.climb.proposer
-    yield "url", os.path.expandvars(app.url or "")
+    yield "url", expand(app.url or "")
     for given in (app.env, app.headers, proposer.env if proposer else ()):
-        for name in given:
-            written = given[name].get_secret_value() if isinstance(given, dict) else f"${{{name}}}"
-            yield name, os.path.expandvars(written)
+        yield from values_of(given).items()
     for block in context.credentials:
         yield "api_key", block.api_key.get_secret_value()
 

@@ -28,6 +28,8 @@ from evalclimb.ground.base.variant import Variant
 
 Program = str | Sequence[str]
 """A Python function as "file.py:function", or a command."""
+CAPTURED_SUFFIX = ".captured"
+"""Beside a function's file that `Eval.from_values` wrote: a fingerprint of its values."""
 
 
 class RaisedError(CrashError):
@@ -42,6 +44,12 @@ def files_of(program: Program, start: Path) -> list[str]:
     """Returns the files that a program names by a relative path."""
     names = [program.rpartition(":")[0]] if isinstance(program, str) else program
     return [name for name in names if not os.path.isabs(name) and os.path.isfile(start / name)]  # noqa: PTH113, PTH117
+
+
+def captured_values(program: Program, start: Path) -> str | None:
+    """Returns the fingerprint of what a function of `Eval.from_values` has captured."""
+    files = [(start / name).with_suffix(CAPTURED_SUFFIX) for name in files_of(program, start)]
+    return next((file.read_text() for file in files if file.is_file()), None)
 
 
 class UserCode:

@@ -31,7 +31,7 @@ class _Reply(Frozen):
 
 class CustomGrader:
     def __init__(self, context: RunContext, spec: PythonSpec | CommandSpec) -> None:
-        self._program = spec.python if isinstance(spec, PythonSpec) else spec.command
+        self._program = spec.program
         self._code = UserCode(context, context.eval_file.root, [self._program])
 
     async def grade(self, case: Case, output: Output, grading: Grading) -> GraderResult:

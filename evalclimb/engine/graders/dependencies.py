@@ -1,4 +1,4 @@
-"""Finds the files that a user's own grader depends on, by reading its code and running none of it.
+"""Finds the files that a user's own code depends on, by reading its code and running none of it.
 
 Code depends on the modules that it imports and on the files that its strings name. Where a name
 could mean several files, all of them count: a fingerprint that changes needlessly costs a regrade,
@@ -14,9 +14,9 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 from pathlib import Path
 
+from evalclimb.engine.apps.user_code import Program
 from evalclimb.ground.base.errors import InputError
 from evalclimb.ground.spec.evalfile import EvalFile
-from evalclimb.ground.spec.graders import CommandSpec, PythonSpec
 
 _SCRIPTS = (".js", ".mjs", ".cjs", ".ts", ".mts", ".rb", ".php", ".pl", ".pm", ".lua", ".R", ".go")
 _CODE = ("", ".py", ".sh", ".bash", ".jq", ".awk", *_SCRIPTS)
@@ -43,21 +43,21 @@ class _References:
     changes_search_path: bool = False
 
 
-def dependencies(eval_file: EvalFile, spec: PythonSpec | CommandSpec) -> list[Path]:
-    """Returns the grader's own file and all that it reaches. Installed packages are left out."""
+def dependencies(eval_file: EvalFile, program: Program, declared: Iterable[str] = ()) -> list[Path]:
+    """Returns a program's own file and all that it reaches. Installed packages are left out."""
     root = eval_file.root
     editable = {_normal(root / name) for name in eval_file.spec.app.editable}
     variables = eval_file.spec.app.env
     given = variables.get("PYTHONPATH") if isinstance(variables, dict) else None
     search_path = given.get_secret_value().split(os.pathsep) if given else []
     folders = {root, *(root / folder for folder in search_path)}
-    if isinstance(spec, PythonSpec):
-        entry = _References(strings={spec.python.rpartition(":")[0]})
+    if isinstance(program, str):
+        entry = _References(strings={program.rpartition(":")[0]})
     else:
-        entry = _in_shell(" ".join(spec.command))
-        entry.strings |= set(spec.command[1:])
+        entry = _in_shell(" ".join(program))
+        entry.strings |= set(program[1:])
     found: set[Path] = set()
-    waiting = {*_resolve(entry, root, folders, editable), *_declared(eval_file, spec)}
+    waiting = {*_resolve(entry, root, folders, editable), *_declared(eval_file, declared)}
     while waiting:
         file = waiting.pop()
         found.add(file)
@@ -68,8 +68,8 @@ def dependencies(eval_file: EvalFile, spec: PythonSpec | CommandSpec) -> list[Pa
     return sorted(found)
 
 
-def _declared(eval_file: EvalFile, spec: PythonSpec | CommandSpec) -> Iterator[Path]:
-    for name in spec.files:
+def _declared(eval_file: EvalFile, names: Iterable[str]) -> Iterator[Path]:
+    for name in names:
         path = _normal(eval_file.root / name)
         if not path.exists():
             raise InputError(f"{eval_file.path}: graders: files: there is no {path}.")

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from functools import lru_cache, partial
 from hashlib import sha256
 
+from evalclimb.engine.apps.user_code import captured_values
 from evalclimb.engine.context.snapshot import Snapshot
 from evalclimb.engine.graders import pairwise, rubric
 from evalclimb.engine.graders.dependencies import dependencies
@@ -132,12 +133,14 @@ def _fingerprint(eval_file: EvalFile, snapshot: Snapshot) -> str:
     helpers = [
         [
             (file.name, _digest(file.read_bytes().replace(b"\r\n", b"\n")))
-            for file in dependencies(eval_file, spec)
+            for file in dependencies(eval_file, spec.program, spec.files)
         ]
         for spec in graders
         if isinstance(spec, PythonSpec | CommandSpec)
     ]
-    return f"{settings}+{fingerprint(helpers)}" if helpers else settings
+    functions = [spec.python for spec in graders if isinstance(spec, PythonSpec)]
+    captured = [values for it in functions if (values := captured_values(it, eval_file.root))]
+    return "+".join([settings, *(fingerprint(part) for part in (helpers, captured) if part)])
 
 
 def _sources(eval_file: EvalFile, snapshot: Snapshot, spec: BaseGraderSpec) -> list[str]:

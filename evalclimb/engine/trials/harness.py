@@ -1,14 +1,21 @@
 """The harness: everything that a climb may not edit, kept and fingerprinted as a run begins."""
 
-from os.path import normpath
+import hashlib
+from collections.abc import Iterator, Mapping
+from os.path import normpath, relpath
 
+from evalclimb.engine.apps.answer_files import CODE_SUFFIXES
 from evalclimb.engine.apps.choose import app_code
+from evalclimb.engine.apps.env_files import env_files
+from evalclimb.engine.apps.environment import expand, values_of
 from evalclimb.engine.apps.simulated_user import instructions_for
-from evalclimb.engine.apps.user_code import UserCode, files_of
+from evalclimb.engine.apps.user_code import UserCode, captured_values, files_of
 from evalclimb.engine.context.run_context import RunContext
 from evalclimb.engine.context.snapshot import Snapshot
+from evalclimb.engine.graders.dependencies import dependencies
 from evalclimb.engine.graders.specs import GRADERS, panel_fingerprint
 from evalclimb.ground.base.frozen import fingerprint
+from evalclimb.ground.base.keys import without_secrets
 from evalclimb.ground.spec.app import AppSpec
 from evalclimb.ground.spec.graders import CommandSpec, PythonSpec
 
@@ -23,10 +30,8 @@ def with_code_kept(context: RunContext) -> RunContext:
     app_code(kept)
     _user_code(kept)
     for grader in kept.spec.graders:
-        if isinstance(grader, PythonSpec):
-            UserCode(kept, kept.eval_file.root, [grader.python])
-        elif isinstance(grader, CommandSpec):
-            UserCode(kept, kept.eval_file.root, [grader.command])
+        if isinstance(grader, PythonSpec | CommandSpec):
+            UserCode(kept, kept.eval_file.root, [grader.program])
     return kept
 
 
@@ -43,6 +48,7 @@ def harness_of(context: RunContext, case_set: str) -> dict[str, str]:
         **{f"app.{key}": fingerprint(value) for key, value in settings.items()},
         **_simulated_user(context.spec.app, context.snapshot),
         **_code(context),
+        **{f"the values in {place}": digest for place, digest in _values(context) if digest},
         **{name: fingerprint(text) for name, text in context.baseline().files.items()},
     }
 
@@ -77,3 +83,40 @@ def _code(context: RunContext) -> dict[str, str]:
         for name, digest in code.fingerprints().items()
         if name not in free or name in code.named
     }
+
+
+def _values(context: RunContext) -> Iterator[tuple[str, str | None]]:
+    """Yields each place from which the app takes settings, with a fingerprint of what it holds."""
+    app, root = context.spec.app, context.eval_file.root
+    yield "app.env", _without_keys(values_of(app.env))
+    yield "app.headers", _without_keys(values_of(app.headers))
+    if app.url and app.url != expand(app.url):
+        yield "app.url", _without_keys({"url": expand(app.url)})
+    functions = [
+        app.python,
+        app.user.python if app.user else None,
+        *(tool.python for tool in app.tools),
+    ]
+    for function in filter(None, functions):
+        yield function, captured_values(function, root)
+    if not (code := app_code(context)):
+        return
+    for file, variables in env_files(context).variables.items():
+        if file.is_relative_to(code.layout.root):
+            yield relpath(file, root), _without_keys(variables)
+    if not code.in_process:  # there, a file that the code names may be one that it writes
+        programs = [app.command, *functions]
+        named = {file for it in programs if it for file in dependencies(context.eval_file, it)}
+        for file in sorted(named.intersection(code.layout.copied)):
+            if file.suffix not in CODE_SUFFIXES and relpath(file, root) not in app.editable:
+                content = code.snapshot.copy_of(file).read_bytes()
+                yield relpath(file, root), hashlib.sha256(content).hexdigest()[:16]
+
+
+def _without_keys(variables: Mapping[str, str]) -> str | None:
+    """Leaves out secrets, so that a key can be rotated. A slow hash guards any that look plain."""
+    plain = {name: without_secrets(name, value) for name, value in variables.items()}
+    if settings := {name: value for name, value in plain.items() if value}:
+        text = fingerprint(settings).encode()
+        return hashlib.scrypt(text, salt=b"evalclimb", n=2**14, r=8, p=1, dklen=4).hex()
+    return None

@@ -210,11 +210,19 @@ class PythonSpec(CustomSpec):
     python: PythonFunction
     """Your own grader, as "file.py:function"."""
 
+    @property
+    def program(self) -> str:
+        return self.python
+
 
 class CommandSpec(CustomSpec):
     type: Literal["command"]
     command: tuple[str, ...] = Field(min_length=1)
     """Your own grader, as a program and its arguments."""
+
+    @property
+    def program(self) -> tuple[str, ...]:
+        return self.command
 
 
 class Criterion(Abbreviable):
