@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from prefect import Flow
+from prefect import Flow, get_client
 from prefect.blocks.core import Block
+from prefect.client.schemas.actions import DeploymentUpdate
 from prefect.deployments.runner import RunnerDeployment
 from prefect.schedules import Cron
 from prefect.types.entrypoint import EntrypointType
@@ -50,12 +51,12 @@ def deployments_of(eval_file: EvalFile) -> list[RunnerDeployment]:
         _deployment(entrypoints.validate, eval_file),
         _deployment(entrypoints.noise, eval_file),
         _deployment(entrypoints.run, eval_file),
-        _with_plain_fields(_deployment(entrypoints.climb, eval_file), eval_file.spec),
+        _deployment(entrypoints.climb, eval_file),
         _deployment(entrypoints.nightly, eval_file, schedules=schedules),
     ]
 
 
-def _with_plain_fields(deployment: RunnerDeployment, spec: EvalSpec) -> RunnerDeployment:
+async def simplify_climb_form(spec: EvalSpec) -> None:
     """Shows each field that may stay empty as one input, where the UI would offer Python's types.
 
     None is filled in, or a resume could not tell what a person changed from what the form held.
@@ -70,12 +71,15 @@ def _with_plain_fields(deployment: RunnerDeployment, spec: EvalSpec) -> RunnerDe
         "budget_usd": dollars(budget) if budget else "no cap",
         "approve": "never",
     }
+    form = entrypoints.climb.parameters.model_dump(exclude_unset=True)
     for name, value in usual.items():
-        field = deployment._parameter_openapi_schema.properties[name]
+        field = form["properties"][name]
         del field["default"]
         field |= field.pop("anyOf")[0]
         field["description"] += f" If empty: {value}. A resume keeps what the climb had."
-    return deployment
+    async with get_client() as client:
+        deployed = await client.read_deployment_by_name(f"climb/{spec.name}")
+        await client.update_deployment(deployed.id, DeploymentUpdate(parameter_openapi_schema=form))
 
 
 def _deployment(flow: Flow[..., Any], eval_file: EvalFile, **settings: Any) -> RunnerDeployment:

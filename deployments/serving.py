@@ -9,7 +9,7 @@ from prefect.exceptions import ObjectNotFound
 from prefect.runner import Runner
 
 from evalclimb.deployments.automations import watch_nights
-from evalclimb.deployments.catalog import deployments_of, register_blocks
+from evalclimb.deployments.catalog import deployments_of, register_blocks, simplify_climb_form
 from evalclimb.ground.base.errors import InputError
 from evalclimb.ground.spec.evalfile import EvalFile
 
@@ -25,6 +25,7 @@ async def serve_deployments(evals: Sequence[EvalFile], on_ready: Callable[[], No
             # Without a work pool, Prefect stores pull steps on an update but not on creation.
             await deployment.aapply()
             await runner.aadd_deployment(deployment)
+        await simplify_climb_form(eval_file.spec)
         await watch_nights(eval_file)
     signal.signal(signal.SIGINT, runner.handle_sigterm)
     asyncio.get_running_loop().call_soon(on_ready)
@@ -47,5 +48,6 @@ async def deploy_to_pool(evals: Sequence[EvalFile], pool: str) -> list[str]:
         deployment.paused = False  # a `serve` that has stopped leaves them paused
         await deployment.aapply(work_pool_name=pool)
     for eval_file in evals:
+        await simplify_climb_form(eval_file.spec)
         await watch_nights(eval_file)
     return [deployment.full_name for deployment in deployments]

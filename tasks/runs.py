@@ -117,7 +117,9 @@ def start_run(
     def is_own(run: Run) -> bool:
         if flow_run.id and run.flow_run == flow_run.id:
             return True
-        is_repeated = BATCH in run.options and (run.options, run.harness) == (options, harness)
+        is_repeated = (
+            BATCH in options and run.options == options and not changes(run.harness, harness)
+        )
         return is_repeated and _has_batches_to_use(context, run)
 
     # A run that serves another is never made twice, or a resume would give the app a second chance.

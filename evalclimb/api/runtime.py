@@ -6,7 +6,6 @@ import logging
 from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
-from copy import copy
 from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -66,8 +65,13 @@ def run_flow(
         outcomes.append(result)
         return result
 
-    watched = copy(flow)
-    watched.fn = keep_outcome
+    watched = type(flow)(
+        keep_outcome,
+        name=flow.name,
+        flow_run_name=flow.flow_run_name,
+        retries=flow.retries,
+        persist_result=flow.persist_result,
+    )
     with prefect_server() as settings, Watchdog(settings):
         try:
             run_async(watched(context, **arguments))

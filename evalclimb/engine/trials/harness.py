@@ -14,7 +14,7 @@ from evalclimb.engine.context.run_context import RunContext
 from evalclimb.engine.context.snapshot import Snapshot
 from evalclimb.engine.graders.dependencies import dependencies
 from evalclimb.engine.graders.specs import GRADERS, panel_fingerprint
-from evalclimb.ground.base.frozen import fingerprint
+from evalclimb.ground.base.frozen import NOT_RECORDED, fingerprint
 from evalclimb.ground.base.keys import without_secrets
 from evalclimb.ground.spec.app import AppSpec
 from evalclimb.ground.spec.graders import CommandSpec, PythonSpec
@@ -55,7 +55,9 @@ def harness_of(context: RunContext, case_set: str) -> dict[str, str]:
 
 def changes(before: dict[str, str], after: dict[str, str]) -> list[str]:
     """Names the parts that differ."""
-    return [key for key in before | after if before.get(key) != after.get(key)]
+    unknown = tuple(key for key, value in before.items() if value == NOT_RECORDED)
+    changed = (key for key in before | after if before.get(key) != after.get(key))
+    return [key for key in changed if not key.startswith(unknown)]
 
 
 def _simulated_user(app: AppSpec, snapshot: Snapshot) -> dict[str, str]:

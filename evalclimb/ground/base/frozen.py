@@ -15,6 +15,8 @@ from evalclimb.ground.base.notebook import as_html
 if TYPE_CHECKING:
     import pandas as pd
 
+NOT_RECORDED = "not recorded"
+"""As a fingerprint in a harness, this stands for every part whose name starts with its key."""
 _CANONICAL = json.JSONEncoder(sort_keys=True)
 
 

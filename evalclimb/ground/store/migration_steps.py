@@ -14,6 +14,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from evalclimb.ground.base.frozen import NOT_RECORDED
 from evalclimb.ground.store.migration_verdicts import add_verdicts
 
 Harnesses = Callable[[], Mapping[tuple[str, str], Mapping[str, str]]]
@@ -68,10 +69,14 @@ class Facts:
         """The whole fingerprint of the graders, by the first part, which is all that 57a2306 kept.
 
         The rest covers the helpers of a user's own graders: those first stored, or else today's.
+        58e7b6f kept that too, but not the values that graders have captured, which are today's.
         """
         stored = [json.loads(run["harness"]) for run in self.runs.values()]
         seen = [harness.get(_GRADERS, "") for harness in (*stored, *self.harnesses.values())]
-        return {panel.partition("+")[0]: panel for panel in reversed(seen) if "+" in panel}
+        whole = {it.rpartition("+")[0]: it for it in reversed(seen) if it.count("+") == 2}
+        return whole | {
+            it.partition("+")[0]: whole.get(it, it) for it in reversed(seen) if "+" in it
+        }
 
 
 def migrated(table: str, part: Any, facts: Facts) -> Any:
@@ -135,9 +140,15 @@ def _complete_run(row: Row, facts: Facts) -> None:
     """57a2306 kept no file name, and no fingerprint of a large folder of code."""
     if row["eval_file"] is None:
         harness, today = json.loads(row["harness"]), facts.harnesses.get(row["name"], {})
-        harness[_GRADERS] = facts.panels.get(harness[_GRADERS], harness[_GRADERS])
         folders = {key: value for key, value in today.items() if key.endswith("/")}
         row.update(eval_file=_UNKNOWN_FILE, harness=json.dumps(folders | harness))
+
+
+def _complete_harness(row: Row, facts: Facts) -> None:
+    """No release kept a fingerprint of the values in the app's variables and data files."""
+    harness = json.loads(row["harness"])
+    panel = facts.panels.get(harness[_GRADERS], harness[_GRADERS])
+    row["harness"] = json.dumps(harness | {_GRADERS: panel, "the values in": NOT_RECORDED})
 
 
 def _name_pin_owner(row: Row, facts: Facts) -> None:
@@ -221,7 +232,7 @@ _ROW_STEPS: dict[str, list[Callable[[Row, Facts], None]]] = {
     "grades": [_fill_grading, _complete_panel],
     "pins": [_name_pin_owner],
     "results": [_step_result],
-    "runs": [_complete_run],
+    "runs": [_complete_harness, _complete_run],
     "trials": [_fill_trial],
 }
 
