@@ -60,20 +60,18 @@ def background_server() -> Server:
     with _starting():
         record = _folder() / f"{_identity(keep_s)}.json"
         _use(record)
-        return _running(record) or _start(record, 0, _new_password(), keep_s)
+        password = f"evalclimb:{secrets.token_urlsafe()}"
+        return _running(record) or _start(record, 0, password, keep_s)
 
 
 def start_ui_server(port: int) -> Server:
     """Starts `serve`'s server, which ends with this process."""
     from prefect.settings import PREFECT_SERVER_API_AUTH_STRING
 
+    password = PREFECT_SERVER_API_AUTH_STRING.value() or generated_password()
     with _starting():
         record = _folder() / SERVE_RECORD
         _use(record)
-        if not saved_password():  # it lasts, so that a browser stays logged in after a restart
-            password_file().touch(mode=0o600)
-            password_file().write_text(f"{_new_password()}\n", encoding="utf-8")
-        password = PREFECT_SERVER_API_AUTH_STRING.value() or saved_password()
         return _running(record) or _start(record, port, password, keep_s=0)
 
 
@@ -138,18 +136,23 @@ def password_file() -> Path:
     return _folder() / "password"
 
 
-def saved_password() -> str:
-    """Returns the password that was generated for `serve`, or "" if none has been."""
-    file = password_file()
-    return file.read_text(encoding="utf-8").strip() if file.exists() else ""
+def generated_password() -> str:
+    """Returns `serve`'s password, which lasts so that a browser stays logged in after a restart."""
+    return lasting_secret(password_file().name, prefix="evalclimb:")
+
+
+def lasting_secret(name: str, prefix: str = "") -> str:
+    """Returns a secret that is generated once, and kept where only this user can read it."""
+    with _starting():
+        file = _folder() / name
+        file.touch(mode=0o600)
+        if not file.read_text(encoding="utf-8").strip():
+            file.write_text(f"{prefix}{secrets.token_urlsafe()}\n", encoding="utf-8")
+        return file.read_text(encoding="utf-8").strip()
 
 
 def _folder() -> Path:
     return prefect_home() / "evalclimb"
-
-
-def _new_password() -> str:
-    return f"evalclimb:{secrets.token_urlsafe()}"
 
 
 def _keep_s() -> int:

@@ -92,10 +92,11 @@ def run_flow(
 
 def serve_page(api: "PageApi", host: str, port: int, on_ready: Callable[[str], None]) -> None:
     """Serves the review page until Ctrl-C. `on_ready` is given its link."""
+    from evalclimb.deployments.server import lasting_secret
     from evalclimb.presentation.review.server import serving
 
     async def serve() -> None:
-        async with serving(api, host, port) as link:
+        async with serving(api, host, port, lasting_secret("review-token")) as link:
             on_ready(link)
             await asyncio.Event().wait()
 

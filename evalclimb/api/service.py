@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from evalclimb.api.runtime import EvalPath, run_async
 from evalclimb.api.server import lasting_server, prefect_server
-from evalclimb.deployments.server import saved_password, start_ui_server
+from evalclimb.deployments.server import generated_password, start_ui_server
 from evalclimb.ground.base.errors import InputError
 from evalclimb.ground.base.frozen import Result
 from evalclimb.ground.spec.evalfile import EvalFile
@@ -21,7 +21,7 @@ def serve(
     eval_files: Sequence[EvalPath], *, port: int, on_ready: Callable[[str, str | None], None]
 ) -> None:
     """Serves until Ctrl-C or SIGTERM. `on_ready` gets the UI's address, and a password of ours."""
-    from prefect.settings import PREFECT_UI_URL
+    from prefect.settings import PREFECT_API_URL, PREFECT_UI_URL
 
     from evalclimb.deployments.serving import serve_deployments
 
@@ -30,8 +30,9 @@ def serve(
     # Prefect's runner answers an early or a second signal with `sys.exit(0)`.
     with suppress(KeyboardInterrupt, SystemExit):
         server = lasting_server() or start_ui_server(port)
+        is_own = not PREFECT_API_URL.value()
         ui = PREFECT_UI_URL.value() or server.api.removesuffix("/api")
-        password = server.password if server.password == saved_password() else None
+        password = server.password if is_own and server.password == generated_password() else None
         with prefect_server(server):
             run_async(serve_deployments(evals, lambda: on_ready(ui, password)))
 

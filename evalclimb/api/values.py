@@ -103,8 +103,6 @@ def values_folder(
     settings: Mapping[str, Any],
 ) -> ValuesFolder:
     place = Path(folder or Path("evalclimb-evals", re.sub(r"[^\w-]+", "-", name))).resolve()
-    if (place / "eval.yaml").exists() and not (place / _MARKER).exists():
-        raise InputError(f"{place} holds an eval that a person wrote. Name another `folder`.")
     made = ValuesFolder(place, {_MARKER: b"Eval.from_values writes this folder anew.\n"})
     section = {"python": app} if callable(app) else {"model": app} if isinstance(app, str) else app
     if prompt is not None:
@@ -121,6 +119,9 @@ def values_folder(
         made.texts["eval.yaml"] = to_json(spec, indent=2)
     except PydanticSerializationError as error:
         raise InputError(f"Cases and settings must be plain values: {error}.") from None
+    taken = [name for name in made.texts if (place / name).exists()]
+    if taken and _MARKER not in taken:
+        raise InputError(f"{place} holds a {taken[0]} that a person wrote. Name another `folder`.")
     return made
 
 

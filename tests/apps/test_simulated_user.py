@@ -162,3 +162,19 @@ def heard(trial):
     assert (result.score, result.calls, set(result.cost_by_role)) == (1, 5, {"app", "user"})
     page = Path(Eval(path).report().report).read_text()
     assert all(said in page for said in ("You own A7.", "Which?", "Done."))
+
+
+def test_a_model_is_not_told_the_metadata_that_a_grader_reads(server, write_eval):
+    server.script = lambda request: "###STOP###" if request.model == USER else "Hello."
+    path = write_eval(
+        app={"model": APP, "user": {"model": USER}},
+        graders=[{"type": "python", "python": "grader.py:grade"}],
+        files={
+            "grader.py": "def grade(trial):\n    return trial['metadata']['key'] in trial['answer']"
+        },
+    )
+
+    attempts(path, CASE)
+
+    [asked] = [request for request in server.requests if request.model == USER]
+    assert "MOOD" in asked.system and "KEY" not in asked.text

@@ -46,7 +46,7 @@ def served(api):
     thread = threading.Thread(target=loop.run_forever)
     thread.start()
     try:
-        opening = stack.enter_async_context(serving(api, "127.0.0.1", 0))
+        opening = stack.enter_async_context(serving(api, "127.0.0.1", 0, "token"))
         yield asyncio.run_coroutine_threadsafe(opening, loop).result()
     finally:
         asyncio.run_coroutine_threadsafe(stack.aclose(), loop).result()

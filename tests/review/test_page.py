@@ -4,7 +4,8 @@ import signal
 import subprocess
 import sys
 from itertools import product
-from urllib.request import ProxyHandler, build_opener
+from urllib.error import HTTPError
+from urllib.request import HTTPCookieProcessor, ProxyHandler, build_opener
 
 import pytest
 from playwright.sync_api import expect
@@ -74,7 +75,7 @@ def test_two_reviewers_at_once_dispute_a_case_and_settle_it(sign_in, write_eval)
             press(two, "Enter" if "parcel" in seen[-1] else "y")
         expect(two.get_by_text("Everything is saved")).to_be_visible()
         assert sorted(seen) == sorted(texts) and one.title() == "Review: test"
-        assert all(response.url.startswith(link) for response in one.traffic)
+        assert all(response.url.startswith(link.partition("?")[0]) for response in one.traffic)
     assert set(running()) == {MARKUP, "I was charged twice."}
 
     settling = ReviewQueue(context, settling=True)
@@ -289,7 +290,9 @@ def test_the_command_prints_its_link_and_ends_with_the_status_on_ctrl_c(prefect,
     with subprocess.Popen(command, env=os.environ | {"PREFECT_API_URL": prefect}, **pipes) as child:
         try:
             link = next(line.split()[-1] for line in child.stderr if "Review page:" in line)
-            with build_opener(ProxyHandler({})).open(link) as page:
+            with pytest.raises(HTTPError, match="403"):
+                build_opener(ProxyHandler({})).open(link.partition("?")[0])
+            with build_opener(ProxyHandler({}), HTTPCookieProcessor()).open(link) as page:
                 assert "default-src 'none'" in page.headers["Content-Security-Policy"]
         finally:
             child.send_signal(signal.SIGINT)

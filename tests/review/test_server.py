@@ -4,7 +4,7 @@ import pytest
 from aiohttp import CookieJar
 from aiohttp.test_utils import TestClient, TestServer
 
-from evalclimb.presentation.review.server import ReviewApi, review_app, token_for
+from evalclimb.presentation.review.server import ReviewApi, review_app
 from evalclimb.stages.cases.review.queue import ReviewQueue
 from tests.evals import odd_rows
 from tests.graders.doubles import built
@@ -15,12 +15,12 @@ def queue(write_eval):
     return ReviewQueue(built(write_eval(odd_rows(4))))
 
 
-def answer(queue, headers=None, token=None, link=None, **fields):
+def answer(queue, headers=None, link="/?token=secret", is_shared=False, **fields):
     """Posts one answer, after following `link`. Gives the status and the text."""
     body = {"reviewer": "A", "id": queue.in_order()[0].id, "verdict": True} | fields
 
     async def work():
-        server = TestServer(review_app(ReviewApi(queue), token))
+        server = TestServer(review_app(ReviewApi(queue), "secret", is_shared))
         async with TestClient(server, cookie_jar=CookieJar(unsafe=True)) as client:
             if link:
                 await client.get(link)
@@ -50,13 +50,11 @@ def test_other_origins_and_hosts_are_refused(queue, headers):
     assert answer(queue, headers)[0] == 403 and not queue.reviews
 
 
-def test_beyond_loopback_the_link_holds_a_token_that_every_request_needs(queue):
-    assert [token_for(host) for host in ("127.0.0.1", "localhost", "::1")] == [None] * 3
-    token = token_for("0.0.0.0")
-
-    assert answer(queue, token=token)[0] == 403
-    assert answer(queue, token=token, link="/?token=wröng")[0] == 403
-    assert answer(queue, token=token, link=f"/?token={token}")[0] == 200
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_the_link_holds_a_token_that_every_request_needs(queue, is_shared):
+    assert answer(queue, link=None, is_shared=is_shared)[0] == 403
+    assert answer(queue, link="/?token=wröng", is_shared=is_shared)[0] == 403
+    assert answer(queue, is_shared=is_shared)[0] == 200
 
 
 @pytest.mark.parametrize(

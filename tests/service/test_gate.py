@@ -111,3 +111,24 @@ def test_a_bad_flag_costs_nothing(write_eval, server, cli, flags, named):
     finished = cli("run", write_eval(), *flags)
     assert (finished.code, server.requests) == (2, [])
     assert named in finished.err
+
+
+def test_a_git_ref_runs_with_its_own_submodule(write_eval, cli, tmp_path):
+    code = "from lib.words import WORD\n\ndef answer(request):\n    return WORD\n"
+    files = {"app.py": code, "lib/words.py": "WORD = 'yes'\n"}
+    cases = [{"text": f"Word {word}", "answer": "yes", "part": "train"} for word in "ab"]
+    eval_file = write_eval(cases, files=files, app={"python": "app.py:answer"})
+    commit_all(tmp_path / "lib")
+    commit_all(tmp_path)
+    (tmp_path / "lib/words.py").write_text("WORD = 'no'\n")
+
+    assert cli("run", eval_file, "--against", "HEAD", "--json").json["comparison"]["change"] == -1
+
+
+def test_an_endpoint_is_not_compared_with_itself(write_eval, server, cli, tmp_path):
+    eval_file = write_eval(app={"url": server.url})
+    commit_all(tmp_path)
+
+    refused = cli("run", eval_file, "--against", "HEAD")
+
+    assert (refused.code, server.requests) == (2, []) and "Pin a run" in refused.err

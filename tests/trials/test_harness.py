@@ -184,3 +184,28 @@ def test_a_resume_refuses_a_new_value_of_a_name_that_is_passed_on(
     monkeypatch.setenv("MODE", "careful")
 
     assert cli("run", path, "--resume", "--json").json["changed"] == ["the values in app.env"]
+
+
+def test_a_variable_that_a_grader_names_is_part_of_it(prefect, cli, server, write_eval):
+    def run(**env):
+        path = write_eval(
+            odd_rows(1, part="train"),
+            files={"grader.py": "import os\n\ngrade = lambda trial: os.environ['LIMIT'] == '1'"},
+            app={"model": "claude-haiku-5-5", "env": env},
+            graders=[{"type": "python", "python": "grader.py:grade"}],
+        )
+        cli("run", path)
+        return cli("compare", path)
+
+    server.script = lambda request: "yes"
+    run(LIMIT="10", MODE="a")
+
+    assert run(LIMIT="10", MODE="b").code == 0
+    assert "graders" in run(LIMIT="1", MODE="b").err
+
+
+def test_values_never_overwrite_a_persons_prompt(tmp_path):
+    (tmp_path / "prompt.md").write_text("Mine.")
+
+    with pytest.raises(EvalclimbError, match=r"prompt\.md"):
+        graded_by("exact", tmp_path, prompt="Another.")

@@ -1,6 +1,7 @@
 """The simulated user: a model or the team's function, who plays a case's scenario."""
 
 import json
+import re
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import partial
@@ -11,7 +12,7 @@ from typing import NamedTuple, Protocol
 from pydantic import Field, JsonValue, StrictBool, ValidationError
 
 from evalclimb.engine.apps.app import User, UserTurn
-from evalclimb.engine.apps.user_code import Session, UserCode
+from evalclimb.engine.apps.user_code import Session, UserCode, files_of
 from evalclimb.engine.context.run_context import RunContext
 from evalclimb.engine.context.snapshot import Snapshot
 from evalclimb.engine.models.ledger import Ledger
@@ -25,6 +26,7 @@ from evalclimb.ground.base.errors import CallError, TransientError
 from evalclimb.ground.base.frozen import Frozen
 from evalclimb.ground.base.variant import Variant
 from evalclimb.ground.spec.app import UserSpec
+from evalclimb.ground.spec.graders import CommandSpec, PythonSpec
 
 STOP = "###STOP###"
 INSTRUCTIONS = f"""\
@@ -80,12 +82,35 @@ def instructions_for(snapshot: Snapshot, spec: UserSpec) -> str:
     return "\n\n".join([INSTRUCTIONS, *own])
 
 
+def metadata_for_user(context: RunContext, spec: UserSpec, case: Case) -> dict[str, JsonValue]:
+    """By default a model is not told what a grader reads, since it could give that away."""
+    if spec.sees is not None or spec.python:
+        return {
+            key: it for key, it in case.metadata.items() if spec.sees is None or key in spec.sees
+        }
+    graded = context.snapshot.once(_words_of_graders, partial(_words_of_graders, context))
+    for key in graded.intersection(case.metadata):
+        context.warnings.log_once(
+            f"The simulated user is not told the metadata {key!r}, since a grader reads it. "
+            "To choose what it is told, set app.user.sees."
+        )
+    return {key: it for key, it in case.metadata.items() if key not in graded}
+
+
+def _words_of_graders(context: RunContext) -> set[str]:
+    """Returns each word that the user's graders quote or take as an attribute."""
+    root = context.eval_file.root
+    own = (it for it in context.spec.graders if isinstance(it, PythonSpec | CommandSpec))
+    files = (root / name for it in own for name in files_of(it.program, root))
+    code = "".join(file.read_text(errors="replace") for file in files)
+    return set(re.findall(r"(?:[\"'`]|metadata\.)([\w-]+)", code))
+
+
 @asynccontextmanager
 async def playing(
-    user: SimulatedUser, spec: UserSpec, case: Case, meter: Meter
+    user: SimulatedUser, spec: UserSpec, case: Case, seen: dict[str, JsonValue], meter: Meter
 ) -> AsyncIterator[User]:
     """Yields the user of one trial, who stops at the eval's limits. `meter` is the app's."""
-    seen = {key: it for key, it in case.metadata.items() if spec.sees is None or key in spec.sees}
     turns = 0
 
     async def next_turn(messages: tuple[Message, ...]) -> UserTurn:

@@ -2,11 +2,13 @@
 
 import json
 import os
+import re
 from collections import Counter
 from collections.abc import Iterable
 from functools import lru_cache, partial
 from hashlib import sha256
 
+from evalclimb.engine.apps.environment import values_of
 from evalclimb.engine.apps.user_code import captured_values
 from evalclimb.engine.context.snapshot import Snapshot
 from evalclimb.engine.graders import pairwise, rubric
@@ -15,6 +17,7 @@ from evalclimb.engine.graders.judge import documents
 from evalclimb.ground.base.case import Case
 from evalclimb.ground.base.errors import InputError
 from evalclimb.ground.base.frozen import fingerprint
+from evalclimb.ground.base.keys import settings_fingerprint
 from evalclimb.ground.spec.evalfile import EvalFile
 from evalclimb.ground.spec.graders import (
     BaseGraderSpec,
@@ -130,17 +133,20 @@ def _fingerprint(eval_file: EvalFile, snapshot: Snapshot) -> str:
             for spec in graders
         ]
     )
+    own = [spec for spec in graders if isinstance(spec, PythonSpec | CommandSpec)]
+    files = [dependencies(eval_file, spec.program, spec.files) for spec in own]
     helpers = [
-        [
-            (file.name, _digest(file.read_bytes().replace(b"\r\n", b"\n")))
-            for file in dependencies(eval_file, spec.program, spec.files)
-        ]
-        for spec in graders
-        if isinstance(spec, PythonSpec | CommandSpec)
+        [(file.name, _digest(file.read_bytes().replace(b"\r\n", b"\n"))) for file in each]
+        for each in files
     ]
-    functions = [spec.python for spec in graders if isinstance(spec, PythonSpec)]
-    captured = [values for it in functions if (values := captured_values(it, eval_file.root))]
-    return "+".join([settings, *(fingerprint(part) for part in (helpers, captured) if part)])
+    code = b"".join(file.read_bytes() for each in files for file in each)
+    given = values_of(eval_file.spec.app.env).items()
+    named = {
+        name: it for name, it in given if re.search(rb"\b%b\b" % re.escape(name.encode()), code)
+    }
+    captured = (captured_values(spec.program, eval_file.root) for spec in own)
+    values = list(filter(None, [*captured, settings_fingerprint(named)]))
+    return "+".join([settings, *(fingerprint(part) for part in (helpers, values) if part)])
 
 
 def _sources(eval_file: EvalFile, snapshot: Snapshot, spec: BaseGraderSpec) -> list[str]:

@@ -1,7 +1,7 @@
 """The harness: everything that a climb may not edit, kept and fingerprinted as a run begins."""
 
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from os.path import normpath, relpath
 
 from evalclimb.engine.apps.answer_files import CODE_SUFFIXES
@@ -15,7 +15,7 @@ from evalclimb.engine.context.snapshot import Snapshot
 from evalclimb.engine.graders.dependencies import dependencies
 from evalclimb.engine.graders.specs import GRADERS, panel_fingerprint
 from evalclimb.ground.base.frozen import NOT_RECORDED, fingerprint
-from evalclimb.ground.base.keys import without_secrets
+from evalclimb.ground.base.keys import settings_fingerprint
 from evalclimb.ground.spec.app import AppSpec
 from evalclimb.ground.spec.graders import CommandSpec, PythonSpec
 
@@ -90,10 +90,10 @@ def _code(context: RunContext) -> dict[str, str]:
 def _values(context: RunContext) -> Iterator[tuple[str, str | None]]:
     """Yields each place from which the app takes settings, with a fingerprint of what it holds."""
     app, root = context.spec.app, context.eval_file.root
-    yield "app.env", _without_keys(values_of(app.env))
-    yield "app.headers", _without_keys(values_of(app.headers))
+    yield "app.env", settings_fingerprint(values_of(app.env))
+    yield "app.headers", settings_fingerprint(values_of(app.headers))
     if app.url and app.url != expand(app.url):
-        yield "app.url", _without_keys({"url": expand(app.url)})
+        yield "app.url", settings_fingerprint({"url": expand(app.url)})
     functions = [
         app.python,
         app.user.python if app.user else None,
@@ -105,7 +105,7 @@ def _values(context: RunContext) -> Iterator[tuple[str, str | None]]:
         return
     for file, variables in env_files(context).variables.items():
         if file.is_relative_to(code.layout.root):
-            yield relpath(file, root), _without_keys(variables)
+            yield relpath(file, root), settings_fingerprint(variables)
     if not code.in_process:  # there, a file that the code names may be one that it writes
         programs = [app.command, *functions]
         named = {file for it in programs if it for file in dependencies(context.eval_file, it)}
@@ -113,12 +113,3 @@ def _values(context: RunContext) -> Iterator[tuple[str, str | None]]:
             if file.suffix not in CODE_SUFFIXES and relpath(file, root) not in app.editable:
                 content = code.snapshot.copy_of(file).read_bytes()
                 yield relpath(file, root), hashlib.sha256(content).hexdigest()[:16]
-
-
-def _without_keys(variables: Mapping[str, str]) -> str | None:
-    """Leaves out secrets, so that a key can be rotated. A slow hash guards any that look plain."""
-    plain = {name: without_secrets(name, value) for name, value in variables.items()}
-    if settings := {name: value for name, value in plain.items() if value}:
-        text = fingerprint(settings).encode()
-        return hashlib.scrypt(text, salt=b"evalclimb", n=2**14, r=8, p=1, dklen=4).hex()
-    return None

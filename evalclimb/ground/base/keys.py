@@ -1,6 +1,10 @@
 """Tells secrets by their shape, or by the name of the variable that holds them."""
 
+import hashlib
 import re
+from collections.abc import Mapping
+
+from evalclimb.ground.base.frozen import fingerprint
 
 PRIVATE_KEY = re.compile(
     r"-----BEGIN [A-Z ]*PRIVATE KEY-----[\s\S]*?(?:-----END [A-Z ]*PRIVATE KEY-----|\Z)"
@@ -62,3 +66,12 @@ def without_secrets(name: str, value: str) -> str:
     for secret in sorted(secrets_in(name, value), key=len, reverse=True):
         value = value.replace(secret, "")
     return value
+
+
+def settings_fingerprint(variables: Mapping[str, str]) -> str | None:
+    """Leaves out secrets, so that a key can be rotated. A slow hash guards any that look plain."""
+    plain = {name: without_secrets(name, value) for name, value in variables.items()}
+    if settings := {name: value for name, value in plain.items() if value}:
+        text = fingerprint(settings).encode()
+        return hashlib.scrypt(text, salt=b"evalclimb", n=2**14, r=8, p=1, dklen=4).hex()
+    return None

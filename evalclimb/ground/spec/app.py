@@ -32,7 +32,7 @@ class UserSpec(OptionalModel):
     instructions: str | None = None
     """A text file that tells the model more about how your users behave."""
     sees: tuple[str, ...] | None = None
-    """The keys of a case's `metadata` that the user is given; else all of them."""
+    """The keys of a case's `metadata` that the user is given; else those that no grader reads."""
     max_turns: int = Field(10, ge=1, le=200)
     """Messages that the user may write. The conversation is then graded as it stands."""
     ends_on: tuple[str, ...] = ()

@@ -61,14 +61,10 @@ def is_loopback(host: str) -> bool:
         return host.lower() == "localhost"
 
 
-def token_for(host: str) -> str | None:
-    return None if is_loopback(host) else secrets.token_urlsafe(24)
-
-
-def guard(token: str | None) -> Middleware:
+def guard(token: str, is_shared: bool) -> Middleware:
     """Returns the middleware that keeps other sites and other people away.
 
-    Without a token, a foreign Host header is refused: that is how DNS rebinding would look.
+    On loopback, a foreign Host header is refused too: that is how DNS rebinding would look.
     """
 
     @web.middleware
@@ -76,13 +72,13 @@ def guard(token: str | None) -> Middleware:
         if _is_from_another_site(request):
             raise web.HTTPForbidden(text="Requests from other sites are refused.")
         name, _, port = request.host.rpartition(":")
-        if token is None and not is_loopback(name if port.isdecimal() else request.host):
+        if not is_shared and not is_loopback(name if port.isdecimal() else request.host):
             raise web.HTTPForbidden(text="Open this page as localhost or 127.0.0.1.")
-        if token and _matches(request.query.get("token", ""), token):
+        if _matches(request.query.get("token", ""), token):
             response = web.Response(status=303, headers={"Location": "/", **HEADERS})
             response.set_cookie(COOKIE, token, httponly=True, samesite="Lax")
             return response
-        if token and not _matches(request.cookies.get(COOKIE, ""), token):
+        if not _matches(request.cookies.get(COOKIE, ""), token):
             raise web.HTTPForbidden(text="Open the link that evalclimb printed.")
         served = await handler(request)
         served.headers.update(HEADERS)
@@ -295,8 +291,8 @@ async def _page(request: web.Request) -> web.Response:
     return web.Response(text=text, content_type=content_type)
 
 
-def review_app(api: PageApi, token: str | None) -> web.Application:
-    app = web.Application(middlewares=[guard(token), _explain])
+def review_app(api: PageApi, token: str, is_shared: bool) -> web.Application:
+    app = web.Application(middlewares=[guard(token, is_shared), _explain])
     app.add_routes(web.get(path, _page) for path in _PAGE)
     actions = (api.queue, api.question, api.answer, api.undo)
     app.add_routes(web.post(f"/api/{action.__name__}", action) for action in actions)
@@ -312,10 +308,14 @@ async def _listen(runner: web.AppRunner, host: str, port: int, subject: str) -> 
 
 
 @asynccontextmanager
-async def serving(api: PageApi, host: str, port: int) -> AsyncIterator[str]:
-    """Yields the link to open. Port 0 takes any free one."""
-    token = token_for(host)
-    runner = web.AppRunner(review_app(api, token), access_log=None, shutdown_timeout=1)
+async def serving(api: PageApi, host: str, port: int, own_token: str) -> AsyncIterator[str]:
+    """Yields the link to open. Port 0 takes any free one.
+
+    On loopback the link holds `own_token`, which lasts, so an open page outlives a restart.
+    """
+    is_shared = not is_loopback(host)
+    token = secrets.token_urlsafe(24) if is_shared else own_token
+    runner = web.AppRunner(review_app(api, token, is_shared), access_log=None, shutdown_timeout=1)
     await runner.setup()
     try:
         try:
@@ -327,7 +327,7 @@ async def serving(api: PageApi, host: str, port: int) -> AsyncIterator[str]:
             ) from None
         name = socket.gethostname() if host in ("0.0.0.0", "::", "") else host
         address = f"[{name}]" if ":" in name else name
-        yield f"http://{address}:{runner.addresses[0][1]}/" + (f"?token={token}" if token else "")
+        yield f"http://{address}:{runner.addresses[0][1]}/?token={token}"
     finally:
         await runner.cleanup()
         api.close()

@@ -1,6 +1,7 @@
 """What the CI gate holds today's app against: a stored run, or the app at a git ref."""
 
 import os
+import re
 import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -38,6 +39,12 @@ def open_reference(context: RunContext, name: str) -> Iterator[LoadedRun | Check
     if context.spec.app.logged:
         raise InputError("against: a logged app cannot be run at a git ref. Name a stored run.")
     with _app_at(context, commit) as earlier:
+        app = earlier.spec.app
+        if app.url and app == context.spec.app and not app.editable:
+            raise InputError(
+                f"against: the app at {name!r} is today's own endpoint, and is sent no file, so a "
+                "comparison could find nothing. Pin a run of the earlier app, and name that."
+            )
         yield Checkout(earlier, commit)
 
 
@@ -69,9 +76,7 @@ def _app_at(context: RunContext, commit: str) -> Iterator[RunContext]:
     top = Path(_git(context.eval_file.root, "rev-parse", "--show-toplevel")).resolve()
     with TemporaryDirectory(prefix="evalclimb-against-") as temporary:
         copy = Path(temporary).resolve() / "checkout"
-        index = {"GIT_INDEX_FILE": f"{temporary}/index"}
-        _git(top, "read-tree", commit, **index)
-        _git(top, "checkout-index", "--all", f"--prefix={copy}/", **index)
+        _check_out(top, commit, copy, index=f"{temporary}/index")
         _link_dependencies(top, copy)
         eval_file = copy / context.eval_file.path.relative_to(top)
         if not eval_file.exists():
@@ -84,6 +89,16 @@ def _app_at(context: RunContext, commit: str) -> Iterator[RunContext]:
         earlier = context.with_spec(spec).with_snapshot(snapshot)
         snapshot.baseline(spec.app)  # a missing file should fail before anything is paid for
         yield earlier
+
+
+def _check_out(repository: Path, commit: str, copy: Path, index: str) -> None:
+    """Without its submodules the earlier app would crash, and any app would seem to beat it."""
+    _git(repository, "read-tree", commit, GIT_INDEX_FILE=index)
+    _git(repository, "checkout-index", "--all", f"--prefix={copy}/", GIT_INDEX_FILE=index)
+    entries = _git(repository, "ls-files", "-z", "--stage", GIT_INDEX_FILE=index)
+    for inner, name in re.findall(r"(?:^|\0)160000 (\w+) 0\t([^\0]+)", entries):
+        if (repository / name / ".git").exists():  # else today's app runs without it too
+            _check_out(repository / name, inner, copy / name, index)
 
 
 def _link_dependencies(top: Path, copy: Path) -> None:
