@@ -76,7 +76,7 @@ def test_the_refusals_of_single_cases_stop_nothing_even_if_they_come_first_or_al
 ):
     server.script = lambda request: Fail(400) if request.user != "0" else Say("ok", delay_s=0.2)
     assert {type(end) for end in call_all(range(9))} == {Reply, BadRequestError}
-    assert {type(end) for end in call_all(range(1, 9))} == {CallError}
+    assert {type(end) for end in call_all(range(1, 9))} == {BadRequestError}
 
 
 def test_a_server_that_ignores_schemas_is_shown_the_form_and_may_fence_its_json(server, call_all):
