@@ -3,7 +3,16 @@ from pathlib import Path
 import pytest
 
 from evalclimb import Eval, EvalclimbError
-from tests.confirm.desk import PATCH, filled, read_sheet, sort, truth, write_desk, write_sheet
+from tests.confirm.desk import (
+    LABELS,
+    PATCH,
+    filled,
+    read_sheet,
+    sort,
+    truth,
+    write_desk,
+    write_sheet,
+)
 from tests.evals import number_in, table
 from tests.scripted import Fail, Say
 
@@ -69,12 +78,33 @@ def test_the_gate_offers_a_confirmation_and_then_asks_what_it_can_show(cli, serv
 
     path = write_desk(write_eval, inbox=1000)
     ready, finer = (cli("noise", path, "--min-gain", g, "--json").json for g in (0.1, 0.008))
-    assert ready["ready"] and 0.04 < ready["floor"] < 0.07 and not finer["ready"]
+    assert ready["ready"] and 0.04 < ready["confirm"]["best_floor"] < 0.07 and not finer["ready"]
 
     before = len(server.requests)
     stale = write_desk(write_eval, inbox=0)
     assert "none of its 2 inputs is fresh" in cli("climb", stale).err
     assert len(server.requests) == before
+
+
+def test_the_floors_hold_when_most_answers_change(cli, server, write_eval, tmp_path):
+    def churning(request):
+        """The patch fixes three tickets in ten, breaks one, and gives four another wrong label."""
+        before, after = [(1, 0), (1, 0), (1, 0), (0, 1), *[(1, 2)] * 4, (0, 0), (0, 0)][
+            number_in(request.user) % 10
+        ]
+        return LABELS[
+            (number_in(request.user) + (after if PATCH in request.system else before)) % 4
+        ]
+
+    path, sheet, server.script = write_desk(write_eval), tmp_path / "pairs.csv", churning
+    gate = cli("climb", path, "--json").json["noise"]
+    unlabelled = cli("confirm", path, "--export", sheet, "--json").json
+    write_sheet(sheet, [*map(filled, read_sheet(sheet))])
+    low, high = cli("confirm", path, "--import", sheet, "--json").json["interval"]
+
+    half_width = (high - low) / 2
+    assert gate["confirm"]["best_floor"] < half_width < unlabelled["floor"] < gate["floor"]
+    assert unlabelled["floor"] < 1.6 * half_width
 
 
 def test_an_interrupted_confirmation_goes_on_and_more_labels_are_an_opening(

@@ -12,7 +12,7 @@ from evalclimb.engine.models.model import Prompt, Reply
 from evalclimb.engine.models.session import open_models
 from evalclimb.engine.models.structured import ask
 from evalclimb.ground.base.conversation import Message
-from evalclimb.ground.base.errors import BadRequestError, CallError, ServiceError
+from evalclimb.ground.base.errors import BadRequestError, ServiceError
 from evalclimb.ground.spec.section import ModelSpec
 from tests.scripted import Fail, Say
 

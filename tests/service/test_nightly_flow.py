@@ -129,6 +129,8 @@ def test_a_logged_night_grades_only_new_answers_and_calls_no_app(write_eval, ser
     dropped = night(100, "No idea.")
     assert (dropped["verdict"], dropped["score"], dropped["attempted"]) == ("regression", 0, 40)
     assert (dropped["baseline"]["paired"], dropped["baseline"]["before_score"]) == (False, 1)
+    asked_before = night(0, "No idea, as it turns out.")
+    assert (asked_before["verdict"], asked_before["attempted"]) == ("regression", 40)
     assert server.requests == []
 
 
