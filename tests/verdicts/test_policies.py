@@ -2,9 +2,9 @@
 
 import random
 
-import numpy as np
 import pytest
 
+from benchmarks import gate
 from evalclimb.engine.trials.score_table import ScoreTable
 from evalclimb.engine.trials.trial import TrialKey
 from evalclimb.engine.verdicts.comparison import Comparison
@@ -13,7 +13,6 @@ from evalclimb.ground.base.case import Case
 from evalclimb.ground.spec.climb import ClimbSpec
 from evalclimb.stages.climb.keep import round_policy
 from evalclimb.stages.climb.sealed import sealed_policy
-from evalclimb.stages.monitor.compare import RERUN_REPEATS, cases_to_rerun, compare_scores
 from evalclimb.stages.monitor.night import Watch
 from evalclimb.stages.monitor.run_scores import Pairing, RunScores, gate_policy
 from tests.climb.dry import CRASH, table, trial
@@ -86,20 +85,8 @@ def test_more_failures_of_the_app_never_turn_a_verdict_into_a_pass():
 
 
 @pytest.mark.parametrize("reruns_both", [False, True])
-@pytest.mark.parametrize(("size", "rate"), [(20, 0.2), (20, 0.5), (50, 0.8)])
-def test_an_unchanged_app_is_seldom_a_regression(size, rate, reruns_both):
-    dice = np.random.default_rng(size)
-    cases = {str(n): Case(id=str(n), input="") for n in range(size)}
+@pytest.mark.parametrize("app", gate.APPS)
+def test_an_unchanged_app_is_seldom_a_regression(app, reruns_both):
+    regressions, _ = gate.shares(20, app, 0, reruns_both, gates=200)
 
-    def run(ids, repeats):
-        keys = [TrialKey("v", case, repeat) for case in ids for repeat in range(repeats)]
-        return RunScores.of("run", "p", cases, [trial(k, bool(dice.random() < rate)) for k in keys])
-
-    def gate():
-        before, after = run(cases, 1), run(cases, 1)
-        if changed := sorted(cases_to_rerun(compare_scores(before, after, Pairing()))):
-            after = after.pooled(run(changed, RERUN_REPEATS))
-            before = before.pooled(run(changed, RERUN_REPEATS)) if reruns_both else before
-        return compare_scores(before, after, Pairing()).verdict
-
-    assert [gate() for _ in range(200)].count("regression") <= 10
+    assert regressions <= 0.05
