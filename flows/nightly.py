@@ -8,7 +8,7 @@ from prefect.runtime import deployment
 from evalclimb.engine.context.run_context import RunContext
 from evalclimb.engine.graders.specs import judges
 from evalclimb.engine.trials.run import LoadedRun
-from evalclimb.engine.trials.trial import TrialKey
+from evalclimb.engine.trials.score import Score
 from evalclimb.flows.build import ingest
 from evalclimb.ground.base.errors import EvalclimbError, InputError, ServiceError, quoting_no_case
 from evalclimb.ground.store.runs import NIGHTLY, save_result
@@ -21,12 +21,12 @@ from evalclimb.stages.monitor.pins import pin_run
 from evalclimb.stages.monitor.run_scores import RunScores
 from evalclimb.stages.validation.drift import kept_set
 from evalclimb.tasks.artifacts import write_report
+from evalclimb.tasks.gates import try_models
 from evalclimb.tasks.graders import check_drift, check_graders
 from evalclimb.tasks.notify import announce
-from evalclimb.tasks.roles import try_roles
 from evalclimb.tasks.runs import one_at_a_time, open_run
-from evalclimb.tasks.score import score
-from evalclimb.tasks.step import Output, flow
+from evalclimb.tasks.score import score_stage
+from evalclimb.tasks.step import Output, flow, step
 
 log = logging.getLogger("evalclimb")
 
@@ -69,17 +69,18 @@ async def _announce_if_killed(context: RunContext) -> None:
 
 
 async def _night(run: LoadedRun, cases: Output[object]) -> NightResult:
-    async def scored(label: str, keys: list[TrialKey]) -> RunScores:
-        scores = await score(run, label, keys)
-        return RunScores.of(run.id, run.panel, run.cases, scores)
+    def as_run(scored: Output[list[Score]]) -> RunScores:
+        return RunScores.of(run.id, run.panel, run.cases, scored.value)
 
-    await try_roles(run.context)
+    models = await try_models(run, cases)
     with quoting_no_case():
         watch, (first_keys, rerun_keys) = load_watch(run), night_keys(run)
-    drift, notes = await _check_judge(run, cases)
-    first, rerun = await scored("night: run", first_keys), None
+    judge = await _check_judge(run, models)
+    drift, notes = judge.value
+    scored = await score_stage(run, judge, "night: run", first_keys)
+    first, rerun = as_run(scored), None
     if not drift and watch.wants_rerun(first):
-        rerun = await scored("night: rerun", rerun_keys)
+        rerun = as_run(await score_stage(run, scored, "night: rerun", rerun_keys))
     night = worded(watch.result(first, rerun, drift))
     if night.pinned:
         pin_run(run)
@@ -88,9 +89,13 @@ async def _night(run: LoadedRun, cases: Output[object]) -> NightResult:
     return run.finish(night).model_copy(update={"report": await write_report(run)})
 
 
-async def _check_judge(run: LoadedRun, cases: Output[object]) -> tuple[str | None, list[str]]:
+@step("check the judge")
+async def _check_judge(
+    run: LoadedRun, after: Output[object]
+) -> Output[tuple[str | None, list[str]]]:
     """Returns how the judge has drifted, if so, and notes. Validation keeps a set to show it."""
     if judges(run.spec.graders) and not kept_set(run.context):
-        return None, [] if (await check_graders(run, cases)).value.trusted else [UNTRUSTED]
+        validation = await check_graders(run, Output(None))
+        return Output((None, [] if validation.value.trusted else [UNTRUSTED]))
     drift = await check_drift(run)
-    return f"{drift}. See `evalclimb validate`." if drift and drift.drifted else None, []
+    return Output((f"{drift}. See `evalclimb validate`." if drift and drift.drifted else None, []))

@@ -39,10 +39,10 @@ from evalclimb.stages.monitor.side_by_side import (
 )
 from evalclimb.stages.monitor.summary import GatedRun, RunResult, summarise
 from evalclimb.tasks.artifacts import publish_run, write_report
-from evalclimb.tasks.roles import try_roles
+from evalclimb.tasks.gates import try_models
 from evalclimb.tasks.runs import open_run
-from evalclimb.tasks.score import score
-from evalclimb.tasks.step import flow
+from evalclimb.tasks.score import score, score_stage
+from evalclimb.tasks.step import Output, flow
 
 log = logging.getLogger("evalclimb")
 
@@ -69,18 +69,19 @@ async def run(
         return _unsealed(cases) if sample and not sealed else cases
 
     with open_reference(context, against) if against else nullcontext() as reference:
-        await ingest(context)
+        cases = await ingest(context)
         with open_run(context, "run", resume, sample, options, choose) as today:
-            result = await _score_app(today)
+            scored = await _score_app(today, cases)
+            result = summarise(today)
             if reference:
-                comparison = await _gate(today, reference, margin)
+                comparison = await _gate(today, scored, reference, margin)
                 result = GatedRun(**dict(result), comparison=worded(comparison))
             today.finish(result)
     await publish_run(today, result)
     return result
 
 
-async def _score_app(run: LoadedRun) -> RunResult:
+async def _score_app(run: LoadedRun, after: Output[object]) -> Output[object]:
     cases = run.in_splits(*(SPLITS if run.record.options["sealed"] else UNSEALED))
     if not cases:
         raise InputError(
@@ -89,19 +90,20 @@ async def _score_app(run: LoadedRun) -> RunResult:
     require_graders(run.eval_file, (run.cases[case.id] for case in cases))
     for warning in judge_warnings(run.eval_file):
         log.warning(warning)
-    await try_roles(run.context)
+    models = await try_models(run, after)
     repeats = 1 if run.spec.app.logged else run.spec.repeats
     keys = [TrialKey(run.baseline, case.id, n) for n in range(repeats) for case in cases]
-    scores = await score(run, "trials", keys)
+    scored = await score_stage(run, models, "trials", keys)
+    scores = scored.value
     failures, unscored = by_outcome(scores, "app"), by_outcome(scores, "infrastructure")
     for noun, failed in {"failed trial": failures, "unscored trial": unscored}.items():
         for name, error in run.errors(failed).items():
             log.warning("%s, %s: %s", counted(len(failed[name]), noun), name, error)
-    return summarise(run)
+    return scored
 
 
 async def _gate(
-    today: LoadedRun, reference: LoadedRun | Checkout, margin: float | None
+    today: LoadedRun, after: Output[object], reference: LoadedRun | Checkout, margin: float | None
 ) -> RunComparison:
     """Compares today's run with the reference. A large drop that may be noise is tried again."""
     runnable = [today]
@@ -109,7 +111,7 @@ async def _gate(
         options: dict[str, JsonValue] = {"commit": reference.commit, "beside": today.id}
         trials = [(key.case_id, key.repeat) for key in today.scores]
         label = f"app at {reference.commit[:12]}"
-        reference = await _run_beside(reference.context, "against", options, label, trials)
+        reference = await _run_beside(reference.context, after, "against", options, label, trials)
         runnable.append(reference)
     found = compare_runs(reference, today, margin, with_reruns=False)
     if not (changed := cases_to_rerun(found)):
@@ -118,12 +120,13 @@ async def _gate(
     trials = [(case_id, repeat) for repeat in range(RERUN_REPEATS) for case_id in sorted(changed)]
     for side in runnable:
         options = rerun_options(side, reference, today)
-        await _run_beside(side.context, RERUN, options, "changed cases", trials)
+        await _run_beside(side.context, after, RERUN, options, "changed cases", trials)
     return compare_runs(reference, today, margin)
 
 
 async def _run_beside(
     context: RunContext,
+    after: Output[object],
     command: str,
     options: dict[str, JsonValue],
     label: str,
@@ -136,9 +139,8 @@ async def _run_beside(
         return (case for case in cases if case.id in wanted)
 
     with open_run(context, command, options=options, choose=choose) as run:
-        await score(
-            run, label, [TrialKey(run.baseline, *it) for it in trials if it[0] in run.facts]
-        )
+        keys = [TrialKey(run.baseline, *it) for it in trials if it[0] in run.facts]
+        await score_stage(run, after, label, keys)
         run.finish(Result())
     return run
 
@@ -151,19 +153,19 @@ async def side_by_side(
     sample: int | None = None,
 ) -> SideBySide:
     """Scores each variant on train and held-out, interleaved so that drift hits all alike."""
-    await ingest(context)
+    cases = await ingest(context)
     names = {variant.id: name for name, variant in variants.items()}
     options: dict[str, JsonValue] = {"variants": [[*pair] for pair in names.items()]}
     with open_run(context, SIDE_BY_SIDE, resume, sample, options, _unsealed) as run:
         if variant_names(run) != names:
             raise InputError(f"Cannot resume {run.id}, which has other prompts or models.")
         require_graders(context.eval_file, run.cases.values())
-        await try_roles(run.context)
+        models = await try_models(run, cases)
         for variant in variants.values():
             run.save_variant(variant)
         table = ScoreTable(CaseIndex(run.facts.values()))
         keys = table.next_keys(dict.fromkeys(names, np.full(len(table), context.spec.repeats)))
-        await score(run, "trials", keys)
+        await score_stage(run, models, "trials", keys)
         result = run.finish(worded(summarise_sides(run)))
     return result.model_copy(update={"report": await write_report(run)})
 

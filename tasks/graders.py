@@ -47,7 +47,6 @@ async def check_graders(
     return Output(result)
 
 
-@step("check the judge for drift")
 async def check_drift(run: LoadedRun) -> Drift | None:
     """Returns None if today's graders have no kept set: they are programmatic, or not validated."""
     kept = kept_set(run.context)

@@ -29,8 +29,8 @@ def later_models(
     if climbing and can_patch(eval_file, by_hand):
         named.append(("proposer", proposer_model(eval_file, by_hand)))
     if climbing and climb.objective != "quality" and not app.is_users_own and app.model_spec:
-        for rung in climb.ladder:
-            settings = {"model": rung.model or app.model, "effort": rung.effort}
+        for option in climb.ladder:
+            settings = {"model": option.model or app.model, "effort": option.effort}
             named.append(("app", app.model_spec.model_copy(update=settings)))
     return [(role, spec) for role, spec in dict.fromkeys(named) if spec]
 

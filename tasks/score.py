@@ -21,7 +21,9 @@ from evalclimb.engine.trials.trial import TrialKey
 from evalclimb.ground.base import progress
 from evalclimb.ground.base.errors import EvalclimbError, TransientError
 from evalclimb.ground.base.figures import counted
-from evalclimb.tasks.step import WithheldError, step
+from evalclimb.presentation import steps
+from evalclimb.tasks.publisher import publish
+from evalclimb.tasks.step import Output, WithheldError, step
 
 log = logging.getLogger("evalclimb")
 
@@ -64,6 +66,16 @@ async def score(
     elif missing:
         await run_shards(run, work)
     return [run.scores[key] for key in keys]
+
+
+@step("score", "{label}")
+async def score_stage(
+    run: LoadedRun, after: Output[object], label: str, keys: Sequence[TrialKey]
+) -> Output[list[Score]]:
+    """Scores trials as a step of its own in the graph, with its shards inside it."""
+    scores = await score(run, label, keys)
+    publish(steps.scored(run, label, scores))
+    return Output(scores)
 
 
 @step("freeze the baseline")

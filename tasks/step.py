@@ -5,10 +5,9 @@ quote a case, so Prefect is handed a `WithheldError` in its place, and the calle
 """
 
 import asyncio
-from collections.abc import Callable, Coroutine, Iterator
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass
-from functools import wraps
+from functools import partial, wraps
 from pathlib import Path
 from typing import Any, Generic, ParamSpec, TypeVar
 
@@ -57,14 +56,13 @@ class FlowFailedError(WithheldError):
         return type(self), self.args
 
 
-@contextmanager
-def _withheld(kind: type[WithheldError]) -> Iterator[None]:
+async def _withholding(kind: type[WithheldError], work: Awaitable[Returned]) -> Returned:
     try:
-        yield
+        return await work
     except Exception as error:
-        stand_in = kind(failure(error))
+        stand_in = kind(failure(error)).with_traceback(error.__traceback__)
         stand_in.error = error
-        raise stand_in.with_traceback(error.__traceback__) from None
+    raise stand_in  # outside the handler, so that the original is not its context
 
 
 @dataclass(frozen=True)
@@ -118,6 +116,13 @@ def _is_storage_fault(error: Exception) -> bool:
     return isinstance(cause, OSError | BotoCoreError)
 
 
+async def _from_the_store(work: Callable[[], Awaitable[Returned]], subject: object) -> Returned:
+    """Before a retry, forgets any scores that the fault kept from being stored."""
+    if task_run.run_count > 1 and isinstance(subject, LoadedRun):
+        subject.reread_scores()
+    return await work()
+
+
 def step(
     name: str, run_name: str | None = None
 ) -> Callable[[Async[Params, Returned]], Step[Params, Returned]]:
@@ -130,10 +135,8 @@ def step(
     def decorate(function: Async[Params, Returned]) -> Step[Params, Returned]:
         @wraps(function)
         async def attempt(*args: Params.args, **kwargs: Params.kwargs) -> Returned:
-            with _withheld(WithheldError):
-                if task_run.run_count > 1 and isinstance(args[0], LoadedRun):
-                    args[0].reread_scores()  # the fault may have kept some from the store
-                return await function(*args, **kwargs)
+            work = _from_the_store(partial(function, *args, **kwargs), args[0])
+            return await _withholding(WithheldError, work)
 
         as_task = task(
             name=name,
@@ -170,9 +173,8 @@ def flow(
         async def run(*args: Params.args, **kwargs: Params.kwargs) -> Returned:
             context = args[0]
             assert isinstance(context, RunContext)
-            with _withheld(FlowFailedError):
-                async with publishing(context.spec.name):
-                    return await function(*args, **kwargs)
+            async with publishing(context.spec.name):
+                return await _withholding(FlowFailedError, function(*args, **kwargs))
 
         return _Flow(run, name=name, flow_run_name=flow_run_name, persist_result=False)
 

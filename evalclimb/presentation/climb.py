@@ -29,11 +29,11 @@ FLAGS: dict[Flag, str] = {
 
 def subject(played: Round) -> str:
     """What the round tried, on one line."""
-    rung = " at ".join(filter(None, [played.model, played.effort])) or "the app"
+    option = " at ".join(filter(None, [played.model, played.effort])) or "the app"
     why = " ".join(played.patch.why.split()) if played.patch else ""
     if played.move == "switch":
-        return f"Switch to {rung}"
-    return f"Repair {rung}: {why}".rstrip(": ") if played.move == "repair" else why
+        return f"Switch to {option}"
+    return f"Repair {option}: {why}".rstrip(": ") if played.move == "repair" else why
 
 
 def moved(change: Change | None) -> str:

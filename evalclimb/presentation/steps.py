@@ -10,6 +10,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from evalclimb.engine.trials.run import LoadedRun
+from evalclimb.engine.trials.score import Score
 from evalclimb.engine.trials.score_table import ScoreTable
 from evalclimb.ground.base.errors import (
     BudgetError,
@@ -139,6 +140,12 @@ def validation(run: LoadedRun, result: Validation) -> Page:
 def trials(run: LoadedRun, heading: str, *blocks: str) -> Page:
     """Returns the page of a step that runs and grades trials."""
     return Page(heading, [*blocks, parquet(run.store, run.id, "trials", "grades")])
+
+
+def scored(run: LoadedRun, label: str, scores: Sequence[Score]) -> Page:
+    outcomes = Counter(score.outcome for score in scores)
+    heading = f"{label.capitalize()}: {counted(len(scores), 'trial')}"
+    return trials(run, heading, _table(["Outcome", "Trials"], outcomes.most_common()))
 
 
 def proposal(run: LoadedRun, playing: OpenRound) -> Page:

@@ -45,6 +45,7 @@ def all_that_prefect_holds():
 def test_no_case_error_or_patch_reaches_prefect_or_a_notification(
     deployed, cli, server, write_eval, webhook, monkeypatch, tmp_path
 ):
+    pytest.importorskip("tblib.pickling_support").install()  # as Dask does: it pickles far more
     marker = f"zebra{uuid.uuid4().hex[:8]}"
     rows = [{"text": f"Is {n} odd? {marker}", "answer": parity(n)} for n in range(100)]
     proposer = PROPOSER.replace("Slips.", f"why{marker}").replace("twice.", f"twice. new{marker}")

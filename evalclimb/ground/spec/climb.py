@@ -13,7 +13,7 @@ Objective = Literal["quality", "cost", "latency"]
 Proof = Literal["sealed", "confirm"]
 
 
-class Rung(Abbreviable):
+class ModelOption(Abbreviable):
     """One step of the ladder. A model's name alone will do."""
 
     main_key = "model"
@@ -39,10 +39,10 @@ class ClimbSpec(Section):
     """What proves the gain. With `confirm`, every case serves the search, and none stays sealed."""
     margin: float = Field(0.05, gt=0, lt=1)
     """For cost and latency: how far quality may fall below the starting variant's."""
-    ladder: tuple[Rung, ...] = ()
+    ladder: tuple[ModelOption, ...] = ()
     """For cost and latency: the models and efforts to try, in any order."""
     repair_rounds: int = Field(3, ge=0)
-    """Rounds of patches for a cheaper rung that misses the margin."""
+    """Rounds of patches for a cheaper model option that misses the margin."""
     guardrails: dict[str, Annotated[float, Field(ge=0)]] = {}
     """How much a metric may worsen from the start: `cost: 0.2` allows 20% more, and a
     grader's name with 0.02 allows two points less."""

@@ -164,6 +164,11 @@ def _step_result(row: Row, facts: Facts) -> None:
     row["result"] = json.dumps(result, ensure_ascii=False)
 
 
+def _rename_model_options(result: Row, command: str, step: str, _: Facts) -> None:
+    if (command, step) == ("climb", "start"):
+        result["model_options"] = result.pop("rungs")
+
+
 def _name_reference(result: Row, command: str, step: str, _: Facts) -> None:
     """57a2306 did not say which reference a night fell from. It is taken to be the furthest."""
     if command == "nightly" and result.get("verdict") == "regression" and "fell_from" not in result:
@@ -238,6 +243,7 @@ _ROW_STEPS: dict[str, list[Callable[[Row, Facts], None]]] = {
 
 _RESULT_STEPS: list[Callable[[Row, str, str, Facts], None]] = [
     _name_reference,
+    _rename_model_options,
     _add_best_floor,
 ]
 """Each is given a stored result's JSON, its run's command, and the name of its step."""

@@ -53,8 +53,8 @@ def check_settings(context: RunContext) -> None:
             f"{', '.join(known)}."
         )
     if needs_cost(context.spec.climb) and not app.is_users_own:
-        rungs = [rung.model for rung in climb.ladder if climb.objective == "cost"]
-        for model in filter(None, [app.model, *rungs]):
+        options = [option.model for option in climb.ladder if climb.objective == "cost"]
+        for model in filter(None, [app.model, *options]):
             if cost_usd(model, Usage(), context.spec.prices, app.provider) is None:
                 raise InputError(
                     f"{context.eval_file.path}: climb: costs are compared, but the price of "

@@ -68,7 +68,7 @@ class Round(Frozen):
     run: str = ""
     number: int
     move: Move
-    """`switch` tries a rung of the ladder, and `repair` patches one that missed the margin."""
+    """`switch` tries a model option, and `repair` patches one that missed the margin."""
     incumbent: str
     """The id of the variant to beat."""
     parent: str

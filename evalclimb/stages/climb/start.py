@@ -26,20 +26,23 @@ class Start(Frozen):
 
     noise: NoiseResult
     budget: Budget
-    rungs: tuple[str, ...]
+    model_options: tuple[str, ...]
+    """The ids of the baseline with each other model or effort in `climb.ladder`."""
     forced: dict[str, str]
     """What each forced gate objected to."""
 
 
 def save_start(run: LoadedRun, noise: NoiseResult, forced: dict[str, str]) -> None:
-    """Stores the budget as the baseline has measured it, and the baseline on each other rung."""
+    """Stores the budget as the baseline has measured it, and a variant for each model option."""
     climb, baseline = run.spec.climb, run.variants[run.baseline]
     ladder = [
-        Variant(files=baseline.files, model=rung.model or baseline.model, effort=rung.effort)
-        for rung in (climb.ladder if climb.objective != "quality" else ())
+        Variant(files=baseline.files, model=option.model or baseline.model, effort=option.effort)
+        for option in (climb.ladder if climb.objective != "quality" else ())
     ]
-    rungs = dict.fromkeys(run.save_variant(rung) for rung in ladder if rung != baseline)
-    start = Start(noise=noise, budget=measured_budget(run), rungs=tuple(rungs), forced=forced)
+    options = dict.fromkeys(run.save_variant(option) for option in ladder if option != baseline)
+    start = Start(
+        noise=noise, budget=measured_budget(run), model_options=tuple(options), forced=forced
+    )
     run.save(start, START)
 
 
@@ -78,7 +81,7 @@ def load_climb(run: LoadedRun, asked: Collection[TrialKey] = ()) -> Climb:
         seed=spec.seed,
         allowance=math.inf if start.budget.allowance is None else start.budget.allowance,
         draft_trials=start.budget.draft_trials,
-        model_options=start.rungs,
+        model_options=start.model_options,
         guardrails=tuple(guardrails(run.spec.graders)),
         max_unscored=spec.faults.max_unscored,
         rounds=rounds,
