@@ -174,7 +174,11 @@ def purge(
     from evalclimb.api.runtime import open_context
     from evalclimb.stages.cases.purge import purge_cases
 
-    finish(lambda: purge_cases(open_context(eval_file).store, case_ids), _show_purge, as_json)
+    def work() -> "PurgeResult":
+        context = open_context(eval_file)
+        return purge_cases(context.eval_file, context.history, case_ids)
+
+    finish(work, _show_purge, as_json)
 
 
 def _show_purge(result: "PurgeResult") -> None:
@@ -183,4 +187,8 @@ def _show_purge(result: "PurgeResult") -> None:
         stdout.print(f"  {table}: {counted(rows, 'row')}")
     if result.reports:
         stdout.print(f"Deleted {counted(result.reports, 'stored report')}; `report` writes anew.")
+    for path in result.files:
+        stdout.print(f"Cleaned or deleted {path}")
+    for path in result.still_in:
+        warn(f"{path} still holds a purged case. It is yours or has been edited, so it was left.")
     stdout.print("Your source files are unchanged. Builds leave these cases out from now on.")

@@ -6,6 +6,7 @@ import pytest
 from evalclimb.api.runtime import open_context
 from evalclimb.engine.dataset.case_sets import latest_cases
 from evalclimb.stages.cases.builder import Sources, build_case_set
+from evalclimb.stages.cases.purge import purge_cases
 
 
 class Builder:
@@ -25,6 +26,9 @@ class Builder:
         spec = {"name": self.name, "app": {"logged": True}, "cases": specs, "build": build}
         (self.folder / f"{self.name}.yaml").write_text(json.dumps(spec | {"graders": self.graders}))
         return build_case_set(Sources(self.context.eval_file, self.context.history))
+
+    def purge(self, *ids):
+        return purge_cases(self.context.eval_file, self.context.history, ids)
 
     def beside(self, name):
         """Another eval in the same folder, and so with the same store."""

@@ -8,7 +8,6 @@ import pytest
 from evalclimb.engine.dataset.shared_wordings import shared_wordings
 from evalclimb.ground.base.case import Case, case_id
 from evalclimb.stages.cases.builder import seen_before
-from evalclimb.stages.cases.purge import purge_cases
 
 
 def sentences(count, words=(3, 12), seed=0):
@@ -65,7 +64,7 @@ def test_a_wording_stays_in_one_group_unless_there_are_too_few(build):
 def test_an_input_is_seen_if_any_case_ever_held_or_purged_resembles_it(build):
     gone, purged, kept, fresh = sentences(4, words=(10, 12))
     build(rows([gone, purged, f"{kept} 17"]))
-    purge_cases(build.context.store, [build.cases[purged].id])
+    build.purge(build.cases[purged].id)
     build(rows([f"{kept} 17"]))
     seen = [gone, f"12. {gone}", gone.replace(" ", " x ", 1), f"#7 {purged}. Thanks", f"{kept} 18"]
     cases = [Case(id=case_id(text), input=text) for text in (*seen, fresh)]
@@ -79,15 +78,15 @@ def test_evals_that_share_a_store_keep_their_own_cases_and_share_a_purge(build):
     assert [other.cases[text].split for text in texts[:6]] == ["sealed"] * 2 + ["train"] * 4
     assert [case.split for case in build.cases.values()] == ["train"] * 8
 
-    purge_cases(build.context.store, [build.cases[texts[0]].id])
+    build.purge(build.cases[texts[0]].id)
     assert other(rows(texts[:2])).purged == 1
 
 
 def test_a_new_pattern_keeps_a_purge_and_a_later_purge_reaches_the_older_text(build):
     tickets = rows(["I am M-111, help", "Refund M-222", "Where is it?"]), {"kind": "ticket"}
     build(tickets)
-    purge_cases(build.context.store, [build.cases["I am M-111, help"].id])
+    build.purge(build.cases["I am M-111, help"].id)
     assert build(tickets, redact_patterns={"member": r"M-\d+"}).purged == 1
-    purge_cases(build.context.store, [build.cases["Refund [MEMBER_000001]"].id])
+    build.purge(build.cases["Refund [MEMBER_000001]"].id)
     assert "m-222" not in build.stored_text
     assert build(tickets).cases == 1

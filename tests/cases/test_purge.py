@@ -7,7 +7,6 @@ from evalclimb.ground.base.frozen import Frozen, now
 from evalclimb.ground.base.variant import Variant
 from evalclimb.ground.store.erasure import Quotes
 from evalclimb.ground.store.runs import load_result, save_result, save_variant
-from evalclimb.stages.cases.purge import purge_cases
 
 PRIVATE = 'I am Zebulon Quill of 4 Marsh Lane,\nand my "insulin" parcel has gone missing again'
 
@@ -57,7 +56,7 @@ def test_purge_reaches_the_turns_that_hold_the_case_as_history(build):
     ]
     build([{"messages": chat[:5]}])
     build(([{"messages": chat[:5]}], {"turn": "each"}))
-    purge_cases(build.context.store, [build.cases[PRIVATE].id])
+    build.purge(build.cases[PRIVATE].id)
     build(([{"messages": chat}, {"messages": chat[-1:]}], {"turn": "each"}))
     assert "zebulon" not in build.stored_text
 
@@ -67,7 +66,7 @@ def test_an_unknown_id_purges_nothing(build):
     before = build.files
     for name in ("", "0000000000"):
         with pytest.raises(InputError, match="nothing was purged"):
-            purge_cases(build.context.store, [build.cases["one"].id, name])
+            build.purge(build.cases["one"].id, name)
     assert build.files == before
 
 

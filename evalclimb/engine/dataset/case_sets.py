@@ -49,19 +49,15 @@ class Manifest(Owned):
     """Files that a source's own files pointed to. The stamp covers them too."""
     result: JsonValue
     reader: str
-    """The version of the code that read the sources."""
+    """A fingerprint of the code that read the sources."""
     reading: str
     """A fingerprint of the eval file's keys that shape a case's text."""
     grading: str
     """A fingerprint of which cases the graders need an expected answer for."""
     proof: str
     """`climb.proof` as it was. Under `confirm`, the case set has no sealed split."""
-    patterns: dict[str, str] | None = None
-    """`build.redact_patterns` as they were. The first release did not record them."""
-    names: str | None = None
-    """`build.redact_names` as it was."""
     rereads: str | None = None
-    """The case set that an earlier version built from these very sources."""
+    """The case set that other code built from these very sources."""
 
 
 class Placement(Owned):
@@ -158,7 +154,11 @@ def latest_case_set(history: History) -> str:
 
 def is_reread(store: Store, earlier: str, later: str) -> bool:
     """Says whether two case sets differ only because a newer evalclimb read the same sources."""
-    return any((row.rereads, row.case_set) == (earlier, later) for row in store.read(MANIFESTS))
+    alike = {earlier}
+    for row in store.read(MANIFESTS):
+        if row.rereads in alike:
+            alike.add(row.case_set)
+    return later != earlier and later in alike
 
 
 def latest_cases(history: History) -> Iterator[Case]:
@@ -190,17 +190,17 @@ def _pairs(rows: Any) -> dict[str, str]:
 
 def successors(history: History) -> dict[str, str]:
     """Maps the ids that today's cases had, before their text was read anew, to their own."""
-    heirs: dict[str, set[str]] = {}
+    replacements: dict[str, set[str]] = {}
     for row in history.store.read(LINEAGE):
-        heirs.setdefault(row.was, set()).add(row.case_id)
-    latest = latest_manifest(history) if heirs else None
+        replacements.setdefault(row.was, set()).add(row.case_id)
+    latest = latest_manifest(history) if replacements else None
     present = {name: name for name in case_places(history.store, latest.case_set)} if latest else {}
     # What was said of a case that has since become several holds for none of them.
     while found := {
         old: known.pop()
-        for old, new in heirs.items()
+        for old, new in replacements.items()
         if old not in present
-        and len(known := {present[heir] for heir in new & present.keys()}) == 1
+        and len(known := {present[new_id] for new_id in new & present.keys()}) == 1
     }:
         present |= found
     return {old: new for old, new in present.items() if old != new}

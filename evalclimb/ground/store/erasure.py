@@ -21,7 +21,7 @@ SHORTEST_QUOTE_CHARS = 15
 _QUOTE_WORDS = 6
 _MOST_HINTS = 2000
 _ESCAPED_SPACE = re.compile(r"\\[nrt]")
-_OWN_WORDS_ONLY = ("cases", "accumulated", "placements")
+CASE_TABLES = ("cases", "accumulated", "placements")
 """A row of these tables holds the words of its own case, and quotes none."""
 
 
@@ -98,13 +98,16 @@ class Erasure:
     case_ids: Collection[str]
     quotes: Quotes
 
+    def is_named_in(self, text: str) -> bool:
+        return any(case_id in text for case_id in self.case_ids)
+
     def apply(self, table: str, rows: Any) -> tuple[Any, int]:
         """Returns what is left of a part's rows, and how many were removed or edited."""
         before, edited = len(rows), set[int]()
         key = "id" if table == "cases" else "case_id"
         if self.case_ids and key in rows.column_names:
             rows = rows.filter(pc.invert(pc.is_in(rows[key], pa.array(self.case_ids, pa.string()))))
-        if self.quotes and table not in _OWN_WORDS_ONLY:
+        if self.quotes and table not in CASE_TABLES:
             for at, field in enumerate(rows.schema):
                 if changes := self._changes(rows[at]):
                     cells = [changes.get(*cell) for cell in enumerate(rows[at].to_pylist())]

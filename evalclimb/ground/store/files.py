@@ -34,6 +34,11 @@ GITIGNORE = f"""\
 """.encode()
 
 
+def is_ours(name: str) -> bool:
+    """Says whether a file, named by its path within a store, is one that we write."""
+    return name == MARKER or any(kind.fullmatch(name) for kind in (PART, REPORT, CLAIM, TEMPORARY))
+
+
 class StoreFiles:
     def __init__(self, url: str, options: dict[str, str] | None = None) -> None:
         self.url = url.rstrip("/")
@@ -46,10 +51,6 @@ class StoreFiles:
 
     def name_of(self, path: str) -> str:
         return path.removeprefix(f"{self.root}/")
-
-    def is_ours(self, name: str) -> bool:
-        kinds = (PART, REPORT, CLAIM, TEMPORARY)
-        return name == MARKER or any(kind.fullmatch(name) for kind in kinds)
 
     def find(self, kind: re.Pattern[str], folder: str = "") -> dict[str, int]:
         """Returns the size of each of our files of one kind, by its path."""

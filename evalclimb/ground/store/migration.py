@@ -20,7 +20,7 @@ from typing import Any
 
 from evalclimb.ground.base.errors import InputError, ServiceError
 from evalclimb.ground.store.claim import BusyError, claim, live_holder, prefix_of
-from evalclimb.ground.store.files import GITIGNORE, MARKER, PART, StoreFiles
+from evalclimb.ground.store.files import GITIGNORE, MARKER, PART, StoreFiles, is_ours
 from evalclimb.ground.store.marker import FORMAT, Marker, read_marker, write_marker
 from evalclimb.ground.store.migration_steps import Facts, Harnesses, migrated
 from evalclimb.ground.store.parts import encode_part, is_current, opened_part
@@ -117,7 +117,7 @@ def _make_private(files: StoreFiles) -> None:
     for top, folders, names in os.walk(files.root, topdown=False):
         for path in (Path(top, name) for name in names):
             is_ignore = path.name == ".gitignore" and path.read_bytes() == GITIGNORE
-            if is_ignore or files.is_ours(files.name_of(str(path))):
+            if is_ignore or is_ours(files.name_of(str(path))):
                 ours.add(path)
         is_used = folders or names or files.name_of(top) in _MAY_BE_EMPTY
         if is_used and all(Path(top, name) in ours for name in (*folders, *names)):

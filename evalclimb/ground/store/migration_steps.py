@@ -22,6 +22,10 @@ Harnesses = Callable[[], Mapping[tuple[str, str], Mapping[str, str]]]
 Row = dict[str, Any]
 """A row as Parquet holds it, so a nested value is JSON text."""
 
+HASHED_PLACEHOLDERS = [re.compile(kinds) for kinds in ("", "email", ".*")]
+"""The kinds of value whose placeholder held a hash in some format: none, e-mail addresses, or all.
+A purge of format 1 left only an id that was made with them, so it cannot be migrated."""
+
 _UNKNOWN_FILE = "(not recorded)"
 _GRADERS = "the graders"
 _BATCH_ROWS = 1000
@@ -185,7 +189,7 @@ def _add_best_floor(result: Row, command: str, step: str, _: Facts) -> None:
 _COLUMNS = {
     "accumulated": "name file case_id case family pinned",
     "case_sets": "name file case_set built_at stamp referred result reader reading grading proof "
-    "patterns names rereads",
+    "rereads",
     "cases": "id input history follow_ups scenario metadata fixtures expected also_accepted "
     "expects_refusal must_pass graders unchecked logged later_turns tags kind source created_at "
     "group split case_set",

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from evalclimb.ground.base.case import Case
 from evalclimb.ground.store.claim import claim
-from evalclimb.ground.store.erasure import PURGED, Erasure, Quotes
+from evalclimb.ground.store.erasure import CASE_TABLES, PURGED, Erasure, Quotes
 from evalclimb.ground.store.files import PART, REPORT, TEMPORARY, StoreFiles
 from evalclimb.ground.store.marker import read_marker, write_marker
 from evalclimb.ground.store.migration import migrate, readable
@@ -134,7 +134,8 @@ class Store:
             write_marker(files)  # from here on, running commands leave the cases out themselves
             files.remove(files.find(TEMPORARY))
             files.remove(reports := files.find(REPORT, "reports"))
-            for table in files.folders():
+            # The words of the cases go last, so that an interrupted purge can be run again.
+            for table in sorted(files.folders(), key=lambda table: table in CASE_TABLES):
                 while not self._erase_from(table, erasure, erased):
                     pass
         return dict(erased), len(reports)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from evalclimb.engine.dataset.case_sets import Placement, StoredCase
 from evalclimb.engine.dataset.shared_wordings import SharedWordings
-from evalclimb.ground.base.case import KINDS, NEGATIVE_FEEDBACK, SPLITS, Split, turn_ids
+from evalclimb.ground.base.case import KINDS, NEGATIVE_FEEDBACK, SPLITS, Case, Split, turn_ids
 from evalclimb.ground.base.frozen import fingerprint
 from evalclimb.ground.spec.cases import BuildSpec
 from evalclimb.ground.spec.graders import BaseGraderSpec, gradable_without_answer
@@ -44,7 +44,7 @@ class Past:
     purged_cores: Collection[str] = frozenset()
     elsewhere: Mapping[str, Placement] = field(default_factory=dict)
     """The placements of other evals in the store. They hold unless a source names a split."""
-    heirs: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    replacement_ids: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """The new ids of the stored cases whose text has been read anew."""
 
 
@@ -104,7 +104,7 @@ def assemble(
 
     stored = {**past.placements, **_inherited(copies, past)}
     groups = form_groups(copies, alike.related, stored, _originals(copies, stored, past.elsewhere))
-    current = {*past.current, *(new for ids in past.heirs.values() for new in ids)}
+    current = {*past.current, *(new for ids in past.replacement_ids.values() for new in ids)}
     collapsed = _collapse(groups.copies, alike.copies, current)
     unlabelled = {
         case.id
@@ -157,6 +157,11 @@ def resembling(candidates: Iterable[Candidate], past: Past) -> set[str]:
     )
 
 
+def barred(candidates: Iterable[Candidate], past: Past) -> set[str]:
+    """Gives the ids of the candidates that would bring back the text of a purged case."""
+    return _barred(*_compare(candidates, past, BuildSpec()), past)
+
+
 def _compare(
     candidates: Iterable[Candidate], past: Past, spec: BuildSpec
 ) -> tuple[Copies, Likeness]:
@@ -186,12 +191,12 @@ def _inherited(copies: Copies, past: Past) -> dict[str, Placement]:
     """Gives each case that was read anew the place that its record had."""
     held = {**past.elsewhere, **past.placements}
     earlier: dict[str, list[Placement]] = defaultdict(list)
-    for old in past.heirs.keys() & held.keys():
-        for heir in copies.keys() & past.heirs[old]:
+    for old in past.replacement_ids.keys() & held.keys():
+        for new in copies.keys() & past.replacement_ids[old]:
             # Records that were cases in two splits may now be one, which then leaves sealed.
-            earlier[heir] += [held[name] for name in (old, *past.placements.keys() & {heir})]
-    homes = {heir: _least_sealed(rows) for heir, rows in earlier.items()}
-    return {heir: _placement(copies[heir][0], row.group, row.split) for heir, row in homes.items()}
+            earlier[new] += [held[name] for name in (old, *past.placements.keys() & {new})]
+    homes = {new: _least_sealed(rows) for new, rows in earlier.items()}
+    return {new: _placement(copies[new][0], row.group, row.split) for new, row in homes.items()}
 
 
 def _originals(
@@ -296,34 +301,50 @@ def _winners(records: list[Candidate], conflict: bool, current: Collection[str])
     by_id = defaultdict(list)
     for record in ranked:
         by_id[record.id].append(record)
+
+    def merged(ids: Collection[str], *tags: str) -> Candidate:
+        as_read = [record for record in records if record.id in ids]
+        return _merge([record for record in ranked if record.id in ids], as_read, tags)
+
     if conflict:
         # With two answers, even a comma or a capital may be what matters: keep each.
-        return [_merge(same, AMBIGUOUS) for same in by_id.values()]
+        return [merged([case_id], AMBIGUOUS) for case_id in by_id]
     best = ranked[0]
     staying = [
-        same[0]
+        case_id
         for case_id, same in by_id.items()
         if case_id in current and case_id != best.id and same[0].priority == best.priority
     ]
-    return [_merge(ranked), *staying]
+    return [merged(by_id.keys() - staying), *(merged([case_id]) for case_id in staying)]
 
 
-def _merge(ranked: list[Candidate], *more_tags: str) -> Candidate:
-    """The winner takes what only its duplicates know, such as a handwritten answer."""
-    winner = ranked[0].case
+def _merge(
+    ranked: list[Candidate], as_read: list[Candidate], more_tags: Iterable[str]
+) -> Candidate:
+    """The winner takes what only its duplicates know, such as a handwritten answer.
+
+    It also takes the newest logged answer: by its time, or else the last one read.
+    """
+    cases: dict[str, Case] = {}
+    for record in ranked:
+        if record.digest not in cases:
+            cases[record.digest] = record.case
+    winner, *others = cases.values()
     changes: dict[str, object] = {
         "tags": tuple(sorted({*more_tags, *(tag for record in ranked for tag in record.tags)})),
         "must_pass": any(record.must_pass for record in ranked),
     }
-    others = [record.case for record in {r.digest: r for r in ranked[1:]}.values()]
     if winner.expected is None and (
         known := [case for case in others if case.expected is not None]
     ):
         changes |= {"expected": known[0].expected, "also_accepted": known[0].also_accepted}
-    for name in ("graders", "expects_refusal", "logged"):
+    for name in ("graders", "expects_refusal"):
         changes[name] = next((v for case in (winner, *others) if (v := getattr(case, name))), None)
-    merged = winner.model_copy(update={name: value for name, value in changes.items() if value})
-    return Candidate.of(merged, ranked[0].family)
+    changes = {name: value for name, value in changes.items() if value}
+    if logs := [cases[record.digest] for record in as_read[::-1] if cases[record.digest].logged]:
+        newest = max(logs, key=lambda case: case.created_at.timestamp() if case.created_at else 0)
+        changes |= {name: getattr(newest, name) for name in ("logged", "later_turns", "created_at")}
+    return Candidate.of(winner.model_copy(update=changes), ranked[0].family)
 
 
 def _select(

@@ -1,8 +1,9 @@
 """Reads an eval's sources and stores their case set. Nothing is written until all is read."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from importlib.metadata import version
+from functools import cache
+from importlib.resources import files as package_files
 from itertools import cycle
 from pathlib import Path
 from typing import NamedTuple
@@ -28,26 +29,36 @@ from evalclimb.ground.formats.record import Skipped
 from evalclimb.ground.spec.cases import SourceSpec, SyntheticSpec
 from evalclimb.ground.spec.evalfile import EvalFile, EvalSpec
 from evalclimb.ground.spec.graders import needs_expected
-from evalclimb.ground.store.erasure import PURGED, Purged
+from evalclimb.ground.store.erasure import PURGED, Erasure, Purged, Quotes
+from evalclimb.ground.store.files import is_ours
 from evalclimb.ground.store.history import History
-from evalclimb.ground.store.store import Store
-from evalclimb.stages.cases.assemble import CaseSet, Past, assemble, resembling
+from evalclimb.stages.cases.assemble import CaseSet, Past, assemble, barred, resembling
 from evalclimb.stages.cases.audit import BuildResult, Synthesis, audit
 from evalclimb.stages.cases.drafts import labelling, with_drafts
-from evalclimb.stages.cases.lineage import Reading, find_heirs
+from evalclimb.stages.cases.lineage import find_replacements
+from evalclimb.stages.cases.originals import Reading
+from evalclimb.stages.cases.purged_records import find_purged, source_ids
 from evalclimb.stages.cases.sources import Candidate, Gatherer
 
 _ROWS_PER_PART = 5000
 _CONFIRMED = "confirmed"
-"""The shelf of the inputs that people labelled for a confirmation."""
+"""The partition of the inputs that people labelled for a confirmation."""
 _BRIDGE = "it belongs with cases in two different splits, and stored cases never move"
 _NOT_FOUND = (
     "The sources are read in a new way, and {} could not be found in them. That is right if the "
     "records have been deleted; if one is still there, find it with `evalclimb preview` and purge "
     "it again."
 )
-_READER = f"{version('evalclimb')}+2"
-"""Raise the suffix when a change gives other cases from the same sources."""
+
+
+@cache
+def _reader() -> str:
+    """Fingerprints the code that makes cases of records, so that no change to it goes unnoticed."""
+    packages = map(package_files, ("evalclimb.ground.formats", "evalclimb.stages.cases"))
+    modules = [file for package in packages for file in package.iterdir()]
+    return fingerprint(
+        sorted(module.read_text("utf-8") for module in modules if module.name.endswith(".py"))
+    )
 
 
 class _Settings(NamedTuple):
@@ -63,7 +74,9 @@ class _Settings(NamedTuple):
         build = spec.build
         keys = build.redact_patterns, build.redact_names, spec.app.user is None
         graders = [g.tags for g in spec.graders if g.is_required and needs_expected(g)]
-        return cls(_READER, fingerprint(*spec.cases, *keys), fingerprint(graders), spec.climb.proof)
+        return cls(
+            _reader(), fingerprint(*spec.cases, *keys), fingerprint(graders), spec.climb.proof
+        )
 
 
 class Sources:
@@ -99,6 +112,15 @@ class Sources:
             self._read[position] = candidates, gatherer
         return self._read[position]
 
+    def readings(self) -> list[Reading]:
+        """Returns what the sources that are files give."""
+        spec = self.eval_file.spec
+        return [
+            Reading(source, self.files[at], self.read(at)[0], spec.app.user is not None)
+            for at, source in enumerate(spec.cases)
+            if not source.block
+        ]
+
 
 def build_case_set(sources: Sources) -> BuildResult:
     """Stores the case set of these sources, unless it is the latest one."""
@@ -106,36 +128,33 @@ def build_case_set(sources: Sources) -> BuildResult:
     store, spec = history.store, eval_file.spec
     if latest and sources.are_built:
         return BuildResult.model_validate(latest.result, extra="ignore")
-    contents, is_unedited = sources.contents, sources.is_unedited
+    contents = sources.contents
     unchanged, settings = latest if sources.is_unchanged else None, _Settings.of(spec)
 
     gatherer = Gatherer.of(spec)
     candidates: list[Candidate] = []
-    readings: list[Reading] = []
     arrivals: dict[str, list[Candidate]] = {}
     for position, source in enumerate(spec.cases):
         read, account = sources.read(position)
         gatherer.add(account)
         if source.block:
-            earlier = _accumulated(history, _shelf(source))
-            arrivals[_shelf(source)] = _unseen(read, earlier)
-            candidates += earlier + arrivals[_shelf(source)]
+            earlier = _accumulated(history, _partition(source))
+            arrivals[_partition(source)] = _unseen(read, earlier)
+            candidates += earlier + arrivals[_partition(source)]
         else:
-            readings.append(Reading(source, sources.files[position], read))
             candidates += read
     if spec.build.synthetic:
         candidates += _accumulated(history, spec.build.synthetic.recipe)
     candidates += _accumulated(history, _CONFIRMED)
 
-    heirs: dict[str, list[str]] = {}
-    if latest:
-        reads_otherwise = (latest.reader, latest.reading) != (settings.reader, settings.reading)
-        heirs, missing = find_heirs(
-            eval_file.spec, history.store, readings, latest, reads_otherwise, is_unedited
-        )
-        if missing and reads_otherwise:
-            gatherer.note(_NOT_FOUND.format(counted(missing, "purged case")))
-    past = _past(history, heirs)
+    present, replaced = {candidate.id for candidate in candidates}, {}
+    is_read_anew = latest is not None and not _reads_alike(latest, settings)
+    if (missing := follow_purges(sources, present)) and is_read_anew:
+        gatherer.note(_NOT_FOUND.format(counted(missing, "purged case")))
+    if latest and is_read_anew:
+        unedited_since = latest.case_set if sources.is_unedited else None
+        replaced = find_replacements(store, sources.readings(), present, unedited_since)
+    past = _past(history, replaced)
     case_set = with_drafts(
         eval_file, history, assemble(candidates, past, spec.build, spec.seed, spec.graders)
     )
@@ -147,25 +166,68 @@ def build_case_set(sources: Sources) -> BuildResult:
         raise gatherer.nothing_found(str(eval_file.path))
     result = _result(eval_file, history, case_set, gatherer)
 
-    for shelf, arrived in arrivals.items():
-        _accumulate(history, shelf, (case for case in arrived if case.id not in case_set.purged))
-    _save_lineage(store, past)
+    for partition, arrived in arrivals.items():
+        _accumulate(
+            history, partition, (case for case in arrived if case.id not in case_set.purged)
+        )
+    descents = (Descent(case_id=new, was=old) for old in replaced for new in replaced[old])
+    store.append(case_sets.LINEAGE, descents)
     _save(history, case_set, placements, past)
+    if case_sets.purged_ids(store) != past.purged:  # a case was purged meanwhile
+        store.erase(Erasure(_barred_since(history, case_set), Quotes([], [])))
+        return build_case_set(sources)
     referred = tuple(sorted(gatherer.referred))
     manifest = Manifest(
         case_set=result.case_set,
         built_at=now(),
-        stamp=_stamp(eval_file.spec, history, _READER, contents, referred, store.read(PURGED)),
+        stamp=_stamp(eval_file.spec, history, _reader(), contents, referred, store.read(PURGED)),
         referred=referred,
         result=result.model_dump(mode="json"),
         **settings._asdict(),
-        patterns=spec.build.redact_patterns,
-        names=spec.build.redact_names,
-        rereads=unchanged.case_set if unchanged and unchanged.reader != _READER else None,
+        rereads=unchanged.case_set if unchanged and unchanged.reader != _reader() else None,
         **owner(history),
     )
     store.append(case_sets.MANIFESTS, [manifest])
     return result
+
+
+def follow_purges(sources: Sources, present: Collection[str]) -> int:
+    """Bars the ids that the records of purged cases have today, given the ids that are `present`.
+
+    Returns how many purged cases could not be found, and would not be recognised.
+    """
+    store, spec = sources.history.store, sources.eval_file.spec
+    if not (purges := store.read(PURGED)):
+        return 0
+    settings, manifests = _Settings.of(spec), store.read(case_sets.MANIFESTS)
+    known = {row.id for row in purges if row.source_id}
+    found = source_ids(sources.readings(), {row.id for row in purges} - known)
+
+    def was_read_otherwise(row: Purged) -> bool:
+        before = [manifest for manifest in manifests if manifest.built_at < row.purged_at]
+        own = list(own_rows(sources.history, before)) or before
+        return bool(own) and not _reads_alike(own[-1], settings)
+
+    # A record that is gone may come back at any time, so it is looked for in every build.
+    seen = {row.source_id for row in purges if row.id in present} - {""}
+    lost = [row for row in purges if row.id not in present and row.source_id not in seen]
+    lost = [row for row in lost if row.source_id or row.id not in known]
+    if lost := list(filter(was_read_otherwise, lost)):
+        held = case_sets.case_groups(store).keys()
+        found |= find_purged(spec.build, sources.readings(), lost, held)
+    with_core = {row.id for row in purges if row.core}
+    rows = {(it.id, it.source_id): it.core if it.was in with_core else "" for it in found}
+    rows = {(it.was, it.source_id): "" for it in found} | rows
+    new = rows.keys() - {(row.id, row.source_id) for row in purges}
+    store.append(
+        PURGED,
+        [Purged(id=id_, purged_at=now(), core=rows[id_, key], source_id=key) for id_, key in new],
+    )
+    return len({row.id for row in lost} - known - {it.was for it in found})
+
+
+def _reads_alike(manifest: Manifest, settings: _Settings) -> bool:
+    return (manifest.reader, manifest.reading) == (settings.reader, settings.reading)
 
 
 def seen_before(history: History, cases: Iterable[Case]) -> set[str]:
@@ -202,12 +264,15 @@ def commissions(history: History, spec: SyntheticSpec) -> list[Commission]:
 
 
 def source_files(eval_file: EvalFile, source: SourceSpec) -> list[File]:
-    """A folder may hold the eval itself, which is no source of its own cases."""
+    """A folder may hold the eval itself or its store, which are no source of its cases."""
     found = find_files(source.path, eval_file.root) if source.path else []
     store = f"{eval_file.spec.store}/" if "://" in str(eval_file.spec.store) else ""
-    own = store or f"{eval_file.root / str(eval_file.spec.store)}/"
+    root = store or f"{eval_file.root / str(eval_file.spec.store)}/"
     return [
-        file for file in found if file.url != str(eval_file.path) and not file.url.startswith(own)
+        file
+        for file in found
+        if file.url != str(eval_file.path)
+        and not (file.url.startswith(root) and is_ours(file.url.removeprefix(root)))
     ]
 
 
@@ -243,24 +308,23 @@ def _compare_with(
     return is_unedited, is_unedited and known == purges
 
 
-def _past(history: History, heirs: Mapping[str, Sequence[str]]) -> Past:
+def _past(history: History, replacement_ids: Mapping[str, Sequence[str]]) -> Past:
     store, latest = history.store, case_sets.latest_manifest(history)
     rows = store.read(case_sets.PLACEMENTS)[::-1]
     rows.sort(key=lambda row: -SPLITS.index(row.split))  # a case's least sealed row stands
     own = {row.case_id: row for row in own_rows(history, rows)}
     purges = store.read(PURGED)
-    purged = {row.id for row in purges}
     return Past(
         placements=own,
         current=case_sets.case_places(store, latest.case_set).keys() if latest else (),
-        purged=purged.union(*(heirs.get(case_id, ()) for case_id in purged)),
+        purged={row.id for row in purges},
         purged_cores={row.core for row in purges},
         elsewhere={row.case_id: row for row in rows if row.case_id not in own},
-        heirs=heirs,
+        replacement_ids=replacement_ids,
     )
 
 
-def _shelf(source: SourceSpec) -> str:
+def _partition(source: SourceSpec) -> str:
     return f"block-{fingerprint(source)}"
 
 
@@ -268,31 +332,39 @@ def pulled_files(source: SourceSpec, paths: Sequence[str]) -> list[File]:
     return [File(path, f"block:{source.block}/{Path(path).name}") for path in paths]
 
 
-def _unseen(new: Iterable[Candidate], earlier: list[Candidate]) -> list[Candidate]:
-    """A block delivers a record again if a crash came before its watermark moved."""
+def _unseen(new: list[Candidate], earlier: list[Candidate]) -> list[Candidate]:
+    """Leaves out what a block delivers again, after a crash that left its watermark behind.
+
+    An answer that production gives once more, after another, is kept: it is now the newest.
+    """
     seen = {(case.digest, case.family) for case in earlier}
-    return [case for case in new if (case.digest, case.family) not in seen]
+    latest = {case.id: case for case in earlier}
+    newest = {case.id: case for case in new}
+    return [
+        case
+        for case in new
+        if (case.digest, case.family) not in seen
+        or (case is newest[case.id] and case.digest != latest[case.id].digest)
+    ]
 
 
-def _accumulated(history: History, shelf: str) -> list[Candidate]:
-    rows = case_sets.ACCUMULATED.decode(history.store.arrow(case_sets.ACCUMULATED, shelf))
+def _accumulated(history: History, partition: str) -> list[Candidate]:
+    rows = case_sets.ACCUMULATED.decode(history.store.arrow(case_sets.ACCUMULATED, partition))
     return [Candidate.of(row.case, row.family, row.pinned) for row in own_rows(history, rows)]
 
 
-def _accumulate(history: History, shelf: str, cases: Iterable[Candidate]) -> None:
+def _accumulate(history: History, partition: str, cases: Iterable[Candidate]) -> None:
     rows = (
         Accumulated(case_id=c.id, case=c.case, family=c.family, pinned=c.pinned, **owner(history))
         for c in cases
     )
     for part in batched(rows, _ROWS_PER_PART):
-        history.store.append(case_sets.ACCUMULATED, part, shelf)
+        history.store.append(case_sets.ACCUMULATED, part, partition)
 
 
-def _save_lineage(store: Store, past: Past) -> None:
-    barred = set(past.purged) - case_sets.purged_ids(store)
-    store.append(PURGED, [Purged(id=heir, purged_at=now()) for heir in barred])
-    rows = (Descent(case_id=heir, was=old) for old, heirs in past.heirs.items() for heir in heirs)
-    store.append(case_sets.LINEAGE, rows)
+def _barred_since(history: History, case_set: CaseSet) -> set[str]:
+    """Returns the cases of a new case set that today's purges keep out, such as a new copy."""
+    return barred((placed.candidate for placed in case_set.placed), _past(history, {}))
 
 
 def _save(history: History, case_set: CaseSet, placements: Iterable[Placement], past: Past) -> None:

@@ -1,189 +1,186 @@
-"""Follows a case to its new id when a change of reader or of redaction has changed its text.
+"""Follows a stored case to its new id when a change of reader or of redaction has changed its text.
 
-A purged case leaves only its id behind. So the sources are read again in the ways that they may
-have been read before, until the lost ids come out.
+The stored text is taken as a pattern, in which a placeholder stands for any value, and is matched
+with the unredacted records. So nothing depends on how the text was once read or redacted.
 """
 
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
-from functools import partial
-from json import loads
-from typing import Any, NamedTuple
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import pairwise
+from typing import NamedTuple
 
-from evalclimb.engine.dataset.case_sets import (
-    LINEAGE,
-    MANIFESTS,
-    Manifest,
-    case_groups,
-    case_places,
-    purged_ids,
-)
-from evalclimb.ground.base.case import Case, case_id, turn_ids
-from evalclimb.ground.formats.fields import as_text
-from evalclimb.ground.formats.files import File
-from evalclimb.ground.formats.record import MAX_INPUT_CHARS, Record
-from evalclimb.ground.formats.records import read_records
-from evalclimb.ground.formats.source import sort_by_format
-from evalclimb.ground.spec.cases import SourceSpec
-from evalclimb.ground.spec.evalfile import EvalSpec
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from evalclimb.engine.dataset.case_sets import CASES, MANIFESTS, case_groups, case_places
+from evalclimb.ground.base.case import Case
+from evalclimb.ground.base.words import stored_words
 from evalclimb.ground.store.store import Store
-from evalclimb.stages.cases.redact import Private, Redactor, find_private, short_hash
-from evalclimb.stages.cases.sensitive import FORMAT_1_RULES
+from evalclimb.stages.cases.originals import TELLING_WORDS, Reading, record_of, user_texts
+from evalclimb.stages.cases.redact import PLACEHOLDER
 from evalclimb.stages.cases.similarity import TEMPLATE_SIZE
-from evalclimb.stages.cases.sources import Candidate, Gatherer
+from evalclimb.stages.cases.sources import Candidate
 
-_TELLING_WORDS = 3
-"""A shorter text, such as "yes", turns up in records that have nothing to do with each other."""
+_MOST_FILED = 200
+_WHOLE, _INPUT, _PART = range(3)
+"""How well a record fits a stored case, best first: in all that the app is given, in its input, or
+in some other part that an earlier reader may have taken for the input."""
 
-
-class Reading(NamedTuple):
-    """What one source's files give today."""
-
-    source: SourceSpec
-    files: Sequence[File]
-    candidates: Sequence[Candidate]
+Pattern = tuple[str, ...]
+"""The stretches of a text between its placeholders."""
 
 
-class Format1Redactor(Redactor):
-    """Gives the text from which the first release made a case's id."""
+class _LostCase(NamedTuple):
+    """A stored case whose id the sources no longer give."""
 
-    def _find(self, text: str) -> list[Private]:
-        return find_private(text, FORMAT_1_RULES)
-
-    def _tag(self, name: str, value: str) -> str:
-        return short_hash(value)
-
-
-def find_heirs(
-    spec: EvalSpec,
-    store: Store,
-    readings: Sequence[Reading],
-    latest: Manifest,
-    reads_otherwise: bool,
-    is_unedited: bool,
-) -> tuple[dict[str, list[str]], int]:
-    """Gives the new ids of stored and purged cases, and how many purged ones it did not find."""
-    # The record of a case that an earlier version purged may come back at any time.
-    if not reads_otherwise and len({row.reader for row in store.read(MANIFESTS)}) == 1:
-        return {}, 0
-    found = {candidate.id for reading in readings for candidate in reading.candidates}
-    purged = purged_ids(store) - found - {row.was for row in store.read(LINEAGE)}
-    held = case_groups(store).keys() - found if reads_otherwise else set()
-    if not held and not purged:
-        return {}, 0
-    in_latest = case_places(store, latest.case_set)
-    places = {old: in_latest.get(old, "") for old in held}
-    heirs = _Tracer(spec, latest, places, purged).heirs(readings, is_unedited)
-    return heirs, len(purged - heirs.keys())
+    id: str
+    record: str
+    whole: Pattern
+    input: Pattern
 
 
-class _Tracer:
-    """Looks for the heirs of stored and purged cases whose ids the sources no longer give."""
+def find_replacements(
+    store: Store, readings: Sequence[Reading], present: Collection[str], unedited_since: str | None
+) -> dict[str, list[str]]:
+    """Returns the new ids of the stored cases that are not `present` among today's.
 
-    def __init__(
-        self, spec: EvalSpec, latest: Manifest, places: Mapping[str, str], purged: set[str]
-    ) -> None:
-        """`places` has the lost cases, each with its place if the `latest` set held it."""
-        self._places, self._purged = places, purged
-        self._plays_scenarios = spec.app.user is not None
-        self._lost = places.keys() | purged
-        patterns = spec.build.redact_patterns if latest.patterns is None else latest.patterns
-        self._format_1 = partial(Format1Redactor, patterns)
-        self._redactors: list[Callable[[], Redactor]] = [self._format_1]
-        if latest.patterns is not None:
-            self._redactors.append(partial(Redactor, patterns, latest.names))
-        self._heirs: dict[str, dict[str, str]] = defaultdict(dict)
+    If the files are `unedited_since` some case set, a place there still names the same record.
+    """
+    held = case_groups(store).keys()
+    lost = list(_lost_cases(store, held - present))
+    if not lost:
+        return {}
+    matcher = _Matcher(lost, held)
+    for reading in readings:
+        matcher.match(reading)
+    found = matcher.replacements()
+    if unedited_since:
+        by_record = defaultdict(set)
+        for candidate in (candidate for reading in readings for candidate in reading.candidates):
+            by_record[record_of(candidate.source)].add(candidate.id)
+        for old, place in case_places(store, unedited_since).items():
+            in_its_place = by_record.get(record_of(place), ())
+            if old not in present and old not in found and 0 < len(in_its_place) <= TEMPLATE_SIZE:
+                found[old] = sorted(in_its_place)
+    return found
 
-    def heirs(self, readings: Sequence[Reading], unedited: bool) -> dict[str, list[str]]:
-        """Gives each lost case's new ids. In `unedited` files, a place names the same record."""
-        by_place = defaultdict(list)
-        for reading in readings:
-            self._search(reading)
-            for candidate in reading.candidates:
-                by_place[_record_of(candidate.source)].append(candidate.id)
-        heirs = {}
-        for old in self._lost:
-            found, place = self._heirs[old], self._places.get(old)
-            in_place = [new for new in found if found[new] == place]
-            neighbours = by_place.get(_record_of(place), []) if unedited and place else []
+
+class _Matcher:
+    def __init__(self, lost: Sequence[_LostCase], held: Collection[str]) -> None:
+        self._held = held
+        self._by_record: dict[str, list[_LostCase]] = defaultdict(list)
+        self._by_pattern: dict[Pattern, list[_LostCase]] = defaultdict(list)
+        for old in lost:
+            self._by_record[old.record].append(old)
+            self._by_pattern[old.input].append(old)
+        self._by_word_pair = _filed_by_word_pair([it for it in self._by_pattern if len(it) > 1])
+        # The fit of each new id, by the lost id: of records in its place, and of those elsewhere.
+        self._in_place: dict[str, dict[str, int]] = defaultdict(dict)
+        self._moved: dict[str, dict[str, int]] = defaultdict(dict)
+
+    def match(self, reading: Reading) -> None:
+        unexplained = []
+        for today, original in reading.unredacted():
+            if today.id not in self._held or record_of(today.source) in self._by_record:
+                fits = self._match_case(today, original.case)
+                unexplained += [] if fits else [today]
+        for today, texts in reading.record_texts(unexplained):
+            self._match_parts(today, texts)
+
+    def replacements(self) -> dict[str, list[str]]:
+        explained = {new for fits in self._in_place.values() for new in fits}
+        found = {}
+        for old in self._in_place.keys() | self._moved.keys():
+            in_place = self._in_place[old]
+            moved = {new: fit for new, fit in self._moved[old].items() if new not in explained}
             # A text that very many records hold is the app's template, and none of their inputs.
-            if 0 < len(new_ids := in_place or list(found) or neighbours) <= TEMPLATE_SIZE:
-                heirs[old] = sorted(set(new_ids))
-        return heirs
+            fits = in_place if len(moved) > TEMPLATE_SIZE else moved | in_place
+            if fits:
+                best = min(fits.values())
+                found[old] = sorted(new for new in fits if fits[new] == best)
+        return found
 
-    def _search(self, reading: Reading) -> None:
-        by_text = defaultdict(list)
-        for today, before in self._reread(reading, None):
-            self._link(today, before)
-            if len(before.input.split()) >= _TELLING_WORDS:
-                by_text[case_id(before.input)].append(today)
-        for redactor in self._redactors:
-            for today, before in self._reread(reading, redactor):
-                self._link(today, before)
+    def _match_case(self, today: Candidate, original: Case) -> bool:
+        """Notes the lost cases that have this input, and says whether there are any."""
+        in_place = self._by_record.get(record_of(today.source), [])
+        fitting = [old for old in in_place if _matches(old.input, original.subject)]
+        if today.id not in self._held:
+            fitting += self._elsewhere(original.subject, today.case.subject)
+        for old in fitting:
+            self._note(old, today, _WHOLE if _matches(old.whole, _whole(original)) else _INPUT)
+        if not fitting:
+            self._match_parts(today, user_texts(original))
+        return bool(fitting)
 
-        by_place = defaultdict(list)
-        for candidate in reading.candidates:
-            by_place[_record_of(candidate.source)].append(candidate)
-        for record in _records(reading):
-            texts = {text.strip() for text in _texts(record.data) if len(text) <= MAX_INPUT_CHARS}
-            as_read = set(map(case_id, texts))
-            redacted = set(map(case_id, map(self._format_1().text, texts)))
-            for old in (as_read | redacted) & self._lost:
-                quoted = (today for text in as_read for today in by_text.get(text, ()))
-                if self._could_be_in(old, record.place):
-                    for today in by_place.get(record.place) or quoted:
-                        self._heirs[old][today.id] = today.source
+    def _match_parts(self, today: Candidate, texts: Collection[str]) -> None:
+        for text in texts:
+            in_place = self._by_record.get(record_of(today.source), [])
+            fitting = [old for old in in_place if _matches(old.input, text) and any(old.input)]
+            if today.id not in self._held:
+                same = self._by_pattern.get((text,), [])
+                is_telling = len(same) <= TEMPLATE_SIZE and " " in text
+                fitting += same if is_telling else []
+            for old in fitting:
+                self._note(old, today, _PART)
 
-    def _could_be_in(self, old: str, place: str) -> bool:
-        """Says whether a record that holds a lost case's text may give it a further heir."""
-        found = self._heirs[old]
-        is_its_own = place == _record_of(self._places.get(old, ""))
-        is_open = is_its_own or len(found) <= TEMPLATE_SIZE
-        return is_open and place not in map(_record_of, found.values())
+    def _elsewhere(self, original: str, redacted: str) -> list[_LostCase]:
+        patterns = {(original,), _pattern(redacted)}
+        if self._by_word_pair:
+            filed = (self._by_word_pair.get(pair, ()) for pair in pairwise(stored_words(original)))
+            patterns.update(it for some in filed for it in some if _matches(it, original))
+        return [
+            old for pattern in patterns for old in self._by_pattern.get(pattern, ())[:_MOST_FILED]
+        ]
 
-    def _reread(
-        self, reading: Reading, redactor: Callable[[], Redactor] | None
-    ) -> Iterator[tuple[Candidate, Case]]:
-        """Pairs each of today's candidates with the case that another redaction makes of it."""
-        todays = defaultdict(list)
-        for candidate in reversed(reading.candidates):
-            todays[candidate.source].append(candidate)
-        source = reading.source.model_copy(update={"redact": redactor is not None})
-        gatherer = Gatherer(redactor or Redactor, self._plays_scenarios)
-        for before in gatherer.read(source, reading.files):
-            if todays[before.source]:
-                yield todays[before.source].pop(), before.case
-
-    def _link(self, today: Candidate, before: Case) -> None:
-        """An earlier reader may have taken another turn for the input, or each row for a case."""
-        same = {before.id, case_id(before.input)} & self._lost
-        reply = before.logged.transcript if before.logged else ()
-        others = [message.text for message in (*before.history, *reply, *before.later_turns)]
-        held = {case_id(text) for text in others if len(text.split()) >= _TELLING_WORDS}
-        for old in (same or turn_ids(before) & self._lost) | (held & self._purged):
-            self._heirs[old][today.id] = today.source
+    def _note(self, old: _LostCase, today: Candidate, fit: int) -> None:
+        fits = (self._in_place if old.record == record_of(today.source) else self._moved)[old.id]
+        fits[today.id] = min(fit, fits.get(today.id, fit))
 
 
-def _record_of(place: str) -> str:
-    return place.partition(", trace ")[0]
+def _lost_cases(store: Store, ids: set[str]) -> Iterator[_LostCase]:
+    """Yields each as the latest case set that held it has it."""
+    for case_set in dict.fromkeys(row.case_set for row in reversed(store.read(MANIFESTS))):
+        if not ids:
+            return
+        rows = store.arrow(CASES, case_set)
+        for case in CASES.decode(rows.filter(pc.is_in(rows["id"], pa.array(ids, pa.string())))):
+            ids.discard(case.id)
+            patterns = _pattern(_whole(case)), _pattern(case.subject)
+            yield _LostCase(case.id, record_of(case.source), *patterns)
 
 
-def _records(reading: Reading) -> Iterator[Record]:
-    source = reading.source
-    wanted = [name for names in source.columns.values() for name in names]
-    for files in sort_by_format(reading.files, source)[0].values():
-        for file in files:
-            items = read_records(file, wanted, source.sheet, source.encoding)
-            yield from (item for item in items if isinstance(item, Record))
+def _whole(case: Case) -> str:
+    earlier = [message.text for message in case.history]
+    return "\0".join([*earlier, case.input, *case.follow_ups, case.scenario])
 
 
-def _texts(value: Any) -> Iterator[str]:
-    """Yields all that a reader could have taken for an input: each part of a record, as text."""
-    yield as_text(value)
-    if isinstance(value, str) and value.lstrip().startswith(("{", "[", '"')):
-        with suppress(ValueError, RecursionError):
-            yield from _texts(loads(value))
-    elif isinstance(value, dict | list):
-        for part in value.values() if isinstance(value, dict) else value:
-            yield from _texts(part)
+def _pattern(text: str) -> Pattern:
+    return tuple(PLACEHOLDER.split(text)[::2])
+
+
+def _matches(pattern: Pattern, text: str) -> bool:
+    first, *rest = pattern
+    if not rest or not text.startswith(first):
+        return text == first
+    position = len(first)
+    for stretch in rest[:-1]:
+        if (position := text.find(stretch, position + 1)) < 0:
+            return False
+        position += len(stretch)
+    return text.endswith(rest[-1]) and position < len(text) - len(rest[-1])
+
+
+def _filed_by_word_pair(patterns: Sequence[Pattern]) -> Mapping[tuple[str, str], list[Pattern]]:
+    """Files each telling pattern under its rarest two words in a row, so that a search is quick."""
+
+    def word_pairs(pattern: Pattern) -> list[tuple[str, str]]:
+        words = list(map(stored_words, pattern))
+        is_telling = sum(map(len, words)) >= TELLING_WORDS
+        return [pair for stretch in words for pair in pairwise(stretch)] if is_telling else []
+
+    counts = Counter(hash(pair) for pattern in patterns for pair in word_pairs(pattern))
+    filed = defaultdict(list)
+    for pattern in patterns:
+        if pairs := word_pairs(pattern):
+            filed[min(pairs, key=lambda pair: counts[hash(pair)])].append(pattern)
+    return {pair: found for pair, found in filed.items() if len(found) <= _MOST_FILED}

@@ -1,13 +1,18 @@
 """Erases cases from a store, with all that repeats their text, and keeps them from returning."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 
 from evalclimb.engine.dataset import case_sets
 from evalclimb.ground.base.case import Case, turn_ids
-from evalclimb.ground.base.errors import InputError
+from evalclimb.ground.base.errors import EvalclimbError, InputError
 from evalclimb.ground.base.frozen import Result, fingerprint, now
+from evalclimb.ground.spec.evalfile import EvalFile
 from evalclimb.ground.store.erasure import PURGED, SHORTEST_QUOTE_CHARS, Erasure, Purged, Quotes
+from evalclimb.ground.store.exports import EXPORTS, clean_exports, holds_purged
+from evalclimb.ground.store.history import History
 from evalclimb.ground.store.store import Store
+from evalclimb.stages.cases.builder import Sources, follow_purges
 from evalclimb.stages.cases.similarity import Partition, find_alike, wording
 from evalclimb.stages.cases.wordings import core
 
@@ -21,10 +26,15 @@ class PurgeResult(Result):
     """Rows erased or edited, by table."""
     reports: int
     """Stored reports deleted."""
+    files: list[str]
+    """Our files outside the store, such as a workspace's, that were cleaned or deleted."""
+    still_in: list[str]
+    """Files that hold a purged case and were left, since they are yours or you have edited them."""
 
 
-def purge_cases(store: Store, names: Sequence[str]) -> PurgeResult:
+def purge_cases(eval_file: EvalFile, history: History, names: Sequence[str]) -> PurgeResult:
     """Safe to run again after a crash: the ids are barred first, and their rows erased last."""
+    store = history.store
     wordings = {case.id: wording(case) for case in _every_case(store)}
     barred = case_sets.purged_ids(store)
     named = {_resolve(name, wordings.keys() | barred) for name in names}
@@ -43,9 +53,20 @@ def purge_cases(store: Store, names: Sequence[str]) -> PurgeResult:
     rows = (Purged(id=new, purged_at=now(), core=prints.get(new, "")) for new in doomed - barred)
     store.append(PURGED, rows)
     staying = (case for case in _every_case(store) if case.id not in doomed)
-    quotes = Quotes([case for case in cases if case.id in copies], staying)
-    erased, reports = store.erase(Erasure(doomed, quotes))
-    return PurgeResult(purged=sorted(doomed), rows=erased, reports=reports)
+    erasure = Erasure(doomed, Quotes([case for case in cases if case.id in copies], staying))
+    cleaned = clean_exports(store, erasure, store.read(EXPORTS))
+    erased, reports = store.erase(erasure)
+    with suppress(EvalclimbError):  # the sources may be elsewhere, and the next build does the same
+        sources = Sources(eval_file, history)
+        follow_purges(sources, {c.id for reading in sources.readings() for c in reading.candidates})
+    editable = (eval_file.root / name for name in eval_file.spec.app.editable)
+    return PurgeResult(
+        purged=sorted(doomed),
+        rows=erased,
+        reports=reports,
+        files=cleaned.changed,
+        still_in=[*cleaned.left, *(str(path) for path in editable if holds_purged(path, erasure))],
+    )
 
 
 def _copies(store: Store, named: set[str], wordings: Mapping[str, str]) -> set[str]:

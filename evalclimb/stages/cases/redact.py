@@ -13,11 +13,11 @@ import regex
 from evalclimb.ground.base.conversation import Message, ToolCall
 from evalclimb.ground.base.errors import InputError
 from evalclimb.ground.formats.conversation import Conversation
-from evalclimb.stages.cases.sensitive import MASK, RULES, STREET_ADDRESS, Rules
+from evalclimb.stages.cases.sensitive import MASK, RULES, STREET_ADDRESS
 
 _PATTERN_TIMEOUT_S = 2
 _WORDY_KEY = re.compile(r"[A-Za-z_ -]+")
-_PLACEHOLDER = regex.compile(r"(\[\w+_[0-9a-f]{6}\])")
+PLACEHOLDER = regex.compile(r"(\[\w+_[0-9a-f]{6}\])")
 _DASH_IN_NUMBER = regex.compile(r"(?<=\d ?)[\p{Pd}\u2212\u30fc](?= ?\d)")
 _OTHER_SCRIPT = regex.compile(r"[^\x00-\x7f\p{Latin}\p{Sc}\p{Inherited}]")
 _INVISIBLE = regex.compile(r"\p{Cf}")
@@ -56,7 +56,7 @@ class Redactor:
         self._numbers: dict[str, dict[str, int]] = defaultdict(dict)
 
     def text(self, text: str) -> str:
-        if found := self._find(text):
+        if found := self.find(text):
             pieces, position = [], 0
             for start, end, name, value in sorted(found):
                 pieces += [text[position:start], self._placeholder(name, value)]
@@ -64,7 +64,7 @@ class Redactor:
             text = "".join([*pieces, text[position:]])
         for name in self._patterns:
             # Odd pieces are placeholders, which a user's pattern must not eat into.
-            pieces = _PLACEHOLDER.split(text)
+            pieces = PLACEHOLDER.split(text)
             pieces[::2] = [self._apply_own(name, piece) for piece in pieces[::2]]
             text = "".join(pieces)
         return text
@@ -86,14 +86,14 @@ class Redactor:
     def conversation(self, conversation: Conversation) -> Conversation:
         self._numbers.clear()
         # What makes the id is numbered first, so that correcting an answer or a tag keeps it.
-        changes: dict[str, Any] = {"messages": tuple(map(self._message, conversation.messages))}
+        changes: dict[str, Any] = {"messages": tuple(map(self.message, conversation.messages))}
         for name in _OTHER_PARTS:
             if value := getattr(conversation, name):
                 changes[name] = self.value(value)
         changes["context"] = {turn: self.value(text) for turn, text in conversation.context.items()}
         return conversation.model_copy(update=changes)
 
-    def _message(self, message: Message) -> Message:
+    def message(self, message: Message) -> Message:
         text, calls = self.text(message.text), tuple(map(self._call, message.tool_calls))
         if (text, calls) == (message.text, message.tool_calls):
             return message
@@ -105,8 +105,8 @@ class Redactor:
             return call
         return call.model_copy(update={"arguments": arguments, "result": result})
 
-    def _find(self, text: str) -> list[Private]:
-        found = find_private(text, RULES) if text.isascii() else _find_in_any_script(text)
+    def find(self, text: str) -> list[Private]:
+        found = _find_private(text) if text.isascii() else _find_in_any_script(text)
         if self._pipeline:
             for match in STREET_ADDRESS.finditer(_masked(text, found)):
                 found.append(Private(match.start(), match.end(), "address", match[0]))
@@ -140,25 +140,19 @@ class Redactor:
     def _tag(self, name: str, value: str) -> str:
         """Numbers the values as they appear: any hash of a PIN or a phone number can be undone."""
         if name == "email":
-            return short_hash(value)
+            return hashlib.sha256(value.encode(errors="replace")).hexdigest()[:6]
         numbers = self._numbers[name]
         return f"{numbers.setdefault(value, len(numbers) + 1):06}"
 
 
-def short_hash(value: str) -> str:
-    return hashlib.sha256(value.encode(errors="replace")).hexdigest()[:6]
-
-
-def find_private(
-    text: str, rules: Rules, before: Callable[[int], str] | None = None
-) -> list[Private]:
+def _find_private(text: str, before: Callable[[int], str] | None = None) -> list[Private]:
     """Applies the rules in turn. `before` gives the words ahead of a place, unmasked."""
     found: list[Private] = []
-    for rule in rules.worth_trying(text):
+    for rule in RULES.worth_trying(text):
         new = []
         for start, end in filter(None, map(rule.span, rule.pattern.finditer(text))):
             ahead = before(start) if before else text[max(0, start - 40) : start]
-            if not (rule.by_shape and rules.names_as_other(ahead)):
+            if not (rule.by_shape and RULES.names_as_other(ahead)):
                 new.append(Private(start, end, rule.name, text[start:end]))
         if new:
             text = _masked(text, new)
@@ -175,11 +169,9 @@ def _find_in_any_script(text: str) -> list[Private]:
     latin = _OTHER_SCRIPT.sub(MASK, _DASH_IN_NUMBER.sub("-", _INVISIBLE.sub("", plain)))
     found = [
         item._replace(start=places[item.start], end=places[item.end - 1] + 1)
-        for item in find_private(
-            latin, RULES, lambda at: plain[max(0, places[at] - 40) : places[at]]
-        )
+        for item in _find_private(latin, lambda at: plain[max(0, places[at] - 40) : places[at]])
     ]
-    return found + find_private(_masked(plain, found), RULES)
+    return found + _find_private(_masked(plain, found))
 
 
 @cache

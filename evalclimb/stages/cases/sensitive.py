@@ -1,8 +1,4 @@
-"""What counts as personal data or a secret.
-
-A format 1 store knows a purged case only by an id that `FORMAT_1_RULES` helped to make. So those
-rules are never edited: `RULES` narrows them, and adds to them.
-"""
+"""What counts as personal data or a secret."""
 
 import re
 from collections.abc import Callable
@@ -152,11 +148,6 @@ _ASSIGNED = [
         ("password",),
     ),
 ]
-_FORMAT_1_PIN = Rule(
-    "secret",
-    re.compile(r"(?i:\b(?:cv[vc]2?|pin)(?:[ :=#\"]|code|number|is){1,6})(?P<value>\d{3,6})\b"),
-    ("cvv", "cvc", "pin"),
-)
 _EMAIL = Rule(
     "email",
     re.compile(r"(?<!\w)\w[\w.%+'-]{0,63}@(?:[\w-]{1,63}\.){1,8}[^\W\d_]{2,24}(?![^\W_])"),
@@ -217,9 +208,6 @@ _NUMBERS = [
         _is_phone,
     ),
 ]
-FORMAT_1_RULES = Rules(
-    [*_TOKENS, *_ASSIGNED, _FORMAT_1_PIN, _EMAIL], _NUMBERS, "[ .()-]{0,2}", [_NAMED_OTHER]
-)
 
 _TEMPLATE = re.compile(
     r"\$\{|\$\(|\$[A-Z_]+\b|\{\{|\{[a-z_]+\}|<[\w -]+>|%\(\w+\)s|\*{4}|YOUR_"

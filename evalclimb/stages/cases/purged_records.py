@@ -1,0 +1,182 @@
+"""Recognises the record of a purged case after a change of reader or of redaction.
+
+A purged case leaves only hashes: its id, and the `source_id` that its record has with no redaction.
+No redactor affects the second, and a new reader leaves the old input somewhere in the record.
+
+A purge has no `source_id` if its record could not be read at the time. Then the id itself is
+searched for, by redacting each new record in the ways that could have given it.
+"""
+
+import hashlib
+import re
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from functools import lru_cache
+from itertools import combinations, product
+from typing import NamedTuple
+
+from evalclimb.ground.base.case import Case, case_id
+from evalclimb.ground.base.conversation import Message
+from evalclimb.ground.base.frozen import fingerprint
+from evalclimb.ground.spec.cases import BuildSpec
+from evalclimb.ground.store.erasure import Purged
+from evalclimb.ground.store.migration_steps import HASHED_PLACEHOLDERS
+from evalclimb.stages.cases.originals import TELLING_WORDS, Reading
+from evalclimb.stages.cases.redact import Private, Redactor
+from evalclimb.stages.cases.similarity import TEMPLATE_SIZE
+from evalclimb.stages.cases.sources import Candidate
+from evalclimb.stages.cases.wordings import core
+
+_MOST_VALUES = 8
+_MAY_BE_PRIVATE = re.compile(r"(?P<email>\w[\w.%+'-]*@\S+)|[=:] ?(?P<secret>\w+[^\w\s]\S+)")
+
+
+class Found(NamedTuple):
+    """Today's case of a purged case's record."""
+
+    id: str
+    core: str
+    source_id: str
+    was: str
+    """The purged id."""
+
+    @classmethod
+    def of(cls, today: Candidate, source_id: str, was: str) -> "Found":
+        return cls(today.id, fingerprint(core(today.wording)), source_id, was)
+
+
+def source_ids(readings: Sequence[Reading], ids: Collection[str]) -> set[Found]:
+    """Returns the `source_id` of each record that gives one of these cases."""
+    return {
+        Found.of(today, original.id, was=today.id)
+        for reading in readings
+        if any(candidate.id in ids for candidate in reading.candidates)
+        for today, original in reading.unredacted()
+        if today.id in ids
+    }
+
+
+def find_purged(
+    spec: BuildSpec, readings: Sequence[Reading], purges: Sequence[Purged], held: Collection[str]
+) -> set[Found]:
+    """Looks for the records of these purges among those whose cases the store has never `held`."""
+    wanted = {row.source_id: row.id for row in purges if row.source_id}
+    unknown = {row.id: row.id for row in purges if row.id not in wanted.values()}
+    wanted |= unknown
+    guesser = _Guesser(spec) if unknown else None
+    found: set[Found] = set()
+    quoting: dict[str, set[Found]] = defaultdict(set)
+    for reading in readings:
+        new = [candidate for candidate in reading.candidates if candidate.id not in held]
+        originals = {}
+        for today, original in reading.unredacted() if new else ():
+            if today.id not in held:
+                originals[today.id] = original.id
+                case = original.case
+                redactors = guesser.for_case(case) if guesser else ()
+                ids = {it for redactor in (None, *redactors) for it in _ids(case, redactor)}
+                found.update(Found.of(today, original.id, wanted[it]) for it in ids & wanted.keys())
+        for today, texts in reading.record_texts(new):
+            telling = {text for text in texts if " " in text}
+            telling.update(guesser.for_texts(telling) if guesser else ())
+            for it in set(map(case_id, telling)) & wanted.keys():
+                quoting[it].add(Found.of(today, originals.get(today.id, ""), wanted[it]))
+    # A text that very many records hold is the app's template, and none of their inputs.
+    return found.union(*(some for some in quoting.values() if len(some) <= TEMPLATE_SIZE))
+
+
+def _ids(case: Case, redactor: Redactor | None) -> Iterator[str]:
+    """Yields the id of each user turn of a conversation, and that of each telling message alone."""
+    messages = _messages(case)
+    if redactor:
+        messages = list(map(redactor.message, messages))
+    else:
+        yield case.id
+    for at, message in enumerate(messages):
+        if message.role == "user":
+            yield case_id(message.text, messages[:at])
+        if at and len(message.text.split()) >= TELLING_WORDS:
+            yield case_id(message.text)
+    if redactor and (case.follow_ups or case.fixtures or case.scenario):
+        at = len(case.history)
+        given = redactor.value(case.follow_ups), redactor.value(case.fixtures)
+        for scenario in ("", redactor.text(case.scenario)):
+            yield case_id(messages[at].text, messages[:at], *given, scenario)
+
+
+def _messages(case: Case) -> list[Message]:
+    reply = case.logged.transcript if case.logged else ()
+    return [*case.history, Message(role="user", text=case.input), *reply, *case.later_turns]
+
+
+class _Guess(Redactor):
+    """Replaces the values that it is told to, with a hash in the placeholders of some kinds."""
+
+    def __init__(
+        self,
+        find: Callable[[str], list[Private]],
+        patterns: Mapping[str, str],
+        hashed: re.Pattern[str],
+    ) -> None:
+        super().__init__(patterns)
+        self._chosen, self._hashed = find, hashed
+
+    def find(self, text: str) -> list[Private]:
+        return self._chosen(text)
+
+    def _tag(self, name: str, value: str) -> str:
+        if self._hashed.fullmatch(name):
+            return hashlib.sha256(value.encode(errors="replace")).hexdigest()[:6]
+        return super()._tag(name, value)
+
+
+class _Guesser:
+    """Guesses how another redactor differed from today's: it missed some kinds of value, or one
+    value, or it took one more stretch of text for an address or a secret.
+    """
+
+    def __init__(self, spec: BuildSpec) -> None:
+        self._find = lru_cache(maxsize=1000)(Redactor(names=spec.redact_names).find)
+        patterns = [{}, spec.redact_patterns] if spec.redact_patterns else [{}]
+        self._styles = list(product(patterns, HASHED_PLACEHOLDERS))
+
+    def for_case(self, case: Case) -> Iterator[Redactor]:
+        texts = [message.text for message in _messages(case) if message.role == "user"]
+        texts += [*(message.text for message in case.history), case.scenario]
+        values = sorted({(it.name, it.value) for text in texts for it in self._find(text)})
+        kinds = sorted({name for name, _ in values})
+        missed = [
+            frozenset(value for value in values if value[0] in some)
+            for size in range(len(kinds) + 1)
+            for some in combinations(kinds, size)
+        ]
+        missed += [frozenset([value]) for value in values[:_MOST_VALUES]]
+        finders = [self._missing(some) for some in dict.fromkeys(missed)]
+        finders += [self._adding(case.input, extra) for extra in self._extras(case.input)]
+        for find, (patterns, hashed) in product(finders, self._styles):
+            if values or patterns or find is not finders[0]:
+                yield _Guess(find, patterns, hashed)
+
+    def for_texts(self, texts: Collection[str]) -> list[str]:
+        return [
+            _Guess(self._find, patterns, hashed).text(text)
+            for text, (patterns, hashed) in product(texts, self._styles)
+            if patterns or self._find(text)
+        ]
+
+    def _missing(self, values: Collection[tuple[str, str]]) -> Callable[[str], list[Private]]:
+        return lambda text: [it for it in self._find(text) if (it.name, it.value) not in values]
+
+    def _adding(self, where: str, extra: Private) -> Callable[[str], list[Private]]:
+        apart = [it for it in self._find(where) if it.end <= extra.start or extra.end <= it.start]
+        return lambda text: [*apart, extra] if text == where else self._find(text)
+
+    def _extras(self, text: str) -> list[Private]:
+        extras = []
+        for match in _MAY_BE_PRIVATE.finditer(text):
+            name = match.lastgroup or ""
+            start, stretch = match.start(name), match[name]
+            for end in (word.end() for word in re.finditer(r"\w+", stretch)):
+                if name != "email" or "." in stretch[:end].partition("@")[2]:
+                    extras.append(Private(start, start + end, name, stretch[:end]))
+        return [extra for extra in extras if extra not in self._find(text)][:_MOST_VALUES]
