@@ -201,6 +201,12 @@ def _resumed(run: LoadedRun, harness: dict[str, str]) -> LoadedRun:
     changed = changes(run.record.harness, harness)
     if is_reread(run.store, run.record.case_set, harness[CASES]):
         changed = [name for name in changed if name != CASES]  # the run keeps its own cases
+    if run.variants[run.baseline].id != run.baseline:
+        raise InputError(
+            f"Cannot resume {run.id}: the app's files quoted a case, and a purge has taken that "
+            "out of the run's copy of them.",
+            next_step="start_afresh",
+        )
     if changed := [name for name in changed if not (name == GRADERS and graders_will_do)]:
         by_hand = run.context.by_hand
         raise InputError(

@@ -2,7 +2,6 @@ from collections import Counter
 
 from evalclimb.api.runtime import open_context
 from evalclimb.engine.dataset.case_sets import latest_cases
-from evalclimb.stages.cases.lineage import Format1Redactor
 from evalclimb.stages.climb.sealed import earlier_openings
 from tests.evals import odd_rows, right, table
 
@@ -64,8 +63,8 @@ def test_a_run_resumes_on_its_own_cases_after_an_upgrade_reads_them_anew(
     rows = [{"text": f"Is {n} odd? PIN 1234", "answer": "yes", "part": "train"} for n in range(3)]
     source = {"path": "cases.csv", "kind": "ticket", "split": "part"}
     with monkeypatch.context() as earlier:
-        earlier.setattr("evalclimb.stages.cases.builder._READER", "0.1.0")
-        earlier.setattr("evalclimb.stages.cases.sources.Redactor", Format1Redactor)
+        earlier.setattr("evalclimb.stages.cases.builder._reader", lambda: "earlier")
+        earlier.setattr("evalclimb.stages.cases.redact.Redactor.find", lambda *_: [])
         cli("run", write_eval(rows, cases=[source], repeats=1, budget_calls=1))
 
     assert cli("run", path := write_eval(rows, cases=[source], repeats=1), "--resume").code == 0

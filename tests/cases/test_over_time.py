@@ -1,5 +1,6 @@
 """What a store has held decides where later cases go."""
 
+import json
 import random
 from collections import defaultdict
 
@@ -7,7 +8,8 @@ import pytest
 
 from evalclimb.engine.dataset.shared_wordings import shared_wordings
 from evalclimb.ground.base.case import Case, case_id
-from evalclimb.stages.cases.builder import seen_before
+from evalclimb.stages.cases import builder
+from evalclimb.stages.cases.builder import Sources, build_case_set, seen_before
 
 
 def sentences(count, words=(3, 12), seed=0):
@@ -90,3 +92,57 @@ def test_a_new_pattern_keeps_a_purge_and_a_later_purge_reaches_the_older_text(bu
     build.purge(build.cases["Refund [MEMBER_000001]"].id)
     assert "m-222" not in build.stored_text
     assert build(tickets).cases == 1
+
+
+def chat(question, answer, at=None):
+    turns = [{"role": "user", "content": question}, {"role": "assistant", "content": answer}]
+    return {"messages": turns} | ({"created_at": at} if at else {})
+
+
+@pytest.mark.parametrize("is_timed", [True, False])
+def test_a_question_that_is_logged_again_keeps_its_case_and_takes_the_newest_answer(
+    build, is_timed
+):
+    questions = sentences(12)
+
+    def day(number):
+        at = f"2027-01-0{number}T12:00:00Z" if is_timed else None
+        return [chat(question, f"answer of day {number}", at) for question in questions]
+
+    build(day(1))
+    before = build.cases
+    build([*day(3), *day(1), *day(2)] if is_timed else [*day(1), *day(2), *day(3)])
+
+    for question, case in build.cases.items():
+        assert (case.id, case.split) == (before[question].id, before[question].split)
+        assert case.logged.answer == "answer of day 3"
+        assert (case.created_at and case.created_at.day) == (3 if is_timed else None)
+
+
+def test_an_answer_in_a_later_pull_is_the_newest_even_if_it_was_given_before(build, tmp_path):
+    spec = {"name": "eval", "app": {"logged": True}, "cases": [{"block": "logs"}]}
+    (tmp_path / "eval.yaml").write_text(json.dumps(spec))
+
+    for answer in ("good", "bad", "good", "good"):
+        (pulled := tmp_path / "rows.jsonl").write_text(json.dumps(chat("Where is it?", answer)))
+        sources = Sources(build.context.eval_file, build.context.history)
+        sources.add_pulled(0, [str(pulled)])
+        build_case_set(sources)
+
+        assert build.cases["Where is it?"].logged.answer == answer
+
+
+def test_a_purge_in_the_middle_of_a_build_also_bars_a_new_copy(build, monkeypatch):
+    private, other = sentences(2, words=(10, 12))
+    build(rows([private, other]))
+    save, doomed = builder._save, build.cases[private].id
+
+    def purge_then_save(*arguments):
+        monkeypatch.setattr(builder, "_save", save)
+        build.purge(doomed)
+        save(*arguments)
+
+    monkeypatch.setattr(builder, "_save", purge_then_save)
+
+    assert build(rows([f"#12 {private}. Thanks", other])).cases == 1
+    assert private not in build.stored_text

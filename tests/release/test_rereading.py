@@ -11,6 +11,8 @@ from evalclimb.api.runtime import open_context
 from evalclimb.engine.dataset.admit import unreviewed
 from evalclimb.engine.dataset.case_sets import latest_cases
 from evalclimb.stages.cases.builder import Sources, build_case_set
+from evalclimb.stages.cases.redact import Private, Redactor
+from tests.release.conftest import latest_release
 
 MARK = re.compile(r"zz[a-h]{5}")
 """Each conversation has a word of its own."""
@@ -57,3 +59,70 @@ def test_every_case_keeps_its_split_its_reviews_and_its_purge(tmp_path, edited):
     splits = {old["split"] for old in before if old["source"].startswith("alike/")}
     assert len(splits) > 1
     assert merged.split == next(split for split in ("train", "heldout") if split in splits)
+
+
+def improve_the_redactor(monkeypatch):
+    """From now on it numbers e-mail addresses, and finds IP addresses too."""
+    find = Redactor.find
+
+    def find_more(self, text):
+        found = re.finditer(r"\d+\.\d+\.\d+\.\d+", text)
+        return find(self, text) + [Private(*it.span(), "ip", it[0]) for it in found]
+
+    def number(self, name, value):
+        return f"{self._numbers[name].setdefault(value, len(self._numbers[name]) + 1):06}"
+
+    monkeypatch.setattr(Redactor, "find", find_more)
+    monkeypatch.setattr(Redactor, "_tag", number)
+    monkeypatch.setattr("evalclimb.stages.cases.builder._reader", lambda: "improved")
+
+
+@latest_release
+@pytest.mark.parametrize("built_between", [False, True])
+@pytest.mark.parametrize("edit", ["none", "reversed", "purged records return later"])
+def test_a_better_redactor_keeps_splits_reviews_and_purges(
+    released, recorded, monkeypatch, built_between, edit
+):
+    context, tickets = (
+        open_context(released.with_name("tickets.yaml")),
+        released.parent / "tickets.csv",
+    )
+    header, *rows = tickets.read_text().splitlines()
+
+    def build(rows):
+        tickets.write_text("\n".join([header, *rows, ""]))
+        return build_case_set(Sources(context.eval_file, context.history))
+
+    if built_between:
+        build(rows)
+    improve_the_redactor(monkeypatch)
+    if edit == "purged records return later":
+        build(rows[4:])
+
+    result = build(rows[::-1] if edit == "reversed" else rows)
+
+    before = {case["input"].split()[0]: case for case in recorded("printed")["ticket_cases"]}
+    cases = {case.input.split()[0]: case for case in latest_cases(context.history)}
+    assert sum(cases[number].id != before[number]["id"] for number in before) == 8
+    assert {n: case.split for n, case in cases.items()} == {n: before[n]["split"] for n in before}
+    assert (result.purged, result.notes) == (4, [])
+    assert unreviewed(context.history, [cases[str(number)].id for number in range(4, 14)]) == 0
+
+
+def test_a_purge_holds_under_a_redactor_that_is_nothing_like_todays(cli, write_eval, monkeypatch):
+    rows = [
+        {"text": f"I am {name} and my PIN is 4821", "answer": "x"} for name in ("Ann", "Bob Ray")
+    ]
+    path = write_eval(rows, cases=[{"path": "cases.csv", "kind": "ticket"}])
+    context = open_context(path)
+    build_case_set(Sources(context.eval_file, context.history))
+    doomed = next(case.id for case in latest_cases(context.history) if "Ann" in case.input)
+    cli("purge", path, doomed)
+    monkeypatch.setattr(Redactor, "text", lambda _, text: text.replace("4821", "<hidden>"))
+    monkeypatch.setattr("evalclimb.stages.cases.builder._reader", lambda: "rewritten")
+
+    build_case_set(Sources(context.eval_file, context.history))
+
+    assert [case.input for case in latest_cases(context.history)] == [
+        "I am Bob Ray and my PIN is <hidden>"
+    ]

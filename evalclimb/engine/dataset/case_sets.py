@@ -57,7 +57,7 @@ class Manifest(Owned):
     proof: str
     """`climb.proof` as it was. Under `confirm`, the case set has no sealed split."""
     rereads: str | None = None
-    """The case set that other code built from these very sources."""
+    """The case set that was built from these very sources before an upgrade or a purge."""
 
 
 class Placement(Owned):
@@ -153,7 +153,7 @@ def latest_case_set(history: History) -> str:
 
 
 def is_reread(store: Store, earlier: str, later: str) -> bool:
-    """Says whether two case sets differ only because a newer evalclimb read the same sources."""
+    """Says whether two case sets differ only because of upgrades and purges."""
     alike = {earlier}
     for row in store.read(MANIFESTS):
         if row.rereads in alike:

@@ -13,7 +13,7 @@ from pydantic import BaseModel
 
 from evalclimb.engine.context.budget import Amount
 from evalclimb.engine.context.run_context import RunContext
-from evalclimb.engine.dataset.case_sets import load_cases
+from evalclimb.engine.dataset.case_sets import load_cases, purged_ids
 from evalclimb.engine.graders.specs import GRADERS, panel_fingerprint
 from evalclimb.engine.models.spend import Spend, spent
 from evalclimb.engine.trials.score import Score, read_scores
@@ -64,6 +64,7 @@ class LoadedRun:
         self.eval_file, self.spec = context.eval_file, context.spec
         self.store, self.history = context.store, context.history
         self.record = self.store.read(RUNS, run_id)[0]
+        self._revision = self.store.revision()
 
     def __repr__(self) -> str:
         return self.id
@@ -105,7 +106,9 @@ class LoadedRun:
                     facts[case.id] = CaseFacts.of(case)
                     yield _with_answer(case, *answer)
 
-        return PackedCases(as_used()), facts
+        cases = PackedCases(as_used())
+        self.store.note_cases_in_use(self.id, cases)
+        return cases, facts
 
     def in_splits(self, *splits: Split) -> list[CaseFacts]:
         return [case for case in self.facts.values() if case.split in splits]
@@ -125,9 +128,16 @@ class LoadedRun:
 
     def reread_scores(self) -> None:
         """Brings the scores in line with the store, in every view of this run."""
-        stored = read_scores(self.store, self.id)
+        purged = purged_ids(self.store)  # a purge during the run changes none of its figures
+        stored = {key: score for key, score in self.scores.items() if key.case_id in purged}
+        stored |= read_scores(self.store, self.id)
         self.scores.clear()
         self.scores.update(stored)
+
+    def after_purges(self) -> "LoadedRun":
+        """Returns this run, or loads it again if a purge has made what it holds unfit to show."""
+        is_current = self.store.revision() == self._revision
+        return self if is_current else LoadedRun(self.context, self.id)
 
     def table(self, cases: Iterable[CaseFacts]) -> ScoreTable:
         """Returns the scores so far of every variant on these cases."""
@@ -146,7 +156,7 @@ class LoadedRun:
         grades: dict[TrialKey, dict[str, Grade]] = defaultdict(dict)
         for grade in self._rows(GRADES, keys):
             score = self.scores.get(grade.key)
-            if score and (grade.grading or 0) == score.gradings - 1:
+            if score and grade.grading == score.gradings - 1:
                 grades[grade.key].setdefault(grade.grader, grade)
         return {key: list(by_grader.values()) for key, by_grader in grades.items()}
 
@@ -157,7 +167,8 @@ class LoadedRun:
         examples = {name: keys[-1] for name, keys in lost.items()}
         trials, grades = self.trials(examples.values()), self.grades(examples.values())
         return {
-            name: _error(trials[key], grades.get(key, ())) or "" for name, key in examples.items()
+            name: (key in trials and _error(trials[key], grades.get(key, ()))) or ""
+            for name, key in examples.items()
         }
 
     def _rows(self, table: Table[Row], keys: Collection[TrialKey] | None) -> Iterator[Row]:

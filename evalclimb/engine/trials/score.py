@@ -75,7 +75,7 @@ class _Attempt(NamedTuple):
     outcome: Outcome
     fault: Fault | None
     transient: bool
-    round: int | None
+    round: int
     latency_s: float | None
     cost_usd: float | None
     steady_usd: float | None
@@ -89,7 +89,7 @@ def with_attempt(earlier: Score | None, attempt: Trial | _Attempt) -> Score:
     """Returns a trial's score after one more attempt. The first attempt that answers counts."""
     if earlier and earlier.is_answered:
         return earlier
-    score = earlier or Score(attempt.key, attempt.outcome, billed=False, round=attempt.round or 0)
+    score = earlier or Score(attempt.key, attempt.outcome, billed=False, round=attempt.round)
     # An answer is unscored until it is graded, through no fault of the app.
     answered, fault = attempt.outcome in GRADED_OUTCOMES, attempt.fault or "infrastructure"
     cached = (attempt.cache_read_tokens or 0) + (attempt.cache_write_tokens or 0)
@@ -145,7 +145,7 @@ def graded_by(store: Store, run: str, scores: Mapping[TrialKey, Score]) -> dict[
     for variant, case_id, repeat, grading, *said in rows_of(store.arrow(GRADES, run, columns)):
         if (same := tuple(said)) not in distinct:
             distinct[same] = GraderResult(**dict(zip(columns[4:], said, strict=True)))
-        verdicts = gradings[TrialKey(variant, case_id, repeat)].setdefault(grading or 0, {})
+        verdicts = gradings[TrialKey(variant, case_id, repeat)].setdefault(grading, {})
         verdicts.setdefault(said[0], distinct[same])
 
     def graded(score: Score) -> Score:

@@ -43,7 +43,7 @@ class Trial(Frozen):
     repeat: int
     step: str
     """The step that asked for it, such as `round 3: held-out`."""
-    round: int | None = None
+    round: int = 0
     """The round of a climb that asked for it, or 0 outside of one."""
     started_at: datetime
     outcome: Outcome
@@ -96,7 +96,7 @@ class Grade(GraderResult):
     repeat: int
     panel: str
     """The fingerprint of all the eval's graders. Scores of two panels are never compared."""
-    grading: int | None = None
+    grading: int = 0
     """Counts from 0. A trial is graded again only after an error, or by mended graders."""
 
     @property

@@ -34,7 +34,7 @@ class Cleaned(NamedTuple):
 
 def note_exports(store: Store, paths: Iterable[Path], run: str = "") -> None:
     """Records files that were just written, and cleans them of any purge that came meanwhile."""
-    exports = [_export(path) for path in paths]
+    exports = [_export(path) for path in paths if path.is_file()]
     with suppress(EvalclimbError):  # a report can be exported from a read-only store
         store.append(EXPORTS, exports)
         clean_exports(store, store.erasure(run, store.revision()), exports)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
+from weakref import WeakValueDictionary
 
 import pyarrow as pa
 
@@ -46,7 +47,7 @@ class Store:
         self.url, self.root, self.is_local = self.files.url, self.files.root, self.files.is_local
         self._options, self._harnesses = options, harnesses
         self._reading = self.files
-        self._cases_in_use: dict[str, Mapping[str, Case]] = {}
+        self._cases_in_use = WeakValueDictionary[str, Mapping[str, Case]]()
         self._erasures: dict[tuple[str, str], Erasure] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:

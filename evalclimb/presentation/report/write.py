@@ -15,6 +15,7 @@ from evalclimb.engine.trials.run import LoadedRun
 from evalclimb.ground.base import figures
 from evalclimb.ground.base.errors import InputError
 from evalclimb.ground.base.frozen import now
+from evalclimb.ground.store.exports import note_exports
 from evalclimb.ground.store.runs import NIGHTLY
 from evalclimb.presentation import climb as wording
 from evalclimb.presentation.report.breakdown import MOST_LABELS
@@ -63,7 +64,9 @@ def render(run: LoadedRun, show_sealed: bool = False) -> str:
 def store_report(run: LoadedRun, show_sealed: bool = False) -> str:
     """Gives its address. A page with sealed transcripts never replaces the one that is linked."""
     name = f"reports/{run.id}{'-sealed' if show_sealed else ''}.html"
-    return run.store.put(name, render(run, show_sealed).encode())
+    run = run.after_purges()
+    address = run.store.put(name, render(run, show_sealed).encode())
+    return address if run.after_purges() is run else store_report(run, show_sealed)
 
 
 def export_report(run: LoadedRun, output: str | Path, show_sealed: bool) -> str:
@@ -77,6 +80,7 @@ def export_report(run: LoadedRun, output: str | Path, show_sealed: bool) -> str:
         path.write_bytes(page.encode())
     except OSError as error:
         raise InputError(f"output: cannot write {path}: {error.strerror}.") from None
+    note_exports(run.store, [path], run.id)
     return str(path)
 
 

@@ -87,21 +87,31 @@ class Sources:
         self.files = [source_files(eval_file, source) for source in spec.cases]
         self.contents = [[(file.name, file.digest()) for file in found] for found in self.files]
         self.latest = case_sets.latest_manifest(history)
-        self.is_unedited, self.is_unchanged = _compare_with(
+        self.is_unedited, self.has_new_purges = _compare_with(
             self.latest, spec, history, self.contents
         )
+        self.has_pulled = False
         self._read: dict[int, tuple[list[Candidate], Gatherer]] = {}
 
     def add_pulled(self, position: int, paths: Sequence[str]) -> None:
         """Takes the new files of a block source."""
         self.files[position] = pulled_files(self.eval_file.spec.cases[position], paths)
-        self.is_unchanged = self.is_unchanged and not paths
+        self.has_pulled = self.has_pulled or bool(paths)
 
     @property
     def are_built(self) -> bool:
         """Whether the latest case set is what a build would give, so that nothing need be read."""
         settings = _Settings.of(self.eval_file.spec)._asdict()
-        return self.is_unchanged and all(getattr(self.latest, k) == v for k, v in settings.items())
+        is_unchanged = self.is_unedited and not (self.has_pulled or self.has_new_purges)
+        return is_unchanged and all(getattr(self.latest, k) == v for k, v in settings.items())
+
+    @property
+    def reread_case_set(self) -> str | None:
+        """The latest case set, if only a purge or other code can make a new one differ from it."""
+        if self.latest and self.is_unedited and not self.has_pulled:
+            is_reread = self.has_new_purges or self.latest.reader != _reader()
+            return self.latest.case_set if is_reread else None
+        return None
 
     def read(self, position: int) -> tuple[list[Candidate], Gatherer]:
         """Returns a source's candidates, and the account of its reading."""
@@ -128,8 +138,7 @@ def build_case_set(sources: Sources) -> BuildResult:
     store, spec = history.store, eval_file.spec
     if latest and sources.are_built:
         return BuildResult.model_validate(latest.result, extra="ignore")
-    contents = sources.contents
-    unchanged, settings = latest if sources.is_unchanged else None, _Settings.of(spec)
+    settings = _Settings.of(spec)
 
     gatherer = Gatherer.of(spec)
     candidates: list[Candidate] = []
@@ -175,16 +184,19 @@ def build_case_set(sources: Sources) -> BuildResult:
     _save(history, case_set, placements, past)
     if case_sets.purged_ids(store) != past.purged:  # a case was purged meanwhile
         store.erase(Erasure(_barred_since(history, case_set), Quotes([], [])))
+        sources.has_new_purges = True
         return build_case_set(sources)
     referred = tuple(sorted(gatherer.referred))
     manifest = Manifest(
         case_set=result.case_set,
         built_at=now(),
-        stamp=_stamp(eval_file.spec, history, _reader(), contents, referred, store.read(PURGED)),
+        stamp=_stamp(
+            eval_file.spec, history, _reader(), sources.contents, referred, store.read(PURGED)
+        ),
         referred=referred,
         result=result.model_dump(mode="json"),
         **settings._asdict(),
-        rereads=unchanged.case_set if unchanged and unchanged.reader != _reader() else None,
+        rereads=sources.reread_case_set,
         **owner(history),
     )
     store.append(case_sets.MANIFESTS, [manifest])
@@ -297,7 +309,7 @@ def _stamp(
 def _compare_with(
     latest: Manifest | None, spec: EvalSpec, history: History, contents: object
 ) -> tuple[bool, bool]:
-    """Says whether the sources are as that build found them, and whether the purges are too."""
+    """Says whether the sources are as that build found them, and whether a purge has come since."""
     if latest is None:
         return False, False
     purges = history.store.read(PURGED)
@@ -305,7 +317,7 @@ def _compare_with(
     is_unedited = latest.stamp == _stamp(
         spec, history, latest.reader, contents, latest.referred, known
     )
-    return is_unedited, is_unedited and known == purges
+    return is_unedited, known != purges
 
 
 def _past(history: History, replacement_ids: Mapping[str, Sequence[str]]) -> Past:

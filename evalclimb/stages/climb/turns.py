@@ -7,6 +7,7 @@ from evalclimb.engine.trials.run import LoadedRun
 from evalclimb.ground.base.errors import InputError
 from evalclimb.ground.base.frozen import Result
 from evalclimb.ground.base.variant import Patch
+from evalclimb.ground.store.exports import note_exports
 from evalclimb.ground.store.history import History
 from evalclimb.ground.store.runs import is_finished
 from evalclimb.stages.climb.history import open_drafting
@@ -71,6 +72,7 @@ async def hand_in(run: LoadedRun, climb: Climb, workspace: Workspace, why: str) 
         )
     draft, _ = await drafting.check(0, Patch(why=why.strip(), edits=edits))
     workspace.keep_attempt({} if draft.withheld else {edit.file: edit.new for edit in edits})
+    note_exports(run.store, workspace.written, run.id)
     if not drafting.stored():  # an interrupted round is played to its end as it began
         drafting.store([draft])
 
@@ -87,6 +89,7 @@ def write_turn(
     if not is_current:
         workspace.write_files(brief.files)
     workspace.write_brief(brief, task)
+    note_exports(run.store, workspace.written, run.id)
     return Turn(
         run=run.id,
         index=str(workspace.folder / INDEX),

@@ -73,7 +73,7 @@ class ReviewQueue:
     """
 
     def __init__(self, context: RunContext, settling: bool = False) -> None:
-        self.context, self.settling, self._store = context, settling, context.store
+        self.context, self.settling, self.store = context, settling, context.store
         self.cases = {case.id: case for case in latest_cases(context.history)}
         self.outputs = offer_outputs(context, self.cases)
         asked = [Question(case_id) for case_id in self.cases] + [
@@ -107,7 +107,7 @@ class ReviewQueue:
     def in_order(self) -> list[Question]:
         """Returns every question, flagged cases first. The order tells nothing of any answer."""
         self.reviews = self._load()  # an import may have added some
-        flagged = {flag.case_id for flag in self._store.read(FLAGS)}
+        flagged = {flag.case_id for flag in self.store.read(FLAGS)}
         order = sorted(self.cases, key=lambda c: (c not in flagged, fingerprint(c)))
         if self.settling:
             asked = self.disputes().keys() | {r.case_id for r in self.reviews if r.settling}
@@ -164,7 +164,7 @@ class ReviewQueue:
         return known_label(labels, typed) if labels else typed
 
     def save(self, reviews: Sequence[Review]) -> None:
-        self._store.append(REVIEWS, reviews, PARTITION)
+        self.store.append(REVIEWS, reviews, PARTITION)
         self.reviews += reviews
 
     def undo(self, reviewer: str, entry_id: str | None = None) -> Question:
@@ -178,4 +178,4 @@ class ReviewQueue:
 
     def close(self) -> None:
         """Compacts the answers, each of which was stored as a part of its own."""
-        self._store.compact(PARTITION)
+        self.store.compact(PARTITION)

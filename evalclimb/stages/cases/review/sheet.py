@@ -15,6 +15,7 @@ from evalclimb.engine.dataset.sheets import Row, input_cell, read_rows, write_sh
 from evalclimb.engine.dataset.shown_outputs import reply_of
 from evalclimb.engine.graders.material import conversation
 from evalclimb.ground.base.errors import InputError
+from evalclimb.ground.store.exports import note_exports
 from evalclimb.stages.cases.review.queue import ReviewQueue
 
 CASE_QUESTION = "Is this case clear? If `expected` is wrong or missing, fill in right_answer."
@@ -38,6 +39,7 @@ def export_sheet(queue: ReviewQueue, file: Path, reviewer: str | None) -> int:
         blank = _question_cells(queue, question) | {"reviewer": reviewer or ""}
         rows += [blank | _answer_cells(queue, review) for review in shown] or [blank]
     write_sheet(file, COLUMNS, rows)
+    note_exports(queue.store, [file])
     return len(rows)
 
 

@@ -12,6 +12,7 @@ from evalclimb.engine.dataset.shown_outputs import reply_of
 from evalclimb.engine.graders.material import conversation
 from evalclimb.ground.base.conversation import Output
 from evalclimb.ground.base.errors import InputError
+from evalclimb.ground.store.exports import note_exports
 from evalclimb.stages.climb.confirm.confirmation import Confirmation, Label, Pair
 
 UNNAMED = "sheet"
@@ -69,6 +70,7 @@ def export_pairs(confirmation: Confirmation, file: Path) -> int:
             rows.append({"id": pair.id, "input": asked, "answer_a": a, "answer_b": b, "done": done})
     to_fill = ["a_right", "b_right", *["right_label"] * bool(confirmation.design.choices)]
     write_sheet(file, ["id", "input", "answer_a", "answer_b", *to_fill, "done"], rows)
+    note_exports(confirmation.store, [file], confirmation.run.id)
     return len(rows)
 
 

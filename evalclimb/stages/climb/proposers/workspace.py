@@ -45,6 +45,7 @@ class Workspace:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._files = folder / "files"
+        self.written: set[Path] = set()
 
     @property
     def has_files(self) -> bool:
@@ -64,23 +65,23 @@ class Workspace:
 
     def mark(self, origin: Origin) -> None:
         # The folder holds the text of cases, so it should stay out of git.
-        _write(self.folder, {WORKSPACE_MARKER: origin.model_dump_json(), ".gitignore": "*\n"})
+        self._write(self.folder, {WORKSPACE_MARKER: origin.model_dump_json(), ".gitignore": "*\n"})
 
     def write_brief(self, brief: Brief, task: str) -> None:
         """Writes all but the editable files. `task` says what to do with them."""
         cases = {
             _case_file(e): f"{excerpts.excerpt(e)}\n" for e in (*brief.failures, *brief.passes)
         }
-        _replace(self.folder / "train", cases)
-        _replace(self.folder / "context", _by_place(brief.context))
-        _write(self.folder, {INDEX: _index(brief, task), "rounds.md": _rounds(brief)})
+        self._replace(self.folder / "train", cases)
+        self._replace(self.folder / "context", _by_place(brief.context))
+        self._write(self.folder, {INDEX: _index(brief, task), "rounds.md": _rounds(brief)})
 
     def write_files(self, files: Mapping[str, str]) -> None:
-        _replace(self._files, _by_place(files))
+        self._replace(self._files, _by_place(files))
 
     def keep_attempt(self, files: Mapping[str, str]) -> None:
         """Saves edits that are about to be written over, in place of any earlier ones."""
-        _replace(self.folder / "last-attempt", _by_place(files))
+        self._replace(self.folder / "last-attempt", _by_place(files))
 
     def edits(self, files: Mapping[str, str]) -> list[Edit]:
         """Returns how `files/` differs from these files. Raises `RefusalError` if it is unsound."""
@@ -102,6 +103,19 @@ class Workspace:
                 raise RefusalError(f"files/{place} is missing. A patch cannot delete a file.")
         return rewrites(files, found)
 
+    def _replace(self, folder: Path, files: Mapping[str, str]) -> None:
+        shutil.rmtree(folder, ignore_errors=True)
+        self._write(folder, files)
+
+    def _write(self, folder: Path, files: Mapping[str, str]) -> None:
+        try:
+            for place, text in files.items():
+                (folder / place).parent.mkdir(parents=True, exist_ok=True)
+                (folder / place).write_text(text, encoding="utf-8")
+                self.written.add(folder / place)
+        except OSError as error:
+            raise InputError(f"Cannot write to {folder}: {error.strerror}.") from None
+
 
 def _places(files: Mapping[str, str]) -> dict[str, str]:
     """Returns where each file goes within a folder, also if its name is absolute or leads up."""
@@ -119,20 +133,6 @@ def _is_litter(place: str) -> bool:
     """Tells what an editor or an interpreter leaves behind."""
     is_hidden = any(part.startswith((".", "__pycache__")) for part in place.split("/"))
     return is_hidden or place.endswith(("~", ".bak", ".orig"))
-
-
-def _replace(folder: Path, files: Mapping[str, str]) -> None:
-    shutil.rmtree(folder, ignore_errors=True)
-    _write(folder, files)
-
-
-def _write(folder: Path, files: Mapping[str, str]) -> None:
-    try:
-        for place, text in files.items():
-            (folder / place).parent.mkdir(parents=True, exist_ok=True)
-            (folder / place).write_text(text, encoding="utf-8")
-    except OSError as error:
-        raise InputError(f"Cannot write to {folder}: {error.strerror}.") from None
 
 
 def _case_file(example: Example) -> str:
