@@ -119,17 +119,42 @@ def test_a_question_that_is_logged_again_keeps_its_case_and_takes_the_newest_ans
         assert (case.created_at and case.created_at.day) == (3 if is_timed else None)
 
 
-def test_an_answer_in_a_later_pull_is_the_newest_even_if_it_was_given_before(build, tmp_path):
-    spec = {"name": "eval", "app": {"logged": True}, "cases": [{"block": "logs"}]}
-    (tmp_path / "eval.yaml").write_text(json.dumps(spec))
+def pull(build, records, **settings):
+    spec = {
+        "name": "eval",
+        "app": {"logged": True},
+        "cases": [{"block": "logs"}],
+        "build": settings,
+    }
+    (build.folder / "eval.yaml").write_text(json.dumps(spec))
+    (pulled := build.folder / "rows.jsonl").write_text("\n".join(map(json.dumps, records)))
+    sources = Sources(build.context.eval_file, build.context.history)
+    sources.add_pulled(0, [str(pulled)] if records else [])
+    return build_case_set(sources)
 
+
+def test_an_answer_in_a_later_pull_is_the_newest_even_if_it_was_given_before(build):
     for answer in ("good", "bad", "good", "good"):
-        (pulled := tmp_path / "rows.jsonl").write_text(json.dumps(chat("Where is it?", answer)))
-        sources = Sources(build.context.eval_file, build.context.history)
-        sources.add_pulled(0, [str(pulled)])
-        build_case_set(sources)
+        pull(build, [chat("Where is it?", answer)])
 
         assert build.cases["Where is it?"].logged.answer == answer
+
+
+def test_pulled_cases_are_redacted_anew_and_keep_their_splits(build):
+    texts = sentences(12)
+    pull(build, [chat(f"{text} M-111, password: hunter22", "Hello M-111") for text in texts])
+    splits = {text.partition(" M-")[0]: case.split for text, case in build.cases.items()}
+
+    for patterns in ({"member": r"M-\d+"}, {"member": r"M-\d+", "unused": "zzz"}):
+        pull(build, [], redact_patterns=patterns)
+
+        cases = [
+            build.cases[f"{text} [MEMBER_000001], password: [SECRET_000001]"] for text in texts
+        ]
+        assert [case.split for case in cases] == [splits[text] for text in texts]
+        assert {case.logged.answer for case in cases} == {"Hello [MEMBER_000001]"}
+    build.purge(cases[0].id)
+    assert pull(build, []).cases == 11 and texts[0] not in build.stored_text
 
 
 def test_a_purge_in_the_middle_of_a_build_also_bars_a_new_copy(build, monkeypatch):

@@ -197,8 +197,8 @@ def test_a_prompt_that_quotes_the_case_is_named_and_never_overwritten(
     assert purge(path).still_in == [str(tmp_path / "prompt.md")]
 
     assert files_that_hold_it(tmp_path) == {"cases.csv", "prompt.md"}
-    print(cli("apply", path, "--force"))
-    assert (tmp_path / "prompt.md").read_text() == prompt + "mend=all/1\nmend=all/3\n"
+    assert cli("apply", path, "--force").code == 1
+    assert (tmp_path / "prompt.md").read_text() == prompt
 
 
 @pytest.mark.slow

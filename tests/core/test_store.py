@@ -53,6 +53,8 @@ def test_a_crash_in_mid_compaction_doubles_no_row_and_erasing_leaves_no_copy(tmp
     shutil.copytree(before, tmp_path / "store/notes", dirs_exist_ok=True)
 
     assert store.read(NOTES, "r") == notes("a", "b", "c")
+    assert len(pd.read_parquet(tmp_path / "store/notes")) == 3
+    shutil.copytree(before, tmp_path / "store/notes", dirs_exist_ok=True)
     assert store.erase(Erasure(["b"], Quotes([], []))) == ({"notes": 1}, 0)
     assert list(pd.read_parquet(tmp_path / "store/notes").case_id) == ["a", "c"]
 

@@ -86,6 +86,8 @@ class Accumulated(Owned):
     case: Case
     family: str = ""
     pinned: Split | None = None
+    supersedes: str | None = None
+    """The digest of the earlier row that this is a better redacted copy of."""
 
 
 class Commission(Owned):

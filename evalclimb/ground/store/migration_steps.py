@@ -187,7 +187,7 @@ def _add_best_floor(result: Row, command: str, step: str, _: Facts) -> None:
 
 
 _COLUMNS = {
-    "accumulated": "name file case_id case family pinned",
+    "accumulated": "name file case_id case family pinned supersedes",
     "case_sets": "name file case_set built_at stamp referred result reader reading grading proof "
     "rereads",
     "cases": "id input history follow_ups scenario metadata fixtures expected also_accepted "

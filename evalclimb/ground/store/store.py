@@ -200,6 +200,8 @@ class Store:
         def parts() -> list[Any]:
             fs, found = self._reading.fs, self._reading.find(PART, f"{table}/{partition}")
             live = live_parts(fs, found)
+            with suppress(OSError):  # a crash left them, and other readers would count them twice
+                self._reading.remove(found.keys() - live.keys())
             return [read_part(fs, path, columns, size) for path, size in live.items()]
 
         with self.files.reachable():

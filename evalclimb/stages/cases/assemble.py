@@ -104,7 +104,10 @@ def assemble(
 
     stored = {**past.placements, **_inherited(copies, past)}
     groups = form_groups(copies, alike.related, stored, _originals(copies, stored, past.elsewhere))
-    current = {*past.current, *(new for ids in past.replacement_ids.values() for new in ids)}
+    current = {
+        *past.current,
+        *(new for old in past.current for new in past.replacement_ids.get(old, ())),
+    }
     collapsed = _collapse(groups.copies, alike.copies, current)
     unlabelled = {
         case.id
@@ -193,8 +196,10 @@ def _inherited(copies: Copies, past: Past) -> dict[str, Placement]:
     earlier: dict[str, list[Placement]] = defaultdict(list)
     for old in past.replacement_ids.keys() & held.keys():
         for new in copies.keys() & past.replacement_ids[old]:
-            # Records that were cases in two splits may now be one, which then leaves sealed.
-            earlier[new] += [held[name] for name in (old, *past.placements.keys() & {new})]
+            if new not in past.placements:
+                earlier[new].append(held[old])
+            elif old in past.placements:  # two cases are now one, which takes the less sealed split
+                earlier[new] += [held[old], held[new]]
     homes = {new: _least_sealed(rows) for new, rows in earlier.items()}
     return {new: _placement(copies[new][0], row.group, row.split) for new, row in homes.items()}
 

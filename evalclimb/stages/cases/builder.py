@@ -1,16 +1,15 @@
 """Reads an eval's sources and stores their case set. Nothing is written until all is read."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 from importlib.resources import files as package_files
 from itertools import cycle
-from pathlib import Path
 from typing import NamedTuple
 
 from evalclimb.engine.dataset import case_sets
 from evalclimb.engine.dataset.case_sets import (
-    Accumulated,
     Commission,
     Descent,
     Manifest,
@@ -32,6 +31,16 @@ from evalclimb.ground.spec.graders import needs_expected
 from evalclimb.ground.store.erasure import PURGED, Erasure, Purged, Quotes
 from evalclimb.ground.store.files import is_ours
 from evalclimb.ground.store.history import History
+from evalclimb.stages.cases.accumulated import (
+    CONFIRMED,
+    ROWS_PER_PART,
+    accumulate,
+    load_accumulated,
+    partition_of,
+    pulled_files,
+    redact_again,
+    unseen,
+)
 from evalclimb.stages.cases.assemble import CaseSet, Past, assemble, barred, resembling
 from evalclimb.stages.cases.audit import BuildResult, Synthesis, audit
 from evalclimb.stages.cases.drafts import labelling, with_drafts
@@ -40,9 +49,6 @@ from evalclimb.stages.cases.originals import Reading
 from evalclimb.stages.cases.purged_records import find_purged, source_ids
 from evalclimb.stages.cases.sources import Candidate, Gatherer
 
-_ROWS_PER_PART = 5000
-_CONFIRMED = "confirmed"
-"""The partition of the inputs that people labelled for a confirmation."""
 _BRIDGE = "it belongs with cases in two different splits, and stored cases never move"
 _NOT_FOUND = (
     "The sources are read in a new way, and {} could not be found in them. That is right if the "
@@ -139,6 +145,7 @@ def build_case_set(sources: Sources) -> BuildResult:
     if latest and sources.are_built:
         return BuildResult.model_validate(latest.result, extra="ignore")
     settings = _Settings.of(spec)
+    is_read_anew = latest is not None and not _reads_alike(latest, settings)
 
     gatherer = Gatherer.of(spec)
     candidates: list[Candidate] = []
@@ -147,23 +154,26 @@ def build_case_set(sources: Sources) -> BuildResult:
         read, account = sources.read(position)
         gatherer.add(account)
         if source.block:
-            earlier = _accumulated(history, _partition(source))
-            arrivals[_partition(source)] = _unseen(read, earlier)
-            candidates += earlier + arrivals[_partition(source)]
+            if is_read_anew:
+                redact_again(history, source, gatherer)
+            earlier = load_accumulated(history, partition_of(source))
+            arrivals[partition_of(source)] = unseen(read, earlier)
+            candidates += earlier + arrivals[partition_of(source)]
         else:
             candidates += read
     if spec.build.synthetic:
-        candidates += _accumulated(history, spec.build.synthetic.recipe)
-    candidates += _accumulated(history, _CONFIRMED)
+        candidates += load_accumulated(history, spec.build.synthetic.recipe)
+    candidates += load_accumulated(history, CONFIRMED)
 
-    present, replaced = {candidate.id for candidate in candidates}, {}
-    is_read_anew = latest is not None and not _reads_alike(latest, settings)
+    present = {candidate.id for candidate in candidates}
     if (missing := follow_purges(sources, present)) and is_read_anew:
         gatherer.note(_NOT_FOUND.format(counted(missing, "purged case")))
     if latest and is_read_anew:
         unedited_since = latest.case_set if sources.is_unedited else None
-        replaced = find_replacements(store, sources.readings(), present, unedited_since)
-    past = _past(history, replaced)
+        found = find_replacements(store, sources.readings(), present, unedited_since)
+        descents = (Descent(case_id=new, was=old) for old in found for new in found[old])
+        store.append(case_sets.LINEAGE, descents)
+    past = _past(history)
     case_set = with_drafts(
         eval_file, history, assemble(candidates, past, spec.build, spec.seed, spec.graders)
     )
@@ -176,11 +186,7 @@ def build_case_set(sources: Sources) -> BuildResult:
     result = _result(eval_file, history, case_set, gatherer)
 
     for partition, arrived in arrivals.items():
-        _accumulate(
-            history, partition, (case for case in arrived if case.id not in case_set.purged)
-        )
-    descents = (Descent(case_id=new, was=old) for old in replaced for new in replaced[old])
-    store.append(case_sets.LINEAGE, descents)
+        accumulate(history, partition, (case for case in arrived if case.id not in case_set.purged))
     _save(history, case_set, placements, past)
     if case_sets.purged_ids(store) != past.purged:  # a case was purged meanwhile
         store.erase(Erasure(_barred_since(history, case_set), Quotes([], [])))
@@ -247,15 +253,15 @@ def seen_before(history: History, cases: Iterable[Case]) -> set[str]:
 
     A case resembles another if a build would keep the two in one split.
     """
-    return resembling(map(Candidate.of, cases), _past(history, {}))
+    return resembling(map(Candidate.of, cases), _past(history))
 
 
 def add_unsealed_cases(history: History, cases: Iterable[Case]) -> int:
     """Stores cases for the next build, two thirds of them in train, and counts the new ones."""
-    known = {candidate.id for candidate in _accumulated(history, _CONFIRMED)}
+    known = {candidate.id for candidate in load_accumulated(history, CONFIRMED)}
     new = [case for case in cases if case.id not in known]
     splits: Iterator[Split] = cycle(("train", "train", "heldout"))
-    _accumulate(history, _CONFIRMED, (Candidate.of(it, it.group, next(splits)) for it in new))
+    accumulate(history, CONFIRMED, (Candidate.of(it, it.group, next(splits)) for it in new))
     return len(new)
 
 
@@ -265,7 +271,7 @@ def unseal_for_good(history: History, case_set: str) -> None:
     used = set(store.arrow(case_sets.CASES, case_set, ["group"])["group"].to_pylist())
     moved = (
         row.model_copy(update={"split": "heldout", **owner(history)})
-        for row in _past(history, {}).placements.values()
+        for row in _past(history).placements.values()
         if row.split == "sealed" and row.group in used
     )
     store.append(case_sets.PLACEMENTS, moved)
@@ -302,7 +308,7 @@ def _stamp(
     except InputError:  # the source may no longer refer to it
         digests = []
     paid_for = [*history.store.read(case_sets.COMMISSIONS), *history.store.read(case_sets.DRAFTS)]
-    written = len(list(own_rows(history, paid_for))) + len(_accumulated(history, _CONFIRMED))
+    written = len(list(own_rows(history, paid_for))) + len(load_accumulated(history, CONFIRMED))
     return fingerprint(inputs, digests, sorted({row.id for row in purges}), written)
 
 
@@ -320,12 +326,14 @@ def _compare_with(
     return is_unedited, known != purges
 
 
-def _past(history: History, replacement_ids: Mapping[str, Sequence[str]]) -> Past:
+def _past(history: History) -> Past:
     store, latest = history.store, case_sets.latest_manifest(history)
     rows = store.read(case_sets.PLACEMENTS)[::-1]
     rows.sort(key=lambda row: -SPLITS.index(row.split))  # a case's least sealed row stands
     own = {row.case_id: row for row in own_rows(history, rows)}
-    purges = store.read(PURGED)
+    purges, replacement_ids = store.read(PURGED), defaultdict(list)
+    for row in store.read(case_sets.LINEAGE):
+        replacement_ids[row.was].append(row.case_id)
     return Past(
         placements=own,
         current=case_sets.case_places(store, latest.case_set).keys() if latest else (),
@@ -336,61 +344,23 @@ def _past(history: History, replacement_ids: Mapping[str, Sequence[str]]) -> Pas
     )
 
 
-def _partition(source: SourceSpec) -> str:
-    return f"block-{fingerprint(source)}"
-
-
-def pulled_files(source: SourceSpec, paths: Sequence[str]) -> list[File]:
-    return [File(path, f"block:{source.block}/{Path(path).name}") for path in paths]
-
-
-def _unseen(new: list[Candidate], earlier: list[Candidate]) -> list[Candidate]:
-    """Leaves out what a block delivers again, after a crash that left its watermark behind.
-
-    An answer that production gives once more, after another, is kept: it is now the newest.
-    """
-    seen = {(case.digest, case.family) for case in earlier}
-    latest = {case.id: case for case in earlier}
-    newest = {case.id: case for case in new}
-    return [
-        case
-        for case in new
-        if (case.digest, case.family) not in seen
-        or (case is newest[case.id] and case.digest != latest[case.id].digest)
-    ]
-
-
-def _accumulated(history: History, partition: str) -> list[Candidate]:
-    rows = case_sets.ACCUMULATED.decode(history.store.arrow(case_sets.ACCUMULATED, partition))
-    return [Candidate.of(row.case, row.family, row.pinned) for row in own_rows(history, rows)]
-
-
-def _accumulate(history: History, partition: str, cases: Iterable[Candidate]) -> None:
-    rows = (
-        Accumulated(case_id=c.id, case=c.case, family=c.family, pinned=c.pinned, **owner(history))
-        for c in cases
-    )
-    for part in batched(rows, _ROWS_PER_PART):
-        history.store.append(case_sets.ACCUMULATED, part, partition)
-
-
 def _barred_since(history: History, case_set: CaseSet) -> set[str]:
     """Returns the cases of a new case set that today's purges keep out, such as a new copy."""
-    return barred((placed.candidate for placed in case_set.placed), _past(history, {}))
+    return barred((placed.candidate for placed in case_set.placed), _past(history))
 
 
 def _save(history: History, case_set: CaseSet, placements: Iterable[Placement], past: Past) -> None:
     store, name = history.store, case_set.version
     written = case_sets.case_places(store, name)
     rows = (case for case in case_set.cases() if case.id not in written)
-    for part in batched(rows, _ROWS_PER_PART):
+    for part in batched(rows, ROWS_PER_PART):
         store.append(case_sets.STORED_CASES, part, name)
     new = (
         row.model_copy(update=owner(history))
         for row in placements
         if row.case_id not in past.placements or row.split != past.placements[row.case_id].split
     )
-    for rows_placed in batched(new, 10 * _ROWS_PER_PART):
+    for rows_placed in batched(new, 10 * ROWS_PER_PART):
         store.append(case_sets.PLACEMENTS, rows_placed)
     flag_cases(store, dict.fromkeys(case_set.ambiguous, "Its duplicates have other answers."))
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import regex
 
+from evalclimb.ground.base.case import Case
 from evalclimb.ground.base.conversation import Message, ToolCall
 from evalclimb.ground.base.errors import InputError
 from evalclimb.ground.formats.conversation import Conversation
@@ -30,6 +31,12 @@ _OTHER_PARTS = (
     "tags",
     "graders",
     "unchecked",
+)
+_TEXTS_OF_A_CASE = (
+    "input",
+    "expected",
+    "also_accepted",
+    *(it for it in _OTHER_PARTS if it != "answers"),
 )
 _PERSON_LABELS = ("PERSON", "PER", "PS", "persName")
 
@@ -56,7 +63,7 @@ class Redactor:
         self._numbers: dict[str, dict[str, int]] = defaultdict(dict)
 
     def text(self, text: str) -> str:
-        if found := self.find(text):
+        if found := self._outside_placeholders(text):
             pieces, position = [], 0
             for start, end, name, value in sorted(found):
                 pieces += [text[position:start], self._placeholder(name, value)]
@@ -93,6 +100,21 @@ class Redactor:
         changes["context"] = {turn: self.value(text) for turn, text in conversation.context.items()}
         return conversation.model_copy(update=changes)
 
+    def case(self, case: Case) -> Case:
+        """Redacts a stored case once more, around the placeholders that it has."""
+        self._numbers.clear()
+        for placeholder in PLACEHOLDER.findall(case.model_dump_json()):
+            numbers = self._numbers[placeholder[1:].rpartition("_")[0].lower()]
+            numbers.setdefault(placeholder, len(numbers) + 1)
+        changes: dict[str, Any] = {"history": tuple(map(self.message, case.history))}
+        changes |= {name: self.value(getattr(case, name)) for name in _TEXTS_OF_A_CASE}
+        changes["later_turns"] = tuple(map(self.message, case.later_turns))
+        if logged := case.logged:
+            reply = {"answer": self.text(logged.answer), "context": self.value(logged.context)}
+            reply["transcript"] = tuple(map(self.message, logged.transcript))
+            changes["logged"] = logged.model_copy(update=reply)
+        return case.model_copy(update=changes)
+
     def message(self, message: Message) -> Message:
         text, calls = self.text(message.text), tuple(map(self._call, message.tool_calls))
         if (text, calls) == (message.text, message.tool_calls):
@@ -104,6 +126,11 @@ class Redactor:
         if (arguments, result) == (call.arguments, call.result):
             return call
         return call.model_copy(update={"arguments": arguments, "result": result})
+
+    def _outside_placeholders(self, text: str) -> list[Private]:
+        found = self.find(text)
+        taken = [match.span() for match in PLACEHOLDER.finditer(text)] if found else []
+        return [it for it in found if all(it.end <= a or b <= it.start for a, b in taken)]
 
     def find(self, text: str) -> list[Private]:
         found = _find_private(text) if text.isascii() else _find_in_any_script(text)

@@ -77,6 +77,10 @@ class Candidate(NamedTuple):
         return model(**vars(unpack(self.packed, Case)) | {"source": self.source, **more})
 
 
+def is_redacted(source: SourceSpec, kind: Kind) -> bool:
+    return kind in ("transcript", "ticket") if source.redact is None else source.redact
+
+
 def _holds(text: str, answer: str) -> bool:
     text, answer = text.casefold(), answer.strip().casefold()
     return answer in text and bool(re.search(rf"(?<!\w){re.escape(answer)}(?!\w)", text))
@@ -127,8 +131,7 @@ class CaseMaker:
             raise BadRecordError(
                 f"its input is longer than the limit, {MAX_INPUT_CHARS:,} characters"
             )
-        is_private = self._kind(conversation) in ("transcript", "ticket")
-        redact = is_private if self.source.redact is None else self.source.redact
+        redact = is_redacted(self.source, self._kind(conversation))
         return redactor.conversation(conversation) if redact else conversation
 
     def _cases(self, conversation: Conversation) -> list[Case]:

@@ -11,7 +11,8 @@ from evalclimb.ground.base.figures import counted
 from evalclimb.ground.base.frozen import fingerprint
 from evalclimb.ground.spec.evalfile import EvalFile
 from evalclimb.ground.store.history import History
-from evalclimb.stages.cases.builder import pulled_files, seen_before, source_files
+from evalclimb.stages.cases.accumulated import pulled_files
+from evalclimb.stages.cases.builder import seen_before, source_files
 from evalclimb.stages.cases.sources import Candidate, Gatherer
 
 log = logging.getLogger("evalclimb")

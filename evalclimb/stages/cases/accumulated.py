@@ -1,0 +1,104 @@
+"""The cases that no file holds: those pulled from a block, confirmed, or written by a model."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from evalclimb.engine.dataset.case_sets import (
+    ACCUMULATED,
+    LINEAGE,
+    Accumulated,
+    Descent,
+    own_rows,
+    owner,
+)
+from evalclimb.ground.base.batches import batched
+from evalclimb.ground.base.case import Case, case_id
+from evalclimb.ground.base.frozen import fingerprint
+from evalclimb.ground.formats.files import File
+from evalclimb.ground.spec.cases import SourceSpec
+from evalclimb.ground.store.history import History
+from evalclimb.stages.cases.sources import Candidate, Gatherer, is_redacted
+
+ROWS_PER_PART = 5000
+CONFIRMED = "confirmed"
+"""The partition of the inputs that people labelled for a confirmation."""
+
+
+def partition_of(source: SourceSpec) -> str:
+    return f"block-{fingerprint(source)}"
+
+
+def pulled_files(source: SourceSpec, paths: Sequence[str]) -> list[File]:
+    return [File(path, f"block:{source.block}/{Path(path).name}") for path in paths]
+
+
+def load_accumulated(history: History, partition: str) -> list[Candidate]:
+    """Returns the cases in the order in which they came."""
+    first, newer = [], {}
+    for row in own_rows(history, ACCUMULATED.decode(history.store.arrow(ACCUMULATED, partition))):
+        candidate = Candidate.of(row.case, row.family, row.pinned)
+        if row.supersedes:
+            newer[row.supersedes] = candidate
+        else:
+            first.append(candidate)
+
+    def latest(candidate: Candidate) -> Candidate:
+        if better := newer.get(candidate.digest):
+            return latest(better._replace(family=candidate.family))
+        return candidate
+
+    return list(map(latest, first))
+
+
+def accumulate(history: History, partition: str, cases: Iterable[Candidate]) -> None:
+    _append(history, partition, (_row(history, case) for case in cases))
+
+
+def unseen(new: list[Candidate], earlier: list[Candidate]) -> list[Candidate]:
+    """Leaves out what a block delivers again, after a crash that left its watermark behind.
+
+    An answer that production gives once more, after another, is kept: it is now the newest.
+    """
+    seen = {(case.digest, case.family) for case in earlier}
+    latest = {case.id: case for case in earlier}
+    newest = {case.id: case for case in new}
+    return [
+        case
+        for case in new
+        if (case.digest, case.family) not in seen
+        or (case is newest[case.id] and case.digest != latest[case.id].digest)
+    ]
+
+
+def redact_again(history: History, source: SourceSpec, gatherer: Gatherer) -> None:
+    """Stores a new copy of each pulled case in which today's redaction finds more."""
+    redactor, rows, descents = gatherer.new_redactor(), {}, set()
+    for old in load_accumulated(history, partition_of(source)):
+        stored = old.case
+        if is_redacted(source, stored.kind) and (case := redactor.case(stored)) != stored:
+            case = case.model_copy(update={"id": _id_of(case, gatherer.plays_scenarios)})
+            rows[old.digest] = Candidate.of(case, old.family, old.pinned)
+            descents.add(Descent(case_id=case.id, was=old.id))
+    history.store.append(LINEAGE, [row for row in descents if row.case_id != row.was])
+    _append(history, partition_of(source), (_row(history, rows[old], old) for old in rows))
+
+
+def _id_of(case: Case, plays_scenarios: bool) -> str:
+    played = case.scenario if plays_scenarios or not case.input else ""
+    return case_id(case.input, case.history, case.follow_ups, case.fixtures, played)
+
+
+def _row(history: History, case: Candidate, supersedes: str | None = None) -> Accumulated:
+    return Accumulated(
+        case_id=case.id,
+        case=case.case,
+        family=case.family,
+        pinned=case.pinned,
+        supersedes=supersedes,
+        **owner(history),
+    )
+
+
+def _append(history: History, partition: str, rows: Iterable[Accumulated]) -> None:
+    for part in batched(rows, ROWS_PER_PART):
+        history.store.append(ACCUMULATED, part, partition)
