@@ -200,6 +200,7 @@ def test_block_documents_load(api, release, recorded):
             assert (found.get_secret_value() if isinstance(found, SecretStr) else found) == value
 
 
+@pytest.mark.slow
 def test_a_deployment_runs_its_bound_eval_with_stored_blocks(
     api, server, release, released, recorded
 ):

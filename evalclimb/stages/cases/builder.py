@@ -46,7 +46,7 @@ from evalclimb.stages.cases.audit import BuildResult, Synthesis, audit
 from evalclimb.stages.cases.drafts import labelling, with_drafts
 from evalclimb.stages.cases.lineage import find_replacements
 from evalclimb.stages.cases.originals import Reading
-from evalclimb.stages.cases.purged_records import find_purged, source_ids
+from evalclimb.stages.cases.purged_records import follow_purges
 from evalclimb.stages.cases.sources import Candidate, Gatherer
 
 _BRIDGE = "it belongs with cases in two different splits, and stored cases never move"
@@ -128,6 +128,16 @@ class Sources:
             self._read[position] = candidates, gatherer
         return self._read[position]
 
+    def reads_like(self, manifest: Manifest) -> bool:
+        """Says whether a record gives the same text today as it did in that build."""
+        today = _Settings.of(self.eval_file.spec)
+        return (manifest.reader, manifest.reading) == (today.reader, today.reading)
+
+    def follow_purges(self, present: Collection[str]) -> int:
+        return follow_purges(
+            self.history, self.eval_file.spec.build, self.readings(), present, self.reads_like
+        )
+
     def readings(self) -> list[Reading]:
         """Returns what the sources that are files give."""
         spec = self.eval_file.spec
@@ -145,7 +155,7 @@ def build_case_set(sources: Sources) -> BuildResult:
     if latest and sources.are_built:
         return BuildResult.model_validate(latest.result, extra="ignore")
     settings = _Settings.of(spec)
-    is_read_anew = latest is not None and not _reads_alike(latest, settings)
+    is_read_anew = latest is not None and not sources.reads_like(latest)
 
     gatherer = Gatherer.of(spec)
     candidates: list[Candidate] = []
@@ -166,7 +176,7 @@ def build_case_set(sources: Sources) -> BuildResult:
     candidates += load_accumulated(history, CONFIRMED)
 
     present = {candidate.id for candidate in candidates}
-    if (missing := follow_purges(sources, present)) and is_read_anew:
+    if (missing := sources.follow_purges(present)) and is_read_anew:
         gatherer.note(_NOT_FOUND.format(counted(missing, "purged case")))
     if latest and is_read_anew:
         unedited_since = latest.case_set if sources.is_unedited else None
@@ -207,45 +217,6 @@ def build_case_set(sources: Sources) -> BuildResult:
     )
     store.append(case_sets.MANIFESTS, [manifest])
     return result
-
-
-def follow_purges(sources: Sources, present: Collection[str]) -> int:
-    """Bars the ids that the records of purged cases have today, given the ids that are `present`.
-
-    Returns how many purged cases could not be found, and would not be recognised.
-    """
-    store, spec = sources.history.store, sources.eval_file.spec
-    if not (purges := store.read(PURGED)):
-        return 0
-    settings, manifests = _Settings.of(spec), store.read(case_sets.MANIFESTS)
-    known = {row.id for row in purges if row.source_id}
-    found = source_ids(sources.readings(), {row.id for row in purges} - known)
-
-    def was_read_otherwise(row: Purged) -> bool:
-        before = [manifest for manifest in manifests if manifest.built_at < row.purged_at]
-        own = list(own_rows(sources.history, before)) or before
-        return bool(own) and not _reads_alike(own[-1], settings)
-
-    # A record that is gone may come back at any time, so it is looked for in every build.
-    seen = {row.source_id for row in purges if row.id in present} - {""}
-    lost = [row for row in purges if row.id not in present and row.source_id not in seen]
-    lost = [row for row in lost if row.source_id or row.id not in known]
-    if lost := list(filter(was_read_otherwise, lost)):
-        held = case_sets.case_groups(store).keys()
-        found |= find_purged(spec.build, sources.readings(), lost, held)
-    with_core = {row.id for row in purges if row.core}
-    rows = {(it.id, it.source_id): it.core if it.was in with_core else "" for it in found}
-    rows = {(it.was, it.source_id): "" for it in found} | rows
-    new = rows.keys() - {(row.id, row.source_id) for row in purges}
-    store.append(
-        PURGED,
-        [Purged(id=id_, purged_at=now(), core=rows[id_, key], source_id=key) for id_, key in new],
-    )
-    return len({row.id for row in lost} - known - {it.was for it in found})
-
-
-def _reads_alike(manifest: Manifest, settings: _Settings) -> bool:
-    return (manifest.reader, manifest.reading) == (settings.reader, settings.reading)
 
 
 def seen_before(history: History, cases: Iterable[Case]) -> set[str]:

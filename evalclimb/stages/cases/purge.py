@@ -12,7 +12,7 @@ from evalclimb.ground.store.erasure import PURGED, SHORTEST_QUOTE_CHARS, Erasure
 from evalclimb.ground.store.exports import EXPORTS, clean_exports, holds_purged
 from evalclimb.ground.store.history import History
 from evalclimb.ground.store.store import Store
-from evalclimb.stages.cases.builder import Sources, follow_purges
+from evalclimb.stages.cases.builder import Sources
 from evalclimb.stages.cases.similarity import Partition, find_alike, wording
 from evalclimb.stages.cases.wordings import core
 
@@ -58,7 +58,7 @@ def purge_cases(eval_file: EvalFile, history: History, names: Sequence[str]) -> 
     erased, reports = store.erase(erasure)
     with suppress(EvalclimbError):  # the sources may be elsewhere, and the next build does the same
         sources = Sources(eval_file, history)
-        follow_purges(sources, {c.id for reading in sources.readings() for c in reading.candidates})
+        sources.follow_purges({c.id for reading in sources.readings() for c in reading.candidates})
     editable = (eval_file.root / name for name in eval_file.spec.app.editable)
     return PurgeResult(
         purged=sorted(doomed),

@@ -15,11 +15,13 @@ from functools import lru_cache
 from itertools import combinations, product
 from typing import NamedTuple
 
+from evalclimb.engine.dataset.case_sets import MANIFESTS, Manifest, case_groups, own_rows
 from evalclimb.ground.base.case import Case, case_id
 from evalclimb.ground.base.conversation import Message
-from evalclimb.ground.base.frozen import fingerprint
+from evalclimb.ground.base.frozen import fingerprint, now
 from evalclimb.ground.spec.cases import BuildSpec
-from evalclimb.ground.store.erasure import Purged
+from evalclimb.ground.store.erasure import PURGED, Purged
+from evalclimb.ground.store.history import History
 from evalclimb.ground.store.migration_steps import HASHED_PLACEHOLDERS
 from evalclimb.stages.cases.originals import TELLING_WORDS, Reading
 from evalclimb.stages.cases.redact import Private, Redactor
@@ -31,7 +33,7 @@ _MOST_VALUES = 8
 _MAY_BE_PRIVATE = re.compile(r"(?P<email>\w[\w.%+'-]*@\S+)|[=:] ?(?P<secret>\w+[^\w\s]\S+)")
 
 
-class Found(NamedTuple):
+class _Found(NamedTuple):
     """Today's case of a purged case's record."""
 
     id: str
@@ -41,14 +43,56 @@ class Found(NamedTuple):
     """The purged id."""
 
     @classmethod
-    def of(cls, today: Candidate, source_id: str, was: str) -> "Found":
+    def of(cls, today: Candidate, source_id: str, was: str) -> "_Found":
         return cls(today.id, fingerprint(core(today.wording)), source_id, was)
 
 
-def source_ids(readings: Sequence[Reading], ids: Collection[str]) -> set[Found]:
+def follow_purges(
+    history: History,
+    spec: BuildSpec,
+    readings: Sequence[Reading],
+    present: Collection[str],
+    reads_like: Callable[[Manifest], bool],
+) -> int:
+    """Bars the ids that the records of purged cases have today, given the ids that are `present`.
+
+    Returns how many purged cases were not found, and have no `source_id` to be recognised by.
+    """
+    store = history.store
+    if not (purges := store.read(PURGED)):
+        return 0
+    manifests = store.read(MANIFESTS)
+    manifests = list(own_rows(history, manifests)) or manifests
+    known = {row.id for row in purges if row.source_id}
+    seen = {row.source_id for row in purges if row.id in present and row.source_id}
+
+    def is_lost(row: Purged) -> bool:
+        """A record that is gone may come back at any time, so it is looked for in every build."""
+        if row.id in present or row.source_id in seen or (row.id in known and not row.source_id):
+            return False
+        before = [manifest for manifest in manifests if manifest.built_at < row.purged_at]
+        return not (before and reads_like(before[-1]))
+
+    found = _source_ids(readings, {row.id for row in purges} - known)
+    if lost := list(filter(is_lost, purges)):
+        found |= _find_records(spec, readings, lost, case_groups(store).keys())
+    with_core = {row.id for row in purges if row.core}
+    cores = {(it.was, it.source_id): "" for it in found}
+    cores |= {(it.id, it.source_id): it.core for it in found if it.was in with_core}
+    new = {*cores, *((it.id, it.source_id) for it in found)}
+    new -= {(row.id, row.source_id) for row in purges}
+    rows = (
+        Purged(id=purged, purged_at=now(), core=cores.get((purged, source), ""), source_id=source)
+        for purged, source in new
+    )
+    store.append(PURGED, rows)
+    return len({row.id for row in lost} - known - {it.was for it in found})
+
+
+def _source_ids(readings: Sequence[Reading], ids: Collection[str]) -> set[_Found]:
     """Returns the `source_id` of each record that gives one of these cases."""
     return {
-        Found.of(today, original.id, was=today.id)
+        _Found.of(today, original.id, was=today.id)
         for reading in readings
         if any(candidate.id in ids for candidate in reading.candidates)
         for today, original in reading.unredacted()
@@ -56,16 +100,16 @@ def source_ids(readings: Sequence[Reading], ids: Collection[str]) -> set[Found]:
     }
 
 
-def find_purged(
+def _find_records(
     spec: BuildSpec, readings: Sequence[Reading], purges: Sequence[Purged], held: Collection[str]
-) -> set[Found]:
+) -> set[_Found]:
     """Looks for the records of these purges among those whose cases the store has never `held`."""
     wanted = {row.source_id: row.id for row in purges if row.source_id}
     unknown = {row.id: row.id for row in purges if row.id not in wanted.values()}
     wanted |= unknown
     guesser = _Guesser(spec) if unknown else None
-    found: set[Found] = set()
-    quoting: dict[str, set[Found]] = defaultdict(set)
+    found: set[_Found] = set()
+    quoting: dict[str, set[_Found]] = defaultdict(set)
     for reading in readings:
         new = [candidate for candidate in reading.candidates if candidate.id not in held]
         originals = {}
@@ -75,12 +119,14 @@ def find_purged(
                 case = original.case
                 redactors = guesser.for_case(case) if guesser else ()
                 ids = {it for redactor in (None, *redactors) for it in _ids(case, redactor)}
-                found.update(Found.of(today, original.id, wanted[it]) for it in ids & wanted.keys())
+                found.update(
+                    _Found.of(today, original.id, wanted[it]) for it in ids & wanted.keys()
+                )
         for today, texts in reading.record_texts(new):
             telling = {text for text in texts if " " in text}
             telling.update(guesser.for_texts(telling) if guesser else ())
             for it in set(map(case_id, telling)) & wanted.keys():
-                quoting[it].add(Found.of(today, originals.get(today.id, ""), wanted[it]))
+                quoting[it].add(_Found.of(today, originals.get(today.id, ""), wanted[it]))
     # A text that very many records hold is the app's template, and none of their inputs.
     return found.union(*(some for some in quoting.values() if len(some) <= TEMPLATE_SIZE))
 
