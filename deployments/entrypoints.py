@@ -97,7 +97,11 @@ async def climb(
     ] = None,
     smallest_gain: Annotated[
         float | None,
-        Field(description="The least gain worth having: 0.1 is ten points.", gt=0, lt=1),
+        Field(
+            description="`climb.min_gain`, the least gain worth having: 0.1 is ten points.",
+            gt=0,
+            lt=1,
+        ),
     ] = None,
     rounds: Annotated[int | None, Field(description="The most patches to try.", ge=1)] = None,
     budget_usd: Annotated[float | None, Field(description="A hard cap in dollars.", gt=0)] = None,

@@ -8,6 +8,7 @@ from evalclimb.ground.base.frozen import Result
 from evalclimb.presentation import climb, runs, validation
 from evalclimb.presentation.advice import Reader, advice
 from evalclimb.presentation.verdicts import Tone, reason, sentence, tone
+from evalclimb.stages.cases.audit import BuildResult
 from evalclimb.stages.climb.confirm.result import ConfirmResult
 from evalclimb.stages.climb.noise import NoiseResult
 from evalclimb.stages.climb.result import ClimbResult
@@ -62,6 +63,8 @@ def present(result: Result, reader: Reader) -> Headline:
             return Headline("good" if result.ready else "bad", title, " ".join(result.advice))
         case Validation():
             return _of_validation(result, reader)
+        case BuildResult():
+            return Headline("neutral", "The cases are built")
     return Headline("neutral", "Done")
 
 

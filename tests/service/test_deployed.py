@@ -33,7 +33,7 @@ def deploy(write_eval):
     return deploy
 
 
-def test_the_noise_gate_advises_in_the_forms_fields_and_each_resume_keeps_the_changes(
+def test_the_noise_gate_gives_its_advice_and_each_resume_keeps_the_changes(
     deploy, server, monkeypatch
 ):
     context, server.script = deploy(), app(sloppy_until_patched)
@@ -41,14 +41,14 @@ def test_the_noise_gate_advises_in_the_forms_fields_and_each_resume_keeps_the_ch
 
     stopped = start(context, "climb", smallest_gain=0.01, rounds=2, approve="patches")
     for text in (stopped.message, stopped.summary):
-        assert "`smallest_gain: " in text and "min_gain" not in text and "--" not in text
+        assert "Too noisy to climb" in text and "`climb.min_gain: " in text
 
     unanswered = start(context, "climb", resume=True, smallest_gain=0.45)
     assert unanswered.name == "Inconclusive"
     assert "Nobody answered" in unanswered.message and "with `resume` on" in unanswered.message
 
     finished = start(context, "climb", resume=True, approve="never")
-    assert (finished.name, finished.message[:11]) == ("Completed", "Recommended")
+    assert (finished.name, finished.message[:16]) == ("Completed", "Ship this change")
     [run] = context.history.runs("climb")
     assert Choices.of(context.store, run).overrides == {"min_gain": 0.45, "max_rounds": 2}
 
@@ -77,7 +77,7 @@ def test_a_regression_names_its_cases_and_its_report_needs_the_uis_password(
 
     night = context.history.runs("nightly")[-1].id
     assert fell.name == "CheckFailed"
-    assert "points below the baseline" in fell.message and "Worse: " in fell.message
+    assert "Since the baseline, the score fell" in fell.message and "Worse (" in fell.summary
     for text in (fell.message, fell.summary):
         assert f"evalclimb pin {context.eval_file.path} {night}" in text
 

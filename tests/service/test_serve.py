@@ -132,7 +132,7 @@ def test_a_climb_is_started_approved_and_read_in_the_ui(team, ui, tmp_path):
     apply = f"evalclimb apply {team.folder}/climbed/eval.yaml {stored.id}"
     assert json.loads(stored.options)["overrides"] == {"min_gain": 0.45}
     assert team.get(f"/flow_runs/{run}")["name"] == "Shorter prompt"
-    assert message.startswith("Recommended: ") and apply in message
+    assert message.startswith("Ship this change.") and apply in message
     assert "round 1: held-out" in [task["name"] for task in team.post("/task_runs/filter")]
 
     ui.goto(f"{team.ui}/v2/runs/flow-run/{run}?tab=Artifacts")
@@ -193,7 +193,7 @@ def test_a_resume_keeps_the_settings_and_approvals_and_a_no_is_a_persons(team, u
     open_question(team, ui, run).get_by_role("switch").click()
     resume(ui)
 
-    assert "No file has changed." in team.wait_for(run, "COMPLETED")["message"]
+    assert "Nothing to ship." in team.wait_for(run, "COMPLETED")["message"]
     rounds = pd.read_parquet(team.folder / "resumed/.evalclimb/rounds")
     assert (list(rounds.decision), list(rounds.declined)) == (["reverted"], [True])
     assert "| 1 | declined by a person |" in team.summary(run)["data"]
