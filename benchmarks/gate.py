@@ -12,7 +12,12 @@ import numpy as np
 from evalclimb.engine.trials.score import Score
 from evalclimb.engine.trials.trial import TrialKey
 from evalclimb.ground.base.case import Case
-from evalclimb.stages.monitor.compare import RERUN_REPEATS, cases_to_rerun, compare_scores
+from evalclimb.stages.monitor.compare import (
+    RERUN_REPEATS,
+    cases_to_rerun,
+    compare_again,
+    compare_scores,
+)
 from evalclimb.stages.monitor.run_scores import Pairing, RunScores
 
 SIZES = (20, 50, 200)
@@ -36,10 +41,14 @@ def gate(size: int, app: str, broken: float, reruns_both: bool, seed: int) -> st
         return RunScores.of("run", "panel", cases, scores)
 
     before, after = run(old, cases, 1), run(new, cases, 1)
-    if changed := sorted(cases_to_rerun(compare_scores(before, after, Pairing()))):
-        after = after.pooled(run(new, changed, RERUN_REPEATS))
-        before = before.pooled(run(old, changed, RERUN_REPEATS)) if reruns_both else before
-    return compare_scores(before, after, Pairing()).verdict
+    found = compare_scores(before, after, Pairing())
+    if changed := sorted(cases_to_rerun(found)):
+        reruns = (
+            run(old, changed, RERUN_REPEATS) if reruns_both else None,
+            run(new, changed, RERUN_REPEATS),
+        )
+        found = compare_again(before, after, *reruns, pairing=Pairing())
+    return found.verdict
 
 
 def shares(

@@ -113,7 +113,7 @@ async def _gate(
         label = f"app at {reference.commit[:12]}"
         reference = await _run_beside(reference.context, after, "against", options, label, trials)
         runnable.append(reference)
-    found = compare_runs(reference, today, margin, with_reruns=False)
+    found = compare_runs(reference, today, margin)
     if not (changed := cases_to_rerun(found)):
         return found
     log.info("Running %s again, to tell a regression from noise.", counted(len(changed), "case"))

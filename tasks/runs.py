@@ -196,7 +196,7 @@ def _is_unfinished(store: Store, run: Run) -> bool:
 @quoting_no_case()
 def _resumed(run: LoadedRun, harness: dict[str, str]) -> LoadedRun:
     sealed = run.result(Sealed, SEALED)
-    # A grader that failed on sealed trials may be mended: then all of those are graded anew.
+    # A grader that failed on sealed trials may be fixed: then all of those are graded anew.
     graders_will_do = not run.has_other_graders or (sealed and not sealed.is_settled)
     changed = changes(run.record.harness, harness)
     if is_reread(run.store, run.record.case_set, harness[CASES]):

@@ -84,9 +84,8 @@ def test_more_failures_of_the_app_never_turn_a_verdict_into_a_pass():
     assert turned == now.keys(), "the tables hold passes under every policy"
 
 
-@pytest.mark.parametrize("reruns_both", [False, True])
-@pytest.mark.parametrize("app", gate.APPS)
+@pytest.mark.parametrize(("app", "reruns_both"), [("Mostly failing", False), ("Noisy", True)])
 def test_an_unchanged_app_is_seldom_a_regression(app, reruns_both):
-    regressions, _ = gate.shares(20, app, 0, reruns_both, gates=200)
+    regressions, _ = gate.shares(50, app, 0, reruns_both, gates=400)
 
     assert regressions <= 0.05

@@ -42,14 +42,14 @@ Your scenario is below. Write only that person's next message, in their own word
 _GREETING = "Hello. How can I help you?"
 
 
-class Role(NamedTuple):
+class Persona(NamedTuple):
     """All that a simulated user knows of a case. It has no expected answer."""
 
     scenario: str
     metadata: dict[str, JsonValue]
 
 
-class Reply(Frozen):
+class UserReply(Frozen):
     """A simulated user's message, and whether it is their last."""
 
     text: str = ""
@@ -57,12 +57,12 @@ class Reply(Frozen):
     cost_usd: float = Field(0, ge=0, allow_inf_nan=False)
 
 
-Speak = Callable[[list[Message]], Awaitable[Reply]]
+Speak = Callable[[list[Message]], Awaitable[UserReply]]
 """Gives the user's reply to the chat as they see it, without the app's tool calls."""
 
 
 class SimulatedUser(Protocol):
-    def play(self, role: Role) -> AbstractAsyncContextManager[Speak]:
+    def play(self, role: Persona) -> AbstractAsyncContextManager[Speak]:
         """Takes on a role for one trial. Nothing is remembered after it."""
         ...
 
@@ -126,11 +126,11 @@ async def playing(
             raise CallError("The simulated user was done before the app had been asked anything.")
         return turn
 
-    async with user.play(Role(case.scenario, seen)) as speak:
+    async with user.play(Persona(case.scenario, seen)) as speak:
         yield next_turn
 
 
-async def _apart_from_the_app(speak: Speak, chat: list[Message], meter: Meter) -> Reply:
+async def _apart_from_the_app(speak: Speak, chat: list[Message], meter: Meter) -> UserReply:
     """The user's time, cost and faults are the harness's, so none is put down to the app."""
     try:
         with meter.off_the_clock():
@@ -150,7 +150,7 @@ def _as_chat(messages: tuple[Message, ...]) -> list[Message]:
     ]
 
 
-def _as_turn(reply: Reply) -> UserTurn:
+def _as_turn(reply: UserReply) -> UserTurn:
     text, stop, _ = reply.text.partition(STOP)
     if not (stop or reply.done or text.strip()):
         raise CallError("The simulated user wrote nothing, and did not say that it was done.")
@@ -164,13 +164,13 @@ class ModelUser:
         self._instructions = instructions
 
     @asynccontextmanager
-    async def play(self, role: Role) -> AsyncIterator[Speak]:
+    async def play(self, role: Persona) -> AsyncIterator[Speak]:
         parts = [self._instructions, f"Your scenario:\n{role.scenario}"]
         if role.metadata:
             parts.append(f"What else you know:\n{json.dumps(role.metadata, ensure_ascii=False)}")
         yield partial(self._speak, "\n\n".join(parts))
 
-    async def _speak(self, system: str, chat: list[Message]) -> Reply:
+    async def _speak(self, system: str, chat: list[Message]) -> UserReply:
         # A model always writes as the assistant, so the two sides change places.
         swapped = [
             Message(
@@ -185,7 +185,7 @@ class ModelUser:
             raise CallError(f"Asked for {self._name}, but {reply.served_model} answered.")
         if reply.cut_off or reply.stop_reason == "refusal":
             raise CallError(f"Its reply stopped early: {reply.stop_reason}.")
-        return Reply(text=reply.text)
+        return UserReply(text=reply.text)
 
 
 class FunctionUser:
@@ -198,11 +198,11 @@ class FunctionUser:
         self._costliest_usd: float | None = None
 
     @asynccontextmanager
-    async def play(self, role: Role) -> AsyncIterator[Speak]:
+    async def play(self, role: Persona) -> AsyncIterator[Speak]:
         async with self._code.session(Variant(), {}) as session:
             yield partial(self._speak, session, role)
 
-    async def _speak(self, session: Session, role: Role, chat: list[Message]) -> Reply:
+    async def _speak(self, session: Session, role: Persona, chat: list[Message]) -> UserReply:
         history = [message.model_dump(include={"role", "text"}) for message in chat]
         async with self._ledger.charge("user", self._target, self._worst_usd, Meter()) as charge:
             value = await session.send(self._target, role._asdict() | {"history": history})
@@ -215,11 +215,11 @@ class FunctionUser:
         return self._ledger.worst_after(self._costliest_usd)
 
 
-def _read_reply(value: object) -> Reply:
+def _read_reply(value: object) -> UserReply:
     if value is None or isinstance(value, str):
-        return Reply(text=value or "", done=value is None)
+        return UserReply(text=value or "", done=value is None)
     try:
-        return Reply.model_validate(value)
+        return UserReply.model_validate(value)
     except ValidationError:
         shape = 'text, None or {"text": ..., "done": ..., "cost_usd": ...}'
         raise CallError(f"It should return {shape}, not {value!r:.200}.") from None

@@ -36,20 +36,22 @@ Criteria:
 """
 
 
-class Finding(Explained):
+class CriterionResult(Explained):
     evidence: Evidence
     verdict: Literal["yes", "no"]
     reason: Reason = ""
 
 
-Vote = dict[str, Finding]
+Vote = dict[str, CriterionResult]
 """A judge's finding for each criterion, by its label."""
 Prompts = list[tuple[list[Criterion], Prompt]]
 
 
 @cache
 def vote_shape(criteria: int) -> type[BaseModel]:
-    fields: dict[str, Any] = {f"c{number}": (Finding, ...) for number in range(1, criteria + 1)}
+    fields: dict[str, Any] = {
+        f"c{number}": (CriterionResult, ...) for number in range(1, criteria + 1)
+    }
     return create_model("Verdicts", __base__=Frozen, **fields)
 
 
@@ -83,7 +85,7 @@ class Rubric:
         return await self.judge.decide(partial(self._ask, prompts), grading)
 
     async def _ask(self, prompts: Prompts, calls: JudgeCalls) -> GraderResult:
-        findings: dict[str, list[Finding]] = {}
+        findings: dict[str, list[CriterionResult]] = {}
         for criteria, prompt in prompts:
             votes = [await _vote(calls, criteria, prompt) for _ in range(self.votes)]
             if any(_is_split([vote[label] for vote in votes]) for label in votes[0]):
@@ -98,11 +100,13 @@ async def _vote(calls: JudgeCalls, criteria: Sequence[Criterion], prompt: Prompt
     return {c.label: finding for c, (_, finding) in zip(criteria, answer, strict=True)}
 
 
-def _is_split(findings: Sequence[Finding]) -> bool:
+def _is_split(findings: Sequence[CriterionResult]) -> bool:
     return len({finding.verdict for finding in findings[:2]}) > 1
 
 
-def _settle(spec: CaseRubricSpec, findings: dict[str, list[Finding]], data: str) -> GraderResult:
+def _settle(
+    spec: CaseRubricSpec, findings: dict[str, list[CriterionResult]], data: str
+) -> GraderResult:
     """Returns the verdict that the votes add up to. A third vote decides where two differ."""
     deciding = {label: votes[2 if _is_split(votes) else 0] for label, votes in findings.items()}
     failed = [

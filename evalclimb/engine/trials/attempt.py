@@ -7,7 +7,7 @@ from evalclimb.engine.apps.app import FINISHED, CodeTimeoutError, CrashError, Re
 from evalclimb.engine.apps.choose import AppUnderTest
 from evalclimb.engine.models.meter import Meter
 from evalclimb.engine.models.names import ServedModels
-from evalclimb.engine.trials.trial import Fault, Outcome, Trial
+from evalclimb.engine.trials.trial import Fault, Trial, TrialOutcome
 from evalclimb.ground.base.case import Case
 from evalclimb.ground.base.errors import (
     BadRequestError,
@@ -19,7 +19,7 @@ from evalclimb.ground.base.frozen import now
 from evalclimb.ground.base.variant import Variant
 
 _NO_RESPONSE = Response()
-_FAULTS: dict[Outcome, Fault] = {"cut_off": "app", "wrong_model": "infrastructure"}
+_FAULTS: dict[TrialOutcome, Fault] = {"cut_off": "app", "wrong_model": "infrastructure"}
 
 
 async def attempt(
@@ -76,7 +76,7 @@ def _logged(case: Case) -> Response:
 
 def _classify(
     response: Response, asked: str | None, served: ServedModels
-) -> tuple[Outcome, str | None]:
+) -> tuple[TrialOutcome, str | None]:
     if mismatch := served.mismatch(asked, response.served_model):
         return "wrong_model", mismatch
     if response.stop_reason == "refusal":
@@ -86,7 +86,7 @@ def _classify(
     return "cut_off", f"The reply stopped early: {response.stop_reason}."
 
 
-def _classify_failure(error: CallError) -> Outcome:
+def _classify_failure(error: CallError) -> TrialOutcome:
     if isinstance(error, CallTimeoutError | CodeTimeoutError):
         return "timed_out"
     if isinstance(error, BadRequestError) or (isinstance(error, CrashError) and error.refusal):

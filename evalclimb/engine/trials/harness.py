@@ -76,7 +76,7 @@ def _user_code(context: RunContext) -> UserCode | None:
 
 def _code(context: RunContext) -> dict[str, str]:
     proposer = context.spec.climb.proposer
-    # A proposer is no part of the harness, and mending one should not block a resume.
+    # A proposer is no part of the harness, and fixing one should not block a resume.
     program = proposer and (proposer.python or proposer.command)
     free = {normpath(name) for name in files_of(program or (), context.eval_file.root)}
     return {

@@ -16,7 +16,7 @@ from evalclimb.engine.models.session import open_models
 from evalclimb.engine.models.spend import Role
 from evalclimb.engine.trials.app_runner import AppRunner
 from evalclimb.engine.trials.run import LoadedRun
-from evalclimb.engine.trials.score import with_attempt, with_verdicts
+from evalclimb.engine.trials.score import with_attempt, with_grades
 from evalclimb.engine.trials.trial import GRADES, TRIALS, Grade, Trial, TrialKey
 from evalclimb.ground.base.case import Case
 from evalclimb.ground.base.errors import (
@@ -132,7 +132,7 @@ class Runner:
         place |= key._asdict()
         grades = [Grade(**vars(verdict) | place) for verdict in verdicts]
         self._recorder.add(GRADES, grades)
-        self._run.scores[key] = with_verdicts(score, verdicts, score.gradings)
+        self._run.scores[key] = with_grades(score, verdicts, score.gradings)
 
 
 def _served_so_far(run: LoadedRun) -> ServedModels:

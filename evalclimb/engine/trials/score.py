@@ -11,9 +11,9 @@ from evalclimb.engine.trials.trial import (
     GRADES,
     TRIALS,
     Fault,
-    Outcome,
     Trial,
     TrialKey,
+    TrialOutcome,
 )
 from evalclimb.ground.store.store import Store
 from evalclimb.ground.store.table import rows_of
@@ -23,7 +23,7 @@ class Score(NamedTuple):
     """One trial, over all of its attempts."""
 
     key: TrialKey
-    ended: Outcome
+    ended: TrialOutcome
     """How the attempt that counts ended."""
     value: float | None = None
     """From 0 to 1. It is 0 if the app failed, and None if the infrastructure did."""
@@ -72,7 +72,7 @@ class _Attempt(NamedTuple):
     """The columns of a `Trial` that its score depends on."""
 
     key: TrialKey
-    outcome: Outcome
+    outcome: TrialOutcome
     fault: Fault | None
     transient: bool
     round: int
@@ -113,14 +113,14 @@ def with_attempt(earlier: Score | None, attempt: Trial | _Attempt) -> Score:
     return score._replace(value=None, passed=None, pending=answered or attempt.transient)
 
 
-def with_verdicts(score: Score, verdicts: Sequence[GraderResult], grading: int) -> Score:
-    """Returns an answered trial's score under these verdicts, which replace any earlier ones."""
-    value = combined_score(verdicts)
+def with_grades(score: Score, grades: Sequence[GraderResult], grading: int) -> Score:
+    """Returns an answered trial's score under these grades, which replace any earlier ones."""
+    value = combined_score(grades)
     return score._replace(
         value=value,
-        passed=None if value is None else all(v.passed for v in verdicts if v.required),
+        passed=None if value is None else all(v.passed for v in grades if v.required),
         fault="infrastructure" if value is None else None,
-        metrics={v.grader: v.passed if v.score is None else v.score for v in verdicts},
+        metrics={v.grader: v.passed if v.score is None else v.score for v in grades},
         pending=False,
         gradings=grading + 1,
     )
@@ -140,20 +140,20 @@ def graded_by(store: Store, run: str, scores: Mapping[TrialKey, Score]) -> dict[
     """Returns the scores under one run's grades. A trial's latest grading counts."""
     gradings: dict[TrialKey, dict[int, dict[str, GraderResult]]] = defaultdict(dict)
     columns = [*TrialKey._fields, "grading", "grader", "required", "passed", "score"]
-    # A large run has few distinct verdicts, once their reasons are left aside.
+    # A large run has few distinct grades, once their reasons are left aside.
     distinct: dict[tuple[object, ...], GraderResult] = {}
     for variant, case_id, repeat, grading, *said in rows_of(store.arrow(GRADES, run, columns)):
         if (same := tuple(said)) not in distinct:
             distinct[same] = GraderResult(**dict(zip(columns[4:], said, strict=True)))
-        verdicts = gradings[TrialKey(variant, case_id, repeat)].setdefault(grading, {})
-        verdicts.setdefault(said[0], distinct[same])
+        grades = gradings[TrialKey(variant, case_id, repeat)].setdefault(grading, {})
+        grades.setdefault(said[0], distinct[same])
 
     def graded(score: Score) -> Score:
         if not score.is_answered:
             return score
-        grading, verdicts = max(gradings.pop(score.key, {-1: {}}).items())
-        found = with_verdicts(score, list(verdicts.values()), grading)
-        return found if verdicts else found._replace(pending=True)
+        grading, grades = max(gradings.pop(score.key, {-1: {}}).items())
+        found = with_grades(score, list(grades.values()), grading)
+        return found if grades else found._replace(pending=True)
 
     return {key: graded(score) for key, score in scores.items()}
 

@@ -10,7 +10,7 @@ from evalclimb.ground.base.conversation import Ending, Message, Output
 from evalclimb.ground.base.frozen import Frozen
 from evalclimb.ground.store.table import Table
 
-Outcome = Literal[
+TrialOutcome = Literal[
     "answered",
     "refused",
     "cut_off",
@@ -46,7 +46,7 @@ class Trial(Frozen):
     round: int = 0
     """The round of a climb that asked for it, or 0 outside of one."""
     started_at: datetime
-    outcome: Outcome
+    outcome: TrialOutcome
     fault: Fault | None = None
     error: str | None = None
     transient: bool = False
@@ -97,7 +97,7 @@ class Grade(GraderResult):
     panel: str
     """The fingerprint of all the eval's graders. Scores of two panels are never compared."""
     grading: int = 0
-    """Counts from 0. A trial is graded again only after an error, or by mended graders."""
+    """Counts from 0. A trial is graded again only after an error, or by fixed graders."""
 
     @property
     def key(self) -> TrialKey:

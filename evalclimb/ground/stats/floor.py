@@ -35,7 +35,7 @@ def typical_miss(totals: float, scored: float, squares: float) -> float:
 def assumed_shift(gain: float, miss: float = 1) -> float:
     """Returns the variance of the per-case change under a patch that gains this much.
 
-    The patch is taken to mend some of the missed trials in full, and to break nothing.
+    The patch is taken to fix some of the missed trials in full, and to break nothing.
     """
     return gain * max(miss - gain, 0)
 

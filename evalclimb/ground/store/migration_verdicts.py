@@ -80,7 +80,7 @@ def _of_runs(verdict: str, said: str, difference: Json, next_step: str | None) -
 def _add_to_proof(proof: Json, goal: Json) -> None:
     """`proof` is a sealed result or a confirmation's."""
     finding, next_step = _OF_SEALED.get(proof["finding"], (proof["finding"], "confirm"))
-    cases, interval = proof.get("cases", proof.get("inputs", 0)), proof["interval"]
+    cases, interval = proof["cases" if "cases" in proof else "inputs"], proof["interval"]
     verdict: Json = {"finding": finding, "next_step": next_step}
     if interval and cases:
         low = min(interval[0], proof.get("worst_low") or interval[0])

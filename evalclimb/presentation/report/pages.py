@@ -36,10 +36,12 @@ from evalclimb.stages.monitor.side_by_side import SideBySide, summarise_sides
 from evalclimb.stages.monitor.summary import GatedRun, RunResult, summarise
 from evalclimb.stages.validation.findings import Validation
 
-Page = dict[str, Any]
+PageValues = dict[str, Any]
 
 
-def common_sections(sides: Sequence[Side], variant: str, climb: ClimbResult | None = None) -> Page:
+def common_sections(
+    sides: Sequence[Side], variant: str, climb: ClimbResult | None = None
+) -> PageValues:
     """`variant` is that of the last side, which the page is about."""
     records, stalled = sides[-1].records, climb.stall if climb else None
     return {
@@ -101,7 +103,7 @@ class _Gate(Frozen):
     comparison: RunComparison | None = None
 
 
-def run_page(records: Records) -> Page:
+def run_page(records: Records) -> PageValues:
     run = records.run
     stored, gate = run.result(RunResult), run.result(_Gate)
     against = gate.comparison if gate else None
@@ -130,7 +132,7 @@ def run_page(records: Records) -> Page:
     }
 
 
-def side_by_side_page(records: Records) -> Page:
+def side_by_side_page(records: Records) -> PageValues:
     stored = records.run.result(SideBySide)
     result = stored or worded(summarise_sides(records.run))
     first, *others = result.variants
@@ -145,7 +147,7 @@ def side_by_side_page(records: Records) -> Page:
     }
 
 
-def climb_page(records: Records) -> Page:
+def climb_page(records: Records) -> PageValues:
     run = records.run
     result, start = run.result(ClimbResult), run.result(Start, START)
     noise = start.noise if start else run.result(NoiseResult, NOISE)
@@ -214,7 +216,7 @@ def _round_charts(
     rounds: Sequence[Round],
     noise: NoiseResult,
     per_case: Sequence[CaseOutlay],
-) -> Page:
+) -> PageValues:
     known: list[Measure] = [outlay.measure for outlay in per_case if any(outlay.means)]
     measure: Measure = "latency" if noise.objective == "latency" or not known else known[0]
     train, heldout = (course(records, rounds, split, measure) for split in UNSEALED)
@@ -228,7 +230,7 @@ def _round_charts(
 MOST_NIGHTS = 90
 
 
-def night_page(records: Records) -> Page:
+def night_page(records: Records) -> PageValues:
     store, run = records.run.store, records.run
     runs = [r for r in run.history.runs(NIGHTLY) if r.started_at <= run.record.started_at]
     nights = [(each, stored_night(store, each.id)) for each in runs[-MOST_NIGHTS:]]
@@ -252,7 +254,7 @@ def night_page(records: Records) -> Page:
     }
 
 
-def _change(sides: Sequence[Side], found: Difference | None, verdict: Verdict | None) -> Page:
+def _change(sides: Sequence[Side], found: Difference | None, verdict: Verdict | None) -> PageValues:
     """The change from another run: that of a guardrail if it decided, and else the score's."""
     if not (found and verdict and found.change is not None):
         return {"interval_chart": None}
@@ -269,7 +271,9 @@ def _change(sides: Sequence[Side], found: Difference | None, verdict: Verdict | 
     return {"guardrail": None, "interval_chart": chart}
 
 
-def _history_charts(records: Records, nights: Sequence[tuple[Run, NightResult | None]]) -> Page:
+def _history_charts(
+    records: Records, nights: Sequence[tuple[Run, NightResult | None]]
+) -> PageValues:
     scores, moves = [], []
     for run, night in nights:
         gap = charts.NightPoint(run.started_at, _headline(records, night).tone, None)

@@ -66,7 +66,7 @@ class Rates(NamedTuple):
     usd: float | None
 
 
-class Budget(Frozen):
+class TrialBudget(Frozen):
     allowance: float | None
     """Trials for the rounds; null if nothing limits them. The caps themselves hold regardless."""
     draft_trials: float
@@ -117,7 +117,7 @@ def affordable_trials(eval_file: EvalFile, work: Workload, rates: Rates, paid: A
     )
 
 
-def measured_budget(run: LoadedRun) -> Budget:
+def measured_budget(run: LoadedRun) -> TrialBudget:
     """Returns the budget in trials, at what the baseline's trials have cost."""
     spec = run.spec
     trials = [t for t in run.trials().values() if t.variant == run.baseline and t.is_graded]
@@ -145,7 +145,7 @@ def measured_budget(run: LoadedRun) -> Budget:
         not run.context.by_hand and proposer_model(run.eval_file, run.context.by_hand) is not None
     )
     checks = judge_calls * (FIRST_OUTPUTS + (work.sealed if spec.climb.second_judge else 0))
-    return Budget(
+    return TrialBudget(
         allowance=allowance if allowance < float("inf") else None,
         draft_trials=by_model / rates.calls,
         reserved_trials=work.reserved,

@@ -27,7 +27,7 @@ from evalclimb.engine.graders.probes import (
 from evalclimb.engine.graders.specs import applies, eval_graders
 from evalclimb.engine.graders.text import normalise
 from evalclimb.engine.trials.run import LoadedRun
-from evalclimb.engine.trials.score import Score, with_verdicts
+from evalclimb.engine.trials.score import Score, with_grades
 from evalclimb.engine.trials.score_table import CaseIndex, ScoreTable
 from evalclimb.ground.base.batches import batched
 from evalclimb.ground.base.case import Case
@@ -250,7 +250,7 @@ async def second_opinion(run: LoadedRun, judge: ModelSpec, cases: CaseIndex) -> 
     }
     graded = await grade_probes(run.context, probes.values(), tuple(graders))
     for key, probe in probes.items():
-        scores[key] = with_verdicts(scores[key], graded[probe.id].verdicts, grading=0)
+        scores[key] = with_grades(scores[key], graded[probe.id].verdicts, grading=0)
     return ScoreTable(cases, scores.values())
 
 

@@ -9,7 +9,7 @@ from evalclimb.engine.trials.run import LoadedRun
 from evalclimb.engine.trials.trial import TRIALS, TrialKey
 from evalclimb.ground.base.frozen import Frozen
 from evalclimb.ground.base.variant import Variant
-from evalclimb.stages.climb.budget import Budget, measured_budget
+from evalclimb.stages.climb.budget import TrialBudget, measured_budget
 from evalclimb.stages.climb.noise import NoiseResult
 from evalclimb.stages.climb.preflight import can_patch
 from evalclimb.stages.climb.proposers.stall import StallAnalysis
@@ -25,7 +25,7 @@ class Start(Frozen):
     """What the gates found. It is stored before the first round, and a resume skips them."""
 
     noise: NoiseResult
-    budget: Budget
+    budget: TrialBudget
     model_options: tuple[str, ...]
     """The ids of the baseline with each other model or effort in `climb.ladder`."""
     forced: dict[str, str]

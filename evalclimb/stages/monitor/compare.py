@@ -1,6 +1,7 @@
 """The verdict on two runs, as `compare` and the CI gate give it."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from typing import Literal
 
 from pydantic import JsonValue
@@ -14,7 +15,7 @@ from evalclimb.engine.verdicts.verdict import Outcome, Verdict
 from evalclimb.ground.base.errors import InputError
 from evalclimb.ground.base.frozen import Frozen, Result
 from evalclimb.ground.stats.interval import Estimate, paired
-from evalclimb.ground.store.runs import Unstored
+from evalclimb.ground.store.runs import Unstored, is_finished
 from evalclimb.stages.monitor.case_filter import require_whole
 from evalclimb.stages.monitor.run_scores import Pairing, RunScores, load_run_scores
 
@@ -63,35 +64,42 @@ class RunComparison(Difference, Result):
         return self.decided_by.exit_code
 
 
-def compare_runs(
-    before: LoadedRun, after: LoadedRun, margin: float | None, with_reruns: bool = True
-) -> RunComparison:
+def compare_runs(before: LoadedRun, after: LoadedRun, margin: float | None) -> RunComparison:
     """Runs of different graders are compared under today's, once `regrade` has applied those."""
     require_whole(before.record)
     alike = before.panel == after.panel
     panel = after.panel if alike else panel_fingerprint(after.eval_file, after.context.snapshot)
-    old, new = (
-        _with_reruns(run, before, after, panel) if with_reruns else load_run_scores(run, panel)
-        for run in (before, after)
-    )
+    old, new = (load_run_scores(run, panel) for run in (before, after))
     require_panel(new, panel)
-    found = compare_scores(old, new, Pairing.of(after.spec, margin))
+    pairing = Pairing.of(after.spec, margin)
+    found = compare_scores(old, new, pairing)
+    if cases_to_rerun(found):
+        reruns = [_rerun_of(side, before, after, panel) for side in (before, after)]
+        found = compare_again(old, new, *reruns, pairing=pairing) if reruns[1] else found
     return found.model_copy(update={"errors": app_errors(after, found.app_failures)})
 
 
 def rerun_options(side: LoadedRun, before: LoadedRun, after: LoadedRun) -> dict[str, JsonValue]:
-    """Returns what marks a run as the rerun of one side of a comparison."""
+    """Returns what marks a run as the rerun of one side. It counts in this comparison alone."""
     return {"beside": side.id, "comparing": [before.id, after.id]}
 
 
-def _with_reruns(side: LoadedRun, before: LoadedRun, after: LoadedRun, panel: str) -> RunScores:
-    """The cases of a rerun were chosen by this comparison, so they count in no other."""
-    scores, wanted = load_run_scores(side, panel), rerun_options(side, before, after).items()
+def _rerun_of(side: LoadedRun, before: LoadedRun, after: LoadedRun, panel: str) -> RunScores | None:
+    wanted = rerun_options(side, before, after).items()
     for run in side.history.runs(RERUN):
-        if wanted <= run.options.items():
-            rerun = load_run_scores(LoadedRun(side.context, run.id), panel)
-            scores = scores.pooled(rerun) if rerun.panel == panel else scores
-    return scores
+        if wanted <= run.options.items() and is_finished(side.store, run.id):
+            scores = load_run_scores(LoadedRun(side.context, run.id), panel)
+            return scores if scores.panel == panel else None
+    return None
+
+
+def compare_again(
+    before: RunScores, after: RunScores, *reruns: RunScores | None, pairing: Pairing
+) -> RunComparison:
+    """Returns the comparison once each side has the trials of its rerun, if it had one."""
+    sides = zip((before, after), reruns, strict=True)
+    old, new = (side.pooled(rerun) if rerun else side for side, rerun in sides)
+    return compare_scores(old, new, replace(pairing, has_reruns=True))
 
 
 def cases_to_rerun(found: RunComparison) -> set[str]:

@@ -121,6 +121,7 @@ class Pairing:
 
     policy: Policy = field(default_factory=gate_policy)
     logged: bool = False
+    has_reruns: bool = False
 
     @classmethod
     def of(cls, spec: EvalSpec, margin: float | None = None) -> Self:
@@ -132,10 +133,22 @@ class Pairing:
         index = (after.scores + before.scores).cases if self.logged else after.scores.cases
         old = before.scores.on(index, without=corrected_cases(before.cases, after.cases))
         if not self.logged:
-            return Comparison(old, after.scores, level)
+            return (_WithReruns if self.has_reruns else Comparison)(old, after.scores, level)
         topics = _topics(before, after) if topics_moved(before, after) else []
         masks = [np.isin(index.ids, [*earlier, *later]) for earlier, later in topics]
         return _Windows(old, after.scores.on(index), level, masks or [np.ones(len(index), bool)])
+
+
+class _WithReruns(Comparison):
+    """Two runs whose changed cases were run again.
+
+    Those cases were chosen by their results, so they cannot narrow the interval to below zero.
+    Only `falls_on_every_repeat` allows for that choice.
+    """
+
+    def estimate(self, before: Floats, after: Floats) -> Estimate:
+        found = super().estimate(before, after)
+        return found.model_copy(update={"high": max(found.high, 0)})
 
 
 @dataclass(frozen=True)

@@ -127,7 +127,7 @@ def _read_label(confirmation: Confirmation, row: Row, reviewer: str) -> Label | 
     if right_label and choices_given(confirmation, pair):
         right = right_sides(confirmation, pair, right_label)
         if any(said not in (None, implied) for said, implied in zip((a, b), right, strict=True)):
-            raise InputError(f"{row.place}: a_right or b_right contradicts right_label. Mend one.")
+            raise InputError(f"{row.place}: a_right or b_right contradicts right_label. Fix one.")
     elif a is None or b is None:
         empty = "a_right" if a is None else "b_right"
         raise InputError(f"{row.place}: {empty}: it is empty. Write yes or no for both answers.")

@@ -111,6 +111,6 @@ def _as_app(context: RunContext, spec: ProposerSpec) -> RunContext:
     """Returns the context with the command's settings where the sandbox reads an app's."""
     own = {"env": spec.env, "timeout_s": spec.timeout_s, "base_url": spec.base_url}
     app = context.spec.app.model_copy(update=own | {"isolation": "auto"})
-    # Each draft runs the command as it is now, so that mending it needs no new climb.
+    # Each draft runs the command as it is now, so that fixing it needs no new climb.
     spec_as_app = context.spec.model_copy(update={"app": app})
     return context.with_spec(spec_as_app).with_snapshot(context.snapshot.renewed())

@@ -98,7 +98,7 @@ def with_results(tried: Tried, before: dict[str, Example], after: dict[str, Exam
     ranked = sorted(moves, key=lambda case_id: -abs(moves[case_id]))
     fixed = [after[case_id].better or after[case_id] for case_id in ranked if moves[case_id] > 0]
     broken = [after[case_id] for case_id in ranked if moves[case_id] < 0]
-    # A crash on a case that failed anyway lowers no score, and still needs mending.
+    # A crash on a case that failed anyway lowers no score, and still needs fixing.
     errors = (after[case_id].error for case_id in ranked if not before[case_id].error)
     error = next(filter(None, errors), None)
     results = {"compared": len(moves), "fixed": fixed, "broken": broken, "error": error}
