@@ -43,6 +43,7 @@ def main(arguments: list[str] | None = None) -> None:
     atexit.register(gc.freeze)
     # Prefect's own log goes to its UI; the terminal gets ours.
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
+    os.environ.setdefault("PREFECT_INTERNAL_LOGGING_LEVEL", "CRITICAL")
     as_json = "--json" in arguments
     try:
         sys.exit(app(arguments, prog_name="evalclimb", standalone_mode=not as_json))
