@@ -6,7 +6,8 @@ from urllib.parse import quote
 
 from httpx import HTTPError
 from prefect import get_client
-from prefect.runtime import deployment, flow_run
+from prefect.context import FlowRunContext
+from prefect.runtime import flow_run
 
 from evalclimb.engine.context.run_context import RunContext
 from evalclimb.engine.trials.run import LoadedRun
@@ -29,12 +30,14 @@ log = logging.getLogger("evalclimb")
 def prefect_reader(eval_file: EvalFile) -> Reader:
     """Whoever reads a flow run's page can use its form only if a deployment started it."""
     command = "climb" if flow_run.flow_name == "workspace" else flow_run.flow_name
-    return Reader("form" if deployment.id else "page", command, str(eval_file.path))
+    running = FlowRunContext.get()  # `prefect.runtime` would ask the server, which may have died
+    is_deployed = running and running.flow_run and running.flow_run.deployment_id
+    return Reader("form" if is_deployed else "page", command, str(eval_file.path))
 
 
 async def report_link(eval_file: EvalFile, run: str) -> str | None:
     """A browser follows no link to a file, so there is one only if the server opens reports."""
-    with suppress(HTTPError):
+    with suppress(HTTPError, AssertionError):  # the second is how Prefect ends a retry cut short
         async with get_client() as client:
             await client.request("GET", "/reports")  # type: ignore[arg-type]
         return f"/reports/{quote(eval_file.spec.name, safe='')}/{run}"

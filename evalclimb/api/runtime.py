@@ -72,14 +72,17 @@ def run_flow(
         retries=flow.retries,
         persist_result=flow.persist_result,
     )
-    with prefect_server() as settings, Watchdog(settings):
+    with prefect_server() as settings, Watchdog(settings) as watchdog:
         try:
             run_async(watched(context, **arguments))
         except FlowFailedError:
             pass  # its error is the outcome
         except TerminationSignal:  # SIGTERM, as a CI runner sends, ends a command as Ctrl-C does
             raise KeyboardInterrupt from None
-        except server_errors as error:
+        except (*server_errors, AssertionError) as error:
+            # Prefect's client fails an assertion if the watchdog ends its retries in mid-wait.
+            if isinstance(error, AssertionError) and not watchdog.server_is_gone:
+                raise
             problem = f"The Prefect server failed ({error!r})."
             if not outcomes:
                 raise ServiceError(problem, next_step="resume") from None

@@ -110,6 +110,7 @@ class Watchdog:
     """
 
     def __init__(self, settings: Settings) -> None:
+        self.server_is_gone = False
         self._settings = settings
         self._finished = threading.Event()
 
@@ -136,6 +137,6 @@ class Watchdog:
             while not self._finished.is_set():
                 if answered := probe.api_healthcheck() is None:
                     last_answer = time.monotonic()
-                is_gone = not answered and time.monotonic() - last_answer > patience_s
-                client.max_retries = 0 if is_gone else retries
+                self.server_is_gone = not answered and time.monotonic() - last_answer > patience_s
+                client.max_retries = 0 if self.server_is_gone else retries
                 self._finished.wait(PROBE_S)

@@ -73,8 +73,8 @@ def test_a_run_that_is_alive_cannot_be_resumed(prefect, cli, server, write_eval,
 
 
 @pytest.mark.slow
-def test_a_climb_whose_prefect_server_dies_exits_and_resumes_without_paying_twice(
-    cli, server, write_eval, tmp_path_factory
+def test_a_climb_whose_prefect_server_dies_finishes_and_pays_once(
+    server, write_eval, tmp_path_factory
 ):
     user = User(tmp_path_factory.mktemp("prefect").resolve())
     path = write_climb(write_eval, ["mend=all/1 mend=all/3", "mend=all/5"], climb={"drafts": 1})
@@ -88,10 +88,9 @@ def test_a_climb_whose_prefect_server_dies_exits_and_resumes_without_paying_twic
     with user.start("climb", path, CI="true", PREFECT_API_AUTH_STRING="") as climbing:
         out, err = climbing.communicate(timeout=160)
 
-    assert (climbing.returncode, "Traceback" in err) == (4, False), err
-    assert "add --resume" in json.loads(out)["error"]
-    resumed = cli("climb", path, "--resume", "--json").json
-    assert [played["decision"] for played in resumed["rounds"]] == ["kept", "kept"]
+    assert (climbing.returncode, "Traceback" in err) == (0, False), err
+    assert "Prefect's record of this run is not" in err and "EventsWorker" not in err
+    assert [played["decision"] for played in json.loads(out)["rounds"]] == ["kept", "kept"]
     assert len(server.requests) == len(table(path, "trials")) == len(table(path, "grades"))
     assert not table(path, "trials").duplicated(["variant", "case_id", "repeat"]).any()
 
