@@ -144,7 +144,7 @@ def trials(run: LoadedRun, heading: str, *blocks: str) -> Page:
 
 def scored(run: LoadedRun, label: str, scores: Sequence[Score]) -> Page:
     outcomes = Counter(score.outcome for score in scores)
-    heading = f"{label.capitalize()}: {counted(len(scores), 'trial')}"
+    heading = f"Ran {counted(len(scores), 'trial')} ({label})"
     return trials(run, heading, _table(["Outcome", "Trials"], outcomes.most_common()))
 
 

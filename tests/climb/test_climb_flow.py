@@ -191,7 +191,7 @@ def test_a_dollar_cap_holds_when_a_patch_makes_every_call_dearer(cli, write_eval
 @pytest.mark.slow
 def test_unscored_sealed_trials_leave_the_climb_open_for_a_resume(cli, server, write_eval):
     path = write_climb(write_eval, [BIG_GAIN], climb={"max_rounds": 1})
-    server.script = lambda request: Fail(400) if "sealed 1" in request.user else obey(request)
+    server.script = lambda request: Fail(500) if "sealed 1" in request.user else obey(request)
     first = cli("climb", path, "--json")
     server.script, paid = obey, len(server.requests)
 
