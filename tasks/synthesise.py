@@ -13,7 +13,7 @@ from evalclimb.engine.models.session import open_models
 from evalclimb.engine.models.structured import MalformedReplyError
 from evalclimb.ground.base.case import Case
 from evalclimb.ground.spec.cases import LabelsSpec, ScenariosSpec, SyntheticSpec
-from evalclimb.stages.cases.builder import commissions
+from evalclimb.stages.cases.builder import generation_requests
 from evalclimb.stages.cases.drafts import Labeller, draft_scenario, labelling, without_scenario
 from evalclimb.stages.cases.synthetic import Gap, brief_author, keep_written
 from evalclimb.tasks.step import step
@@ -24,7 +24,7 @@ log = logging.getLogger("evalclimb")
 @step("find gaps")
 async def find_gaps(context: RunContext, spec: SyntheticSpec, count: int) -> list[tuple[Gap, int]]:
     log.info("Asking %s for %d synthetic cases.", spec.model, count)
-    filled = [row.gap for row in commissions(context.history, spec)]
+    filled = [row.gap for row in generation_requests(context.history, spec)]
     async with open_models(context) as models:
         return await brief_author(
             context.eval_file, context.history, spec, models.get(spec, "author")
@@ -33,7 +33,7 @@ async def find_gaps(context: RunContext, spec: SyntheticSpec, count: int) -> lis
 
 @step("fill gaps")
 async def fill_gaps(context: RunContext, spec: SyntheticSpec, gaps: list[tuple[Gap, int]]) -> None:
-    done = {row.gap for row in commissions(context.history, spec) if row.run == context.run}
+    done = {row.gap for row in generation_requests(context.history, spec) if row.run == context.run}
 
     async def fill(share: tuple[Gap, int]) -> None:
         written: list[Case] = []

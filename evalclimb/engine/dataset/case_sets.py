@@ -90,7 +90,7 @@ class Accumulated(Owned):
     """The digest of the earlier row that this is a better redacted copy of."""
 
 
-class Commission(Owned):
+class GenerationRequest(Owned):
     """One request for synthetic cases. It is stored so that no later build pays for it again."""
 
     run: str
@@ -122,7 +122,7 @@ MANIFESTS = Table("case_sets", Manifest)
 PLACEMENTS = Table("placements", Placement)
 LINEAGE = Table("lineage", Descent)
 ACCUMULATED = Table("accumulated", Accumulated)
-COMMISSIONS = Table("commissions", Commission)
+GENERATION_REQUESTS = Table("commissions", GenerationRequest)
 DRAFTS = Table("case_drafts", Draft)
 FLAGS = Table("flags", Flag)
 

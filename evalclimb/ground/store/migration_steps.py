@@ -63,6 +63,10 @@ class Facts:
         return {row["run"]: json.loads(row["result"])[keys[row["step"]]] for row in rows}
 
     @cached_property
+    def rounds(self) -> list[Row]:
+        return list(self.rows("rounds"))
+
+    @cached_property
     def evals(self) -> list[tuple[str, str]]:
         """The name and file of each eval that uses the store, or once did."""
         gone = {run["name"] for run in self.runs.values()} - self.harnesses.keys()
@@ -155,6 +159,17 @@ def _complete_harness(row: Row, facts: Facts) -> None:
     row["harness"] = json.dumps(harness | {_GRADERS: panel, "the values in": NOT_RECORDED})
 
 
+def _name_draft_parent(row: Row, facts: Facts) -> None:
+    """The drafts of a round that is unfinished are taken to change the incumbent."""
+    if row["parent"] is None:
+        row["parent"] = facts.runs.get(row["run"], {}).get("baseline", "")
+        for played in (played for played in facts.rounds if played["run"] == row["run"]):
+            if played["number"] == row["round"]:
+                row["parent"] = played["parent"]
+            elif played["number"] < row["round"] and played["decision"] == "kept":
+                row["parent"] = played["variant"]
+
+
 def _name_pin_owner(row: Row, facts: Facts) -> None:
     if row["eval"] is None:
         row.update(eval=facts.runs.get(row["run"], {}).get("name", ""), eval_file=_UNKNOWN_FILE)
@@ -238,6 +253,7 @@ _OWNED = ("accumulated", "case_sets", "commissions", "placements", "receipts")
 
 _ROW_STEPS: dict[str, list[Callable[[Row, Facts], None]]] = {
     "anchors": [_complete_panel],
+    "drafts": [_name_draft_parent],
     "grades": [_fill_grading, _complete_panel],
     "pins": [_name_pin_owner],
     "results": [_step_result],

@@ -95,7 +95,7 @@ def _add_to_proof(proof: Json, goal: Json) -> None:
         veto = _veto(_OF_OBJECTION[kind], objection["guardrail"] or "must_pass")
         veto |= {"cases": objection["cases"], "limit": amount if kind == "rose" else None}
         if kind == "fell":  # its interval was not stored
-            veto["change"] = _estimate(amount, [-1, 1], cases)
+            veto["change"] = _estimate(amount, [-1, 1], cases or 0)
         proof["objection"], verdict = veto, veto | {"next_step": next_step}
     proof["decided_by"] = verdict
     if proof.get("second_judge"):

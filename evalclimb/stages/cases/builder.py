@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from evalclimb.engine.dataset import case_sets
 from evalclimb.engine.dataset.case_sets import (
-    Commission,
     Descent,
+    GenerationRequest,
     Manifest,
     Placement,
     flag_cases,
@@ -248,8 +248,8 @@ def unseal_for_good(history: History, case_set: str) -> None:
     store.append(case_sets.PLACEMENTS, moved)
 
 
-def commissions(history: History, spec: SyntheticSpec) -> list[Commission]:
-    return list(own_rows(history, history.store.read(case_sets.COMMISSIONS, spec.recipe)))
+def generation_requests(history: History, spec: SyntheticSpec) -> list[GenerationRequest]:
+    return list(own_rows(history, history.store.read(case_sets.GENERATION_REQUESTS, spec.recipe)))
 
 
 def source_files(eval_file: EvalFile, source: SourceSpec) -> list[File]:
@@ -278,7 +278,10 @@ def _stamp(
         digests = [File(url, url).digest() for url in referred]
     except InputError:  # the source may no longer refer to it
         digests = []
-    paid_for = [*history.store.read(case_sets.COMMISSIONS), *history.store.read(case_sets.DRAFTS)]
+    paid_for = [
+        *history.store.read(case_sets.GENERATION_REQUESTS),
+        *history.store.read(case_sets.DRAFTS),
+    ]
     written = len(list(own_rows(history, paid_for))) + len(load_accumulated(history, CONFIRMED))
     return fingerprint(inputs, digests, sorted({row.id for row in purges}), written)
 
@@ -367,7 +370,7 @@ def _synthesis(eval_file: EvalFile, history: History, kept: int) -> Synthesis | 
     spec = eval_file.spec.build.synthetic
     if spec is None:
         return None
-    requests = commissions(history, spec)
+    requests = generation_requests(history, spec)
     totals = {
         name: sum(getattr(row, name) for row in requests)
         for name in ("asked", "valid", "duplicates")

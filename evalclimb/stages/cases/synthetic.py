@@ -16,7 +16,7 @@ from pydantic import Field, create_model
 
 from evalclimb.engine.context.run_context import RunContext
 from evalclimb.engine.dataset import case_sets
-from evalclimb.engine.dataset.case_sets import Accumulated, Commission, own_rows, owner
+from evalclimb.engine.dataset.case_sets import Accumulated, GenerationRequest, own_rows, owner
 from evalclimb.engine.models.model import Model, Prompt
 from evalclimb.engine.models.structured import ask
 from evalclimb.ground.base.case import Case, case_id
@@ -25,7 +25,7 @@ from evalclimb.ground.base.frozen import Frozen, fingerprint, now
 from evalclimb.ground.spec.cases import SyntheticSpec
 from evalclimb.ground.spec.evalfile import EvalFile
 from evalclimb.ground.store.history import History
-from evalclimb.stages.cases.builder import commissions, source_files
+from evalclimb.stages.cases.builder import generation_requests, source_files
 from evalclimb.stages.cases.codebase import read_code
 from evalclimb.stages.cases.drafts import MODEL_LABELLED, quoted, varied
 from evalclimb.stages.cases.redact import Redactor
@@ -265,7 +265,7 @@ def _first_records(value: Any, room: int) -> Any:
 
 
 def cases_owed(history: History, spec: SyntheticSpec) -> int:
-    return max(0, spec.count - sum(row.asked for row in commissions(history, spec)))
+    return max(0, spec.count - sum(row.asked for row in generation_requests(history, spec)))
 
 
 def brief_author(
@@ -304,7 +304,7 @@ def keep_written(
     store.append(case_sets.ACCUMULATED, rows, spec.recipe)
     counts = {"asked": asked, "valid": len(valid), "duplicates": len(valid) - len(rows)}
     store.append(
-        case_sets.COMMISSIONS,
-        [Commission(run=context.run, gap=gap.situation, **counts, **eval_)],
+        case_sets.GENERATION_REQUESTS,
+        [GenerationRequest(run=context.run, gap=gap.situation, **counts, **eval_)],
         spec.recipe,
     )

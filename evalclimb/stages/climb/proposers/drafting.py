@@ -32,7 +32,7 @@ class Draft(Frozen):
     run: str = ""
     round: int
     number: int
-    parent: str | None = None
+    parent: str
     """The id of the variant that it changes."""
     patch: Patch | None = None
     """Null if the reply held none, or if it copies a case: `purge` could not reach that text."""
@@ -90,7 +90,7 @@ class Drafting:
 
         def measured(tried: Tried) -> Tried:
             for draft in reversed(self._earlier):
-                if draft.parent and draft.variant and draft.patch == tried.patch:
+                if draft.variant and draft.patch == tried.patch:
                     return with_results(
                         tried, examples_of(draft.parent), examples_of(draft.variant)
                     )
