@@ -8,7 +8,6 @@ import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass
 from functools import partial, wraps
-from pathlib import Path
 from typing import Any, Generic, ParamSpec, TypeVar
 
 from botocore.exceptions import BotoCoreError
@@ -153,14 +152,12 @@ def step(
 
 class _Flow(Flow[Params, Coroutine[Any, Any, Returned]]):
     def serialize_parameters(self, parameters: dict[str, Any]) -> dict[str, Any]:
-        """Prefect gets numbers, switches and paths, and of any other value only its type."""
-        shown = bool | int | float | Path | None
-        return super().serialize_parameters(
-            {
-                name: value if isinstance(value, shown) else f"<{type(value).__name__}>"
-                for name, value in parameters.items()
-            }
-        )
+        """Prefect gets numbers and switches, and of any other value only its type."""
+        shown = bool | int | float | None
+        return {
+            name: value if isinstance(value, shown) else f"<{type(value).__name__}>"
+            for name, value in parameters.items()
+        }
 
 
 def flow(
