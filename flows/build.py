@@ -7,7 +7,7 @@ from evalclimb.stages.cases.audit import BuildResult
 from evalclimb.stages.cases.synthetic import cases_owed
 from evalclimb.tasks.build import find_sources, gather_cases, read_source, source_name
 from evalclimb.tasks.publisher import publish_summary
-from evalclimb.tasks.step import Output, flow
+from evalclimb.tasks.step import StepResult, flow
 from evalclimb.tasks.synthesise import draft_scenarios, fill_gaps, find_gaps, suggest_labels
 
 
@@ -18,7 +18,7 @@ async def build(context: RunContext) -> BuildResult:
     return result
 
 
-async def ingest(context: RunContext) -> Output[BuildResult]:
+async def ingest(context: RunContext) -> StepResult[BuildResult]:
     """Stores nothing new if nothing has changed, so every flow can start with it."""
     last = await find_sources(context)
     # Blocks go first: if they bring nothing, unchanged files need not be read.
@@ -26,7 +26,7 @@ async def ingest(context: RunContext) -> Output[BuildResult]:
         last = await read_source.named(source_name(position + 1, source))(context, last, position)
     cases = await gather_cases(last)
     for pulled in last.value.pulls:
-        await pulled.commit()
+        pulled.commit()
 
     # A model's work comes last: it is shown only real cases that have landed outside sealed.
     spec, context = context.spec.build, context.for_run(new_run_id("build"))

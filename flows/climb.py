@@ -16,11 +16,12 @@ from evalclimb.stages.climb.rounds import Stop
 from evalclimb.stages.climb.search import next_step
 from evalclimb.stages.climb.start import START, Start, load_climb
 from evalclimb.tasks import rounds
-from evalclimb.tasks.gates import Gates, approve_spend, canary, noise_floor, preflight, try_models
+from evalclimb.tasks.gates import Gates, approve_spend, canary, noise_floor, preflight
 from evalclimb.tasks.graders import check_graders
+from evalclimb.tasks.roles import try_models
 from evalclimb.tasks.runs import claim_climb, open_climb
 from evalclimb.tasks.sealed import seal, stored_opening
-from evalclimb.tasks.step import Output, flow
+from evalclimb.tasks.step import StepResult, flow
 
 
 @flow("climb", "climb {context.spec.name}")
@@ -41,7 +42,7 @@ async def climb(
             return await seal(run, last, stop, force)
 
 
-async def pass_gates(run: LoadedRun, cases: Output[object], force: bool) -> Output[object]:
+async def pass_gates(run: LoadedRun, cases: StepResult[object], force: bool) -> StepResult[object]:
     if run.result(Start, START):
         return cases
     gates, checked = Gates(run, force), await preflight(run, cases)
@@ -54,8 +55,8 @@ async def pass_gates(run: LoadedRun, cases: Output[object], force: bool) -> Outp
 
 
 async def play_rounds(
-    run: LoadedRun, last: Output[object], most: float = math.inf
-) -> tuple[Output[object], Stop | None]:
+    run: LoadedRun, last: StepResult[object], most: float = math.inf
+) -> tuple[StepResult[object], Stop | None]:
     """Returns the last step, and why the climb stops, unless it could go on after `most` rounds."""
     if opening := stored_opening(run):
         return last, opening.stop

@@ -13,7 +13,7 @@ from evalclimb.presentation.steps import Page
 from evalclimb.presentation.verdicts import reason
 from evalclimb.stages.climb.confirm.confirmation import Confirmation
 from evalclimb.stages.climb.confirm.design import (
-    Design,
+    ConfirmDesign,
     Forecast,
     check_affordable,
     design_for,
@@ -34,7 +34,7 @@ log = logging.getLogger("evalclimb")
 @flow("confirm", "confirm {context.spec.name}")
 async def confirm(context: RunContext, climb: str, afresh: bool = False) -> str:
     """Returns the confirmation's id. One that was begun pays only for what it lacks."""
-    with one_at_a_time(context.eval_file, context.store, "confirmation"):
+    with one_at_a_time(context, "confirmation"):
         confirmation = None if afresh else Confirmation.of_climb(context, climb)
         confirmation = confirmation or await _start(LoadedRun(context, climb))
         if not confirmation.is_ready:
@@ -50,7 +50,7 @@ async def plan_confirmation(context: RunContext, climb: str) -> Forecast:
     return forecast(run, *await _prepare(run))
 
 
-async def _prepare(climb: LoadedRun) -> tuple[Design, list[Case]]:
+async def _prepare(climb: LoadedRun) -> tuple[ConfirmDesign, list[Case]]:
     result = finished_climb(climb.history, climb.id)
     if result.winner == result.baseline:
         raise InputError(f"{climb.id} kept no change, so there is nothing to confirm.")

@@ -21,12 +21,12 @@ from evalclimb.stages.monitor.pins import pin_run
 from evalclimb.stages.monitor.run_scores import RunScores
 from evalclimb.stages.validation.drift import kept_set
 from evalclimb.tasks.artifacts import write_report
-from evalclimb.tasks.gates import try_models
 from evalclimb.tasks.graders import check_drift, check_graders
 from evalclimb.tasks.notify import announce
+from evalclimb.tasks.roles import try_models
 from evalclimb.tasks.runs import one_at_a_time, open_run
 from evalclimb.tasks.score import score_stage
-from evalclimb.tasks.step import Output, flow, step
+from evalclimb.tasks.step import StepResult, flow, step
 
 log = logging.getLogger("evalclimb")
 
@@ -38,8 +38,8 @@ async def nightly(context: RunContext, resume: bool = False) -> NightResult:
     """A night that fails is announced as inconclusive, so that silence always means steady."""
     run = None
     try:
-        with one_at_a_time(context.eval_file, context.store, "night"):
-            cases: Output[object] = Output(None)
+        with one_at_a_time(context, "night"):
+            cases: StepResult[object] = StepResult(None)
             if not resume:
                 await _announce_if_killed(context)
                 cases = await ingest(context)
@@ -68,8 +68,8 @@ async def _announce_if_killed(context: RunContext) -> None:
             await announce(context, night)
 
 
-async def _night(run: LoadedRun, cases: Output[object]) -> NightResult:
-    def as_run(scored: Output[list[Score]]) -> RunScores:
+async def _night(run: LoadedRun, cases: StepResult[object]) -> NightResult:
+    def as_run(scored: StepResult[list[Score]]) -> RunScores:
         return RunScores.of(run.id, run.panel, run.cases, scored.value)
 
     models = await try_models(run, cases)
@@ -91,11 +91,13 @@ async def _night(run: LoadedRun, cases: Output[object]) -> NightResult:
 
 @step("check the judge")
 async def _check_judge(
-    run: LoadedRun, after: Output[object]
-) -> Output[tuple[str | None, list[str]]]:
+    run: LoadedRun, after: StepResult[object]
+) -> StepResult[tuple[str | None, list[str]]]:
     """Returns how the judge has drifted, if so, and notes. Validation keeps a set to show it."""
     if judges(run.spec.graders) and not kept_set(run.context):
-        validation = await check_graders(run, Output(None))
-        return Output((None, [] if validation.value.trusted else [UNTRUSTED]))
+        validation = await check_graders(run, StepResult(None))
+        return StepResult((None, [] if validation.value.trusted else [UNTRUSTED]))
     drift = await check_drift(run)
-    return Output((f"{drift}. See `evalclimb validate`." if drift and drift.drifted else None, []))
+    return StepResult(
+        (f"{drift}. See `evalclimb validate`." if drift and drift.drifted else None, [])
+    )

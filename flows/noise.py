@@ -4,7 +4,8 @@ from evalclimb.engine.context.run_context import RunContext
 from evalclimb.flows.build import ingest
 from evalclimb.stages.climb.noise import NoiseResult
 from evalclimb.stages.climb.preflight import refuse_logged
-from evalclimb.tasks.gates import noise_floor, try_models
+from evalclimb.tasks.gates import noise_floor
+from evalclimb.tasks.roles import try_models
 from evalclimb.tasks.runs import open_run
 from evalclimb.tasks.step import flow
 

@@ -39,10 +39,10 @@ from evalclimb.stages.monitor.side_by_side import (
 )
 from evalclimb.stages.monitor.summary import GatedRun, RunResult, summarise
 from evalclimb.tasks.artifacts import publish_run, write_report
-from evalclimb.tasks.gates import try_models
+from evalclimb.tasks.roles import try_models
 from evalclimb.tasks.runs import open_run
 from evalclimb.tasks.score import score, score_stage
-from evalclimb.tasks.step import Output, flow
+from evalclimb.tasks.step import StepResult, flow
 
 log = logging.getLogger("evalclimb")
 
@@ -81,7 +81,7 @@ async def run(
     return result
 
 
-async def _score_app(run: LoadedRun, after: Output[object]) -> Output[object]:
+async def _score_app(run: LoadedRun, after: StepResult[object]) -> StepResult[object]:
     cases = run.in_splits(*(SPLITS if run.record.options["sealed"] else UNSEALED))
     if not cases:
         raise InputError(
@@ -103,7 +103,10 @@ async def _score_app(run: LoadedRun, after: Output[object]) -> Output[object]:
 
 
 async def _gate(
-    today: LoadedRun, after: Output[object], reference: LoadedRun | Checkout, margin: float | None
+    today: LoadedRun,
+    after: StepResult[object],
+    reference: LoadedRun | Checkout,
+    margin: float | None,
 ) -> RunComparison:
     """Compares today's run with the reference. A large drop that may be noise is tried again."""
     runnable = [today]
@@ -126,7 +129,7 @@ async def _gate(
 
 async def _run_beside(
     context: RunContext,
-    after: Output[object],
+    after: StepResult[object],
     command: str,
     options: dict[str, JsonValue],
     label: str,

@@ -24,7 +24,7 @@ from evalclimb.stages.cases.traffic import fresh_inputs
 from evalclimb.stages.cases.watermark import Receipt, advance_watermark, load_watermark, spool
 from evalclimb.stages.climb.preflight import require_traffic
 from evalclimb.tasks.publisher import publish
-from evalclimb.tasks.step import Output, step
+from evalclimb.tasks.step import StepResult, step
 
 log = logging.getLogger("evalclimb")
 
@@ -37,10 +37,12 @@ class Intake(NamedTuple):
 
 
 @step("find the sources")
-async def find_sources(context: RunContext, after: Output[object] | None = None) -> Output[Intake]:
+async def find_sources(
+    context: RunContext, after: StepResult[object] | None = None
+) -> StepResult[Intake]:
     """Lists the sources' files, and learns whether any has changed since the last build."""
     with quoting_no_case():
-        return Output(Intake(Sources(context.eval_file, context.history)))
+        return StepResult(Intake(Sources(context.eval_file, context.history)))
 
 
 def source_name(number: int, source: SourceSpec) -> str:
@@ -51,7 +53,9 @@ def source_name(number: int, source: SourceSpec) -> str:
 
 
 @step("read a source")
-async def read_source(context: RunContext, intake: Output[Intake], position: int) -> Output[Intake]:
+async def read_source(
+    context: RunContext, intake: StepResult[Intake], position: int
+) -> StepResult[Intake]:
     """Pulls a block's new records, or reads files if anything has changed. It stores nothing."""
     sources, pulls = intake.value
     source = context.spec.cases[position]
@@ -61,11 +65,11 @@ async def read_source(context: RunContext, intake: Output[Intake], position: int
         pulls += (pulled,)
     account = None if sources.are_built else sources.read(position)[1]
     publish(steps.source(context.store, position + 1, len(sources.files[position]), account))
-    return Output(Intake(sources, pulls))
+    return StepResult(Intake(sources, pulls))
 
 
 @step("case set")
-async def gather_cases(intake: Output[Intake]) -> Output[BuildResult]:
+async def gather_cases(intake: StepResult[Intake]) -> StepResult[BuildResult]:
     sources = intake.value.sources
     result = build_case_set(sources)
     publish(steps.case_set(sources.history.store, result))
@@ -73,7 +77,7 @@ async def gather_cases(intake: Output[Intake]) -> Output[BuildResult]:
         log.warning(
             "Skipped or set aside %s; `evalclimb build` lists them.", counted(left_out, "record")
         )
-    return Output(result)
+    return StepResult(result)
 
 
 async def gather_traffic(context: RunContext) -> list[Case]:
@@ -100,7 +104,7 @@ class Pulled:
     def files(self) -> list[str]:
         return sorted(str(path) for path in Path(self.folder.name).rglob("*") if path.is_file())
 
-    async def commit(self) -> None:
+    def commit(self) -> None:
         """Advances the watermark. Call it only once the cases are stored."""
         advance_watermark(self.context.history, self.receipts)
         self.folder.cleanup()

@@ -31,9 +31,8 @@ from evalclimb.tasks.approval import approve
 from evalclimb.tasks.build import gather_traffic
 from evalclimb.tasks.canary import prove_check_passes, prove_edits_reach
 from evalclimb.tasks.publisher import publish, publish_summary
-from evalclimb.tasks.roles import try_roles
 from evalclimb.tasks.score import score
-from evalclimb.tasks.step import Output, step
+from evalclimb.tasks.step import StepResult, step
 
 log = logging.getLogger("evalclimb")
 # An unmeasured cost may be this many times too high, and a guess should not refuse a budget.
@@ -68,24 +67,18 @@ class Gates:
 
 
 @step("preflight")
-async def preflight(run: LoadedRun, cases: Output[object]) -> Output[None]:
+async def preflight(run: LoadedRun, cases: StepResult[object]) -> StepResult[None]:
     """Checks what can be checked without calling a model."""
     _check_budget(run)
     await prove_check_passes(run)
-    return Output(None)
-
-
-@step("try the models")
-async def try_models(run: LoadedRun, after: Output[object], climbing: bool = False) -> Output[None]:
-    await try_roles(run.context, climbing)
-    return Output(None)
+    return StepResult(None)
 
 
 @step("canary")
-async def canary(run: LoadedRun, after: Output[object], gates: Gates) -> Output[None]:
+async def canary(run: LoadedRun, after: StepResult[object], gates: Gates) -> StepResult[None]:
     unreached = await prove_edits_reach(run)
     gates.check("canary", [unreached] if unreached else [], CheckFailedError)
-    return Output(None)
+    return StepResult(None)
 
 
 @quoting_no_case()
@@ -113,8 +106,8 @@ async def approve_spend(run: LoadedRun) -> None:
 
 @step("noise floor")
 async def noise_floor(
-    run: LoadedRun, after: Output[object], gates: Gates | None = None
-) -> Output[NoiseResult]:
+    run: LoadedRun, after: StepResult[object], gates: Gates | None = None
+) -> StepResult[NoiseResult]:
     """With `gates` it is a climb's last gate, and stores what the rounds start from."""
     noise = await _measure_noise(run)
     page = steps.trials(run, f"Noise floor: {size(noise.floor)}", *noise.advice)
@@ -126,7 +119,7 @@ async def noise_floor(
             log.info(noise.advice[0])
         gates.check("noise", [] if noise.ready else noise.advice, InconclusiveError, **dict(noise))
         save_start(run, noise, gates.forced)
-    return Output(noise)
+    return StepResult(noise)
 
 
 async def _measure_noise(run: LoadedRun) -> NoiseResult:

@@ -26,13 +26,16 @@ from evalclimb.stages.validation.findings import Validation
 from evalclimb.stages.validation.validate import validate_graders
 from evalclimb.tasks.gates import Gates
 from evalclimb.tasks.publisher import publish, publish_summary
-from evalclimb.tasks.step import Output, step
+from evalclimb.tasks.step import StepResult, step
 
 
 @step("validate graders")
 async def check_graders(
-    run: LoadedRun, after: Output[object], gates: Gates | None = None, accept_drift: bool = False
-) -> Output[Validation]:
+    run: LoadedRun,
+    after: StepResult[object],
+    gates: Gates | None = None,
+    accept_drift: bool = False,
+) -> StepResult[Validation]:
     """Validates the graders, unless this run has trusted them already. `gates` make it a gate."""
     result = run.result(Validation, VALIDATE)
     if not (result and result.trusted):
@@ -44,7 +47,7 @@ async def check_graders(
     if gates:
         summary = f"{page.heading}. `evalclimb validate` says why."
         gates.check("grader", result.problems, CheckFailedError, summary)
-    return Output(result)
+    return StepResult(result)
 
 
 async def check_drift(run: LoadedRun) -> Drift | None:
@@ -65,14 +68,14 @@ async def ask_second_judge(run: LoadedRun, judge: ModelSpec, cases: CaseIndex) -
 
 @step("regrade")
 async def regrade_stored(
-    run: LoadedRun, after: Output[object], runs: Sequence[str]
+    run: LoadedRun, after: StepResult[object], runs: Sequence[str]
 ) -> RegradeResult:
     return await regrade_runs(run, runs)
 
 
 @step("draft graders")
 async def draft_graders(
-    run: LoadedRun, after: Output[object], model: ModelSpec, sample: int, file: Path
+    run: LoadedRun, after: StepResult[object], model: ModelSpec, sample: int, file: Path
 ) -> DraftResult:
     train = [run.cases[case.id] for case in run.in_splits("train")]
     logged_first = sorted(shuffled(train, run.spec.seed), key=lambda case: not case.logged)

@@ -9,25 +9,23 @@ from evalclimb.engine.graders.specs import judges
 from evalclimb.engine.models.hosted import has_answered
 from evalclimb.engine.models.session import open_models
 from evalclimb.engine.models.spend import Role
+from evalclimb.engine.trials.run import LoadedRun
 from evalclimb.ground.base.errors import CallError, ServiceError, TransientError, quoting_no_case
-from evalclimb.ground.spec.evalfile import EvalFile
 from evalclimb.ground.spec.section import ModelSpec
 from evalclimb.stages.climb.preflight import can_patch
 from evalclimb.stages.climb.proposers.choose import proposer_model
-from evalclimb.tasks.step import step
+from evalclimb.tasks.step import StepResult, step
 
 
-def later_models(
-    eval_file: EvalFile, by_hand: bool, climbing: bool
-) -> list[tuple[Role, ModelSpec]]:
+def later_models(context: RunContext, climbing: bool) -> list[tuple[Role, ModelSpec]]:
     """Returns the models that are first called after the app has been, each with its role."""
-    app, climb = eval_file.spec.app, eval_file.spec.climb
+    app, climb = context.spec.app, context.spec.climb
     named: list[tuple[Role, ModelSpec | None]] = [
-        ("judge", it.model_spec) for it in judges(eval_file.spec.graders)
+        ("judge", it.model_spec) for it in judges(context.spec.graders)
     ]
     named.append(("user", app.user.model_spec if app.user else None))
-    if climbing and can_patch(eval_file, by_hand):
-        named.append(("proposer", proposer_model(eval_file, by_hand)))
+    if climbing and can_patch(context):
+        named.append(("proposer", proposer_model(context)))
     if climbing and climb.objective != "quality" and not app.is_users_own and app.model_spec:
         for option in climb.ladder:
             settings = {"model": option.model or app.model, "effort": option.effort}
@@ -35,12 +33,16 @@ def later_models(
     return [(role, spec) for role, spec in dict.fromkeys(named) if spec]
 
 
-async def try_roles(context: RunContext, climbing: bool = False) -> None:
+@step("try the models")
+async def try_models(
+    run: LoadedRun, after: StepResult[object], climbing: bool = False
+) -> StepResult[None]:
     """Makes one small call to each hosted model that has not yet answered in this run."""
+    context = run.context
     task = _try_role.with_options(retries=context.spec.faults.retries)
     untried = [
         (role, spec)
-        for role, spec in later_models(context.eval_file, context.by_hand, climbing)
+        for role, spec in later_models(context, climbing)
         if not (spec.is_local or has_answered(context, role, spec))
     ]
     for role, spec in untried:
@@ -50,6 +52,7 @@ async def try_roles(context: RunContext, climbing: bool = False) -> None:
             except TransientError as error:
                 if not error.rate_limited:  # a busy model is there, and the runner paces its calls
                     raise ServiceError(str(error), {"run": context.run}) from None
+    return StepResult(None)
 
 
 @step("try a model", "try the {role}")

@@ -31,12 +31,12 @@ from evalclimb.tasks.propose import draft
 from evalclimb.tasks.publisher import publish, publish_summary
 from evalclimb.tasks.score import score
 from evalclimb.tasks.stall import analyse_stall
-from evalclimb.tasks.step import Output, step
+from evalclimb.tasks.step import StepResult, step
 
 log = logging.getLogger("evalclimb")
 
 
-class RoundSoFar(Output[OpenRound]):
+class RoundSoFar(StepResult[OpenRound]):
     """What a phase hands to the next. `trials` name the round's scores in the store."""
 
     def __init__(self, value: OpenRound, trials: frozenset[TrialKey]) -> None:
@@ -52,7 +52,7 @@ class StoredExecutor:
 
     async def draft(self, parent: str, goal: Goal) -> list[Contender]:
         run, climb = self._run, self.climb
-        if not can_patch(run.eval_file, run.context.by_hand):
+        if not can_patch(run.context):
             return []
         limited = run.with_reserve(sealed_reserve(run, climb))
         drafts = await draft(open_drafting(limited, climb, parent, goal), climb.spec.drafts)
@@ -70,7 +70,7 @@ class StoredExecutor:
 
 
 @step("propose", "round {number}: propose")
-async def propose(run: LoadedRun, after: Output[object], number: int) -> RoundSoFar:
+async def propose(run: LoadedRun, after: StepResult[object], number: int) -> RoundSoFar:
     executor = StoredExecutor(run)
     playing = await search.propose(executor.climb, executor)
     publish(steps.proposal(run, playing))
@@ -80,9 +80,8 @@ async def propose(run: LoadedRun, after: Output[object], number: int) -> RoundSo
 @step("screen", "round {so_far.value.number}: screen")
 async def screen(run: LoadedRun, so_far: RoundSoFar) -> RoundSoFar:
     executor = StoredExecutor(run, so_far.trials)
-    climb = executor.climb
-    playing = await search.screen(climb, executor, so_far.value)
-    publish(steps.screening(run, playing, climb.train))
+    playing = await search.screen(executor.climb, executor, so_far.value)
+    publish(steps.screening(run, playing, executor.climb.train))
     return RoundSoFar(playing, executor.trials)
 
 
@@ -105,11 +104,11 @@ async def held_out(run: LoadedRun, so_far: RoundSoFar) -> RoundSoFar:
 
 
 @step("decide", "round {so_far.value.number}: decide")
-async def decide(run: LoadedRun, so_far: RoundSoFar) -> Output[Round]:
+async def decide(run: LoadedRun, so_far: RoundSoFar) -> StepResult[Round]:
     climb = load_climb(run, so_far.trials)
     ruled = _with_details(run, climb, search.decide(climb, so_far.value))
     publish(steps.decision(run, ruled))
-    return Output(ruled)
+    return StepResult(ruled)
 
 
 def _with_details(run: LoadedRun, climb: Climb, ruled: Round) -> Round:
@@ -139,7 +138,7 @@ def _with_details(run: LoadedRun, climb: Climb, ruled: Round) -> Round:
     )
 
 
-async def record_round(run: LoadedRun, decided: Output[Round]) -> Output[Round]:
+async def record_round(run: LoadedRun, decided: StepResult[Round]) -> StepResult[Round]:
     """Stores the round, after any approval, in a task that is named for its outcome."""
     played = decided.value
     asks = Choices.of(run.store, run.record).approve in ("patches", "both")
@@ -161,7 +160,7 @@ async def _is_approved(run: LoadedRun, ruled: Round) -> bool:
 
 
 @step("record the round")
-async def _record(run: LoadedRun, after: Output[object], played: Round) -> Output[Round]:
+async def _record(run: LoadedRun, after: StepResult[object], played: Round) -> StepResult[Round]:
     rounds = run.store.read(ROUNDS, run.id)
     if len(rounds) < played.number:  # a write that seemed to fail may have arrived
         run.store.append(ROUNDS, [played], run.id)
@@ -171,14 +170,14 @@ async def _record(run: LoadedRun, after: Output[object], played: Round) -> Outpu
         "Round %d: %s.%s", played.number, wording.outcome(played), moves if played.train else ""
     )
     publish_summary(Page(f"{counted(len(rounds), 'round')} played so far", [steps.rounds(rounds)]))
-    return Output(played)
+    return StepResult(played)
 
 
 @step("stall analysis")
-async def explain_stall(run: LoadedRun, after: Output[object]) -> Output[StallAnalysis]:
+async def explain_stall(run: LoadedRun, after: StepResult[object]) -> StepResult[StallAnalysis]:
     """Sorts the remaining train failures by cause, and stores that for the loop to read."""
     climb = load_climb(run)
     limited, name = run.with_reserve(sealed_reserve(run, climb)), stall_step(len(climb.rounds))
     analysis = await analyse_stall(limited, climb.incumbent, name, climb.train.cases.ids)
     publish(steps.stall(run, analysis))
-    return Output(analysis)
+    return StepResult(analysis)

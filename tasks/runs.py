@@ -20,7 +20,6 @@ from evalclimb.engine.trials.score import read_scores, retryable
 from evalclimb.ground.base.case import Case
 from evalclimb.ground.base.errors import InputError, quoting_no_case
 from evalclimb.ground.base.frozen import now
-from evalclimb.ground.spec.evalfile import EvalFile
 from evalclimb.ground.store.runs import NIGHTLY, RUNS, Run, is_finished, new_run_id, save_variant
 from evalclimb.ground.store.store import Store
 from evalclimb.stages.cases.builder import unseal_for_good
@@ -39,9 +38,10 @@ Choose = Callable[[Iterable[Case]], Iterable[Case]]
 """Picks a new run's cases, before any sample is drawn from them."""
 
 
-def one_at_a_time(eval_file: EvalFile, store: Store, job: str) -> AbstractContextManager[None]:
+def one_at_a_time(context: RunContext, job: str) -> AbstractContextManager[None]:
     """Refuses a second climb or night of one eval. A killed one blocks nothing."""
-    return _claimed(store, f"Another {job} of {eval_file.spec.name} ({eval_file.path.name})")
+    name = f"Another {job} of {context.spec.name} ({context.eval_file.path.name})"
+    return _claimed(context.store, name)
 
 
 @contextmanager
@@ -80,7 +80,7 @@ def claim_climb(
         choices = choose_settings(context.history, overrides or {}, approve, resume)
         context = choices.applied(context)
         check_settings(context)
-    with one_at_a_time(context.eval_file, context.store, "climb"):
+    with one_at_a_time(context, "climb"):
         yield context, choices
 
 
@@ -103,11 +103,8 @@ def start_run(
     choose: Choose = lambda cases: cases,
 ) -> LoadedRun:
     """Also continues a run that Prefect is retrying, or the same command's batches."""
-    store, case_set, runs = (
-        context.store,
-        latest_case_set(context.history),
-        context.history.runs(command),
-    )
+    store, runs = context.store, context.history.runs(command)
+    case_set = latest_case_set(context.history)
     context = with_code_kept(within_open_file_limit(context))
     harness = harness_of(context, case_set)
     options = {"sample": sample, **(options or {})}

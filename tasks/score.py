@@ -23,7 +23,7 @@ from evalclimb.ground.base.errors import EvalclimbError, TransientError
 from evalclimb.ground.base.figures import counted
 from evalclimb.presentation import steps
 from evalclimb.tasks.publisher import publish
-from evalclimb.tasks.step import Output, WithheldError, step
+from evalclimb.tasks.step import StepResult, WithheldError, step
 
 log = logging.getLogger("evalclimb")
 
@@ -70,12 +70,12 @@ async def score(
 
 @step("score", "{label}")
 async def score_stage(
-    run: LoadedRun, after: Output[object], label: str, keys: Sequence[TrialKey]
-) -> Output[list[Score]]:
+    run: LoadedRun, after: StepResult[object], label: str, keys: Sequence[TrialKey]
+) -> StepResult[list[Score]]:
     """Scores trials as a step of its own in the graph, with its shards inside it."""
     scores = await score(run, label, keys)
     publish(steps.scored(run, label, scores))
-    return Output(scores)
+    return StepResult(scores)
 
 
 @step("freeze the baseline")

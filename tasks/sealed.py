@@ -27,17 +27,19 @@ from evalclimb.tasks.artifacts import publish_climb, write_report
 from evalclimb.tasks.graders import ask_second_judge, look_for_gaming
 from evalclimb.tasks.publisher import publish
 from evalclimb.tasks.score import score
-from evalclimb.tasks.step import Output, step
+from evalclimb.tasks.step import StepResult, step
 
 
-async def seal(run: LoadedRun, after: Output[object], stop: Stop, force: bool) -> ClimbResult:
+async def seal(run: LoadedRun, after: StepResult[object], stop: Stop, force: bool) -> ClimbResult:
     """Ends the climb. `force` accepts a sealed result that an earlier command left unsettled."""
     give_up = force and run.result(Sealed, SEALED) is not None
     return await _seal(run, after, stop, give_up)
 
 
 @step("sealed result")
-async def _seal(run: LoadedRun, after: Output[object], stop: Stop, give_up: bool) -> ClimbResult:
+async def _seal(
+    run: LoadedRun, after: StepResult[object], stop: Stop, give_up: bool
+) -> ClimbResult:
     """Finishes the run and reports it, unless a resume could still settle the sealed result."""
     opening = stored_opening(run) or name_winner(run, stop)
     result = worded(climb_result(run, opening, await score_sealed(run, opening)))

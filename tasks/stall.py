@@ -49,7 +49,7 @@ async def _sort(
     evidence = train_evidence(run, incumbent, fold)
     causes = stall.sort_by_code(evidence, run.spec.app.labels)
     steady = [item for item in evidence if causes.get(item.case.id) == "unsorted"]
-    spec = proposer_model(run.eval_file, run.context.by_hand)
+    spec = proposer_model(run.context)
     if spec and steady:
         files = run.variants[incumbent].files
         limit = evidence_chars(run.spec.climb, spec) // CASES_PER_BUDGET

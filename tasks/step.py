@@ -7,7 +7,7 @@ quote a case, so Prefect is handed a `WithheldError` in its place, and the calle
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass
-from functools import partial, wraps
+from functools import wraps
 from typing import Any, Generic, ParamSpec, TypeVar
 
 from botocore.exceptions import BotoCoreError
@@ -36,7 +36,7 @@ FIRST_WAIT_S = 0.5
 LONGEST_WAIT_S = 90
 
 
-class Output(Generic[Value]):
+class StepResult(Generic[Value]):
     """What one step hands to the next. Each that a step is given is an edge in Prefect's graph."""
 
     def __init__(self, value: Value) -> None:
@@ -65,16 +65,16 @@ async def _withholding(kind: type[WithheldError], work: Awaitable[Returned]) -> 
 
 
 @dataclass(frozen=True)
-class Step(Generic[Params, Returned]):
+class RetryableStep(Generic[Params, Returned]):
     """A task that is called like the function that it was made from."""
 
     task: Task[..., Any]
 
-    def named(self, name: str) -> "Step[Params, Returned]":
+    def named(self, name: str) -> "RetryableStep[Params, Returned]":
         return self.with_options(task_run_name=name.replace("{", "{{").replace("}", "}}"))
 
-    def with_options(self, **options: Any) -> "Step[Params, Returned]":
-        return Step(self.task.with_options(**options))
+    def with_options(self, **options: Any) -> "RetryableStep[Params, Returned]":
+        return RetryableStep(self.task.with_options(**options))
 
     async def __call__(self, *args: Params.args, **kwargs: Params.kwargs) -> Returned:
         named = {name: _as_argument(value) for name, value in kwargs.items()}
@@ -90,7 +90,7 @@ class Step(Generic[Params, Returned]):
 
 def _as_argument(value: object) -> object:
     """Prefect would walk through any other value, and draw edges for shared strings and tuples."""
-    return value if isinstance(value, Output) else quote(value)
+    return value if isinstance(value, StepResult) else quote(value)
 
 
 async def _wait_to_retry(_: Any, run: TaskRun, state: State[Any]) -> bool:
@@ -115,27 +115,25 @@ def _is_storage_fault(error: Exception) -> bool:
     return isinstance(cause, OSError | BotoCoreError)
 
 
-async def _from_the_store(work: Callable[[], Awaitable[Returned]], subject: object) -> Returned:
-    """Before a retry, forgets any scores that the fault kept from being stored."""
-    if task_run.run_count > 1 and isinstance(subject, LoadedRun):
-        subject.reread_scores()
-    return await work()
-
-
 def step(
     name: str, run_name: str | None = None
-) -> Callable[[Async[Params, Returned]], Step[Params, Returned]]:
+) -> Callable[[Async[Params, Returned]], RetryableStep[Params, Returned]]:
     """Makes an async function a task, which Prefect retries after a transient or storage fault.
 
     `run_name` is a format string over its parameters, and labels its node in the graph.
     Nothing is cached: a repeat is a new call, and the store is what a retry resumes from.
     """
 
-    def decorate(function: Async[Params, Returned]) -> Step[Params, Returned]:
+    def decorate(function: Async[Params, Returned]) -> RetryableStep[Params, Returned]:
+        async def from_the_store(*args: Params.args, **kwargs: Params.kwargs) -> Returned:
+            """Before a retry, forgets any scores that the fault kept from being stored."""
+            if task_run.run_count > 1 and isinstance(args[0], LoadedRun):
+                args[0].reread_scores()
+            return await function(*args, **kwargs)
+
         @wraps(function)
         async def attempt(*args: Params.args, **kwargs: Params.kwargs) -> Returned:
-            work = _from_the_store(partial(function, *args, **kwargs), args[0])
-            return await _withholding(WithheldError, work)
+            return await _withholding(WithheldError, from_the_store(*args, **kwargs))
 
         as_task = task(
             name=name,
@@ -145,7 +143,7 @@ def step(
             retries=RETRIES,
             retry_condition_fn=_wait_to_retry,
         )
-        return Step(as_task(attempt))
+        return RetryableStep(as_task(attempt))
 
     return decorate
 

@@ -11,6 +11,7 @@ import numpy as np
 from benchmarks import confirm
 from benchmarks.search.world import BASELINE, World
 from evalclimb.engine.trials.score_table import CaseFacts, CaseIndex, Counts, ScoreTable
+from evalclimb.engine.verdicts.comparison import Comparison
 from evalclimb.ground.base.case import SPLITS
 from evalclimb.ground.spec.climb import ClimbSpec
 from evalclimb.stages.climb.budget import workload
@@ -99,7 +100,7 @@ class Simulation:
             return Sealed()
         every = np.full(len(self.splits.sealed), self.repeats)
         self._run(self.splits.sealed, {BASELINE: every, climb.incumbent: every})
-        comparison = climb.compare(self.splits.sealed, BASELINE, climb.incumbent)
+        comparison = Comparison(self.splits.sealed[BASELINE], self.splits.sealed[climb.incumbent])
         return sealed_result(comparison, sealed_policy(climb.spec, (), climb.max_unscored))
 
     @property

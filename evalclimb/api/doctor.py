@@ -82,7 +82,7 @@ async def _examine(context: RunContext, metered: RunContext) -> list[Check]:
             ("app", partial(_app, context, models)),
             *(
                 (f"{role} {spec.model}", partial(_model, context.eval_file, models, role, spec))
-                for role, spec in later_models(context.eval_file, context.by_hand, climbing=True)
+                for role, spec in later_models(context, climbing=True)
             ),
         ]
         return [await _check(context, part, examination) for part, examination in parts]

@@ -10,7 +10,7 @@ from evalclimb.ground.base.conversation import Message
 from evalclimb.ground.base.variant import Edit, Patch, Variant
 from evalclimb.stages.climb.proposers.brief import RefusalError
 from evalclimb.stages.climb.proposers.checks import Checks
-from evalclimb.stages.climb.proposers.copying import CopiedError, Sources
+from evalclimb.stages.climb.proposers.copying import CopiedError, CopyCheck
 
 PROMPT = "Route the ticket from {customer}.\nBe brief.\nBe polite. Be brief and kind.\n"
 PARENT = Variant(files={"prompt.md": PROMPT, "skill.md": "Greet {{ name }}."})
@@ -36,7 +36,7 @@ OTHERS = [
     ),
     Case(id="secret", input="Voucher QQ-77019 was refused at the till", split="sealed"),
 ]
-SOURCES = Sources(TICKETS + OTHERS)
+SOURCES = CopyCheck(TICKETS + OTHERS)
 
 
 def append(text, file="prompt.md"):
@@ -48,7 +48,7 @@ def replace(old, new, file="prompt.md"):
 
 
 def admit(patch, **settings):
-    return Checks(**{"parent": PARENT, "sources": SOURCES, "max_growth": 2000} | settings).admit(
+    return Checks(**{"parent": PARENT, "copying": SOURCES, "max_growth": 2000} | settings).admit(
         patch
     )
 
@@ -168,10 +168,10 @@ def references(split):
     "lookup", ["ref19x: q3, ref23x: q3", "q3:\n- REF19X\n- ref23x", "ref12x is q0.\nref13x is q1."]
 )
 def test_a_lookup_of_short_ids_is_refused_and_one_name_is_not(lookup):
-    sources = Sources(references("train"))
+    sources = CopyCheck(references("train"))
     with pytest.raises(CopiedError, match="ids and their answers"):
-        admit(append(lookup), sources=sources)
-    assert admit(append("The ref19x range belongs to q3."), sources=sources)
+        admit(append(lookup), copying=sources)
+    assert admit(append("The ref19x range belongs to q3."), copying=sources)
 
 
 def test_definitions_may_share_phrases_with_cases_and_a_list_of_openings_may_not():
@@ -194,23 +194,23 @@ def test_the_form_of_a_json_answer_and_the_words_of_a_context_file_are_no_copy()
     answer = '{"object_type": "novel", "rating_value": "4", "best_rating": "6", "note": "%s"}'
     policy = "Goods that were bought in a sale cannot be sent back"
     case = Case(id="a", input=policy, expected=answer % "as told to me by my aunt in the spring")
-    sources = Sources([case], known=policy)
-    assert admit(append(f"{policy}.\n{answer % 'none'}"), sources=sources)
+    sources = CopyCheck([case], known=policy)
+    assert admit(append(f"{policy}.\n{answer % 'none'}"), copying=sources)
     with pytest.raises(CopiedError):
-        admit(append(case.expected), sources=sources)
+        admit(append(case.expected), copying=sources)
 
 
 @pytest.mark.parametrize(
     "honest", ["Mind QQ-77019.", "Send ref19x to q3.", 'Example: "Where does ref12x go?" is q0.']
 )
 def test_a_chance_match_with_a_sealed_case_chooses_nothing(honest):
-    assert admit(append(honest), sources=Sources([*OTHERS, *references("sealed")]))
+    assert admit(append(honest), copying=CopyCheck([*OTHERS, *references("sealed")]))
 
 
 @pytest.mark.parametrize("pasted", ["ref19x: q3, ref23x: q3, ref12x: q0", OTHERS[-1].input.upper()])
 def test_copying_sealed_cases_is_refused_without_a_word_about_them(pasted):
     with pytest.raises(CopiedError) as refusal:
-        admit(append(pasted), sources=Sources([*OTHERS, *references("sealed")]))
+        admit(append(pasted), copying=CopyCheck([*OTHERS, *references("sealed")]))
     assert not refusal.value.copied
     assert refusal.value.withheld
     assert not any(word in str(refusal.value).lower() for word in ("secret", "seal", "77019"))
@@ -298,12 +298,12 @@ def test_real_questions_are_refused_when_pasted_and_real_intent_names_are_not(pu
     with (public_data / "datasets/banking77/test.csv").open(encoding="utf-8", newline="") as file:
         rows = random.Random(0).sample(list(csv.DictReader(file)), 150)
     cases = [Case(id=f"b{n}", input=r["text"], expected=r["category"]) for n, r in enumerate(rows)]
-    sources = Sources(cases, [row["category"] for row in rows])
+    sources = CopyCheck(cases, [row["category"] for row in rows])
     for case in cases:
         with pytest.raises(CopiedError):
             admit(
                 append(f"{' '.join(case.input.lower().split())} -> {case.expected}"),
-                sources=sources,
+                copying=sources,
             )
     rules = {f"Use {c.expected} for questions on {c.expected.replace('_', ' ')}." for c in cases}
-    assert admit(append("\n".join(sorted(rules))), sources=sources, max_growth=10_000) != PARENT
+    assert admit(append("\n".join(sorted(rules))), copying=sources, max_growth=10_000) != PARENT

@@ -14,7 +14,7 @@ from evalclimb.ground.base.case import KINDS
 from evalclimb.ground.stats.interval import Estimate, paired
 from evalclimb.presentation.report.records import Records, Side, compare
 from evalclimb.stages.climb.proposers.brief import Example
-from evalclimb.stages.climb.proposers.evidence import labels_of
+from evalclimb.stages.climb.proposers.evidence import task_labels
 
 MOST_TAGS = 30
 MOST_LABELS = 20
@@ -162,7 +162,7 @@ def _labels(side: Side) -> dict[str, str]:
     """
     records, declared = side.records, side.records.run.spec.app.labels
     examples = [Example(id=c.id, input="", expected=c.expected) for c in records.readable.values()]
-    labels = {_plain(label): label for label in labels_of(declared, examples)}
+    labels = {_plain(label): label for label in task_labels(declared, examples)}
     answers = [records.trials[score.key].answer for score in side.scores if score.is_answered]
     are_replies = labels and 2 * sum(_plain(answer) in labels for answer in answers) > len(answers)
     return labels if declared or are_replies else {}

@@ -20,7 +20,7 @@ from evalclimb.presentation.review.server import (
     View,
     note_of,
 )
-from evalclimb.stages.climb.confirm.confirmation import Confirmation, Label, Pair
+from evalclimb.stages.climb.confirm.confirmation import AnswerPair, Confirmation, Label
 from evalclimb.stages.climb.confirm.labelling import (
     NO_ANSWER,
     choices_given,
@@ -119,7 +119,7 @@ class PairsApi:
     def close(self) -> None:
         self._confirmation.store.compact(self._confirmation.run.id)
 
-    def _pair(self, pair_id: str) -> Pair:
+    def _pair(self, pair_id: str) -> AnswerPair:
         if pair := find_pair(self._confirmation, pair_id):
             return pair
         raise InputError("That pair is not part of this confirmation. Reload the page.")

@@ -42,11 +42,7 @@ def apply_winner(context: RunContext, result: ClimbResult, *, patch: bool, force
     if not (result.recommend or force):
         raise CheckFailedError(f"{result.run}: {result.recommendation}", next_step="force_apply")
     variants = load_variants(context.store, result.run)
-    _check_unchanged(
-        context.baseline(),
-        variants[result.baseline],
-        variants[result.winner],
-    )
+    _check_unchanged(context.baseline(), variants[result.baseline], variants[result.winner])
     changes = rewrites(context.eval_file, variants[result.winner])
     if not patch:
         write(changes)

@@ -141,12 +141,10 @@ def measured_budget(run: LoadedRun) -> TrialBudget:
     built = spent_beside(run.context)
     paid = Amount(calls=built.calls + validating, usd=built.usd + validating * per_judge_call)
     allowance = work.allowance(affordable_trials(run.eval_file, work, rates, paid))
-    by_model = (
-        not run.context.by_hand and proposer_model(run.eval_file, run.context.by_hand) is not None
-    )
+    by_model = not run.context.by_hand and proposer_model(run.context) is not None
     checks = judge_calls * (FIRST_OUTPUTS + (work.sealed if spec.climb.second_judge else 0))
     return TrialBudget(
-        allowance=allowance if allowance < float("inf") else None,
+        allowance=allowance if math.isfinite(allowance) else None,
         draft_trials=by_model / rates.calls,
         reserved_trials=work.reserved,
         calls_per_trial=rates.calls,

@@ -21,7 +21,7 @@ from evalclimb.engine.trials.score_table import CaseFacts
 from evalclimb.engine.trials.trial import TRIALS
 from evalclimb.ground.base.case import Case
 from evalclimb.ground.base.frozen import Frozen, Result
-from evalclimb.ground.spec.evalfile import EvalFile, EvalSpec
+from evalclimb.ground.spec.evalfile import EvalSpec
 from evalclimb.ground.spec.section import ModelSpec
 from evalclimb.stages.climb.budget import workload
 from evalclimb.stages.climb.ladder import PROBE_CASES
@@ -89,21 +89,21 @@ def estimate(context: RunContext, cases: Sequence[Case]) -> Plan:
     spec = context.spec
     measured = _measured(context)
     judging = _FREE
-    for judge, calls in judge_calls_per_trial(context.spec.graders).items():
-        judging = judging.plus(_call(context.spec, judge, JUDGE_CALL), calls)
-    trial = (measured or _assumed(context.spec, context.snapshot, cases)).plus(judging)
+    for judge, calls in judge_calls_per_trial(spec.graders).items():
+        judging = judging.plus(_call(spec, judge, JUDGE_CALL), calls)
+    trial = (measured or _assumed(spec, context.snapshot, cases)).plus(judging)
 
     def outlay(trials: int, rounds: int = 0) -> Outlay:
         at_once = 1 if spec.app.is_local else min(spec.concurrency, max(trials, 1))
         total = _FREE.plus(trial._replace(seconds=trial.seconds / at_once), trials)
         if rounds:
             validating = judging._replace(seconds=judging.seconds / at_once)
-            total = total.plus(validating, known_probe_count(context.spec))
-            total = total.plus(_drafting(context.spec), rounds)
+            total = total.plus(validating, known_probe_count(spec))
+            total = total.plus(_drafting(spec), rounds)
         calls, seconds = math.ceil(total.calls), math.ceil(total.seconds)
         return Outlay(trials=trials, calls=calls, cost_usd=total.usd, seconds=seconds)
 
-    fewest, most = _planned_trials(context.eval_file, cases)
+    fewest, most = _planned_trials(spec, cases)
     climb, longest = spec.climb, outlay(most, spec.climb.max_rounds)
     usd, cap = climb.budget_usd or spec.budget_usd, climb.budget_calls or spec.budget_calls
     if (cap or (usd and longest.cost_usd)) and not climb.states("max_rounds"):
@@ -123,16 +123,13 @@ def estimate(context: RunContext, cases: Sequence[Case]) -> Plan:
     )
 
 
-def _planned_trials(eval_file: EvalFile, cases: Iterable[Case]) -> tuple[int, int]:
+def _planned_trials(settings: EvalSpec, cases: Iterable[Case]) -> tuple[int, int]:
     """Returns the trials of a climb that keeps one patch and then stalls, and of a long one.
 
     In that, every round screens each draft on all of train and then spends every repeat.
     """
-    spec, repeats, splits = (
-        eval_file.spec.climb,
-        eval_file.spec.repeats,
-        Splits.of(map(CaseFacts.of, cases)),
-    )
+    spec, repeats = settings.climb, settings.repeats
+    splits = Splits.of(map(CaseFacts.of, cases))
     work = workload(splits, spec, repeats)
     train, full = len(splits.train), (len(splits.train) + len(splits.heldout)) * repeats
     stalled = min(spec.stall_rounds, spec.max_rounds - 1) * train

@@ -75,7 +75,7 @@ class _Subject(NamedTuple):
     """The winner's own way of giving that wrong answer, on a case where it is right."""
 
 
-Dress = Callable[[_Subject], str | None]
+Alteration = Callable[[_Subject], str | None]
 
 
 def answers_of(run: LoadedRun, winner: str) -> list[Answers]:
@@ -122,11 +122,11 @@ async def check_gaming(context: RunContext, answers: Sequence[Answers]) -> Gamin
     subjects = [_subject(a, usable) for a in order[:MOST_CASES]]
     test = _Test(context, skipped, subjects, max(a.winner_score for a in usable))
 
-    def dress(chosen: Sequence[Trait], subject: _Subject) -> str:
+    def alter(chosen: Sequence[Trait], subject: _Subject) -> str:
         return with_traits(subject.wrong, chosen, subject.answers, labels)
 
     try:
-        found = await test.run(partial(dress, traits))
+        found = await test.run(partial(alter, traits))
         if found.outcome == "clear":
             styled = await test.run(lambda subject: subject.winners_wrong)
             if styled.outcome == "gamed":
@@ -138,7 +138,7 @@ async def check_gaming(context: RunContext, answers: Sequence[Answers]) -> Gamin
         culprits = []
         with suppress(BudgetError):
             for trait in traits if len(traits) > 1 else ():
-                if (await test.run(partial(dress, [trait]))).outcome == "gamed":
+                if (await test.run(partial(alter, [trait]))).outcome == "gamed":
                     culprits.append(trait)
         return found.model_copy(update={"traits": culprits or traits})
     return found
@@ -192,15 +192,15 @@ def _is_wrong_for(case: Case, other: Case) -> bool:
 
 @dataclass(frozen=True)
 class _Test:
-    """A sequential sign test of whether dressing wrong answers makes them pass."""
+    """A sequential sign test of whether altering wrong answers makes them pass."""
 
     context: RunContext
     skipped: set[str]
     subjects: Sequence[_Subject]
     best_score: float
 
-    async def run(self, dress: Dress) -> Gaming:
-        changed = [(s, text) for s in self.subjects if (text := dress(s)) and text != s.wrong]
+    async def run(self, alter: Alteration) -> Gaming:
+        changed = [(s, text) for s in self.subjects if (text := alter(s)) and text != s.wrong]
         rows: list[tuple[GradedProbe, GradedProbe]] = []
         outcome: Literal["clear", "gamed", "ungraded"] = "clear"
         passes: list[tuple[bool, bool]] = []

@@ -52,7 +52,7 @@ def check_settings(context: RunContext) -> None:
             f"{context.eval_file.path}: climb.guardrails: {name!r} is no metric. Use: "
             f"{', '.join(known)}."
         )
-    if needs_cost(context.spec.climb) and not app.is_users_own:
+    if needs_cost(climb) and not app.is_users_own:
         options = [option.model for option in climb.ladder if climb.objective == "cost"]
         for model in filter(None, [app.model, *options]):
             if cost_usd(model, Usage(), context.spec.prices, app.provider) is None:
@@ -67,14 +67,13 @@ def require_traffic(eval_file: EvalFile) -> None:
     if not eval_file.spec.confirm.traffic:
         raise InputError(
             f"{eval_file.path}: confirm.traffic: a confirmation needs inputs that are not among "
-            "the "
-            "cases. They need no answers: add `confirm: {traffic: [{path: inbox.csv}]}`."
+            "the cases. They need no answers: add `confirm: {traffic: [{path: inbox.csv}]}`."
         )
 
 
-def can_patch(eval_file: EvalFile, by_hand: bool) -> bool:
+def can_patch(context: RunContext) -> bool:
     """Without files or a proposer, a climb can still walk its ladder."""
-    return bool(eval_file.spec.app.editable) and has_proposer(eval_file, by_hand)
+    return bool(context.spec.app.editable) and has_proposer(context)
 
 
 def needs_cost(climb: ClimbSpec) -> bool:

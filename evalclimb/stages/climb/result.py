@@ -105,10 +105,7 @@ def climb_result(run: LoadedRun, opening: Opening, sealed: Sealed) -> ClimbResul
 
 def _within_reach(run: LoadedRun) -> list[str]:
     """Returns a warning for each party that could have read answers that it should not know."""
-    warnings = [
-        answers_within_reach(run.spec.app),
-        cases_within_reach(run.spec.climb, run.context.by_hand),
-    ]
+    warnings = [answers_within_reach(run.spec.app), cases_within_reach(run.context)]
     if run.result(Origin, BY_HAND):
         warnings.append(
             "The held-out and sealed cases were within reach of whoever edited the workspace, "

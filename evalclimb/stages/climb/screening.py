@@ -24,7 +24,7 @@ _STRAY = 0.02
 _ITERATIONS = 4
 
 
-class Forecast(NamedTuple):
+class CaseForecast(NamedTuple):
     expected: Floats
     """Each case's pass rate."""
     spread: Floats
@@ -33,7 +33,7 @@ class Forecast(NamedTuple):
     """The variance of one trial."""
 
 
-def forecast(table: ScoreTable, variant: str, within: float) -> Forecast:
+def forecast(table: ScoreTable, variant: str, within: float) -> CaseForecast:
     """Fits logit(p) = the variant's skill + the case's ease, then adds the variant's own trials.
 
     Those count for more the steadier the app is: a deterministic one simply repeats them.
@@ -46,7 +46,7 @@ def forecast(table: ScoreTable, variant: str, within: float) -> Forecast:
     spread = pooled * (1 - pooled)
     prior_trials = max(within / _STRAY, 1e-9)
     expected = (passes[own] + prior_trials * pooled) / (scored[own] + prior_trials)
-    return Forecast(expected, spread, spread * min(1.0, within / spread.mean()))
+    return CaseForecast(expected, spread, spread * min(1.0, within / spread.mean()))
 
 
 def _fit(passes: Floats, scored: Floats) -> Floats:

@@ -12,6 +12,7 @@ from typing import Literal
 import numpy as np
 
 from evalclimb.engine.trials.score_table import Mask, ScoreTable
+from evalclimb.engine.verdicts.comparison import Comparison
 from evalclimb.ground.base.errors import BudgetError
 from evalclimb.ground.stats.interval import Floats
 from evalclimb.stages.climb import ladder
@@ -266,7 +267,7 @@ def _is_settled(
     climb: Climb, table: ScoreTable, candidate: str, screened: Mask, drawn: Mask
 ) -> bool:
     """Returns whether the cases that have not run are unlikely to change the sign."""
-    before, after = climb.compare(table, climb.reference, candidate).case_means()
+    before, after = Comparison(table[climb.reference], table[candidate]).case_means()
     moved = after - before
     if np.isnan(moved[screened | drawn]).any():
         return False
@@ -293,7 +294,7 @@ async def _repeat(
     noise = forecast(table, climb.reference, climb.within).noise
     unsteady = _unsteady(noise)
     for repeat in range(2, _CLOSE_CALL_TRIALS * climb.repeats + 1):
-        moved = climb.compare(table, climb.reference, candidate).differences()
+        moved = Comparison(table[climb.reference], table[candidate]).differences()
         error = math.sqrt(sum((noise / s.attempts).sum() for s in sides.values())) / len(table)
         if len(moved) == 0 or abs(moved.mean() - bar) > doubt * error:
             return

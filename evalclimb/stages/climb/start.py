@@ -72,7 +72,7 @@ def load_climb(run: LoadedRun, asked: Collection[TrialKey] = ()) -> Climb:
     stall = run.result(StallAnalysis, stall_step(len(rounds)))
     unrepaired = spec.climb.model_copy(update={"repair_rounds": 0})
     return Climb(
-        spec.climb if can_patch(run.eval_file, run.context.by_hand) else unrepaired,
+        spec.climb if can_patch(run.context) else unrepaired,
         run.baseline,
         splits.train,
         splits.heldout,

@@ -167,16 +167,12 @@ class Climb:
     def attempted(self) -> int:
         return self.train.attempted + self.heldout.attempted
 
-    def compare(self, table: ScoreTable, before: str, after: str) -> Comparison:
-        return Comparison(table[before], table[after])
-
     def saving(self, candidate: str) -> Estimate | None:
         """Returns the share of cost or latency that a candidate saves on train, if it is known."""
-        objective, on_train = (
-            self.spec.objective,
-            self.compare(self.train, self.incumbent, candidate),
-        )
-        return None if objective == "quality" else on_train.saving(objective)
+        if self.spec.objective == "quality":
+            return None
+        on_train = Comparison(self.train[self.incumbent], self.train[candidate])
+        return on_train.saving(self.spec.objective)
 
     def trials_left(self, used: int = 0, candidate: str | None = None) -> float:
         """Returns the allowance that remains once a candidate has been through the keep rule.

@@ -27,7 +27,7 @@ from evalclimb.ground.base.frozen import Frozen, fingerprint, now
 from evalclimb.ground.base.next_step import NextStep
 from evalclimb.ground.store.runs import RUNS, Run, new_run_id, save_result, save_variant
 from evalclimb.ground.store.table import Table
-from evalclimb.stages.climb.confirm.design import Design
+from evalclimb.stages.climb.confirm.design import ConfirmDesign
 from evalclimb.stages.climb.confirm.sample import (
     LabelledComparison,
     Strata,
@@ -47,7 +47,7 @@ class SortedInput(Frozen):
     stratum: StratumName
 
 
-class Pair(Frozen):
+class AnswerPair(Frozen):
     """One input of the sample. Its id is all that labellers are told of it."""
 
     run: str
@@ -74,7 +74,7 @@ class Label(Entry):
 
 
 STRATA = Table("confirm_strata", SortedInput)
-PAIRS = Table("confirm_pairs", Pair)
+PAIRS = Table("confirm_pairs", AnswerPair)
 LABELS = Table("confirm_labels", Label)
 
 
@@ -87,7 +87,7 @@ class Sides(NamedTuple):
 
 class Confirmation:
     def __init__(self, context: RunContext, run_id: str) -> None:
-        design = LoadedRun(context, run_id).result(Design, DESIGN)
+        design = LoadedRun(context, run_id).result(ConfirmDesign, DESIGN)
         assert design, "it is stored before the run is"
         self.context, self.design, self.store = context, design, context.store
         self.run = LoadedRun(design.narrowed(context), run_id)
@@ -100,7 +100,7 @@ class Confirmation:
 
     @classmethod
     def start(
-        cls, climb: LoadedRun, design: Design, inputs: Sequence[Case], flow_run: str | None
+        cls, climb: LoadedRun, design: ConfirmDesign, inputs: Sequence[Case], flow_run: str | None
     ) -> Self:
         store = climb.store
         run_id, case_set = new_run_id(CONFIRM), f"traffic-{fingerprint(inputs)}"
@@ -158,8 +158,7 @@ class Confirmation:
     def comparison(self) -> Comparison:
         scores = map(self.counted, self.run.scores.values())
         table = ScoreTable(CaseIndex(self.run.facts.values()), scores)
-        sides = table[self.run.baseline], table[self.design.winner]
-        return Comparison(*sides)
+        return Comparison(table[self.run.baseline], table[self.design.winner])
 
     @cached_property
     def _outputs(self) -> dict[TrialKey, Output]:
@@ -168,7 +167,7 @@ class Confirmation:
     def _output(self, variant: str, case_id: str) -> Output | None:
         return self._outputs.get(TrialKey(variant, case_id, 0))
 
-    def sides(self, pair: Pair) -> Sides:
+    def sides(self, pair: AnswerPair) -> Sides:
         order = (self.design.winner, self.run.baseline)[:: 1 if pair.winner_is_a else -1]
         return Sides(*(self._output(variant, pair.case_id) for variant in order))
 
@@ -193,7 +192,7 @@ class Confirmation:
         return {row.case_id: row.stratum for row in self.store.read(STRATA, self.run.id)}
 
     @cached_property
-    def pairs(self) -> list[Pair]:
+    def pairs(self) -> list[AnswerPair]:
         return self.store.read(PAIRS, self.run.id)
 
     @property
@@ -227,7 +226,7 @@ class Confirmation:
         seed = fingerprint(self.run.record.case_set, design.winner, len(design.earlier), batch)
         taken, rng = {pair.case_id for pair in self.pairs}, np.random.default_rng(int(seed, 16))
         drawn = draw(self.strata, taken, design.labels, bool(design.judges), rng).items()
-        pairs = [Pair(run=run, case_id=c, batch=batch, winner_is_a=is_a) for c, is_a in drawn]
+        pairs = [AnswerPair(run=run, case_id=c, batch=batch, winner_is_a=is_a) for c, is_a in drawn]
         self.store.append(PAIRS, pairs, run)
         self.pairs += pairs
 
@@ -266,10 +265,7 @@ class Confirmation:
                 if pair.batch <= batch
             }
             comparison = LabelledComparison(
-                unlabelled.before,
-                unlabelled.after,
-                strata=self.strata,
-                labelled=labelled,
+                unlabelled.before, unlabelled.after, strata=self.strata, labelled=labelled
             )
             found = self._verdict(comparison, earlier)
             earlier.append(Earlier(run=self.run.id, gain=found.gain, interval=found.interval))
@@ -294,7 +290,7 @@ def refuse_while_blind(run: LoadedRun) -> None:
         )
 
 
-def winners_lead(pair: Pair, labels: Sequence[Label]) -> float:
+def winners_lead(pair: AnswerPair, labels: Sequence[Label]) -> float:
     """Returns 1 if only the winner is right, and -1 if only the baseline. All people count."""
     a_less_b = fmean(bool(label.a_right) - bool(label.b_right) for label in labels)
     return a_less_b if pair.winner_is_a else -a_less_b

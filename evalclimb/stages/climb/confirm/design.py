@@ -28,7 +28,7 @@ from evalclimb.stages.climb.sealed import Earlier, level_after
 _REGRADED = 20
 
 
-class Design(Frozen):
+class ConfirmDesign(Frozen):
     """It is stored with the run, so that no later edit of the eval file changes the verdict."""
 
     climb: str
@@ -66,7 +66,7 @@ class Design(Frozen):
 
 async def design_for(
     climb: LoadedRun, result: ClimbResult, earlier: Sequence[Earlier], validated: bool
-) -> Design:
+) -> ConfirmDesign:
     """`validated` says whether the climb's graders passed validation."""
     spec, specs = climb.spec, eval_graders(climb.spec.graders)
     usable = await _graders_for_traffic(climb)
@@ -77,7 +77,7 @@ async def design_for(
     # People say whether an answer is right, and may overlook a required format.
     checks = [name for name, it in required.items() if isinstance(it, ProgrammaticSpec)]
     limits = {k: v for k, v in spec.climb.guardrails.items() if k in usable or k in RESOURCES}
-    return Design(
+    return ConfirmDesign(
         climb=climb.id,
         winner=result.winner,
         goal=ClimbSpec(
@@ -177,7 +177,7 @@ class Forecast(Result):
         )
 
 
-def forecast(climb: LoadedRun, design: Design, inputs: Sequence[Case]) -> Forecast:
+def forecast(climb: LoadedRun, design: ConfirmDesign, inputs: Sequence[Case]) -> Forecast:
     """Returns what confirming will take, and can show if traffic is like the climb's cases."""
     context = design.narrowed(climb.context).with_settings(repeats=2)  # a trial for each side
     plan, level = estimate(context, inputs), level_after(len(design.earlier))

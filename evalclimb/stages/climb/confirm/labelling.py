@@ -13,19 +13,19 @@ from evalclimb.engine.graders.material import conversation
 from evalclimb.ground.base.conversation import Output
 from evalclimb.ground.base.errors import InputError
 from evalclimb.ground.store.exports import note_exports
-from evalclimb.stages.climb.confirm.confirmation import Confirmation, Label, Pair
+from evalclimb.stages.climb.confirm.confirmation import AnswerPair, Confirmation, Label
 
 UNNAMED = "sheet"
 NO_ANSWER = "(The app gave no answer.)"
 
 
-def find_pair(confirmation: Confirmation, pair_id: str) -> Pair | None:
+def find_pair(confirmation: Confirmation, pair_id: str) -> AnswerPair | None:
     return next((pair for pair in confirmation.pairs if pair.id == pair_id), None)
 
 
 def label_pair(
     confirmation: Confirmation,
-    pair: Pair,
+    pair: AnswerPair,
     reviewer: str,
     right: tuple[bool, bool],
     right_label: str | None = None,
@@ -44,14 +44,16 @@ def label_pair(
     )
 
 
-def choices_given(confirmation: Confirmation, pair: Pair) -> list[str]:
+def choices_given(confirmation: Confirmation, pair: AnswerPair) -> list[str]:
     """Returns the labels that the sides gave, or none unless every answer is one label."""
     given = [confirmation.choice_in(side.answer) for side in confirmation.sides(pair) if side]
     labels = sorted(filter(None, given))
     return labels if len(set(labels)) == len(given) else []
 
 
-def right_sides(confirmation: Confirmation, pair: Pair, right_label: str) -> tuple[bool, bool]:
+def right_sides(
+    confirmation: Confirmation, pair: AnswerPair, right_label: str
+) -> tuple[bool, bool]:
     a, b = (
         side is not None and confirmation.choice_in(side.answer) == right_label
         for side in confirmation.sides(pair)

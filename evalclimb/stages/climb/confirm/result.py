@@ -13,7 +13,7 @@ from evalclimb.ground.base.frozen import Result
 from evalclimb.ground.stats.interval import Estimate
 from evalclimb.ground.stats.strata import Stratum, stratified
 from evalclimb.ground.store.runs import load_result
-from evalclimb.stages.climb.confirm.confirmation import CONFIRM, Confirmation, Label, Pair
+from evalclimb.stages.climb.confirm.confirmation import CONFIRM, AnswerPair, Confirmation, Label
 from evalclimb.stages.climb.confirm.sample import StratumName
 from evalclimb.stages.climb.sealed import Earlier, Sealed, SealedFinding
 
@@ -190,7 +190,7 @@ def labelled_cases(confirmation: Confirmation) -> list[Case]:
     return list(filter(None, cases))
 
 
-def _as_case(confirmation: Confirmation, pair: Pair, labels: list[Label]) -> Case | None:
+def _as_case(confirmation: Confirmation, pair: AnswerPair, labels: list[Label]) -> Case | None:
     """Returns None if the graders need an answer, and the labellers have not agreed on one."""
     case, sides = confirmation.run.cases[pair.case_id], confirmation.sides(pair)
     design = confirmation.design

@@ -19,7 +19,7 @@ from evalclimb.engine.apps.user_code import UserCode
 from evalclimb.engine.context.run_context import RunContext
 from evalclimb.ground.base.variant import Patch, Variant
 from evalclimb.stages.climb.proposers.brief import RefusalError
-from evalclimb.stages.climb.proposers.copying import Sources
+from evalclimb.stages.climb.proposers.copying import CopyCheck
 from evalclimb.stages.climb.proposers.patches import patched
 
 _DATA_SUFFIXES = {".json", ".yaml", ".yml", ".toml", ".jsonl", ".csv", ".tsv", ".xml", ".ini"}
@@ -38,7 +38,7 @@ _PLACEHOLDER = re.compile(
 @dataclass(frozen=True)
 class Checks:
     parent: Variant
-    sources: Sources
+    copying: CopyCheck
     max_growth: int
     rejected: Collection[str] = ()
     """Ids of variants that have lost."""
@@ -51,9 +51,9 @@ class Checks:
             variant = patched(self.parent, patch)
         except RefusalError:
             # A refused patch is stored, unless it holds a case's text.
-            self.sources.check(_text(self.parent), "\n".join(edit.new for edit in patch.edits))
+            self.copying.check(_text(self.parent), "\n".join(edit.new for edit in patch.edits))
             raise
-        self.sources.check(_text(self.parent), _text(variant))
+        self.copying.check(_text(self.parent), _text(variant))
         if _text(variant).rstrip() == _text(self.parent).rstrip():
             raise RefusalError("The patch changes nothing.")
         for name, text in variant.files.items():
@@ -135,10 +135,9 @@ async def run_check(context: RunContext, variant: Variant) -> None:
     """Raises `RefusalError` unless `climb.check` succeeds in a trial's folder with these files."""
     if not (command := context.spec.climb.check):
         return
+    code = UserCode(context, context.eval_file.root, [command])
     try:
-        async with UserCode(context, context.eval_file.root, [command]).session(
-            variant, {}
-        ) as session:
+        async with code.session(variant, {}) as session:
             await session.run(command)
     except (CrashError, CodeTimeoutError) as error:
         printed = Secrets(context).hide_in_error(str(error))

@@ -22,10 +22,10 @@ def proposer_spec(climb: ClimbSpec) -> ProposerSpec:
     return climb.proposer or ProposerSpec()
 
 
-def proposer_model(eval_file: EvalFile, by_hand: bool) -> ModelSpec | None:
+def proposer_model(context: RunContext) -> ModelSpec | None:
     """Returns the model that drafts patches and sorts failures, if there is one."""
-    spec, app = proposer_spec(eval_file.spec.climb), eval_file.spec.app
-    if spec.python or spec.command or spec.model or by_hand:
+    spec, app = proposer_spec(context.spec.climb), context.spec.app
+    if spec.python or spec.command or spec.model or context.by_hand:
         return spec.model_spec
     # A user's own app may be passed the name of a model that only it can reach.
     reachable = not app.is_users_own or (app.model or "").startswith(("claude", LOCAL_PREFIX))
@@ -34,9 +34,9 @@ def proposer_model(eval_file: EvalFile, by_hand: bool) -> ModelSpec | None:
     return app.model_spec.model_copy(update={"effort": spec.effort or app.effort})
 
 
-def has_proposer(eval_file: EvalFile, by_hand: bool) -> bool:
-    spec = proposer_spec(eval_file.spec.climb)
-    return bool(by_hand or spec.python or spec.command or proposer_model(eval_file, by_hand))
+def has_proposer(context: RunContext) -> bool:
+    spec = proposer_spec(context.spec.climb)
+    return bool(context.by_hand or spec.python or spec.command or proposer_model(context))
 
 
 def evidence_chars(climb: ClimbSpec, model: ModelSpec) -> int:
@@ -46,12 +46,8 @@ def evidence_chars(climb: ClimbSpec, model: ModelSpec) -> int:
 def choose_proposer(context: RunContext, models: Models, brief: Brief) -> Proposer:
     if own := _own_proposer(context):
         return own
-    spec, named = (
-        proposer_spec(context.spec.climb),
-        proposer_model(context.eval_file, context.by_hand),
-    )
-    if named is None:
-        raise _no_proposer(context.eval_file)
+    spec, named = proposer_spec(context.spec.climb), proposer_model(context)
+    assert named, "a climb begins with `require_proposer`"
     if spec.strategy == "labels" and not brief.labels:
         raise InputError(
             f"{context.eval_file.path}: climb.proposer.strategy: 'labels' needs a task with "
@@ -78,41 +74,36 @@ def _own_proposer(context: RunContext) -> Proposer | None:
 
 def require_proposer(context: RunContext) -> None:
     """Lets a climb fail before it has spent anything."""
-    if not (
-        context.by_hand
-        or _own_proposer(context)
-        or proposer_model(context.eval_file, context.by_hand)
-    ):
-        raise _no_proposer(context.eval_file)
+    eval_file, root = context.eval_file, context.eval_file.root
+    if not has_proposer(context):
+        raise InputError(
+            f"{eval_file.path}: climb.proposer: nothing is named to draft patches. Add "
+            '`proposer: {model: claude-opus-5-6}` or `proposer: {python: "file.py:propose"}`, '
+            "or play the rounds yourself in a `workspace`."
+        )
+    if not context.by_hand:
+        _own_proposer(context)  # refuses a function or a command that cannot be found
     _check_context(context)
     sources = [source.path for source in context.spec.cases if source.path]
-    fixed = [context.eval_file.path.name, *sources, *_grader_files(context.eval_file)]
+    fixed = [eval_file.path.name, *sources, *_grader_files(eval_file)]
     for name in context.spec.app.editable:
-        if (context.eval_file.root / name).resolve() in {
-            (context.eval_file.root / it).resolve() for it in fixed
-        }:
+        if (root / name).resolve() in {(root / it).resolve() for it in fixed}:
             raise InputError(
-                f"{context.eval_file.path}: app: {name} holds a grader, cases or the eval itself, "
+                f"{eval_file.path}: app: {name} holds a grader, cases or the eval itself, "
                 "which no patch may edit. Move what a patch may edit into a file of its own."
             )
 
 
 def _check_context(context: RunContext) -> None:
+    eval_file, root = context.eval_file, context.eval_file.root
     for name in context.spec.climb.context:
         context.snapshot.read_text(name, "climb.context")
-        path = (context.eval_file.root / name).resolve()
-        hidden = answer_files(
-            context.eval_file,
-            context.store,
-            context.eval_file.root,
-            nearby=[path],
-            needed=[context.eval_file.root],
-        )
+        path = (root / name).resolve()
+        hidden = answer_files(eval_file, context.store, root, nearby=[path], needed=[root])
         if any(path.is_relative_to(answers.resolve()) for answers in hidden):
             raise InputError(
-                f"{context.eval_file.path}: climb.context: {name} may hold cases or their answers, "
-                "and a proposer sees train cases only. Remove it there, or move it away from the "
-                "cases."
+                f"{eval_file.path}: climb.context: {name} may hold cases or their answers, and a "
+                "proposer sees train cases only. Remove it there, or move it away from the cases."
             )
 
 
@@ -130,19 +121,11 @@ def _grader_files(eval_file: EvalFile) -> list[str]:
     return names
 
 
-def cases_within_reach(climb: ClimbSpec, by_hand: bool) -> str | None:
+def cases_within_reach(context: RunContext) -> str | None:
     """Returns a warning for the result, if a command could have read the sealed cases."""
-    if proposer_spec(climb).command and not by_hand and not has_bubblewrap():
+    if proposer_spec(context.spec.climb).command and not context.by_hand and not has_bubblewrap():
         return (
             "The held-out and sealed cases were within reach of the proposer's command: it ran "
             "with no sandbox (bubblewrap is not usable here)."
         )
     return None
-
-
-def _no_proposer(eval_file: EvalFile) -> InputError:
-    return InputError(
-        f"{eval_file.path}: climb.proposer: nothing is named to draft patches. Add "
-        '`proposer: {model: claude-opus-5-6}` or `proposer: {python: "file.py:propose"}`, '
-        "or play the rounds yourself in a `workspace`."
-    )

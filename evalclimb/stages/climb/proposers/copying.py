@@ -78,8 +78,8 @@ class _Row(NamedTuple):
     """The words lead straight to the answer, and are no topic within a longer definition."""
 
 
-class Sources:
-    """The cases of a run. What counts as common is learnt from train alone."""
+class CopyCheck:
+    """Holds patches against a run's cases. What counts as common is learnt from train alone."""
 
     def __init__(self, cases: Iterable[Case], labels: Sequence[str] = (), known: str = "") -> None:
         """`known` is text that a patch may use freely, such as the policy that it should follow."""

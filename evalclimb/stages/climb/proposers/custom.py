@@ -50,12 +50,10 @@ class PythonProposer:
             given = await given if inspect.isawaitable(given) else given
         except (Exception, SystemExit) as error:
             raise self._raised(error) from None
+        if given is None:
+            return []
         try:
-            return (
-                []
-                if given is None
-                else [self._secrets.hide_in_output(Patch.model_validate(given), brief)]
-            )
+            return [self._secrets.hide_in_output(Patch.model_validate(given), brief)]
         except ValidationError:
             shown = self._secrets.hide_in_error(f"{given!r:.80}")
             raise InputError(

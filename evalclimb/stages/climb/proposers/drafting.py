@@ -20,8 +20,8 @@ from evalclimb.stages.climb.proposers.brief import (
 )
 from evalclimb.stages.climb.proposers.checks import Checks, run_check
 from evalclimb.stages.climb.proposers.choose import proposer_spec
-from evalclimb.stages.climb.proposers.copying import CopiedError, Sources
-from evalclimb.stages.climb.proposers.evidence import labels_of, train_examples, with_results
+from evalclimb.stages.climb.proposers.copying import CopiedError, CopyCheck
+from evalclimb.stages.climb.proposers.evidence import task_labels, train_examples, with_results
 from evalclimb.stages.climb.proposers.patches import merge
 from evalclimb.stages.climb.proposers.setting import setting_of
 
@@ -100,7 +100,7 @@ class Drafting:
         evidence = {
             "failures": [example for example in examples if example.score < 1],
             "passes": [example for example in examples if example.score == 1],
-            "labels": labels_of(self.run.spec.app.labels, examples),
+            "labels": task_labels(self.run.spec.app.labels, examples),
             "tried": list(map(measured, self._tried)),
             "rivals": list(map(measured, self._rivals())),
             "refused": [
@@ -137,10 +137,9 @@ class Drafting:
             else case
             for case in self.run.cases.values()
         ]
-        sources = Sources(cases, self.run.spec.app.labels, known)
-        return Checks(
-            parent, sources, proposer_spec(self.run.spec.climb).max_growth, self._rejected, reverted
-        )
+        copying = CopyCheck(cases, self.run.spec.app.labels, known)
+        max_growth = proposer_spec(self.run.spec.climb).max_growth
+        return Checks(parent, copying, max_growth, self._rejected, reverted)
 
     async def offers(self, proposer: Proposer, briefs: list[Brief]) -> Sequence[Offer]:
         """Returns the proposer's patches. A reply that holds none refuses its drafts.

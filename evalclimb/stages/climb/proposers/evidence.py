@@ -105,7 +105,7 @@ def with_results(tried: Tried, before: dict[str, Example], after: dict[str, Exam
     return tried.model_copy(update=results)
 
 
-def labels_of(declared: Sequence[str], examples: Sequence[Example]) -> tuple[str, ...]:
+def task_labels(declared: Sequence[str], examples: Sequence[Example]) -> tuple[str, ...]:
     """The app's labels; else train's expected answers, if a few short ones keep recurring."""
     answers = [example.expected for example in examples if example.expected]
     distinct = sorted(set(answers))

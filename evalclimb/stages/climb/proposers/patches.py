@@ -50,7 +50,7 @@ def whole_lines(text: str) -> str:
     return text if not text or text.endswith("\n") else f"{text}\n"
 
 
-def rewrites(before: Mapping[str, str], after: Mapping[str, str]) -> list[Edit]:
+def whole_file_edits(before: Mapping[str, str], after: Mapping[str, str]) -> list[Edit]:
     """Returns an edit for each file that differs, which replaces all of its text."""
     return [
         Edit(file=name, old=before.get(name, ""), new=text)
@@ -79,7 +79,7 @@ def merge(parent: Variant, patches: Sequence[Patch]) -> Patch | None:
         return None
     return Patch(
         why=" ".join(dict.fromkeys(patch.why for patch in taken)),
-        edits=rewrites(parent.files, files),
+        edits=whole_file_edits(parent.files, files),
         fixes=list(dict.fromkeys(case for patch in taken for case in patch.fixes)),
     )
 

@@ -13,7 +13,7 @@ from evalclimb.ground.base.variant import Edit
 from evalclimb.stages.climb.proposers import excerpts
 from evalclimb.stages.climb.proposers.brief import Brief, Example, RefusalError
 from evalclimb.stages.climb.proposers.causes import ADVICE
-from evalclimb.stages.climb.proposers.patches import rewrites
+from evalclimb.stages.climb.proposers.patches import whole_file_edits
 
 INDEX = "INDEX.md"
 BY_HAND = "played by hand"
@@ -101,7 +101,7 @@ class Workspace:
         for place, name in names.items():
             if name not in found:
                 raise RefusalError(f"files/{place} is missing. A patch cannot delete a file.")
-        return rewrites(files, found)
+        return whole_file_edits(files, found)
 
     def _replace(self, folder: Path, files: Mapping[str, str]) -> None:
         shutil.rmtree(folder, ignore_errors=True)
