@@ -3,8 +3,8 @@
 import asyncio
 import json
 import logging
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from functools import cache, partial
 from typing import TYPE_CHECKING
 
@@ -15,6 +15,7 @@ from evalclimb.engine.models.meter import Charge, Meter
 from evalclimb.engine.models.model import Exchange, Prompt, Reply, Usage
 from evalclimb.engine.models.names import ANSWER_TOKENS, usual_max_tokens
 from evalclimb.engine.models.prices import cost_usd, steady_usd, worst_usd
+from evalclimb.engine.models.refusals import RefusalWatch
 from evalclimb.engine.models.spend import SPEND, Role
 from evalclimb.engine.models.structured import read_structured, schema_of, with_outline
 from evalclimb.ground.base.errors import BudgetError, CallError, ServiceError, TransientError
@@ -46,18 +47,16 @@ class HostedModel:
         self._cache = _CacheWarmer()
         # A ladder's model that takes its probe and refuses the app's prompt loses only its round.
         answered = partial(has_answered, context, role, spec, with_probes=role == "app")
-        self._refusals = _RefusalWatch(role, answered)
+        self._refusals = RefusalWatch(FEWEST_REFUSALS, answered)
         self._ignores_schemas = False
 
     async def complete(self, prompt: Prompt, meter: Meter | None = None) -> Reply:
         meter = meter or Meter()
         if self._spec.base_url:
             prompt = with_outline(prompt)
-        async with (
-            self._cache.turn(prompt, meter) as on_begin,
-            self._refusals.watching(prompt, meter),
-        ):
-            reply = await self._call_with_room(prompt, on_begin, meter)
+        async with self._cache.turn(prompt, meter) as on_begin:
+            with self._watching_for_refusals(prompt):
+                reply = await self._call_with_room(prompt, on_begin, meter)
         schema = schema_of(prompt)
         if not schema or reply.stop_reason != "end_turn":
             return reply
@@ -70,6 +69,22 @@ class HostedModel:
                 *(self._connection.base_url, self._role, self._spec.model, reply.text),
             )
         return reply if text is None else reply.model_copy(update={"text": text})
+
+    @contextmanager
+    def _watching_for_refusals(self, prompt: Prompt) -> Iterator[None]:
+        request = tuple(message.text for message in prompt.messages)
+        self._refusals.began(request)
+        try:
+            yield
+        except CallError as error:
+            if not isinstance(error, TransientError):
+                refusal = ServiceError(
+                    f"Every call of the {self._role} is refused. {error}\nCorrect what it names. "
+                    "`evalclimb doctor` tries each model with one small call."
+                )
+                self._refusals.refused(request, refusal)
+            raise
+        self._refusals.answered()
 
     async def _call_with_room(
         self, prompt: Prompt, on_begin: Callable[[], None], meter: Meter
@@ -157,47 +172,3 @@ class _CacheWarmer:
             yield begun.set
         finally:
             begun.set()
-
-
-class _RefusalWatch:
-    """Tells a refusal that every call gets, such as a wrong setting's, from one case's own."""
-
-    def __init__(self, role: Role, has_answered: Callable[[], bool]) -> None:
-        self._role, self._has_answered = role, has_answered
-        self._refused: set[str] = set()
-        self._works = False
-        self._in_flight = 0
-        self._settled = asyncio.Event()
-
-    @asynccontextmanager
-    async def watching(self, prompt: Prompt, meter: Meter) -> AsyncIterator[None]:
-        """After a refusal, and until an answer, calls go one at a time.
-
-        Refusals come back sooner than answers, so none is judged while a call is in flight.
-        """
-        while self._refused and self._in_flight and not self._works:
-            with meter.off_the_clock():
-                await self._settled.wait()
-        self._in_flight += 1
-        try:
-            yield
-            self._works = True
-        except CallError as error:
-            if not (self._works or isinstance(error, TransientError)):
-                self._note(prompt, error)
-            raise
-        finally:
-            self._in_flight -= 1
-            self._settled.set()  # wakes all who wait now
-            self._settled.clear()
-
-    def _note(self, prompt: Prompt, refusal: CallError) -> None:
-        self._refused.add(prompt.model_dump_json(include={"messages"}))
-        if len(self._refused) < FEWEST_REFUSALS or self._in_flight > 1:
-            return
-        self._works = self._has_answered()
-        if not self._works:
-            raise ServiceError(
-                f"Every call of the {self._role} is refused. {refusal}\n"
-                "Correct what it names. `evalclimb doctor` tries each model with one small call."
-            ) from None

@@ -8,37 +8,14 @@ from evalclimb.engine.apps.secrets import Secrets
 from evalclimb.engine.context.run_context import RunContext
 from evalclimb.engine.models.meter import Meter
 from evalclimb.engine.models.names import ServedModels
+from evalclimb.engine.models.refusals import RefusalWatch
 from evalclimb.engine.trials.attempt import attempt
 from evalclimb.engine.trials.trial import Trial
 from evalclimb.ground.base.case import Case
-from evalclimb.ground.base.errors import CallError, TransientError
+from evalclimb.ground.base.errors import TransientError
 from evalclimb.ground.base.variant import Variant
 
 FIRST_CASES = 10  # fewer could all be cases for which the app finds nothing
-
-
-class _RefusalWatch:
-    """Tells a refusal that every case gets, such as a wrong address, from a few cases' own.
-
-    It goes by the cases that began first, since a refusal comes back sooner than an answer.
-    """
-
-    def __init__(self, cases: int, any_success: bool) -> None:
-        self._enough = 0 if any_success else min(FIRST_CASES, cases)
-        self._refused: dict[str, bool] = {}
-
-    def began(self, case_id: str) -> None:
-        if len(self._refused) < self._enough:
-            self._refused.setdefault(case_id, False)
-
-    def ended(self, case_id: str, failure: CallError | None) -> None:
-        """Raises the refusal once each of the first cases has had one, and none an answer."""
-        if failure is None:
-            self._enough, self._refused = 0, {}
-        elif failure.refusal and case_id in self._refused:
-            self._refused[case_id] = True
-            if sum(self._refused.values()) == self._enough:
-                raise failure.refusal
 
 
 class AppRunner:
@@ -55,7 +32,7 @@ class AppRunner:
         """With no `app`, logged answers stand in. `any_success` says if it has answered before."""
         self._app, self._served = app, served
         self._secrets = Secrets(context)
-        self._refusals = _RefusalWatch(cases, any_success)
+        self._refusals = RefusalWatch(min(FIRST_CASES, cases), lambda: any_success)
 
     async def attempt(
         self,
@@ -73,7 +50,10 @@ class AppRunner:
         with self._secrets.hiding_in_errors():
             trial, failure = await attempt(self._app, case, variant, identity, self._served, meter)
             record(self._secrets.hide_in_output(trial, case))
-            self._refusals.ended(case.id, failure)
-            if isinstance(failure, TransientError):
+            if failure is None:
+                self._refusals.answered()
+            elif failure.refusal:
+                self._refusals.refused(case.id, failure.refusal)
+            elif isinstance(failure, TransientError):
                 raise failure
         return trial
