@@ -12,12 +12,23 @@ import sysconfig
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from enum import Enum
 from functools import partial
-from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType, NoneType
+from pathlib import PurePath
+from types import (
+    CodeType,
+    FunctionType,
+    MappingProxyType,
+    MethodType,
+    ModuleType,
+    NoneType,
+    SimpleNamespace,
+)
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from pydantic import BaseModel
 
 from evalclimb.ground.base.keys import is_secret, without_secrets
 
@@ -115,12 +126,14 @@ class Captured:
             return [value.pattern, value.flags]
         if inspect.isbuiltin(value):  # such as `ANSWERS.get`
             return [value.__name__, self._digest(value.__self__)]
+        attributes = _attributes_of(value)
         hash_method: object = type(value).__hash__
-        if hash_method not in (None, object.__hash__):  # a value, such as a path or a date
+        # A value such as a path or a date, or an object such as `itemgetter("answer")`.
+        if hash_method not in (None, object.__hash__) or not attributes:
             return [re.sub(r" at 0x\w+", "", repr(value))]
         return [
             (name, self._variable(value, name, item))
-            for name, item in _attributes_of(value)
+            for name, item in attributes
             if name == "__wrapped__" or (not name.startswith("_") and _is_plain(item))
         ]
 
@@ -179,6 +192,9 @@ def _is_own(module: ModuleType | None) -> bool:
 
 
 def _is_plain(value: object) -> bool:
+    """Tells data, such as a chain's prompt template, from a library's connections and locks."""
+    if isinstance(value, BaseModel | SimpleNamespace | PurePath | Enum):
+        return True
     kind = type(value)
     return kind.__module__ == "builtins" or _is_own(sys.modules.get(kind.__module__))
 

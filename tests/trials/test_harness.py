@@ -3,10 +3,14 @@
 import re
 import subprocess
 import sys
+from argparse import Namespace
 from dataclasses import dataclass
 from functools import partial
+from operator import itemgetter
+from pathlib import Path
 
 import pytest
+from anthropic.types import TextBlock
 
 from evalclimb import Eval, EvalclimbError
 from tests.evals import odd_rows, table
@@ -79,6 +83,9 @@ def test_runs_whose_grader_captured_another_value_are_not_compared(prefect, tmp_
         Longer,
         lambda limit: Longer(limit).__call__,
         lambda limit: partial(is_longer, limits=[limit]),
+        lambda limit: longer_than(itemgetter(limit)),
+        lambda limit: longer_than(Namespace(file=Path(f"{limit}.txt"))),
+        lambda limit: longer_than(Namespace(step=TextBlock(type="text", text=str(limit)))),
     ],
 )
 def test_a_value_counts_however_a_function_holds_it(make, tmp_path):
