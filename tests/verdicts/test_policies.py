@@ -84,6 +84,16 @@ def test_more_failures_of_the_app_never_turn_a_verdict_into_a_pass():
     assert turned == now.keys(), "the tables hold passes under every policy"
 
 
+def test_an_app_that_always_fails_passes_nothing_however_low_the_score_was():
+    trials = {TrialKey("old", case, 0): {"passed": int(case == "case 1")} for case in CASES}
+    trials |= {TrialKey("new", case, 0): CRASH for case in CASES}
+    scores = ScoreTable(table("case", len(CASES)).cases, map(trial, trials, trials.values()))
+
+    found = decide(Comparison(scores["old"], scores["new"]), GATE)
+
+    assert (found.finding, found.exit_code) == ("no_answers", 3)
+
+
 @pytest.mark.parametrize(("app", "reruns_both"), [("Mostly failing", False), ("Noisy", True)])
 def test_an_unchanged_app_is_seldom_a_regression(app, reruns_both):
     regressions, _ = gate.shares(50, app, 0, reruns_both, gates=400)

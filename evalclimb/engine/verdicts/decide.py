@@ -92,6 +92,9 @@ def _gap(comparison: Comparison, policy: Policy) -> Verdict | None:
 def _on_score(comparison: Comparison, policy: Policy) -> Verdict:
     """A pass must also hold with the unscored trials counted against it."""
     found = _weigh(comparison, comparison.change, policy)
+    alone = decide_alone(comparison.after, policy.max_unscored)
+    if found.passed and not alone.passed:  # against a low score, failing always is a small fall
+        return alone
     at_worst = worst_case(comparison, policy) if found.passed else None
     if at_worst and not _weigh(comparison, at_worst, policy).passed:
         cases = {*comparison.before.unscored_cases, *comparison.after.unscored_cases}
