@@ -67,6 +67,25 @@ def test_a_pairwise_baseline_stays_frozen_when_the_prompt_changes(cli, server, w
     assert {part(request, "answer_A") for request in judge_calls(server)} == {"Old.", "New."}
 
 
+def test_a_baselines_own_failure_is_frozen_unless_it_answers_nothing(cli, server, write_eval):
+    def judge(request):
+        return {"evidence": "", "winner": "A" if part(request, "answer_A") == "Yes." else "B"}
+
+    cases = [row | {"part": "train", "answer": None} for row in odd_rows(3)]
+    path = write_eval(cases, graders=[{"type": "pairwise", "model": JUDGE, "ties": "fail"}])
+
+    def run(failing):
+        server.script = judging(
+            judge, lambda r: Fail(400) if number_in(r.user) in failing else "Yes."
+        )
+        return cli("run", path, "--json").json
+
+    assert run(failing={0, 1, 2})["score"] == 0
+    assert run(failing={0})["score"] == 0
+    assert run(failing=())["score"] == pytest.approx(1 / 3)
+    assert cli("validate", path, "--json").json["trusted"]
+
+
 def test_draft_writes_the_cheapest_graders_that_fit_from_train_alone(cli, server, write_eval):
     def mode(name, examples, check, value="", criterion="The reply gives its reason."):
         fields = {"criterion": criterion, "needs": "nothing", "check": check, "value": value}

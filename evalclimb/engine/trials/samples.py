@@ -58,6 +58,12 @@ async def freeze_outputs(context: RunContext, cases: Sequence[Case]) -> None:
             )
 
 
+def cases_with_blank_rivals(context: RunContext) -> set[str]:
+    """Returns the ids of the cases on which a frozen baseline says nothing, as after a crash."""
+    baselines = (frozen(context.history, name) for name in against_baseline(context.spec.graders))
+    return {row.case_id for rows in baselines for row in rows.values() if not row.output.answer}
+
+
 def _baseline(context: RunContext) -> Variant:
     return load_variants(context.store, context.run)[context.history.find_run(context.run).baseline]
 
@@ -69,14 +75,23 @@ async def _store_outputs(
     frozen_for: str | None,
     any_success: bool,
 ) -> None:
-    """Runs the app once on each case. The outputs are no trials, and count in no score."""
+    """Runs the app once on each case. The outputs are no trials, and count in no score.
+
+    A baseline that the app fails is frozen too, as whatever it had said: a second try would be the
+    best of two. That waits for one answer, since an app that gives none is no baseline.
+    """
     if context.spec.app.logged:
         return
     label = "Freezing the baseline" if frozen_for else "Sampling the app"
     recorder, failures = Recorder(context.store, context.run), list[str]()
+    unstored: list[AppOutput] = []
 
     def record(trial: Trial) -> None:
-        if trial.is_graded:
+        nonlocal any_success
+        any_success |= trial.is_graded
+        if not trial.is_graded:
+            failures.append(f"case {trial.case_id}: {trial.error}")
+        if trial.is_graded or (frozen_for and trial.fault == "app"):
             row = AppOutput(
                 run=context.run,
                 variant=variant.id,
@@ -84,9 +99,10 @@ async def _store_outputs(
                 frozen_for=frozen_for,
                 output=trial.output,
             )
-            recorder.add(APP_OUTPUTS, [row])
-        else:
-            failures.append(f"case {trial.case_id}: {trial.error}")
+            unstored.append(row)
+        if any_success:
+            recorder.add(APP_OUTPUTS, [*unstored])
+            unstored.clear()
 
     async def answer(case: Case) -> None:
         place = {"run": context.run, "step": label, **TrialKey(variant.id, case.id, 0)._asdict()}

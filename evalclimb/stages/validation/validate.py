@@ -8,6 +8,7 @@ from evalclimb.engine.context.run_context import RunContext
 from evalclimb.engine.dataset.reviews import OVERALL
 from evalclimb.engine.graders.pairwise import position_bias_by_grader
 from evalclimb.engine.graders.probes import (
+    KNOWN_WRONG,
     SHOULD_PASS,
     GradedProbe,
     cases_to_probe,
@@ -16,7 +17,7 @@ from evalclimb.engine.graders.probes import (
     known_probes,
 )
 from evalclimb.engine.graders.specs import eval_graders, judge_warnings, judges, require_graders
-from evalclimb.engine.trials.samples import freeze_outputs, sample_outputs
+from evalclimb.engine.trials.samples import cases_with_blank_rivals, freeze_outputs, sample_outputs
 from evalclimb.engine.verdicts.diagnostics import constant_criteria, tally_criteria
 from evalclimb.ground.base.case import Case
 from evalclimb.ground.base.figures import counted
@@ -52,6 +53,9 @@ async def validate_graders(
 
     probed = {probe.case.id for probe in probes if probe.kind not in ("labelled", "pair")}
     await freeze_outputs(context, [case for case in cases if case.id in probed])
+    # With no expected answer, a wrong one meets the baseline, and is no worse than a blank.
+    blank = cases_with_blank_rivals(context) & {c.id for c in sample if c.expected is None}
+    probes = [it for it in probes if not (it.kind in KNOWN_WRONG and it.case.id in blank)]
     graded = await grade_probes(context, probes + (kept.probes if kept else []))
 
     current = {probe.id: graded[probe.id] for probe in probes}
