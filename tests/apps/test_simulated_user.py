@@ -107,6 +107,14 @@ def test_the_users_faults_are_not_the_apps_and_what_was_said_is_kept(chat, fault
     assert texts(trial) == ["re one", "two", "re two"]
 
 
+def test_the_user_is_not_sent_a_key_that_the_app_shows(server, write_eval):
+    server.script = lambda request: "###STOP###"
+    files = {"app.py": "def answer(request): return 'Use shop-key-77.'", ".env": "KEY=shop-key-77"}
+    path = write_eval(app={"python": "app.py:answer", "user": {"model": USER}}, files=files)
+    attempts(path, CASE)
+    assert [request.user for request in server.requests] == ["Use [secret]."]
+
+
 def test_a_user_function_that_crashes_is_not_the_apps_fault(server, write_eval):
     app = {"model": APP, "user": {"python": "user.py:customer"}}
     path = write_eval(app=app, files={"user.py": "def customer(situation): return 1 / 0"})

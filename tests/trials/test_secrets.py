@@ -7,7 +7,9 @@ from collections import defaultdict
 import pytest
 
 from tests.climb.shop import rows
+from tests.conftest import DUMMY_KEY
 from tests.evals import odd_rows, table
+from tests.scripted import Fail
 
 pytestmark = pytest.mark.usefixtures("prefect")
 
@@ -127,3 +129,20 @@ def test_a_proposer_command_shows_no_key(cli, server, write_eval, ending):
     seen = everything(path, cli("climb", path, "--force"))
 
     assert "AGENT_KEY=[secret]" in seen and "the-agents-own-key" not in seen
+
+
+@pytest.mark.parametrize("command", ["validate", "draft", "climb"])
+def test_a_key_that_a_server_echoes_is_hidden_in_any_role(cli, server, write_eval, command):
+    model = "claude-opus-5-6"
+    judge = {"type": "rubric", "model": model, "criteria": ["It is polite."]}
+    path = write_eval(
+        rows(4, 2, 2),
+        graders=[{"type": "exact"} if command == "climb" else judge],
+        climb={"max_rounds": 1, "drafts": 1, "proposer": {"model": model}},
+    )
+    echo = Fail(403, message=f"{DUMMY_KEY} may not")
+    server.script = lambda request: echo if request.model == model else "wrong"
+
+    seen = everything(path, cli(command, path, *(["--force"] if command == "climb" else [])))
+
+    assert "[secret] may not" in seen and DUMMY_KEY not in seen

@@ -6,7 +6,7 @@ from contextlib import aclosing, asynccontextmanager
 from evalclimb.engine.apps.app import App, Assignment, Response
 from evalclimb.engine.apps.model_app import AgentApp, ModelApp, Toolbox
 from evalclimb.engine.apps.own_app import Caller, CodeApp
-from evalclimb.engine.apps.simulated_user import metadata_for_user, playing, simulated_user
+from evalclimb.engine.apps.simulated_user import playing, simulated_user
 from evalclimb.engine.apps.user_code import UserCode
 from evalclimb.engine.context.run_context import RunContext
 from evalclimb.engine.models.meter import Meter
@@ -28,8 +28,7 @@ class AppUnderTest:
     async def answer(self, case: Case, variant: Variant, meter: Meter) -> Response:
         """Makes one attempt at a case, and fails as `App.run` does."""
         if case.scenario and self._user and self._spec:
-            seen = metadata_for_user(self._context, self._spec, case)
-            async with playing(self._user, self._spec, case, seen, meter) as user:
+            async with playing(self._context, self._user, self._spec, case, meter) as user:
                 return await self._app.run(Assignment.of(case, variant, meter, user))
         if case.scenario:
             remedy = "Add one under `app`, such as `user: {model: claude-sonnet-5-6}`."

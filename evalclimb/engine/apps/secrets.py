@@ -1,4 +1,4 @@
-"""Keeps keys out of the store, the terminal and what judges and proposers are sent."""
+"""Keeps keys out of the store, the terminal and what other models are sent."""
 
 import base64
 import json
@@ -16,10 +16,15 @@ from evalclimb.engine.apps.env_files import env_files
 from evalclimb.engine.apps.environment import expand, values_of
 from evalclimb.engine.context.run_context import RunContext
 from evalclimb.ground.base.errors import EvalclimbError
-from evalclimb.ground.base.keys import BEARER_TOKEN, URL_PASSWORD, keys_in, secrets_in
+from evalclimb.ground.base.keys import (
+    BEARER_TOKEN,
+    HIDDEN,
+    SHORTEST_SECRET,
+    URL_PASSWORD,
+    keys_in,
+    secrets_in,
+)
 
-HIDDEN = "[secret]"
-SHORTEST_SECRET = 6
 FRAGMENT = 16
 """So much of a secret is hidden where an error's text was cut in the middle of it."""
 _ORDINARY = re.compile(r"[A-Z]?[a-z]{0,15}|[A-Z]{0,15}|\d{0,15}")

@@ -12,6 +12,7 @@ from typing import NamedTuple, Protocol
 from pydantic import Field, JsonValue, StrictBool, ValidationError
 
 from evalclimb.engine.apps.app import User, UserTurn
+from evalclimb.engine.apps.secrets import Secrets
 from evalclimb.engine.apps.user_code import Session, UserCode, files_of
 from evalclimb.engine.context.run_context import RunContext
 from evalclimb.engine.context.snapshot import Snapshot
@@ -82,7 +83,7 @@ def instructions_for(snapshot: Snapshot, spec: UserSpec) -> str:
     return "\n\n".join([INSTRUCTIONS, *own])
 
 
-def metadata_for_user(context: RunContext, spec: UserSpec, case: Case) -> dict[str, JsonValue]:
+def _metadata_for_user(context: RunContext, spec: UserSpec, case: Case) -> dict[str, JsonValue]:
     """By default a model is not told what a grader reads, since it could give that away."""
     if spec.sees is not None or spec.python:
         return {
@@ -108,10 +109,10 @@ def _words_of_graders(context: RunContext) -> set[str]:
 
 @asynccontextmanager
 async def playing(
-    user: SimulatedUser, spec: UserSpec, case: Case, seen: dict[str, JsonValue], meter: Meter
+    context: RunContext, user: SimulatedUser, spec: UserSpec, case: Case, meter: Meter
 ) -> AsyncIterator[User]:
     """Yields the user of one trial, who stops at the eval's limits. `meter` is the app's."""
-    turns = 0
+    turns, secrets = 0, Secrets(context)
 
     async def next_turn(messages: tuple[Message, ...]) -> UserTurn:
         nonlocal turns
@@ -121,12 +122,13 @@ async def playing(
         if turns == spec.max_turns:
             return UserTurn(ending="turn_limit")
         turns += 1
-        turn = _as_turn(await _apart_from_the_app(speak, _as_chat(messages), meter))
+        chat = [secrets.hide_in_output(message, case) for message in _as_chat(messages)]
+        turn = _as_turn(await _apart_from_the_app(speak, chat, meter))
         if turn.ending and len(messages) == len(case.history):
             raise CallError("The simulated user was done before the app had been asked anything.")
         return turn
 
-    async with user.play(Persona(case.scenario, seen)) as speak:
+    async with user.play(Persona(case.scenario, _metadata_for_user(context, spec, case))) as speak:
         yield next_turn
 
 

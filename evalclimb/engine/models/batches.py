@@ -262,7 +262,7 @@ class BatchQueue:
     def _read(self, connection: "Connection", model: str, result: Json) -> _Result:
         charge = Charge(batched=True)
         if result["type"] == "errored":
-            return _Result(stream_fault(model, result["error"]), charge)
+            return _Result(stream_fault(model, json.dumps(result["error"])), charge)
         if result["type"] != "succeeded":
             return _Result(TransientError(f"The call was {result['type']} in its batch."), charge)
         charge.usage = usage = connection.usage(result["message"]) or Usage()

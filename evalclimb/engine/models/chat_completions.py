@@ -101,7 +101,9 @@ class ChatCompletions(Connection):
             )
         # A gateway that has already sent its status of 200 reports a failure in the body.
         if (failed := answer).get("error") or (failed := answer["choices"][0]).get("error"):
-            raise stream_fault(answer.get("model") or self.base_url, failed)
+            raise stream_fault(
+                answer.get("model") or self.base_url, self._without_key(json.dumps(failed))
+            )
         choice = answer["choices"][0]
         turn = {key: value for key, value in choice["message"].items() if value not in (None, [])}
         uses = [_tool_use(number, call) for number, call in enumerate(turn.get("tool_calls", ()))]

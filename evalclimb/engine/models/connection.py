@@ -22,6 +22,7 @@ from evalclimb.ground.base.errors import (
     ServiceError,
     TransientError,
 )
+from evalclimb.ground.base.keys import HIDDEN, SHORTEST_SECRET
 from evalclimb.ground.spec.section import ModelSpec
 
 BLANK_TURN = "[no text]"
@@ -87,7 +88,7 @@ class Connection(ABC):
     def classing_faults(self, who: str) -> Iterator[None]:
         """Turns each way in which the SDK can fail into the error that says what to do.
 
-        The SDK's own error stays out of tracebacks, since a server may echo a key in it.
+        A server may echo the key, so it is hidden, and the SDK's own error stays out of tracebacks.
         """
         sdk = self.sdk
         broken = (sdk.APIError, httpx2.TransportError, aiohttp.ClientError, ValueError, LookupError)
@@ -96,9 +97,9 @@ class Connection(ABC):
         except EvalclimbError:
             raise
         except sdk.APIStatusError as error:
+            detail = self._without_key(json.dumps(error.body) if error.body else error.message)
             if error.status_code == 200:
-                raise stream_fault(who, error.body) from None
-            detail = json.dumps(error.body) if error.body else error.message
+                raise stream_fault(who, detail) from None
             headers = error.response.headers
             raise http_fault(who, error.status_code, detail, headers, self.key) from None
         except (*broken, TimeoutError) as error:
@@ -107,9 +108,18 @@ class Connection(ABC):
                 slow = f"{who} took longer than faults.silence_s allows."
                 raise CallTimeoutError(slow) from None
             address, cause = self.client.base_url.netloc.decode(), error.__cause__ or error
-            raise TransientError(f"The connection to {address} failed: {cause!r}") from None
+            failure = f"The connection to {address} failed: {cause!r}"
+            raise TransientError(self._without_key(failure)) from None
         except Exception as error:  # such as a cloud's missing credentials
-            raise ServiceError(f"Cannot call {who}: {type(error).__name__}: {error}") from None
+            failure = f"Cannot call {who}: {type(error).__name__}: {error}"
+            raise ServiceError(self._without_key(failure)) from None
+
+    def _without_key(self, text: str) -> str:
+        for name in ("api_key", "auth_token"):
+            key = str(getattr(self.client, name, None) or "").strip()
+            if len(key) >= SHORTEST_SECRET:
+                text = text.replace(key, HIDDEN)
+        return text
 
     async def _address_advice(self) -> str | None:
         """Looks for either API at this address, with empty requests that carry no key."""

@@ -49,7 +49,8 @@ def http_fault(
 ) -> EvalclimbError:
     """`key` says which key the request bore, such as "the key in ANTHROPIC_API_KEY"."""
     message = f"{who} answered {status}: {body[:500]}"
-    plain = f"{who} answered {status}: {_said(body)[:500].rstrip('.')}."
+    sentence = str(_field(body, "message") or body)
+    plain = f"{who} answered {status}: {sentence[:500].rstrip('.')}."
     # A spend cap arrives as a 429 or a 400, and no wait lifts it.
     if any(sign in body for sign in _OUT_OF_MONEY):
         return ServiceError(f"The account's spend limit is reached. {plain}", next_step="resume")
@@ -66,20 +67,18 @@ def http_fault(
     return CallError(message) if retryable else BadRequestError(message)
 
 
-def stream_fault(who: str, event: object) -> EvalclimbError:
+def stream_fault(who: str, body: str) -> EvalclimbError:
     """Classes an error that came after a status of 200, by its own type or code."""
-    error = event.get("error") if isinstance(event, dict) else None
-    described = error if isinstance(error, dict) else {}
-    code, kind = described.get("code"), str(described.get("type"))
+    code, kind = _field(body, "code"), str(_field(body, "type"))
     status = code if isinstance(code, int) else _STATUS_OF_TYPE.get(kind, 500)
-    return http_fault(who, status, json.dumps(event), {})
+    return http_fault(who, status, body, {})
 
 
-def _said(body: str) -> str:
-    """Returns the sentence in an API's error, or else its whole body."""
+def _field(body: str, name: str) -> object:
+    """Returns a field of an API's error, or None if the body lacks it."""
     with suppress(ValueError, LookupError, TypeError):
-        return str(json.loads(body)["error"]["message"])
-    return body
+        return json.loads(body)["error"][name]
+    return None
 
 
 def _retry_after_s(headers: Mapping[str, str]) -> float | None:

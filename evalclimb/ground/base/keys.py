@@ -6,6 +6,9 @@ from collections.abc import Mapping
 
 from evalclimb.ground.base.frozen import fingerprint
 
+HIDDEN = "[secret]"
+SHORTEST_SECRET = 6
+
 PRIVATE_KEY = re.compile(
     r"-----BEGIN [A-Z ]*PRIVATE KEY-----[\s\S]*?(?:-----END [A-Z ]*PRIVATE KEY-----|\Z)"
 )
