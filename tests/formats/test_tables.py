@@ -255,3 +255,29 @@ def test_preview_prints_no_control_characters(cli, tmp_path):
     out = cli("preview", tmp_path / "t.csv").out
     assert "?[2J[red]hi" in out
     assert "row 3: it has 1 cell," in out
+
+
+@pytest.mark.parametrize(
+    ("column", "keys"),
+    [
+        ("input", {}),
+        ("input", {"expected": "team"}),
+        ("question", {}),
+        ("asked", {"input": ["asked"], "expected": "team"}),
+    ],
+)
+def test_a_table_keeps_how_a_case_is_graded_whatever_names_its_input(read, column, keys):
+    header = f"{column},{keys.get('expected', 'expected')},Must Pass,expects_refusal,also_accepted"
+    rows = [
+        f"{header},graders",
+        'One,a,TRUE,,b,"[{""type"": ""regex"", ""pattern"": ""a""}]"',
+        "Two,,no,yes,,",
+        "Three,c,perhaps,,,",
+    ]
+    found = read("\n".join(rows), "cases.csv", **keys)
+
+    assert [
+        (case.must_pass, case.expects_refusal, case.also_accepted, len(case.graders))
+        for case in found.cases
+    ] == [(True, False, ("b",), 1), (False, True, (), 0)]
+    assert "must_pass" in found.skipped[0].reason

@@ -57,7 +57,8 @@ def with_columns(conversation: Conversation, columns: Columns) -> Conversation:
     if "scenario" in cells:
         changes["scenario"] = as_text(cells["scenario"]).strip()
     if "expected" in cells:
-        changes["answers"] = as_answers(cells["expected"])
+        others = as_answers(cell(data, "also_accepted"))
+        changes["answers"] = as_answers(cells["expected"]) + others
     if split := as_text(cells.get("split")).strip():
         if fold(split) not in SPLITS:
             raise BadRecordError(f"its split is {split!r:.30}; write train, heldout or sealed")
@@ -164,7 +165,17 @@ def _row(record: Record, source: SourceSpec, guessed: Columns) -> Conversation:
         raise BadRecordError(f"its input ({', '.join(names) or 'no such column'}) is empty")
     # A list of messages that ends in an answer is a log; anything else was written as a case.
     is_case = messages[-1].role == "user"
-    row = Conversation(place=record.place, messages=messages, is_case=is_case, fields=data)
+    graders = as_list(cell(data, "graders"))
+    row = Conversation(
+        place=record.place,
+        messages=messages,
+        is_case=is_case,
+        # In someone else's table, a column of this name may list people.
+        graders=as_graders(graders) if any(isinstance(it, dict) for it in graders) else (),
+        must_pass=cell(data, "must_pass") or False,
+        expects_refusal=cell(data, "expects_refusal") or False,
+        fields=data,
+    )
     return with_columns(row, guessed)
 
 
