@@ -17,6 +17,7 @@ from evalclimb import Eval
 from evalclimb.api.runtime import open_context
 from evalclimb.ground.store.claim import Claim
 from evalclimb.ground.store.files import StoreFiles
+from evalclimb.ground.store.migration_verdicts import add_verdicts
 from evalclimb.ground.store.runs import RUNS
 from evalclimb.ground.store.store import Store
 from evalclimb.ground.store.table import Table
@@ -192,3 +193,19 @@ def test_what_we_wrote_becomes_private_and_the_users_files_stay(released, own_fi
     assert shown == ({store, store / "reports", store / own_file} if own_file else set())
     assert all(path.stat().st_mode == modes[path] for path in shown)
     assert "*" not in (store / ".gitignore").read_text().splitlines()
+
+
+@pytest.mark.parametrize(
+    ("said", "finding", "metric"),
+    [
+        ("The must_pass case 0123456789abcdef failed.", "must_pass_failed", "must_pass"),
+        ("The must_pass case 0123456789abcdef could not be scored.", "unscored", "must_pass"),
+        ("The guardrail must_pass_tests moved -9.0 points.", "fell", "must_pass_tests"),
+        ("The guardrail polite gave no verdict on 3 trials.", "unscored", "polite"),
+    ],
+)
+def test_a_side_by_sides_objections_keep_their_meaning(said, finding, metric):
+    result = {"variants": [{"objections": [said], "inconclusive": False}]}
+    add_verdicts(result, "side-by-side", {})
+    (verdict,) = result["variants"][0]["verdicts"]
+    assert (verdict["finding"], verdict["metric"]) == (finding, metric)

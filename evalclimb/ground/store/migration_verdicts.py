@@ -68,11 +68,12 @@ def _of_runs(verdict: str, said: str, difference: Json, next_step: str | None) -
     if verdict != "regression":
         return dict(zip(("finding", "next_step"), _OF_RUNS[verdict], strict=True))
     found = {"finding": "fell", "next_step": next_step}
-    if re.search("must.pass", said):
-        cases = re.findall(r"\b[0-9a-f]{16}\b", said)
-        return found | _veto("must_pass_failed", "must_pass") | {"cases": cases}
     if guardrail := re.search(r"guardrail (.+?) (moved|gave)", said):
-        return found | _veto("fell", guardrail[1])
+        return found | _veto("fell" if guardrail[2] == "moved" else "unscored", guardrail[1])
+    if re.search("must.pass", said):
+        finding = "unscored" if "could not be scored" in said else "must_pass_failed"
+        cases = re.findall(r"\b[0-9a-f]{16}\b", said)
+        return found | _veto(finding, "must_pass") | {"cases": cases}
     change = _estimate(difference.get("change"), difference.get("interval"), difference["cases"])
     return found | {"change": change, "cases": difference["worse"]}
 
