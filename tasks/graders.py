@@ -10,6 +10,7 @@ from evalclimb.engine.trials.samples import sample_outputs
 from evalclimb.engine.trials.score_table import CaseIndex, ScoreTable
 from evalclimb.ground.base.errors import CheckFailedError, InputError
 from evalclimb.ground.spec.section import ModelSpec
+from evalclimb.ground.store.exports import note_exports
 from evalclimb.ground.store.runs import VALIDATE
 from evalclimb.presentation import steps
 from evalclimb.stages.climb.gaming import Gaming, answers_of, check_gaming, second_opinion
@@ -89,6 +90,7 @@ async def draft_graders(
     drafted = any(mode.check or mode.criterion for mode in modes)
     if drafted:
         file.write_text(draft_yaml(modes, model, len(examples)), encoding="utf-8")
+        note_exports(run.store, [file], run.id)
     return DraftResult(
         run=run.id,
         model=model.model,

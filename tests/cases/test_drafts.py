@@ -3,6 +3,7 @@
 import json
 
 import pytest
+import yaml
 
 from evalclimb.api.runtime import open_context
 from evalclimb.engine.dataset.case_sets import latest_cases
@@ -70,3 +71,20 @@ def test_a_logged_conversation_becomes_a_marked_scenario(
     }
     (request,) = server.requests
     assert "A104, I am [EMAIL_" in request.user
+
+
+def test_a_models_labels_follow_cases_that_are_redacted_anew(prefect, server, cli, half_labelled):
+    server.script = lambda request: {"label": parity(number_in(request.user)), "sure": False}
+    cli("build", half_labelled)
+    spec = yaml.safe_load(half_labelled.read_text())
+    spec["cases"][0]["redact"] = True
+    spec["build"]["redact_patterns"] = {"word": "odd"}
+    half_labelled.write_text(json.dumps(spec))
+
+    assert cli("build", half_labelled).code == 0
+
+    queue = ReviewQueue(open_context(half_labelled))
+    labelled = {case.id for case in queue.cases.values() if "model-labelled" in case.tags}
+    assert len(labelled) == 12 and all("[WORD_" in case.input for case in queue.cases.values())
+    assert {question.case_id for question in queue.in_order()[:12]} == labelled
+    assert len(server.requests) == 24

@@ -1,3 +1,6 @@
+import re
+from contextlib import suppress
+
 import pytest
 
 from evalclimb.engine.trials.trial import TRIALS, Trial
@@ -5,8 +8,10 @@ from evalclimb.ground.base.case import Case
 from evalclimb.ground.base.errors import InputError
 from evalclimb.ground.base.frozen import Frozen, now
 from evalclimb.ground.base.variant import Variant
-from evalclimb.ground.store.erasure import Quotes
+from evalclimb.ground.store.erasure import CASE_TABLES, Quotes
 from evalclimb.ground.store.runs import load_result, save_result, save_variant
+from evalclimb.ground.store.store import Store
+from tests.cases.conftest import Builder
 
 PRIVATE = 'I am Zebulon Quill of 4 Marsh Lane,\nand my "insulin" parcel has gone missing again'
 
@@ -74,3 +79,41 @@ def test_part_of_a_sentence_without_spaces_is_a_quote():
     case = Case(id="c", input="我的信用卡昨天在北京机场被偷了请帮我冻结")
     scrubbed = Quotes([case], []).scrub("It fails on 信用卡昨天在北京机场被偷 too.")
     assert "北京" not in scrubbed and scrubbed.startswith("It fails on ")
+
+
+def test_a_purge_that_is_interrupted_at_any_table_is_finished_by_the_next(tmp_path, monkeypatch):
+    erase_from, tables = Store._erase_from, ["lineage", "results", *CASE_TABLES]
+    for last in tables:
+        (folder := tmp_path / last).mkdir()
+        build = Builder(folder)
+        rows = [{"input": PRIVATE}, {"input": "Where is my order?"}]
+        build(rows)
+        build((rows, {"redact": True}), redact_patterns={"street": "4 Marsh Lane"})
+        (doomed,) = (case.id for text, case in build.cases.items() if "Zebulon" in text)
+        save_result(build.context.store, "r", Finding(why="See: of 4 Marsh Lane, and my insulin"))
+
+        def interrupted(store, table, *more, last=last):
+            erase_from(store, table, *more)
+            if table == last:
+                raise KeyboardInterrupt
+            return True
+
+        with monkeypatch.context() as patched, suppress(KeyboardInterrupt):
+            patched.setattr(Store, "_erase_from", interrupted)
+            build.purge(doomed)
+        build.purge(doomed)
+
+        assert not re.search("zebulon|marsh", build.stored_text), last
+
+
+def test_quotes_of_a_cases_files_and_tool_calls_are_purged(build):
+    address = "Zebulon Quill, 4 Marsh Lane, Little Snoring"
+    note = "needs insulin twice a day at home"
+    call = {"name": "lookup", "arguments": {"to": address}}
+    case = {"input": "Where is it?", "fixtures": {"a.txt": note}, "logged": {"tool_calls": [call]}}
+    build([case, {"input": "Hello"}])
+    save_result(build.context.store, "r", Finding(why=f"It sent {address}, who {note}."))
+
+    build.purge(build.cases["Where is it?"].id)
+
+    assert load_result(build.context.store, "r", Finding).why == "It sent [purged], who [purged]."

@@ -1,3 +1,4 @@
+import re
 import shutil
 from importlib.resources import files
 
@@ -115,6 +116,11 @@ def test_draft_writes_the_cheapest_graders_that_fit_from_train_alone(cli, server
     cheap, judged = EvalFile.load(write_eval(rows, **drafted)).spec.graders
     assert (cheap.value, cheap.negate, len(judged.criteria)) == (("sorry",), True, 1)
     assert "exists already" in cli("draft", path).err
+
+    file = path.with_name("graders.draft.yaml")
+    quoted = re.search(r"# +case (\w+):", file.read_text())[1]
+    assert cli("purge", path, quoted, "--json").json["files"] == [str(file)]
+    assert quoted not in file.read_text() and YAML(typ="safe").load(file) == drafted
 
 
 @pytest.mark.slow

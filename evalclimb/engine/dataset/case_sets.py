@@ -190,13 +190,25 @@ def _pairs(rows: Any) -> dict[str, str]:
     return dict(zip(*(column.to_pylist() for column in rows.columns), strict=True))
 
 
-def successors(history: History) -> dict[str, str]:
-    """Maps the ids that today's cases had, before their text was read anew, to their own."""
+def replacement_ids(store: Store) -> dict[str, set[str]]:
+    """Gives the new ids of each stored case whose text has been read anew."""
     replacements: dict[str, set[str]] = {}
-    for row in history.store.read(LINEAGE):
+    for row in store.read(LINEAGE):
         replacements.setdefault(row.was, set()).add(row.case_id)
-    latest = latest_manifest(history) if replacements else None
-    present = {name: name for name in case_places(history.store, latest.case_set)} if latest else {}
+    return replacements
+
+
+def successors(history: History, case_ids: Iterable[str] | None = None) -> dict[str, str]:
+    """Maps the ids that some cases had, before their text was read anew, to their own.
+
+    By default the cases are those of the latest case set.
+    """
+    if not (replacements := replacement_ids(history.store)):
+        return {}
+    if case_ids is None:
+        latest = latest_manifest(history)
+        case_ids = case_places(history.store, latest.case_set) if latest else ()
+    present = {case_id: case_id for case_id in case_ids}
     # What was said of a case that has since become several holds for none of them.
     while found := {
         old: known.pop()

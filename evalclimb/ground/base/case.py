@@ -57,6 +57,12 @@ class Case(Frozen):
         """The text that names this case to a person: its input, or else its scenario."""
         return self.input or self.scenario
 
+    @property
+    def messages(self) -> tuple[Message, ...]:
+        """The whole logged conversation, with the input in its place."""
+        reply = self.logged.transcript if self.logged else ()
+        return (*self.history, Message(role="user", text=self.input), *reply, *self.later_turns)
+
 
 def case_id(
     text: str,
@@ -73,7 +79,6 @@ def case_id(
 
 def turn_ids(case: Case) -> set[str]:
     """The case's id, and the id that each other user turn of its conversation would have."""
-    reply = case.logged.transcript if case.logged else ()
-    messages = (*case.history, Message(role="user", text=case.input), *reply, *case.later_turns)
+    messages = case.messages
     turns = [at for at, message in enumerate(messages) if message.role == "user"]
     return {case.id, *(case_id(messages[at].text, messages[:at]) for at in turns if turns[1:])}

@@ -49,7 +49,7 @@ class Quotes:
         texts |= {json.dumps(text)[1:-1] for text in texts if not text.isascii()}
         whole = {text for text in texts if len(text) >= SHORTEST_QUOTE_CHARS and find_words(text)}
         self._runs = {run for text in texts for run, _, _ in _runs(text)}
-        for text in (text for case in staying for text in _texts(case)) if cases else ():
+        for text in {text for case in staying for text in _texts(case)} if cases else ():
             self._runs.difference_update(run for run, _, _ in _runs(text))
             whole.difference_update([quote for quote in whole if quote in text])
         self._whole = sorted(whole, key=len, reverse=True)
@@ -126,7 +126,10 @@ def _texts(case: Case) -> Iterator[str]:
     """Yields a case's own words. A short answer is a label that other cases share."""
     yield from (case.input, case.scenario, *case.follow_ups)
     yield from (message.text for message in (*case.history, *case.later_turns))
-    answers = [case.expected or "", *map(str, case.metadata.values())]
+    answers = [case.expected or "", *case.also_accepted, *case.fixtures.values()]
+    answers += map(str, case.metadata.values())
+    for call in (call for message in case.messages for call in message.tool_calls):
+        answers += [json.dumps(call.arguments, ensure_ascii=False), call.result or ""]
     if case.logged:
         answers += [case.logged.answer, *(message.text for message in case.logged.transcript)]
     yield from (answer for answer in answers if len(answer.split()) >= _QUOTE_WORDS)

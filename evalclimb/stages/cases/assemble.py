@@ -44,7 +44,7 @@ class Past:
     purged_cores: Collection[str] = frozenset()
     elsewhere: Mapping[str, Placement] = field(default_factory=dict)
     """The placements of other evals in the store. They hold unless a source names a split."""
-    replacement_ids: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    replacement_ids: Mapping[str, Collection[str]] = field(default_factory=dict)
     """The new ids of the stored cases whose text has been read anew."""
 
 

@@ -1,6 +1,5 @@
 """Reads an eval's sources and stores their case set. Nothing is written until all is read."""
 
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
@@ -305,16 +304,14 @@ def _past(history: History) -> Past:
     rows = store.read(case_sets.PLACEMENTS)[::-1]
     rows.sort(key=lambda row: -SPLITS.index(row.split))  # a case's least sealed row stands
     own = {row.case_id: row for row in own_rows(history, rows)}
-    purges, replacement_ids = store.read(PURGED), defaultdict(list)
-    for row in store.read(case_sets.LINEAGE):
-        replacement_ids[row.was].append(row.case_id)
+    purges = store.read(PURGED)
     return Past(
         placements=own,
         current=case_sets.case_places(store, latest.case_set).keys() if latest else (),
         purged={row.id for row in purges},
         purged_cores={row.core for row in purges},
         elsewhere={row.case_id: row for row in rows if row.case_id not in own},
-        replacement_ids=replacement_ids,
+        replacement_ids=case_sets.replacement_ids(store),
     )
 
 

@@ -15,7 +15,14 @@ from itertools import chain, islice, zip_longest
 from pydantic import Field, create_model
 
 from evalclimb.engine.context.run_context import RunContext
-from evalclimb.engine.dataset.case_sets import DRAFTS, Draft, flag_cases, own_rows, owner
+from evalclimb.engine.dataset.case_sets import (
+    DRAFTS,
+    Draft,
+    flag_cases,
+    own_rows,
+    owner,
+    successors,
+)
 from evalclimb.engine.models.model import Model, Prompt
 from evalclimb.engine.models.structured import MalformedReplyError, ask
 from evalclimb.ground.base.case import Case
@@ -226,9 +233,8 @@ def without_scenario(
 
 async def draft_scenario(history: History, spec: ScenariosSpec, model: Model, case: Case) -> None:
     """The model sees no tool call, since the user saw none."""
-    reply = case.logged.transcript if case.logged else ()
-    log = (*case.history, Message(role="user", text=case.input), *reply, *case.later_turns)
-    prompt = Prompt(system=_SCENARIO, messages=(Message(role="user", text=quoted(_spoken(log))),))
+    log = quoted(_spoken(case.messages))
+    prompt = Prompt(system=_SCENARIO, messages=(Message(role="user", text=log),))
     text = ""
     with suppress(MalformedReplyError):
         text = (await ask(model, prompt, _Scenario))[0].scenario.strip()
@@ -238,22 +244,22 @@ async def draft_scenario(history: History, spec: ScenariosSpec, model: Model, ca
 def with_drafts(eval_file: EvalFile, history: History, case_set: CaseSet) -> CaseSet:
     """Fills in the drafted labels and scenarios, and tags the cases that have one."""
     build = eval_file.spec.build
-    labels, scenarios = (
-        {
-            case_id: row.text
-            for case_id, row in load_drafts(history, spec.recipe).items()
-            if row.text
-        }
-        if spec
-        else {}
-        for spec in (build.suggest_labels, build.draft_scenarios)
-    )
+    labels = _texts(history, build.suggest_labels)
+    # A scenario does not follow its case, since it may repeat a value that is now redacted.
+    scenarios = _texts(history, build.draft_scenarios)
+    today = successors(history, (one.candidate.id for one in case_set.placed)) if labels else {}
+    labels = {new: labels[old] for old, new in today.items() if old in labels} | labels
     drafted = labels.keys() | scenarios.keys()
     placed = [
         _drafted(one, labels, scenarios) if one.candidate.id in drafted else one
         for one in case_set.placed
     ]
     return replace(case_set, placed=placed)
+
+
+def _texts(history: History, spec: LabelsSpec | ScenariosSpec | None) -> dict[str, str]:
+    drafts = load_drafts(history, spec.recipe).values() if spec else ()
+    return {draft.case_id: draft.text for draft in drafts if draft.text}
 
 
 def _drafted(placed: Placed, labels: Mapping[str, str], scenarios: Mapping[str, str]) -> Placed:

@@ -39,8 +39,7 @@ def purge_cases(eval_file: EvalFile, history: History, names: Sequence[str]) -> 
     barred = case_sets.purged_ids(store)
     named = {_resolve(name, wordings.keys() | barred) for name in names}
     copies = _copies(store, named, wordings)
-    cases = [case for case in _every_case(store) if copies & turn_ids(case)]
-    doomed = copies | {case.id for case in cases}
+    doomed = copies | {case.id for case in _every_case(store) if copies & turn_ids(case)}
 
     # Words that another case shares, or too few to tell, would bar cases that nobody named.
     cores = {case_id: core(wordings[case_id]) for case_id in copies & wordings.keys()}
@@ -52,8 +51,10 @@ def purge_cases(eval_file: EvalFile, history: History, names: Sequence[str]) -> 
     }
     rows = (Purged(id=new, purged_at=now(), core=prints.get(new, "")) for new in doomed - barred)
     store.append(PURGED, rows)
-    staying = (case for case in _every_case(store) if case.id not in doomed)
-    erasure = Erasure(doomed, Quotes([case for case in cases if case.id in copies], staying))
+    barred |= doomed  # an interrupted purge may have left rows of the earlier ones
+    cases = [case for case in _every_case(store) if case.id in barred]
+    staying = (case for case in _every_case(store) if case.id not in barred)
+    erasure = Erasure(barred, Quotes(cases, staying))
     cleaned = clean_exports(store, erasure, store.read(EXPORTS))
     erased, reports = store.erase(erasure)
     with suppress(EvalclimbError):  # the sources may be elsewhere, and the next build does the same

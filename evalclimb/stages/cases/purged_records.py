@@ -17,7 +17,6 @@ from typing import NamedTuple
 
 from evalclimb.engine.dataset.case_sets import MANIFESTS, Manifest, case_groups, own_rows
 from evalclimb.ground.base.case import Case, case_id
-from evalclimb.ground.base.conversation import Message
 from evalclimb.ground.base.frozen import fingerprint, now
 from evalclimb.ground.spec.cases import BuildSpec
 from evalclimb.ground.store.erasure import PURGED, Purged
@@ -133,7 +132,7 @@ def _find_records(
 
 def _ids(case: Case, redactor: Redactor | None) -> Iterator[str]:
     """Yields the id of each user turn of a conversation, and that of each telling message alone."""
-    messages = _messages(case)
+    messages = list(case.messages)
     if redactor:
         messages = list(map(redactor.message, messages))
     else:
@@ -148,11 +147,6 @@ def _ids(case: Case, redactor: Redactor | None) -> Iterator[str]:
         given = redactor.value(case.follow_ups), redactor.value(case.fixtures)
         for scenario in ("", redactor.text(case.scenario)):
             yield case_id(messages[at].text, messages[:at], *given, scenario)
-
-
-def _messages(case: Case) -> list[Message]:
-    reply = case.logged.transcript if case.logged else ()
-    return [*case.history, Message(role="user", text=case.input), *reply, *case.later_turns]
 
 
 class _Guess(Redactor):
@@ -187,7 +181,7 @@ class _Guesser:
         self._styles = list(product(patterns, HASHED_PLACEHOLDERS))
 
     def for_case(self, case: Case) -> Iterator[Redactor]:
-        texts = [message.text for message in _messages(case) if message.role == "user"]
+        texts = [message.text for message in case.messages if message.role == "user"]
         texts += [*(message.text for message in case.history), case.scenario]
         values = sorted({(it.name, it.value) for text in texts for it in self._find(text)})
         kinds = sorted({name for name, _ in values})

@@ -5,7 +5,7 @@ from itertools import zip_longest
 
 from evalclimb.engine.context.run_context import RunContext
 from evalclimb.engine.dataset.admit import case_reviews, standing
-from evalclimb.engine.dataset.case_sets import FLAGS, latest_cases
+from evalclimb.engine.dataset.case_sets import FLAGS, latest_cases, successors
 from evalclimb.engine.dataset.reviews import (
     OVERALL,
     REVIEWS,
@@ -107,7 +107,8 @@ class ReviewQueue:
     def in_order(self) -> list[Question]:
         """Returns every question, flagged cases first. The order tells nothing of any answer."""
         self.reviews = self._load()  # an import may have added some
-        flagged = {flag.case_id for flag in self.store.read(FLAGS)}
+        today = successors(self.context.history)
+        flagged = {today.get(flag.case_id, flag.case_id) for flag in self.store.read(FLAGS)}
         order = sorted(self.cases, key=lambda c: (c not in flagged, fingerprint(c)))
         if self.settling:
             asked = self.disputes().keys() | {r.case_id for r in self.reviews if r.settling}
