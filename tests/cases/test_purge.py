@@ -1,3 +1,4 @@
+import json
 import re
 from contextlib import suppress
 
@@ -11,6 +12,7 @@ from evalclimb.ground.base.variant import Variant
 from evalclimb.ground.store.erasure import CASE_TABLES, Quotes
 from evalclimb.ground.store.runs import load_result, save_result, save_variant
 from evalclimb.ground.store.store import Store
+from evalclimb.stages.cases.builder import Sources, build_case_set
 from tests.cases.conftest import Builder
 
 PRIVATE = 'I am Zebulon Quill of 4 Marsh Lane,\nand my "insulin" parcel has gone missing again'
@@ -117,3 +119,21 @@ def test_quotes_of_a_cases_files_and_tool_calls_are_purged(build):
     build.purge(build.cases["Where is it?"].id)
 
     assert load_result(build.context.store, "r", Finding).why == "It sent [purged], who [purged]."
+
+
+def test_a_purged_record_that_a_block_delivers_again_stays_out_under_a_new_redaction(build):
+    def pull(**keys):
+        spec = {"name": "eval", "app": {"logged": True}, "build": keys}
+        spec["cases"] = [{"block": "logs", "kind": "ticket"}]
+        (build.folder / "eval.yaml").write_text(json.dumps(spec))
+        sources = Sources(build.context.eval_file, build.context.history)
+        sources.add_pulled(0, [str(log)])
+        return build_case_set(sources)
+
+    log = build.folder / "log.jsonl"
+    log.write_text("".join(json.dumps({"input": text}) + "\n" for text in (PRIVATE, "Any news?")))
+    pull()
+    build.purge(build.cases[PRIVATE].id)
+
+    assert pull(redact_patterns={"street": "4 Marsh Lane"}).purged == 1
+    assert "zebulon" not in build.stored_text

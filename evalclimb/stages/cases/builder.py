@@ -138,12 +138,11 @@ class Sources:
         )
 
     def readings(self) -> list[Reading]:
-        """Returns what the sources that are files give."""
+        """Returns what each source gives. Of a block, that is what it has just delivered."""
         spec = self.eval_file.spec
         return [
             Reading(source, self.files[at], self.read(at)[0], spec.app.user is not None)
             for at, source in enumerate(spec.cases)
-            if not source.block
         ]
 
 
@@ -179,7 +178,8 @@ def build_case_set(sources: Sources) -> BuildResult:
         gatherer.note(_NOT_FOUND.format(counted(missing, "purged case")))
     if latest and is_read_anew:
         unedited_since = latest.case_set if sources.is_unedited else None
-        found = find_replacements(store, sources.readings(), present, unedited_since)
+        of_files = [reading for reading in sources.readings() if not reading.source.block]
+        found = find_replacements(store, of_files, present, unedited_since)
         descents = (Descent(case_id=new, was=old) for old in found for new in found[old])
         store.append(case_sets.LINEAGE, descents)
     past = _past(history)
