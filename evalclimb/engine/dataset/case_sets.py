@@ -6,26 +6,25 @@ for them all.
 
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
-from typing import Any, TypedDict, TypeVar
+from functools import cache
+from typing import Any, TypeVar
 
 from pydantic import JsonValue
 
+from evalclimb.ground.base.batches import batched
 from evalclimb.ground.base.case import Case, Split
 from evalclimb.ground.base.errors import InputError
 from evalclimb.ground.base.frozen import Frozen, now
 from evalclimb.ground.store.erasure import PURGED
 from evalclimb.ground.store.history import History
-from evalclimb.ground.store.store import Store
+from evalclimb.ground.store.store import UNPARTITIONED, Store
 from evalclimb.ground.store.table import Table
 
-
-class Owner(TypedDict):
-    name: str
-    file: str
+ROWS_PER_PART = 5000
 
 
 class Owned(Frozen):
-    """A row of one eval, which is named as the row is stored."""
+    """A row of one eval, which `append_own` names."""
 
     name: str = ""
     file: str = ""
@@ -72,7 +71,7 @@ class Placement(Owned):
     context: str
 
 
-class Descent(Frozen):
+class Replacement(Frozen):
     """Says that a record which once gave the case `was` now gives `case_id`."""
 
     case_id: str
@@ -100,7 +99,7 @@ class GenerationRequest(Owned):
     duplicates: int
 
 
-class Draft(Owned):
+class CaseDraft(Owned):
     """A label or a scenario that a model gave a case. It is empty if the reply was of no use."""
 
     case_id: str
@@ -120,28 +119,33 @@ CASES = Table("cases", Case)
 STORED_CASES = Table(CASES.name, StoredCase)
 MANIFESTS = Table("case_sets", Manifest)
 PLACEMENTS = Table("placements", Placement)
-LINEAGE = Table("lineage", Descent)
+LINEAGE = Table("lineage", Replacement)
 ACCUMULATED = Table("accumulated", Accumulated)
 GENERATION_REQUESTS = Table("commissions", GenerationRequest)
-DRAFTS = Table("case_drafts", Draft)
+CASE_DRAFTS = Table("case_drafts", CaseDraft)
 FLAGS = Table("flags", Flag)
 
 
-def owner(history: History) -> Owner:
-    return Owner(name=history.name, file=history.path.name)
+def read_own(history: History, table: Table[OwnedRow], partition: str = "") -> Iterator[OwnedRow]:
+    """Yields this eval's rows of a table that evals share, oldest first."""
+    owns = cache(history.owns)
+    return (row for row in history.store.rows(table, partition) if owns(row.name, row.file))
 
 
-def own_rows(history: History, rows: Iterable[OwnedRow]) -> Iterator[OwnedRow]:
-    owns: dict[tuple[str, str], bool] = {}
-    for row in rows:
-        if (row.name, row.file) not in owns:
-            owns[row.name, row.file] = history.owns(row.name, row.file)
-        if owns[row.name, row.file]:
-            yield row
+def append_own(
+    history: History,
+    table: Table[OwnedRow],
+    rows: Iterable[OwnedRow],
+    partition: str = UNPARTITIONED,
+) -> None:
+    """Stores rows as this eval's."""
+    owner = {"name": history.name, "file": history.path.name}
+    for part in batched(rows, ROWS_PER_PART):
+        history.store.append(table, (row.model_copy(update=owner) for row in part), partition)
 
 
 def latest_manifest(history: History) -> Manifest | None:
-    manifests = list(own_rows(history, history.store.read(MANIFESTS)))
+    manifests = list(read_own(history, MANIFESTS))
     return manifests[-1] if manifests else None
 
 

@@ -1,8 +1,8 @@
 """What differs between the rows of format 1 and those of format 2.
 
 Format 1 has two kinds of part: commit 58e7b6f added columns that commit 57a2306 did not write. To
-change what is stored, edit `_COLUMNS`, `_ROW_STEPS` or `_RESULT_STEPS`. A step is given each row of
-format 1 once, and changes it in place.
+change what is stored, edit `_COLUMNS` or `_ROW_STEPS`. A step is given each row of format 1 once,
+and changes it in place.
 """
 
 import json
@@ -175,30 +175,19 @@ def _name_pin_owner(row: Row, facts: Facts) -> None:
         row.update(eval=facts.runs.get(row["run"], {}).get("name", ""), eval_file=_UNKNOWN_FILE)
 
 
-def _step_result(row: Row, facts: Facts) -> None:
-    result, run = json.loads(row["result"]), facts.runs.get(row["run"], {})
-    for step in _RESULT_STEPS:
-        step(result, run.get("command", ""), row["step"], facts)
-    add_verdicts(result, run.get("command", ""), facts.goals.get(row["run"], {}))
-    row["result"] = json.dumps(result, ensure_ascii=False)
-
-
-def _rename_model_options(result: Row, command: str, step: str, _: Facts) -> None:
-    if (command, step) == ("climb", "start"):
+def _update_result(row: Row, facts: Facts) -> None:
+    result, command = json.loads(row["result"]), facts.runs.get(row["run"], {}).get("command", "")
+    if (command, row["step"]) == ("climb", "start"):
         result["model_options"] = result.pop("rungs")
-
-
-def _name_reference(result: Row, command: str, step: str, _: Facts) -> None:
-    """57a2306 did not say which reference a night fell from. It is taken to be the furthest."""
     if command == "nightly" and result.get("verdict") == "regression" and "fell_from" not in result:
+        # 57a2306 did not say which reference a night fell from. It is taken to be the furthest.
         references = [name for name in ("baseline", "last_good") if result.get(name)]
         result["fell_from"] = min(references, key=lambda name: result[name]["change"] or 0)
-
-
-def _add_best_floor(result: Row, command: str, step: str, _: Facts) -> None:
     noise = result.get("noise") or result
     if isinstance(noise.get("confirm"), dict):
         noise["confirm"]["best_floor"] = noise["confirm"]["floor"]
+    add_verdicts(result, command, facts.goals.get(row["run"], {}))
+    row["result"] = json.dumps(result, ensure_ascii=False)
 
 
 _COLUMNS = {
@@ -256,14 +245,7 @@ _ROW_STEPS: dict[str, list[Callable[[Row, Facts], None]]] = {
     "drafts": [_name_draft_parent],
     "grades": [_fill_grading, _complete_panel],
     "pins": [_name_pin_owner],
-    "results": [_step_result],
+    "results": [_update_result],
     "runs": [_complete_harness, _complete_run],
     "trials": [_fill_trial],
 }
-
-_RESULT_STEPS: list[Callable[[Row, str, str, Facts], None]] = [
-    _name_reference,
-    _rename_model_options,
-    _add_best_floor,
-]
-"""Each is given a stored result's JSON, its run's command, and the name of its step."""

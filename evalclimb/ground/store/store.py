@@ -4,7 +4,7 @@ Parts have unique names and appear whole, so writers need no lock and a crash le
 """
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -63,7 +63,11 @@ class Store:
 
     def read(self, table: Table[Row], partition: str = "") -> list[Row]:
         """The rows of one partition, or of all, oldest first."""
-        return [row for part in self._load(table.name, partition) for row in table.decode(part)]
+        return list(self.rows(table, partition))
+
+    def rows(self, table: Table[Row], partition: str = "") -> Iterator[Row]:
+        """The same, decoded a batch at a time so that a large table fits in memory."""
+        return (row for part in self._load(table.name, partition) for row in table.decode(part))
 
     def arrow(self, table: Table[Any], partition: str = "", columns: Sequence[str] = ()) -> Any:
         """The same as an Arrow table. Naming `columns` keeps a large run cheap to read."""

@@ -7,11 +7,10 @@ from evalclimb.engine.dataset.case_sets import (
     ACCUMULATED,
     LINEAGE,
     Accumulated,
-    Descent,
-    own_rows,
-    owner,
+    Replacement,
+    append_own,
+    read_own,
 )
-from evalclimb.ground.base.batches import batched
 from evalclimb.ground.base.case import Case, case_id
 from evalclimb.ground.base.frozen import fingerprint
 from evalclimb.ground.formats.files import File
@@ -19,7 +18,6 @@ from evalclimb.ground.spec.cases import SourceSpec
 from evalclimb.ground.store.history import History
 from evalclimb.stages.cases.sources import Candidate, Gatherer, is_redacted
 
-ROWS_PER_PART = 5000
 CONFIRMED = "confirmed"
 """The partition of the inputs that people labelled for a confirmation."""
 
@@ -35,7 +33,7 @@ def pulled_files(source: SourceSpec, paths: Sequence[str]) -> list[File]:
 def load_accumulated(history: History, partition: str) -> list[Candidate]:
     """Returns the cases in the order in which they came."""
     first, newer = [], {}
-    for row in own_rows(history, ACCUMULATED.decode(history.store.arrow(ACCUMULATED, partition))):
+    for row in read_own(history, ACCUMULATED, partition):
         candidate = Candidate.of(row.case, row.family, row.pinned)
         if row.supersedes:
             newer[row.supersedes] = candidate
@@ -51,7 +49,7 @@ def load_accumulated(history: History, partition: str) -> list[Candidate]:
 
 
 def accumulate(history: History, partition: str, cases: Iterable[Candidate]) -> None:
-    _append(history, partition, (_row(history, case) for case in cases))
+    append_own(history, ACCUMULATED, map(_row, cases), partition)
 
 
 def unseen(new: list[Candidate], earlier: list[Candidate]) -> list[Candidate]:
@@ -72,15 +70,15 @@ def unseen(new: list[Candidate], earlier: list[Candidate]) -> list[Candidate]:
 
 def redact_again(history: History, source: SourceSpec, gatherer: Gatherer) -> None:
     """Stores a new copy of each pulled case in which today's redaction finds more."""
-    redactor, rows, descents = gatherer.new_redactor(), {}, set()
+    redactor, rows, replacements = gatherer.new_redactor(), {}, set()
     for old in load_accumulated(history, partition_of(source)):
         stored = old.case
         if is_redacted(source, stored.kind) and (case := redactor.case(stored)) != stored:
             case = case.model_copy(update={"id": _id_of(case, gatherer.plays_scenarios)})
-            rows[old.digest] = Candidate.of(case, old.family, old.pinned)
-            descents.add(Descent(case_id=case.id, was=old.id))
-    history.store.append(LINEAGE, [row for row in descents if row.case_id != row.was])
-    _append(history, partition_of(source), (_row(history, rows[old], old) for old in rows))
+            rows[old.digest] = _row(Candidate.of(case, old.family, old.pinned), old.digest)
+            replacements.add(Replacement(case_id=case.id, was=old.id))
+    history.store.append(LINEAGE, [row for row in replacements if row.case_id != row.was])
+    append_own(history, ACCUMULATED, rows.values(), partition_of(source))
 
 
 def _id_of(case: Case, plays_scenarios: bool) -> str:
@@ -88,17 +86,11 @@ def _id_of(case: Case, plays_scenarios: bool) -> str:
     return case_id(case.input, case.history, case.follow_ups, case.fixtures, played)
 
 
-def _row(history: History, case: Candidate, supersedes: str | None = None) -> Accumulated:
+def _row(case: Candidate, supersedes: str | None = None) -> Accumulated:
     return Accumulated(
         case_id=case.id,
         case=case.case,
         family=case.family,
         pinned=case.pinned,
         supersedes=supersedes,
-        **owner(history),
     )
-
-
-def _append(history: History, partition: str, rows: Iterable[Accumulated]) -> None:
-    for part in batched(rows, ROWS_PER_PART):
-        history.store.append(ACCUMULATED, part, partition)

@@ -9,13 +9,14 @@ from typing import NamedTuple
 
 from evalclimb.engine.dataset import case_sets
 from evalclimb.engine.dataset.case_sets import (
-    Descent,
+    ROWS_PER_PART,
     GenerationRequest,
     Manifest,
     Placement,
+    Replacement,
+    append_own,
     flag_cases,
-    own_rows,
-    owner,
+    read_own,
 )
 from evalclimb.ground.base.batches import batched
 from evalclimb.ground.base.case import SPLITS, Case, Split
@@ -27,12 +28,11 @@ from evalclimb.ground.formats.record import Skipped
 from evalclimb.ground.spec.cases import SourceSpec, SyntheticSpec
 from evalclimb.ground.spec.evalfile import EvalFile, EvalSpec
 from evalclimb.ground.spec.graders import needs_expected
-from evalclimb.ground.store.erasure import PURGED, Erasure, Purged, Quotes
+from evalclimb.ground.store.erasure import PURGED, Erasure, Quotes
 from evalclimb.ground.store.files import is_ours
 from evalclimb.ground.store.history import History
 from evalclimb.stages.cases.accumulated import (
     CONFIRMED,
-    ROWS_PER_PART,
     accumulate,
     load_accumulated,
     partition_of,
@@ -91,12 +91,30 @@ class Sources:
         self.eval_file, self.history, spec = eval_file, history, eval_file.spec
         self.files = [source_files(eval_file, source) for source in spec.cases]
         self.contents = [[(file.name, file.digest()) for file in found] for found in self.files]
-        self.latest = case_sets.latest_manifest(history)
-        self.is_unedited, self.has_new_purges = _compare_with(
-            self.latest, spec, history, self.contents
-        )
-        self.has_pulled = False
+        self.settings = _Settings.of(spec)
+        self.latest = latest = case_sets.latest_manifest(history)
+        self.is_unedited = self.has_new_purges = self.has_pulled = False
+        if latest:
+            purges = history.store.read(PURGED)
+            known = {row.id for row in purges if row.purged_at < latest.built_at}
+            self.is_unedited = latest.stamp == self.stamp(latest.reader, latest.referred, known)
+            self.has_new_purges = any(row.purged_at >= latest.built_at for row in purges)
         self._read: dict[int, tuple[list[Candidate], Gatherer]] = {}
+
+    def stamp(self, reader: str, referred: Sequence[str], purged: Collection[str]) -> str:
+        """Fingerprints all that a build depends on."""
+        spec, history = self.eval_file.spec, self.history
+        inputs = fingerprint(reader, *spec.cases, spec.build, spec.seed, self.contents)
+        try:
+            digests = [File(url, url).digest() for url in referred]
+        except InputError:  # the source may no longer refer to it
+            digests = []
+        paid_for = [
+            *read_own(history, case_sets.GENERATION_REQUESTS),
+            *read_own(history, case_sets.CASE_DRAFTS),
+            *load_accumulated(history, CONFIRMED),
+        ]
+        return fingerprint(inputs, digests, sorted(purged), len(paid_for))
 
     def add_pulled(self, position: int, paths: Sequence[str]) -> None:
         """Takes the new files of a block source."""
@@ -106,7 +124,7 @@ class Sources:
     @property
     def are_built(self) -> bool:
         """Whether the latest case set is what a build would give, so that nothing need be read."""
-        settings = _Settings.of(self.eval_file.spec)._asdict()
+        settings = self.settings._asdict()
         is_unchanged = self.is_unedited and not (self.has_pulled or self.has_new_purges)
         return is_unchanged and all(getattr(self.latest, k) == v for k, v in settings.items())
 
@@ -129,8 +147,7 @@ class Sources:
 
     def reads_like(self, manifest: Manifest) -> bool:
         """Says whether a record gives the same text today as it did in that build."""
-        today = _Settings.of(self.eval_file.spec)
-        return (manifest.reader, manifest.reading) == (today.reader, today.reading)
+        return (manifest.reader, manifest.reading) == (self.settings.reader, self.settings.reading)
 
     def follow_purges(self, present: Collection[str]) -> int:
         return follow_purges(
@@ -152,7 +169,6 @@ def build_case_set(sources: Sources) -> BuildResult:
     store, spec = history.store, eval_file.spec
     if latest and sources.are_built:
         return BuildResult.model_validate(latest.result, extra="ignore")
-    settings = _Settings.of(spec)
     is_read_anew = latest is not None and not sources.reads_like(latest)
 
     gatherer = Gatherer.of(spec)
@@ -180,8 +196,8 @@ def build_case_set(sources: Sources) -> BuildResult:
         unedited_since = latest.case_set if sources.is_unedited else None
         of_files = [reading for reading in sources.readings() if not reading.source.block]
         found = find_replacements(store, of_files, present, unedited_since)
-        descents = (Descent(case_id=new, was=old) for old in found for new in found[old])
-        store.append(case_sets.LINEAGE, descents)
+        replacements = (Replacement(case_id=new, was=old) for old in found for new in found[old])
+        store.append(case_sets.LINEAGE, replacements)
     past = _past(history)
     case_set = with_drafts(
         eval_file, history, assemble(candidates, past, spec.build, spec.seed, spec.graders)
@@ -198,23 +214,21 @@ def build_case_set(sources: Sources) -> BuildResult:
         accumulate(history, partition, (case for case in arrived if case.id not in case_set.purged))
     _save(history, case_set, placements, past)
     if case_sets.purged_ids(store) != past.purged:  # a case was purged meanwhile
-        store.erase(Erasure(_barred_since(history, case_set), Quotes([], [])))
+        gone = barred((placed.candidate for placed in case_set.placed), _past(history))
+        store.erase(Erasure(gone, Quotes([], [])))
         sources.has_new_purges = True
         return build_case_set(sources)
     referred = tuple(sorted(gatherer.referred))
     manifest = Manifest(
         case_set=result.case_set,
         built_at=now(),
-        stamp=_stamp(
-            eval_file.spec, history, _reader(), sources.contents, referred, store.read(PURGED)
-        ),
+        stamp=sources.stamp(_reader(), referred, past.purged),
         referred=referred,
         result=result.model_dump(mode="json"),
-        **settings._asdict(),
+        **sources.settings._asdict(),
         rereads=sources.reread_case_set,
-        **owner(history),
     )
-    store.append(case_sets.MANIFESTS, [manifest])
+    append_own(history, case_sets.MANIFESTS, [manifest])
     return result
 
 
@@ -240,15 +254,15 @@ def unseal_for_good(history: History, case_set: str) -> None:
     store = history.store
     used = set(store.arrow(case_sets.CASES, case_set, ["group"])["group"].to_pylist())
     moved = (
-        row.model_copy(update={"split": "heldout", **owner(history)})
+        row.model_copy(update={"split": "heldout"})
         for row in _past(history).placements.values()
         if row.split == "sealed" and row.group in used
     )
-    store.append(case_sets.PLACEMENTS, moved)
+    append_own(history, case_sets.PLACEMENTS, moved)
 
 
 def generation_requests(history: History, spec: SyntheticSpec) -> list[GenerationRequest]:
-    return list(own_rows(history, history.store.read(case_sets.GENERATION_REQUESTS, spec.recipe)))
+    return list(read_own(history, case_sets.GENERATION_REQUESTS, spec.recipe))
 
 
 def source_files(eval_file: EvalFile, source: SourceSpec) -> list[File]:
@@ -264,46 +278,12 @@ def source_files(eval_file: EvalFile, source: SourceSpec) -> list[File]:
     ]
 
 
-def _stamp(
-    spec: EvalSpec,
-    history: History,
-    reader: str,
-    contents: object,
-    referred: Sequence[str],
-    purges: list[Purged],
-) -> str:
-    inputs = fingerprint(reader, *spec.cases, spec.build, spec.seed, contents)
-    try:
-        digests = [File(url, url).digest() for url in referred]
-    except InputError:  # the source may no longer refer to it
-        digests = []
-    paid_for = [
-        *history.store.read(case_sets.GENERATION_REQUESTS),
-        *history.store.read(case_sets.DRAFTS),
-    ]
-    written = len(list(own_rows(history, paid_for))) + len(load_accumulated(history, CONFIRMED))
-    return fingerprint(inputs, digests, sorted({row.id for row in purges}), written)
-
-
-def _compare_with(
-    latest: Manifest | None, spec: EvalSpec, history: History, contents: object
-) -> tuple[bool, bool]:
-    """Says whether the sources are as that build found them, and whether a purge has come since."""
-    if latest is None:
-        return False, False
-    purges = history.store.read(PURGED)
-    known = [row for row in purges if row.purged_at < latest.built_at]
-    is_unedited = latest.stamp == _stamp(
-        spec, history, latest.reader, contents, latest.referred, known
-    )
-    return is_unedited, known != purges
-
-
 def _past(history: History) -> Past:
     store, latest = history.store, case_sets.latest_manifest(history)
     rows = store.read(case_sets.PLACEMENTS)[::-1]
     rows.sort(key=lambda row: -SPLITS.index(row.split))  # a case's least sealed row stands
-    own = {row.case_id: row for row in own_rows(history, rows)}
+    owns = cache(history.owns)
+    own = {row.case_id: row for row in rows if owns(row.name, row.file)}
     purges = store.read(PURGED)
     return Past(
         placements=own,
@@ -315,11 +295,6 @@ def _past(history: History) -> Past:
     )
 
 
-def _barred_since(history: History, case_set: CaseSet) -> set[str]:
-    """Returns the cases of a new case set that today's purges keep out, such as a new copy."""
-    return barred((placed.candidate for placed in case_set.placed), _past(history))
-
-
 def _save(history: History, case_set: CaseSet, placements: Iterable[Placement], past: Past) -> None:
     store, name = history.store, case_set.version
     written = case_sets.case_places(store, name)
@@ -327,12 +302,11 @@ def _save(history: History, case_set: CaseSet, placements: Iterable[Placement], 
     for part in batched(rows, ROWS_PER_PART):
         store.append(case_sets.STORED_CASES, part, name)
     new = (
-        row.model_copy(update=owner(history))
+        row
         for row in placements
         if row.case_id not in past.placements or row.split != past.placements[row.case_id].split
     )
-    for rows_placed in batched(new, 10 * ROWS_PER_PART):
-        store.append(case_sets.PLACEMENTS, rows_placed)
+    append_own(history, case_sets.PLACEMENTS, new)
     flag_cases(store, dict.fromkeys(case_set.ambiguous, "Its duplicates have other answers."))
 
 

@@ -16,11 +16,11 @@ from pydantic import Field, create_model
 
 from evalclimb.engine.context.run_context import RunContext
 from evalclimb.engine.dataset.case_sets import (
-    DRAFTS,
-    Draft,
+    CASE_DRAFTS,
+    CaseDraft,
+    append_own,
     flag_cases,
-    own_rows,
-    owner,
+    read_own,
     successors,
 )
 from evalclimb.engine.models.model import Model, Prompt
@@ -70,8 +70,8 @@ class _Scenario(Frozen):
     scenario: str
 
 
-def load_drafts(history: History, recipe: str) -> dict[str, Draft]:
-    return {row.case_id: row for row in own_rows(history, history.store.read(DRAFTS, recipe))}
+def load_drafts(history: History, recipe: str) -> dict[str, CaseDraft]:
+    return {row.case_id: row for row in read_own(history, CASE_DRAFTS, recipe)}
 
 
 @dataclass(frozen=True)
@@ -163,8 +163,8 @@ class Labeller:
         return "", False
 
     def _keep(self, recipe: str, case: Case, label: str, **facts: bool) -> None:
-        draft = Draft(case_id=case.id, text=label, **facts, **owner(self.context.history))
-        self.context.store.append(DRAFTS, [draft], recipe)
+        draft = CaseDraft(case_id=case.id, text=label, **facts)
+        append_own(self.context.history, CASE_DRAFTS, [draft], recipe)
 
 
 def _fold(case: Case) -> int:
@@ -238,7 +238,7 @@ async def draft_scenario(history: History, spec: ScenariosSpec, model: Model, ca
     text = ""
     with suppress(MalformedReplyError):
         text = (await ask(model, prompt, _Scenario))[0].scenario.strip()
-    history.store.append(DRAFTS, [Draft(case_id=case.id, text=text, **owner(history))], spec.recipe)
+    append_own(history, CASE_DRAFTS, [CaseDraft(case_id=case.id, text=text)], spec.recipe)
 
 
 def with_drafts(eval_file: EvalFile, history: History, case_set: CaseSet) -> CaseSet:

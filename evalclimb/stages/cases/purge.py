@@ -86,10 +86,8 @@ def _copies(store: Store, named: set[str], wordings: Mapping[str, str]) -> set[s
 
 
 def _every_case(store: Store) -> Iterator[Case]:
-    yield from case_sets.CASES.decode(store.arrow(case_sets.CASES))
-    yield from (
-        row.case for row in case_sets.ACCUMULATED.decode(store.arrow(case_sets.ACCUMULATED))
-    )
+    yield from store.rows(case_sets.CASES)
+    yield from (row.case for row in store.rows(case_sets.ACCUMULATED))
 
 
 def _resolve(name: str, ids: Collection[str]) -> str:

@@ -15,7 +15,7 @@ from functools import lru_cache
 from itertools import combinations, product
 from typing import NamedTuple
 
-from evalclimb.engine.dataset.case_sets import MANIFESTS, Manifest, case_groups, own_rows
+from evalclimb.engine.dataset.case_sets import MANIFESTS, Manifest, case_groups, read_own
 from evalclimb.ground.base.case import Case, case_id
 from evalclimb.ground.base.frozen import fingerprint, now
 from evalclimb.ground.spec.cases import BuildSpec
@@ -60,8 +60,7 @@ def follow_purges(
     store = history.store
     if not (purges := store.read(PURGED)):
         return 0
-    manifests = store.read(MANIFESTS)
-    manifests = list(own_rows(history, manifests)) or manifests
+    manifests = list(read_own(history, MANIFESTS)) or store.read(MANIFESTS)
     known = {row.id for row in purges if row.source_id}
     seen = {row.source_id for row in purges if row.id in present and row.source_id}
 

@@ -64,11 +64,7 @@ class Redactor:
 
     def text(self, text: str) -> str:
         if found := self._outside_placeholders(text):
-            pieces, position = [], 0
-            for start, end, name, value in sorted(found):
-                pieces += [text[position:start], self._placeholder(name, value)]
-                position = end
-            text = "".join([*pieces, text[position:]])
+            text = _replaced(text, found, lambda it: self._placeholder(it.name, it.value))
         for name in self._patterns:
             # Odd pieces are placeholders, which a user's pattern must not eat into.
             pieces = PLACEHOLDER.split(text)
@@ -214,10 +210,14 @@ def _plain(letter: str) -> str:
 
 
 def _masked(text: str, found: Sequence[Private]) -> str:
+    return _replaced(text, found, lambda it: MASK * (it.end - it.start))
+
+
+def _replaced(text: str, found: Sequence[Private], replacement: Callable[[Private], str]) -> str:
     pieces, position = [], 0
-    for start, end, *_ in sorted(found):
-        pieces += [text[position:start], MASK * (end - start)]
-        position = end
+    for private in sorted(found):
+        pieces += [text[position : private.start], replacement(private)]
+        position = private.end
     return "".join([*pieces, text[position:]])
 
 

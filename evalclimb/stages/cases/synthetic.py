@@ -1,5 +1,6 @@
 """Has a model read the app and write the cases that the real ones leave out."""
 
+import itertools
 import json
 import re
 from bisect import bisect_right
@@ -8,7 +9,6 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import accumulate, cycle
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -16,7 +16,7 @@ from pydantic import Field, create_model
 
 from evalclimb.engine.context.run_context import RunContext
 from evalclimb.engine.dataset import case_sets
-from evalclimb.engine.dataset.case_sets import Accumulated, GenerationRequest, own_rows, owner
+from evalclimb.engine.dataset.case_sets import GenerationRequest, append_own, read_own
 from evalclimb.engine.models.model import Model, Prompt
 from evalclimb.engine.models.structured import ask
 from evalclimb.ground.base.case import Case, case_id
@@ -25,11 +25,12 @@ from evalclimb.ground.base.frozen import Frozen, fingerprint, now
 from evalclimb.ground.spec.cases import SyntheticSpec
 from evalclimb.ground.spec.evalfile import EvalFile
 from evalclimb.ground.store.history import History
+from evalclimb.stages.cases.accumulated import accumulate, load_accumulated
 from evalclimb.stages.cases.builder import generation_requests, source_files
 from evalclimb.stages.cases.codebase import read_code
 from evalclimb.stages.cases.drafts import MODEL_LABELLED, quoted, varied
 from evalclimb.stages.cases.redact import Redactor
-from evalclimb.stages.cases.similarity import find_alike, wording
+from evalclimb.stages.cases.similarity import find_alike
 from evalclimb.stages.cases.sources import Candidate
 from evalclimb.stages.cases.wordings import find_templates
 
@@ -126,7 +127,7 @@ class Author:
         if most and not declined:
             gaps = [*gaps[: wanted - 1], _OUT_OF_SCOPE]
         shares = dict.fromkeys(gaps or [_OUT_OF_SCOPE], 0)
-        for gap, _ in zip(cycle(list(shares)), range(count), strict=False):
+        for gap, _ in zip(itertools.cycle(list(shares)), range(count), strict=False):
             shares[gap] += 1
         return [(gap, min(share, _MOST_PER_REQUEST)) for gap, share in shares.items()]
 
@@ -260,7 +261,7 @@ def _first_records(value: Any, room: int) -> Any:
     if entries and max(sizes) > room:  # its entries are tables, not records
         kept = [(key, _first_records(table, room // len(entries))) for key, table in entries]
     else:
-        kept = entries[: bisect_right(list(accumulate(sizes)), room)]
+        kept = entries[: bisect_right(list(itertools.accumulate(sizes)), room)]
     return dict(kept) if isinstance(value, dict) else [record for _, record in kept]
 
 
@@ -286,25 +287,22 @@ def keep_written(
     context: RunContext, spec: SyntheticSpec, gap: Gap, asked: int, valid: Sequence[Case]
 ) -> None:
     """Stores the valid cases that repeat no other, as one family, and then the request itself."""
-    store, eval_ = context.store, owner(context.history)
-    placed = own_rows(context.history, store.read(case_sets.PLACEMENTS))
-    written = own_rows(context.history, store.read(case_sets.ACCUMULATED, spec.recipe))
-    known = {row.case_id: row.wording for row in placed}
-    known |= {row.case_id: wording(row.case) for row in written}
-    clusters = find_alike(known | {case.id: wording(case) for case in valid}).copies
-    taken = {clusters.get(name, name) for name in (*known, *case_sets.purged_ids(store))}
-    templates = find_templates({case.id: Candidate.of(case) for case in valid})
-    family, rows, worded = fingerprint(spec.recipe, gap.situation), [], set()
-    for case in valid:
+    history = context.history
+    known = {row.case_id: row.wording for row in read_own(history, case_sets.PLACEMENTS)}
+    known |= {case.id: case.wording for case in load_accumulated(history, spec.recipe)}
+    family = fingerprint(spec.recipe, gap.situation)
+    written = [Candidate.of(case, family) for case in valid]
+    clusters = find_alike(known | {case.id: case.wording for case in written}).copies
+    taken = {clusters.get(name, name) for name in (*known, *case_sets.purged_ids(context.store))}
+    templates = find_templates({case.id: case for case in written})
+    kept, worded = [], set()
+    for case in written:
         cluster = clusters.get(case.id, case.id)
         if cluster not in taken and templates[case.id] not in worded:
             taken.add(cluster)
             worded.add(templates[case.id])
-            rows.append(Accumulated(case_id=case.id, case=case, family=family, **eval_))
-    store.append(case_sets.ACCUMULATED, rows, spec.recipe)
-    counts = {"asked": asked, "valid": len(valid), "duplicates": len(valid) - len(rows)}
-    store.append(
-        case_sets.GENERATION_REQUESTS,
-        [GenerationRequest(run=context.run, gap=gap.situation, **counts, **eval_)],
-        spec.recipe,
-    )
+            kept.append(case)
+    accumulate(history, spec.recipe, kept)
+    counts = {"asked": asked, "valid": len(valid), "duplicates": len(valid) - len(kept)}
+    request = GenerationRequest(run=context.run, gap=gap.situation, **counts)
+    append_own(history, case_sets.GENERATION_REQUESTS, [request], spec.recipe)

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from pathlib import Path, PurePosixPath
 from typing import Any, BinaryIO
 
-from evalclimb.engine.dataset.case_sets import Owned, own_rows, owner
+from evalclimb.engine.dataset.case_sets import Owned, append_own, read_own
 from evalclimb.ground.base.frozen import fingerprint
 from evalclimb.ground.store.history import History
 from evalclimb.ground.store.table import Table
@@ -51,15 +51,13 @@ class Watermark:
 
 
 def load_watermark(history: History, source: str) -> Watermark:
-    receipts = RECEIPTS.decode(history.store.arrow(RECEIPTS, source))
-    times = {receipt.key: receipt.at for receipt in own_rows(history, receipts)}
+    times = {receipt.key: receipt.at for receipt in read_own(history, RECEIPTS, source)}
     return Watermark(times, max(filter(None, times.values()), default=None))
 
 
 def advance_watermark(history: History, receipts: Sequence[Receipt]) -> None:
     if receipts:
-        own = (receipt.model_copy(update=owner(history)) for receipt in receipts)
-        history.store.append(RECEIPTS, own, receipts[0].source)
+        append_own(history, RECEIPTS, receipts, receipts[0].source)
 
 
 def spool(
