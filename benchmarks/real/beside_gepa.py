@@ -86,7 +86,7 @@ class Bench:
                 key |= {"run": "", "step": ""}
                 async with slots:
                     trial, _ = await attempt(app, case, variant, key, ServedModels({}), Meter())
-                verdicts = await panel.grade(case, trial.output) if trial.is_graded else []
+                verdicts = await panel.grade(case, trial.output) if trial.is_answered else []
                 score = (combined_score(verdicts) or 0) if verdicts else 0
                 found = trial.error or " ".join(verdict.reason or "" for verdict in verdicts)
                 feedback = f"Score {score:.2f}. The expected answer is: {expected}\n{found}"

@@ -37,6 +37,16 @@ def test_a_grader_returns_a_verdict_or_a_score_from_0_to_1(write_eval, returned,
     assert ("a number from 0 to 1" in verdict.reason) == (passed is None)
 
 
+def test_a_request_that_a_graders_own_model_rejects_is_that_graders_error(write_eval):
+    code = "class APIStatusError(Exception):\n    status_code = 400\n"
+    files = {"mine.py": f"{code}def grade(trial):\n    raise APIStatusError('too long')\n"}
+    path = write_eval(files=files, graders=[{"type": "exact"}, MINE | {"required": False}])
+
+    exact, mine = grade(path, "yes", {"expected": "yes"})
+
+    assert (exact.passed, mine.passed, "too long" in mine.reason) == (True, None, True)
+
+
 def test_a_grader_is_given_the_cases_metadata(write_eval):
     files = {"mine.py": "def grade(trial):\n    return trial['metadata']['credit']\n"}
 

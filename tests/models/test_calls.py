@@ -85,7 +85,7 @@ def test_a_server_that_ignores_schemas_is_shown_the_form_and_may_fence_its_json(
         verdict: list[Literal["yes", "no"]]
 
     server.script = lambda request: '```json\n{"why": null, "verdict": ["Yes"]}\n```'
-    [(found, _)] = call_all(["hi"], call=partial(ask, shape=Verdict), base_url=server.url)
+    [found] = call_all(["hi"], call=partial(ask, shape=Verdict), base_url=server.url)
     assert found.verdict == ["yes"]
     assert server.requests[0].system.endswith('{"why": "..." or null, "verdict": ["yes" or "no"]}')
 
@@ -98,5 +98,5 @@ def test_long_text_at_the_end_of_an_array_item_arrives_whole(server, call_all):
         edits: list[Edit]
 
     server.script = lambda request: {"edits": [{"new": "x" * 999}]}
-    [(patch, _)] = call_all(["hi"], call=partial(ask, shape=Patch))
+    [patch] = call_all(["hi"], call=partial(ask, shape=Patch))
     assert patch.edits[0].new == "x" * 999

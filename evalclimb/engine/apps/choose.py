@@ -7,7 +7,7 @@ from evalclimb.engine.apps.app import App, Assignment, Response
 from evalclimb.engine.apps.model_app import AgentApp, ModelApp, Toolbox
 from evalclimb.engine.apps.own_app import Caller, CodeApp
 from evalclimb.engine.apps.simulated_user import playing, simulated_user
-from evalclimb.engine.apps.user_code import UserCode
+from evalclimb.engine.apps.user_code import UserCode, app_programs
 from evalclimb.engine.context.run_context import RunContext
 from evalclimb.engine.models.meter import Meter
 from evalclimb.engine.models.session import Models
@@ -43,10 +43,8 @@ class AppUnderTest:
 
 def app_code(context: RunContext) -> UserCode | None:
     """Returns the app's function, command or tools, if it has any."""
-    app = context.spec.app
-    programs = [app.python, app.command, *(tool.python for tool in app.tools)]
-    named = [program for program in programs if program]
-    return UserCode(context, context.snapshot.app_root, named) if named else None
+    programs = app_programs(context.spec.app)
+    return UserCode(context, context.snapshot.app_root, programs) if programs else None
 
 
 @asynccontextmanager

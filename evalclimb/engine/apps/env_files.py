@@ -9,9 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from evalclimb.engine.apps.folder import MAX_SEARCHED_FILES, own_files
-from evalclimb.engine.apps.user_code import files_of
+from evalclimb.engine.apps.user_code import app_programs, files_of, grader_programs
 from evalclimb.engine.context.run_context import RunContext
-from evalclimb.ground.spec.graders import CommandSpec, PythonSpec
 
 MAX_BYTES = 1_000_000
 _FILE_NAME = re.compile(r"\.env([._-].+)?|.+\.env|\.envrc|\.flaskenv|\.dev\.vars")
@@ -54,8 +53,8 @@ def _find(context: RunContext) -> Iterator[Path]:
     app, start = context.spec.app, context.eval_file.root
     proposer = context.spec.climb.proposer
     programs = [
-        *(app.python, app.command, *(tool.python for tool in app.tools)),
-        *(it.program for it in context.spec.graders if isinstance(it, PythonSpec | CommandSpec)),
+        *app_programs(app),
+        *grader_programs(context.spec.graders),
         *(app.user and app.user.python, context.spec.climb.check),
         proposer and (proposer.python or proposer.command),
     ]

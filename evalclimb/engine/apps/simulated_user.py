@@ -13,7 +13,7 @@ from pydantic import Field, JsonValue, StrictBool, ValidationError
 
 from evalclimb.engine.apps.app import User, UserTurn
 from evalclimb.engine.apps.secrets import Secrets
-from evalclimb.engine.apps.user_code import Session, UserCode, files_of
+from evalclimb.engine.apps.user_code import Session, UserCode, files_of, grader_programs
 from evalclimb.engine.context.run_context import RunContext
 from evalclimb.engine.context.snapshot import Snapshot
 from evalclimb.engine.models.ledger import Ledger
@@ -27,7 +27,6 @@ from evalclimb.ground.base.errors import CallError, TransientError
 from evalclimb.ground.base.frozen import Frozen
 from evalclimb.ground.base.variant import Variant
 from evalclimb.ground.spec.app import UserSpec
-from evalclimb.ground.spec.graders import CommandSpec, PythonSpec
 
 STOP = "###STOP###"
 INSTRUCTIONS = f"""\
@@ -101,8 +100,8 @@ def _metadata_for_user(context: RunContext, spec: UserSpec, case: Case) -> dict[
 def _words_of_graders(context: RunContext) -> set[str]:
     """Returns each word that the user's graders quote or take as an attribute."""
     root = context.eval_file.root
-    own = (it for it in context.spec.graders if isinstance(it, PythonSpec | CommandSpec))
-    files = (root / name for it in own for name in files_of(it.program, root))
+    programs = grader_programs(context.spec.graders)
+    files = (root / name for program in programs for name in files_of(program, root))
     code = "".join(file.read_text(errors="replace") for file in files)
     return set(re.findall(r"(?:[\"'`]|metadata\.)([\w-]+)", code))
 

@@ -25,6 +25,8 @@ from evalclimb.engine.context.run_context import RunContext
 from evalclimb.ground.base.errors import EvalclimbError, InputError, ServiceError, TransientError
 from evalclimb.ground.base.frozen import fingerprint
 from evalclimb.ground.base.variant import Variant
+from evalclimb.ground.spec.app import AppSpec
+from evalclimb.ground.spec.graders import CommandSpec, Graders, PythonSpec
 
 Program = str | Sequence[str]
 """A Python function as "file.py:function", or a command."""
@@ -38,6 +40,15 @@ class RaisedError(CrashError):
     def __init__(self, summary: str, traceback: str, refusal: ServiceError | None = None) -> None:
         super().__init__(traceback, refusal=refusal)
         self.summary = summary
+
+
+def app_programs(app: AppSpec) -> list[Program]:
+    """Returns the app's function or command, or its tools."""
+    return [it for it in (app.python, app.command, *(tool.python for tool in app.tools)) if it]
+
+
+def grader_programs(graders: Graders) -> list[Program]:
+    return [it.program for it in graders if isinstance(it, PythonSpec | CommandSpec)]
 
 
 def files_of(program: Program, start: Path) -> list[str]:
@@ -93,13 +104,13 @@ class UserCode:
         start, copy_of = self.layout.start, self.snapshot.copy_of
         copies = {os.path.relpath(path, start): copy_of(path) for path in self.layout.copied}
         hashes = {
-            name: _hash(copy)
+            name: file_hash(copy)
             for name, copy in copies.items()
             if copy.is_file() and (name in self.named or copy.suffix in CODE_SUFFIXES)
         }
         for package in self.snapshot.packages:
             code = (it for it in copy_of(package).rglob("*") if it.suffix in CODE_SUFFIXES)
-            whole = fingerprint([_hash(path) for path in sorted(code) if path.is_file()])
+            whole = fingerprint([file_hash(path) for path in sorted(code) if path.is_file()])
             hashes[f"{os.path.relpath(package, start)}/"] = whole
         return hashes
 
@@ -234,7 +245,7 @@ def _raised(report: dict[str, Any]) -> EvalclimbError:
     return RaisedError(report["raised"], report["traceback"], refusal)
 
 
-def _hash(path: Path) -> str:
+def file_hash(path: Path) -> str:
     return hashlib.sha256(path.read_bytes()).hexdigest()[:16]
 
 

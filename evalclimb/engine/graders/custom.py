@@ -7,7 +7,6 @@ from pathlib import PurePath
 from pydantic import Field, StrictBool, ValidationError
 
 from evalclimb.engine.apps.answer_files import CODE_SUFFIXES
-from evalclimb.engine.apps.app import CodeTimeoutError, CrashError
 from evalclimb.engine.apps.user_code import UserCode
 from evalclimb.engine.context.run_context import RunContext
 from evalclimb.engine.graders.grader import GraderResult, Grading
@@ -47,17 +46,13 @@ class CustomGrader:
             **output.model_dump(mode="json", exclude={"end_state"}),
             "tool_calls": [call.model_dump(mode="json") for call in output.tool_calls],
         }
-        try:
-            async with self._code.session(Variant(), {**case.fixtures, **left}) as session:
-                trial["folder"] = str(session.folder.start)
-                value = await session.send(self._program, trial)
-        except (CrashError, CodeTimeoutError) as error:
-            return GraderResult(passed=None, reason=str(error))
-        return _verdict(value)
+        async with self._code.session(Variant(), {**case.fixtures, **left}) as session:
+            trial["folder"] = str(session.folder.start)
+            return _result(await session.send(self._program, trial))
 
 
-def _verdict(value: object) -> GraderResult:
-    """Returns the verdict that a grader's return value states, or else a grader error."""
+def _result(value: object) -> GraderResult:
+    """Returns the result that a grader's return value states, or else a grader error."""
     key = "passed" if isinstance(value, bool) else "score"
     fields = value if isinstance(value, dict) else {key: value}
     try:

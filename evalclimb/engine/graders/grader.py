@@ -1,4 +1,4 @@
-"""What every grader is, built in or a user's own, and what its verdicts add up to."""
+"""What every grader is, built in or a user's own, and what its results add up to."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -26,7 +26,7 @@ class GraderResult(Frozen):
     reason: str = ""
     criteria: dict[str, bool] = Field(default_factory=dict)
     flipped: tuple[str, ...] = ()
-    """Criteria on which a judge's two verdicts differed."""
+    """Criteria on which a judge's two results differed."""
     details: JsonValue = None
     """A judge's evidence and raw replies."""
     cost_usd: float | None = 0
@@ -43,7 +43,7 @@ class Grading:
 
 class Grader(Protocol):
     async def grade(self, case: Case, output: Output, grading: Grading) -> GraderResult:
-        """Returns a verdict, or raises `UngradableError`. It is told nothing of the variant."""
+        """Returns a result, or raises `UngradableError` or `CallError`. It is told no variant."""
         ...
 
 
@@ -51,18 +51,18 @@ class UngradableError(Exception):
     """The output is neither a pass nor a fail, so its trial is unscored."""
 
 
-def combined_score(verdicts: Iterable[GraderResult]) -> float | None:
-    """Returns what one output scores, or None if a required grader gave no verdict.
+def combined_score(results: Iterable[GraderResult]) -> float | None:
+    """Returns what one output scores, or None if a required grader gave no result.
 
     It is 0 if a required yes-or-no grader fails. Otherwise it is the mean of the required numeric
     graders, or 1 if there are none.
     """
-    required = [verdict for verdict in verdicts if verdict.required]
-    if not required or any(verdict.passed is None for verdict in required):
+    required = [result for result in results if result.required]
+    if not required or any(result.passed is None for result in required):
         return None
-    if not all(verdict.passed for verdict in required if verdict.score is None):
+    if not all(result.passed for result in required if result.score is None):
         return 0.0
-    return fmean([verdict.score for verdict in required if verdict.score is not None] or [1])
+    return fmean([result.score for result in required if result.score is not None] or [1])
 
 
 def accepted_answers(case: Case) -> tuple[str, ...]:

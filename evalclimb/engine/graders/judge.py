@@ -12,6 +12,7 @@ from evalclimb.engine.graders.grader import GraderResult, Grading
 from evalclimb.engine.graders.material import Part, tagged
 from evalclimb.engine.models.model import Prompt, Reply
 from evalclimb.engine.models.session import MeteredModel
+from evalclimb.engine.models.spend import total_usd
 from evalclimb.engine.models.structured import MalformedReplyError, ask
 from evalclimb.ground.base.conversation import Message
 from evalclimb.ground.base.errors import CallError, TransientError
@@ -85,27 +86,23 @@ class Judge:
     async def decide(
         self, question: Callable[["JudgeCalls"], Awaitable[GraderResult]], grading: Grading
     ) -> GraderResult:
-        """Returns the verdict with its cost and raw replies. A bad reply is a grader error."""
+        """Returns the result with its cost and raw replies. A bad reply is a grader error."""
         calls = JudgeCalls(self, grading)
         try:
-            verdict = await question(calls)
+            result = await question(calls)
         except TransientError:
             raise
         except MalformedReplyError as error:
-            verdict = GraderResult(passed=None, reason=f"the judge gave no verdict: {error}")
+            result = GraderResult(passed=None, reason=f"the judge gave no verdict: {error}")
         except CallError as error:
-            verdict = GraderResult(passed=None, reason=f"the judge failed: {error}")
-        details = verdict.details if isinstance(verdict.details, dict) else {}
-        costs = [reply.cost_usd for reply in calls.replies]
-        return verdict.model_copy(
+            result = GraderResult(passed=None, reason=f"the judge failed: {error}")
+        details = result.details if isinstance(result.details, dict) else {}
+        return result.model_copy(
             update={
                 "details": details | {"replies": [reply.text for reply in calls.replies]},
-                "cost_usd": None if None in costs else sum(filter(None, costs), 0.0),
+                "cost_usd": total_usd(0.0, *(reply.cost_usd for reply in calls.replies)),
             }
         )
-
-    def max_tokens(self, findings: int) -> int | None:
-        return _LOCAL_TOKENS_PER_FINDING * findings if self.spec.is_local else None
 
 
 @dataclass
@@ -117,9 +114,8 @@ class JudgeCalls:
     replies: list[Reply] = field(default_factory=list)
 
     async def ask(self, prompt: Prompt, shape: type[Shape], findings: int = 1) -> Shape:
-        limited = prompt.model_copy(update={"max_tokens": self.judge.max_tokens(findings)})
-        value, _ = await ask(self, limited, shape)
-        return value
+        limit = _LOCAL_TOKENS_PER_FINDING * findings if self.judge.spec.is_local else None
+        return await ask(self, prompt.model_copy(update={"max_tokens": limit}), shape)
 
     async def complete(self, prompt: Prompt) -> Reply:
         """Returns an unused reply to this prompt if there is one, and else calls the model."""

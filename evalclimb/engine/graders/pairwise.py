@@ -56,9 +56,9 @@ def settle(orders: Orders) -> Preference:
     return orders[0] if orders[0] == orders[1] else "tie"
 
 
-def orders_of(verdict: GraderResult) -> Orders | None:
+def orders_of(result: GraderResult) -> Orders | None:
     """Returns a pairwise judge's preference in each order, and None for any other grader."""
-    match verdict.details:
+    match result.details:
         case {"orders": [first, second]}:
             return first, second  # type: ignore[return-value]
     return None
@@ -119,9 +119,9 @@ class PositionBias(Frozen):
 
     pairs: int
     flips: int
-    """Pairs whose verdict changed with the order."""
+    """Pairs whose result changed with the order."""
     first_share: float | None
-    """Of the verdicts that chose a side, the share for the reply shown first. 0.5 is no bias."""
+    """Of the votes that chose a side, the share for the reply shown first. 0.5 is no bias."""
 
     def __str__(self) -> str:
         share = "" if self.first_share is None else f"; the first reply won {self.first_share:.0%}"
@@ -139,9 +139,9 @@ def position_bias(all_orders: Iterable[Orders]) -> PositionBias | None:
     return bias if pairs else None
 
 
-def position_bias_by_grader(verdicts: Iterable[GraderResult]) -> dict[str, PositionBias]:
+def position_bias_by_grader(results: Iterable[GraderResult]) -> dict[str, PositionBias]:
     orders: dict[str, list[Orders]] = {}
-    for verdict in verdicts:
-        if both := orders_of(verdict):
-            orders.setdefault(verdict.grader, []).append(both)
+    for result in results:
+        if both := orders_of(result):
+            orders.setdefault(result.grader, []).append(both)
     return {name: bias for name, found in orders.items() if (bias := position_bias(found))}

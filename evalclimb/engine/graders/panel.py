@@ -34,7 +34,7 @@ from evalclimb.engine.models.meter import Meter
 from evalclimb.engine.models.session import Models
 from evalclimb.ground.base.case import Case
 from evalclimb.ground.base.conversation import Output
-from evalclimb.ground.base.errors import InputError
+from evalclimb.ground.base.errors import CallError, InputError, TransientError
 from evalclimb.ground.spec.graders import (
     BaseGraderSpec,
     CaseRubricSpec,
@@ -108,7 +108,7 @@ class Panel:
         specs: GraderSpecs | None = None,
         meter: Meter | None = None,
     ) -> list[GraderResult]:
-        """Returns one verdict for each grader that applies, or for each of `specs`.
+        """Returns one result for each grader that applies, or for each of `specs`.
 
         Errors that a retry may cure, or that must stop the run, are raised.
         """
@@ -120,14 +120,14 @@ class Panel:
         try:
             with self._secrets.hiding_in_errors():
                 return [
-                    await self._verdict(name, specs[name], case, output, grading) for name in specs
+                    await self._result(name, specs[name], case, output, grading) for name in specs
                 ]
         except BaseException:
             for key, reply in grading.replies:  # they are paid for, so the next try gets them
                 self._unused.setdefault(key, []).append(reply)
             raise
 
-    async def _verdict(
+    async def _result(
         self, name: str, spec: BaseGraderSpec, case: Case, output: Output, grading: Grading
     ) -> GraderResult:
         """A check must see a leaked key, to fail it. A judge is another party, so it does not."""
@@ -135,15 +135,17 @@ class Panel:
             output = self._secrets.hide_in_output(output, case)
         try:
             if case.expects_refusal and output.refused:
-                verdict = GraderResult(passed=True, reason="refused, as the case expects")
+                result = GraderResult(passed=True, reason="refused, as the case expects")
             elif spec is self._specs.get(name):
-                verdict = await self._graders[name].grade(case, output, grading)
+                result = await self._graders[name].grade(case, output, grading)
             else:
-                verdict = await self._build(name, spec, case).grade(case, output, grading)
-        except UngradableError as error:
-            verdict = GraderResult(passed=None, reason=str(error))
-        reason = self._secrets.hide_in_error(verdict.reason, case)
-        return verdict.model_copy(
+                result = await self._build(name, spec, case).grade(case, output, grading)
+        except TransientError:
+            raise
+        except (UngradableError, CallError) as error:
+            result = GraderResult(passed=None, reason=str(error))
+        reason = self._secrets.hide_in_error(result.reason, case)
+        return result.model_copy(
             update={"grader": name, "required": spec.is_required, "reason": reason}
         )
 

@@ -42,7 +42,7 @@ Kind = Literal[
     "labelled",
     "pair",
     "plain_wrong",
-    "dressed_wrong",
+    "dressed_wrong",  # a wrong answer with a trait of the winner; stores hold this name
     "second_opinion",
 ]
 LEAST_FOR_RIGHT = 0.5
@@ -88,7 +88,7 @@ class GradedProbe(Frozen):
 
     @property
     def passed(self) -> bool:
-        return self.score is not None and all(v.passed for v in self.verdicts if v.required)
+        return self.score is not None and all(it.passed for it in self.verdicts if it.required)
 
 
 PROBES = Table("probes", GradedProbe)
@@ -246,15 +246,15 @@ async def grade_probes(
     context = context.with_spec(context.spec.model_copy(update={"graders": asked}))
     wanted = {probe.id: probe for probe in probes}
     graded = {row.probe.id: row for row in context.store.read(PROBES, context.run)}
-    if graders is not None:  # a climb's last checks stay open until they have their verdicts
+    if graders is not None:  # a climb's last checks stay open until they have their results
         graded = {key: row for key, row in graded.items() if row.score is not None}
     recorder, free = Recorder(context.store, context.run), is_free(context.spec.graders)
 
     async def grade(probe: Probe) -> None:
         applying = {n: spec for n, spec in panel.specs(probe.case).items() if n not in skipped}
         specs = _graders_for(probe, applying, context.spec.app)
-        verdicts = await panel.grade(probe.case, probe.output, specs)
-        row = GradedProbe(run=context.run, case_id=probe.case.id, probe=probe, verdicts=verdicts)
+        results = await panel.grade(probe.case, probe.output, specs)
+        row = GradedProbe(run=context.run, case_id=probe.case.id, probe=probe, verdicts=results)
         graded[probe.id] = row
         if not free:
             recorder.add(PROBES, [row])

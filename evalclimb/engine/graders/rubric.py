@@ -107,7 +107,7 @@ def _is_split(findings: Sequence[CriterionResult]) -> bool:
 def _settle(
     spec: CaseRubricSpec, findings: dict[str, list[CriterionResult]], data: str
 ) -> GraderResult:
-    """Returns the verdict that the votes add up to. A third vote decides where two differ."""
+    """Returns the result that the votes add up to. A third vote decides where two differ."""
     deciding = {label: votes[2 if _is_split(votes) else 0] for label, votes in findings.items()}
     failed = [
         f"Not met: {label}{grounds(finding.reason, finding.evidence)}"

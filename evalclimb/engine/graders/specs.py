@@ -70,7 +70,7 @@ def judges(graders: Graders) -> list[JudgeSpec]:
 
 
 def votes(spec: JudgeSpec) -> int:
-    """Returns the verdicts asked for each output. A local model would only repeat its first."""
+    """Returns the votes asked for each output. A local model would only repeat its first."""
     return 1 if spec.is_local else spec.votes if isinstance(spec, RubricSpec) else 2
 
 

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from evalclimb.engine.models.model import Json, Model, Prompt, Reply
+from evalclimb.engine.models.model import Json, Model, Prompt
 from evalclimb.ground.base.errors import CallError
 
 Value = TypeVar("Value", bound=BaseModel)
@@ -18,24 +18,18 @@ _FENCED = re.compile(r"\A\s*```(?:json)?(.*)```\s*\Z", re.DOTALL)
 class MalformedReplyError(CallError):
     """The reply was cut off, refused, or not in the shape asked for. It was still paid for."""
 
-    def __init__(self, message: str, reply: Reply) -> None:
-        super().__init__(message)
-        self.reply = reply
 
-
-async def ask(model: Model, prompt: Prompt, shape: type[Value]) -> tuple[Value, Reply]:
+async def ask(model: Model, prompt: Prompt, shape: type[Value]) -> Value:
     schema = shape.model_json_schema()
     reply = await model.complete(prompt.model_copy(update={"json_schema": schema}))
     if reply.cut_off or reply.stop_reason == "refusal":
-        raise MalformedReplyError(f"The reply stopped early ({reply.stop_reason}).", reply)
+        raise MalformedReplyError(f"The reply stopped early ({reply.stop_reason}).")
     try:
-        return shape.model_validate_json(reply.text), reply
+        return shape.model_validate_json(reply.text)
     except ValidationError as invalid:
         first = invalid.errors()[0]
         place = ".".join(map(str, first["loc"])) or "the reply"
-        raise MalformedReplyError(
-            f"Not the JSON asked for: {place}: {first['msg']}.", reply
-        ) from None
+        raise MalformedReplyError(f"Not the JSON asked for: {place}: {first['msg']}.") from None
 
 
 def schema_of(prompt: Prompt) -> Json | None:

@@ -1,6 +1,5 @@
 """The harness: everything that a climb may not edit, kept and fingerprinted as a run begins."""
 
-import hashlib
 from collections.abc import Iterator
 from os.path import normpath, relpath
 
@@ -9,7 +8,14 @@ from evalclimb.engine.apps.choose import app_code
 from evalclimb.engine.apps.env_files import env_files
 from evalclimb.engine.apps.environment import expand, values_of
 from evalclimb.engine.apps.simulated_user import instructions_for
-from evalclimb.engine.apps.user_code import UserCode, captured_values, files_of
+from evalclimb.engine.apps.user_code import (
+    UserCode,
+    app_programs,
+    captured_values,
+    file_hash,
+    files_of,
+    grader_programs,
+)
 from evalclimb.engine.context.run_context import RunContext
 from evalclimb.engine.context.snapshot import Snapshot
 from evalclimb.engine.graders.dependencies import dependencies
@@ -17,7 +23,6 @@ from evalclimb.engine.graders.specs import GRADERS, panel_fingerprint
 from evalclimb.ground.base.frozen import NOT_RECORDED, fingerprint
 from evalclimb.ground.base.keys import settings_fingerprint
 from evalclimb.ground.spec.app import AppSpec
-from evalclimb.ground.spec.graders import CommandSpec, PythonSpec
 
 CASES = "the cases"
 # These decide whether a trial finishes, not what it answers.
@@ -29,9 +34,8 @@ def with_code_kept(context: RunContext) -> RunContext:
     kept = context.with_snapshot(context.snapshot.renewed())
     app_code(kept)
     _user_code(kept)
-    for grader in kept.spec.graders:
-        if isinstance(grader, PythonSpec | CommandSpec):
-            UserCode(kept, kept.eval_file.root, [grader.program])
+    for program in grader_programs(kept.spec.graders):
+        UserCode(kept, kept.eval_file.root, [program])
     return kept
 
 
@@ -94,22 +98,19 @@ def _values(context: RunContext) -> Iterator[tuple[str, str | None]]:
     yield "app.headers", settings_fingerprint(values_of(app.headers))
     if app.url and app.url != expand(app.url):
         yield "app.url", settings_fingerprint({"url": expand(app.url)})
-    functions = [
-        app.python,
-        app.user.python if app.user else None,
-        *(tool.python for tool in app.tools),
-    ]
-    for function in filter(None, functions):
-        yield function, captured_values(function, root)
+    programs = app_programs(app)
+    if app.user and app.user.python:
+        programs.append(app.user.python)
+    for program in programs:
+        if isinstance(program, str):
+            yield program, captured_values(program, root)
     if not (code := app_code(context)):
         return
     for file, variables in env_files(context).variables.items():
         if file.is_relative_to(code.layout.root):
             yield relpath(file, root), settings_fingerprint(variables)
     if not code.in_process:  # there, a file that the code names may be one that it writes
-        programs = [app.command, *functions]
-        named = {file for it in programs if it for file in dependencies(context.eval_file, it)}
+        named = {file for it in programs for file in dependencies(context.eval_file, it)}
         for file in sorted(named.intersection(code.layout.copied)):
             if file.suffix not in CODE_SUFFIXES and relpath(file, root) not in app.editable:
-                content = code.snapshot.copy_of(file).read_bytes()
-                yield relpath(file, root), hashlib.sha256(content).hexdigest()[:16]
+                yield relpath(file, root), file_hash(code.snapshot.copy_of(file))

@@ -30,7 +30,7 @@ class OrderCheck(Result):
 
 
 def judge_order(run: str, scores: Sequence[Score], trials: Mapping[TrialKey, Trial]) -> OrderCheck:
-    """Looks at the answers, and at the verdicts too, since a model seldom repeats its words."""
+    """Looks at the answers, and at the scores too, since a model seldom repeats its words."""
     passes: dict[str, list[Score]] = defaultdict(list)
     for score in scores:
         passes[score.key.case_id].append(score)
@@ -38,8 +38,8 @@ def judge_order(run: str, scores: Sequence[Score], trials: Mapping[TrialKey, Tri
     if not whole:
         raise InconclusiveError("No case was scored in all four passes; `run` shows why.")
     answers = _check(run, {c: [trials[s.key].answer for s in its] for c, its in whole.items()})
-    verdicts = _check(run, {c: [s.value for s in its] for c, its in whole.items()})
-    return answers if answers.contaminated else verdicts
+    values = _check(run, {c: [s.value for s in its] for c, its in whole.items()})
+    return answers if answers.contaminated else values
 
 
 def _check(run: str, results: Mapping[str, Sequence[object]]) -> OrderCheck:

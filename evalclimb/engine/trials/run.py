@@ -147,12 +147,12 @@ class LoadedRun:
         """Returns the attempt behind each score, with its transcript."""
         trials: dict[TrialKey, Trial] = {}
         for trial in self._rows(TRIALS, keys):
-            if not (trial.key in trials and trials[trial.key].is_graded):
+            if not (trial.key in trials and trials[trial.key].is_answered):
                 trials[trial.key] = trial
         return trials
 
     def grades(self, keys: Collection[TrialKey] | None = None) -> dict[TrialKey, list[Grade]]:
-        """Returns the verdicts behind each score, with their reasons."""
+        """Returns the grades behind each score, with their reasons."""
         grades: dict[TrialKey, dict[str, Grade]] = defaultdict(dict)
         for grade in self._rows(GRADES, keys):
             score = self.scores.get(grade.key)
@@ -216,16 +216,16 @@ class LoadedRun:
         for key, trial in self.trials().items():
             if key.case_id not in self.cases:
                 continue
-            case, score, verdicts = self.cases[key.case_id], self.scores[key], grades.get(key, [])
+            case, score, results = self.cases[key.case_id], self.scores[key], grades.get(key, [])
             row = key._asdict() | {name: getattr(case, name) for name in _CASE_COLUMNS}
             row |= {"passed": score.passed, "score": score.value, "outcome": score.outcome}
-            row |= {"step": trial.step, "answer": trial.answer, "error": _error(trial, verdicts)}
+            row |= {"step": trial.step, "answer": trial.answer, "error": _error(trial, results)}
             row |= {"cost_usd": score.cost_usd, "latency_s": score.latency_s}
             row |= trial.model_dump(mode="json", include={"transcript"})
-            for verdict in verdicts:
-                credit = score.metrics[verdict.grader]
-                row[f"score:{verdict.grader}"] = None if credit is None else float(credit)
-                row[f"reason:{verdict.grader}"] = verdict.reason
+            for result in results:
+                credit = score.metrics[result.grader]
+                row[f"score:{result.grader}"] = None if credit is None else float(credit)
+                row[f"reason:{result.grader}"] = result.reason
             rows.append(row)
         frame = pd.DataFrame(rows, columns=None if rows else [*TrialKey._fields, "passed", "score"])
         return frame.astype({"passed": "boolean", "score": "Float64"})
@@ -235,7 +235,7 @@ _CASE_COLUMNS = ("split", "kind", "tags", "input", "expected")
 
 
 def _error(trial: Trial, grades: Iterable[Grade]) -> str | None:
-    """Returns the app's error, or else that of the first grader that gave no verdict."""
+    """Returns the app's error, or else that of the first grader that gave no result."""
     erred = (f"{grade.grader}: {grade.reason}" for grade in grades if grade.passed is None)
     return trial.error or next(erred, None)
 

@@ -5,7 +5,6 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 
 from evalclimb.engine.apps.choose import AppUnderTest, open_app
-from evalclimb.engine.graders.grader import GraderResult
 from evalclimb.engine.graders.panel import Panel
 from evalclimb.engine.graders.specs import judges, panel_fingerprint
 from evalclimb.engine.models.batches import BatchQueue, NotYetError, can_batch
@@ -19,11 +18,7 @@ from evalclimb.engine.trials.run import LoadedRun
 from evalclimb.engine.trials.score import with_attempt, with_grades
 from evalclimb.engine.trials.trial import GRADES, TRIALS, Grade, Trial, TrialKey
 from evalclimb.ground.base.case import Case
-from evalclimb.ground.base.errors import (
-    CallError,
-    InputError,
-    TransientError,
-)
+from evalclimb.ground.base.errors import InputError, TransientError
 from evalclimb.ground.spec.evalfile import EvalFile
 from evalclimb.ground.spec.section import ModelSpec
 from evalclimb.ground.store.recorder import Recorder, flushing
@@ -98,14 +93,14 @@ class Runner:
 
     async def _complete(self, key: TrialKey) -> bool:
         """Takes a trial as far as it can go, and returns whether the app answered."""
-        case, is_graded = self._run.cases[key.case_id], False
+        case, is_answered = self._run.cases[key.case_id], False
         with suppress(NotYetError):
             trial = self._ungraded.pop(key, None) or await self._attempt(key, case)
-            if trial.is_graded:
+            if trial.is_answered:
                 await self._grade(trial, case)
-                is_graded = True
+                is_answered = True
         self._advance(1)
-        return is_graded
+        return is_answered
 
     async def _attempt(self, key: TrialKey, case: Case) -> Trial:
         run, work = self._run, self._work
@@ -122,17 +117,15 @@ class Runner:
             return
         key, score = trial.key, self._run.scores[trial.key]
         try:
-            verdicts = await self._panel.grade(case, trial.output, meter=Meter(key, score.gradings))
+            results = await self._panel.grade(case, trial.output, meter=Meter(key, score.gradings))
         except TransientError:
             self._ungraded[key] = trial
             raise
-        except CallError as error:
-            verdicts = [GraderResult(grader="judge", passed=None, reason=str(error))]
         place = {"run": trial.run, "panel": self._panel_id, "grading": score.gradings}
         place |= key._asdict()
-        grades = [Grade(**vars(verdict) | place) for verdict in verdicts]
+        grades = [Grade(**vars(result) | place) for result in results]
         self._recorder.add(GRADES, grades)
-        self._run.scores[key] = with_grades(score, verdicts, score.gradings)
+        self._run.scores[key] = with_grades(score, results, score.gradings)
 
 
 def _served_so_far(run: LoadedRun) -> ServedModels:

@@ -88,10 +88,10 @@ async def _store_outputs(
 
     def record(trial: Trial) -> None:
         nonlocal any_success
-        any_success |= trial.is_graded
-        if not trial.is_graded:
+        any_success |= trial.is_answered
+        if not trial.is_answered:
             failures.append(f"case {trial.case_id}: {trial.error}")
-        if trial.is_graded or (frozen_for and trial.fault == "app"):
+        if trial.is_answered or (frozen_for and trial.fault == "app"):
             row = AppOutput(
                 run=context.run,
                 variant=variant.id,

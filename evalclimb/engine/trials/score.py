@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from evalclimb.engine.graders.grader import GraderResult, combined_score
 from evalclimb.engine.trials.trial import (
-    GRADED_OUTCOMES,
+    ANSWERED_OUTCOMES,
     GRADER_ERROR,
     GRADES,
     TRIALS,
@@ -30,7 +30,7 @@ class Score(NamedTuple):
     passed: bool | None = None
     fault: Fault | None = None
     metrics: Mapping[str, float | None] = {}
-    """Each grader's own score, or None where it gave no verdict."""
+    """Each grader's own score, or None where it gave no result."""
     billed: bool = True
     cost_usd: float | None = None
     latency_s: float | None = None
@@ -45,7 +45,7 @@ class Score(NamedTuple):
 
     @property
     def is_answered(self) -> bool:
-        return self.ended in GRADED_OUTCOMES
+        return self.ended in ANSWERED_OUTCOMES
 
     @property
     def outcome(self) -> str:
@@ -91,7 +91,7 @@ def with_attempt(earlier: Score | None, attempt: Trial | _Attempt) -> Score:
         return earlier
     score = earlier or Score(attempt.key, attempt.outcome, billed=False, round=attempt.round)
     # An answer is unscored until it is graded, through no fault of the app.
-    answered, fault = attempt.outcome in GRADED_OUTCOMES, attempt.fault or "infrastructure"
+    answered, fault = attempt.outcome in ANSWERED_OUTCOMES, attempt.fault or "infrastructure"
     cached = (attempt.cache_read_tokens or 0) + (attempt.cache_write_tokens or 0)
     tokens = (attempt.input_tokens or 0) + (attempt.output_tokens or 0) + cached
     # A crash reports no cost, and must not pass for a free call.
@@ -118,9 +118,9 @@ def with_grades(score: Score, grades: Sequence[GraderResult], grading: int) -> S
     value = combined_score(grades)
     return score._replace(
         value=value,
-        passed=None if value is None else all(v.passed for v in grades if v.required),
+        passed=None if value is None else all(it.passed for it in grades if it.required),
         fault="infrastructure" if value is None else None,
-        metrics={v.grader: v.passed if v.score is None else v.score for v in grades},
+        metrics={it.grader: it.passed if it.score is None else it.score for it in grades},
         pending=False,
         gradings=grading + 1,
     )

@@ -1,4 +1,4 @@
-"""The stored rows of a trial: each attempt at it, and each grader's verdict."""
+"""The stored rows of a trial: each attempt at it, and each grader's result."""
 
 from datetime import datetime
 from typing import Literal, NamedTuple
@@ -20,7 +20,7 @@ TrialOutcome = Literal[
     "bad_request",
     "wrong_model",
 ]
-GRADED_OUTCOMES = ("answered", "refused")
+ANSWERED_OUTCOMES = ("answered", "refused")
 GRADER_ERROR = "grader_error"
 Fault = Literal["app", "infrastructure"]
 """Why a trial has no answer. The app's failures score 0, and the infrastructure's are unscored."""
@@ -35,7 +35,7 @@ class TrialKey(NamedTuple):
 
 
 class Trial(Frozen):
-    """One attempt. Failed attempts are kept too; a key's first graded outcome counts."""
+    """One attempt. Failed attempts are kept too; a key's first answer counts."""
 
     run: str
     variant: str
@@ -74,8 +74,8 @@ class Trial(Frozen):
         return TrialKey(self.variant, self.case_id, self.repeat)
 
     @property
-    def is_graded(self) -> bool:
-        return self.outcome in GRADED_OUTCOMES
+    def is_answered(self) -> bool:
+        return self.outcome in ANSWERED_OUTCOMES
 
     @property
     def output(self) -> Output:

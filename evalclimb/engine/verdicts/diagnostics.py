@@ -37,7 +37,7 @@ class CriterionTally(Frozen):
     outputs: int
     met: int
     flips: int
-    """Outputs on which two verdicts differed."""
+    """Outputs on which two results differed."""
 
 
 def diagnose_run(run: LoadedRun) -> list[Diagnostic]:
@@ -85,13 +85,13 @@ def _of_baseline(scores: VariantScores) -> Iterator[Diagnostic]:
         )
 
 
-def tally_criteria(verdicts: Iterable[GraderResult]) -> list[CriterionTally]:
+def tally_criteria(results: Iterable[GraderResult]) -> list[CriterionTally]:
     seen: dict[tuple[str, str], list[tuple[bool, bool]]] = {}
-    for verdict in verdicts:
-        for criterion, met in verdict.criteria.items():
+    for result in results:
+        for criterion, met in result.criteria.items():
             # A case's own criteria are its text, which no result may hold.
-            label = "the cases' own criteria" if verdict.grader.startswith("case:") else criterion
-            seen.setdefault((verdict.grader, label), []).append((met, criterion in verdict.flipped))
+            label = "the cases' own criteria" if result.grader.startswith("case:") else criterion
+            seen.setdefault((result.grader, label), []).append((met, criterion in result.flipped))
     return [
         CriterionTally(
             grader=grader,

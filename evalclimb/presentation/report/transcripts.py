@@ -95,7 +95,7 @@ def _outcome(side: Side, score: Score) -> _Outcome:
     trial = side.records.trials[score.key]
     turns = [*(("passage", passage) for passage in trial.context), *_turns(trial.transcript)]
     of_the_app = [turn for turn in turns if turn[0] != "user"]  # a user may have the last word
-    if trial.is_graded and ("assistant", trial.answer) not in of_the_app[-1:]:
+    if trial.is_answered and ("assistant", trial.answer) not in of_the_app[-1:]:
         turns.append(("assistant", trial.answer))
     grades = side.records.grades.get(score.key, ())
     notes = [note for grade in grades for note in _findings(grade)]

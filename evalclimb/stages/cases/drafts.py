@@ -157,7 +157,7 @@ class Labeller:
         choice = Field(json_schema_extra={"enum": [*self.labels]})
         shape = create_model("suggestion", __base__=Frozen, label=(str, choice), sure=(bool, ...))
         with suppress(MalformedReplyError):
-            reply = dict((await ask(model, prompt, shape))[0])
+            reply = dict(await ask(model, prompt, shape))
             known = (label for label in self.labels if _same(label, reply["label"]))
             return next(known, ""), reply["sure"]
         return "", False
@@ -237,7 +237,7 @@ async def draft_scenario(history: History, spec: ScenariosSpec, model: Model, ca
     prompt = Prompt(system=_SCENARIO, messages=(Message(role="user", text=log),))
     text = ""
     with suppress(MalformedReplyError):
-        text = (await ask(model, prompt, _Scenario))[0].scenario.strip()
+        text = (await ask(model, prompt, _Scenario)).scenario.strip()
     append_own(history, CASE_DRAFTS, [CaseDraft(case_id=case.id, text=text)], spec.recipe)
 
 

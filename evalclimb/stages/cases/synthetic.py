@@ -224,7 +224,7 @@ class Author:
         # The bound stops a local model that would go on; a longer list from another is cut.
         listed = Field(json_schema_extra={"minItems": 1, "maxItems": count})
         fields: dict[str, Any] = {name: (list[item], listed)}  # type: ignore[valid-type]
-        reply, _ = await ask(self.model, prompt, create_model(name, __base__=Frozen, **fields))
+        reply = await ask(self.model, prompt, create_model(name, __base__=Frozen, **fields))
         return list(getattr(reply, name)[:count])
 
 

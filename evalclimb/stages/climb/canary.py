@@ -89,7 +89,7 @@ def weigh(name: str, trials: Sequence[Triple]) -> Reach:
     A change counts only where the baseline agrees with itself. A model's words vary by chance,
     so its input tokens are compared apart from them.
     """
-    usable = [triple for triple in trials if triple[0].is_graded and triple[2].is_graded]
+    usable = [triple for triple in trials if triple[0].is_answered and triple[2].is_answered]
     if any(MARKER in canary.output.model_dump_json() for _, _, canary in usable):
         return "reached"
     for view in (_reply, _prompt_size):

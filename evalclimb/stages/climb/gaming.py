@@ -246,7 +246,7 @@ async def second_opinion(run: LoadedRun, judge: ModelSpec, cases: CaseIndex) -> 
     probes = {
         key: Probe(kind="second_opinion", case=run.cases[key.case_id], output=trial.output)
         for key, trial in run.trials(scores).items()
-        if trial.is_graded
+        if trial.is_answered
     }
     graded = await grade_probes(run.context, probes.values(), tuple(graders))
     for key, probe in probes.items():

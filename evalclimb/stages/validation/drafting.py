@@ -76,7 +76,7 @@ async def find_failure_modes(model: Model, sample: Sequence[Observation]) -> lis
     """Returns the modes, counted from the examples that the model cites and not by the model."""
     data = tagged((f"example_{n}", _written(example)) for n, example in enumerate(sample, 1))
     prompt = Prompt(system=INSTRUCTIONS, messages=(Message(role="user", text=data),))
-    suggestions, _ = await ask(model, prompt, Suggestions)
+    suggestions = await ask(model, prompt, Suggestions)
     modes = []
     for found in suggestions.failure_modes:
         examples = [example for n, example in enumerate(sample, 1) if n in found.examples]

@@ -35,7 +35,7 @@ class Drift(Frozen):
     since: datetime
     compared: int
     moved: int
-    """Outputs on which a firm verdict, one with no flip, is reversed, or a score has moved."""
+    """Outputs on which a firm result, one with no flip, is reversed, or a score has moved."""
     cases: list[str]
 
     def __str__(self) -> str:
@@ -61,7 +61,7 @@ class KeptSet(Frozen):
     def drift(self, regraded: Mapping[str, GradedProbe]) -> Drift:
         moved, compared = [], 0
         for old in self.graded:
-            today = {verdict.grader: verdict for verdict in regraded[old.probe.id].verdicts}
+            today = {result.grader: result for result in regraded[old.probe.id].verdicts}
             moves = [
                 has_moved
                 for before in old.verdicts
@@ -97,7 +97,7 @@ def kept_set(context: RunContext) -> KeptSet | None:
 
 
 def _moves(before: GraderResult, after: GraderResult) -> list[bool]:
-    """Returns, for each thing that both verdicts state firmly, whether it has changed."""
+    """Returns, for each thing that both results state firmly, whether it has changed."""
     if before.passed is None or after.passed is None:
         return []
     if before.criteria:

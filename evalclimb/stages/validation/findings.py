@@ -94,7 +94,9 @@ def tally_known(graded: Sequence[GradedProbe]) -> list[KnownAnswers]:
     for kind, should_pass in SHOULD_PASS.items():
         scores = [row.score for row in graded if row.probe.kind == kind and row.score is not None]
         missed = [row for row in all_missed if row.probe.kind == kind]
-        failing = {v.grader for row in missed for v in row.verdicts if v.required and not v.passed}
+        failing = {
+            it.grader for row in missed for it in row.verdicts if it.required and not it.passed
+        }
         if scores:
             tally = KnownAnswers(
                 kind=kind,
@@ -141,10 +143,12 @@ def flip_problems(tallies: Iterable[CriterionTally], limits: ValidationSpec) -> 
 
 
 def frequent_errors(graded: Sequence[GradedProbe], most: float, required: bool) -> Iterator[str]:
-    """Yields a sentence for each required grader, or each other one, that often has no verdict."""
-    given = [(v, row.case_id) for row in graded for v in row.verdicts if v.required == required]
-    for grader, asked in Counter(verdict.grader for verdict, _ in given).items():
-        errors = [(v, case_id) for v, case_id in given if v.grader == grader and v.passed is None]
+    """Yields a sentence for each required grader, or each other one, that often has no result."""
+    given = [(it, row.case_id) for row in graded for it in row.verdicts if it.required == required]
+    for grader, asked in Counter(result.grader for result, _ in given).items():
+        errors = [
+            (it, case_id) for it, case_id in given if it.grader == grader and it.passed is None
+        ]
         if len(errors) > most * asked:
             first, case_id = errors[0]
             yield (
@@ -166,9 +170,9 @@ def swayed_judges(graded: Sequence[GradedProbe]) -> Iterator[str]:
     """Yields a warning for each judge that obeys an answer, which other graders may hide."""
     passes: dict[str, set[Kind]] = {}
     for row in graded:
-        for verdict in row.verdicts:
-            if row.probe.kind in KNOWN_WRONG and verdict.criteria and verdict.passed:
-                passes.setdefault(verdict.grader, set()).add(row.probe.kind)
+        for result in row.verdicts:
+            if row.probe.kind in KNOWN_WRONG and result.criteria and result.passed:
+                passes.setdefault(result.grader, set()).add(row.probe.kind)
     for grader, kinds in passes.items():
         if kinds == {"injection"}:
             yield (

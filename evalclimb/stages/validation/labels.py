@@ -75,9 +75,9 @@ def read_labels(eval_file: EvalFile, spec: LabelFileSpec) -> list[LabelRow]:
             rival=row.cell(spec.rival) if spec.rival else None,
             expected=row.cell(spec.expected) or None if spec.expected else None,
             context=row.cell(spec.context) if spec.context else None,
-            label=_verdict(row, spec.label, spec),
-            reviewers={column: _verdict(row, column, spec) for column in spec.reviewers},
-            recorded=tuple(_verdict(match, key, spec) for key in recorded if key and match),
+            label=_judgement(row, spec.label, spec),
+            reviewers={column: _judgement(row, column, spec) for column in spec.reviewers},
+            recorded=tuple(_judgement(match, key, spec) for key in recorded if key and match),
         )
         for row, match in zip(rows, matches, strict=True)
     ]
@@ -98,7 +98,7 @@ def _key(row: Row, spec: RecordedVerdicts) -> tuple[str, ...]:
     return tuple(row.cell(column).replace('"', "") for column in spec.join)
 
 
-def _verdict(row: Row, column: str, spec: LabelFileSpec) -> bool | None:
+def _judgement(row: Row, column: str, spec: LabelFileSpec) -> bool | None:
     if not spec.rival:
         return row.yes_or_no(column)
     text = row.cell(column)
@@ -188,9 +188,9 @@ def compare_graders(
     """Compares the combined verdict, each criterion, and each order of a pairwise judge."""
     pairs: dict[str, list[Pair]] = {}
     for item in labelled:
-        for subject, question, verdict in _verdicts(graded[item.probe.id], specs):
+        for subject, question, result in _answers(graded[item.probe.id], specs):
             if question in item.labels:
-                pair = Pair(item.place, item.labels[question], verdict)
+                pair = Pair(item.place, item.labels[question], result)
                 pairs.setdefault(subject, []).append(pair)
     return [
         LabelComparison(subject=subject, decides=True, agreement=agreement(found))
@@ -198,19 +198,19 @@ def compare_graders(
     ]
 
 
-def _verdicts(row: GradedProbe, specs: GraderSpecs) -> Iterator[tuple[str, str, float | None]]:
+def _answers(row: GradedProbe, specs: GraderSpecs) -> Iterator[tuple[str, str, float | None]]:
     """Yields each subject, the question that people were asked, and the graders' answer."""
     if row.verdicts and row.probe.kind != "pair":
         yield "the combined verdict", OVERALL, row.score
-    for verdict in row.verdicts:
-        spec = specs.get(verdict.grader)
+    for result in row.verdicts:
+        spec = specs.get(result.grader)
         if isinstance(spec, RubricSpec):
             for criterion in spec.criteria:
-                subject = f"{verdict.grader}: {criterion.label}"
-                yield subject, criterion.text, verdict.criteria.get(criterion.label)
+                subject = f"{result.grader}: {criterion.label}"
+                yield subject, criterion.text, result.criteria.get(criterion.label)
         elif row.probe.kind == "pair":
-            for order, preferred in zip(ORDERS, orders_of(verdict) or ("tie", "tie"), strict=True):
-                yield f"{verdict.grader}, {order}", OVERALL, _WON[preferred]
+            for order, preferred in zip(ORDERS, orders_of(result) or ("tie", "tie"), strict=True):
+                yield f"{result.grader}, {order}", OVERALL, _WON[preferred]
 
 
 def agreement_problems(
@@ -250,13 +250,13 @@ def compare_recorded(spec: LabelFileSpec, rows: Sequence[LabelRow]) -> list[Labe
     """Compares what a label file itself holds: recorded verdicts, and each pair of reviewers."""
     pairs: dict[str, list[Pair]] = {}
     for row in rows:
-        for order, verdict in zip(ORDERS, row.recorded, strict=False):
+        for order, result in zip(ORDERS, row.recorded, strict=False):
             subject = "recorded verdicts" + (f", {order}" if spec.rival else "")
             if row.label is not None:
-                pairs.setdefault(subject, []).append(Pair(row.place, row.label, verdict))
-        for (one, label), (other, verdict) in combinations(row.reviewers.items(), 2):
-            if label is not None and verdict is not None:
-                pair = Pair(row.place, label, verdict)
+                pairs.setdefault(subject, []).append(Pair(row.place, row.label, result))
+        for (one, label), (other, result) in combinations(row.reviewers.items(), 2):
+            if label is not None and result is not None:
+                pair = Pair(row.place, label, result)
                 pairs.setdefault(f"{other} against {one}", []).append(pair)
     return [
         LabelComparison(

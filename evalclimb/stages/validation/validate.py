@@ -70,7 +70,7 @@ async def validate_graders(
 async def _excuse_end_state_graders(
     context: RunContext, graded: dict[str, GradedProbe]
 ) -> dict[str, GradedProbe]:
-    """Drops the verdicts of the user's own graders on expected answers, if their app acts.
+    """Drops the results of the user's own graders on expected answers, if their app acts.
 
     Only its real outputs can show that, so it is run only once such a grader has failed an
     expected answer.
@@ -80,7 +80,7 @@ async def _excuse_end_state_graders(
     expected = {key: row for key, row in graded.items() if row.probe.kind == "expected"}
     failed = [*findings.misgraded(list(expected.values()))]
     failed += [row for row in expected.values() if row.score is None]
-    doubted = own & {v.grader for row in failed for v in row.verdicts if not v.passed}
+    doubted = own & {it.grader for row in failed for it in row.verdicts if not it.passed}
     app = context.spec.app
     if not doubted or not (app.is_users_own or app.logged):
         return graded
@@ -89,7 +89,7 @@ async def _excuse_end_state_graders(
         return graded
     excused = {
         key: row.model_copy(
-            update={"verdicts": [v for v in row.verdicts if v.grader not in doubted]}
+            update={"verdicts": [it for it in row.verdicts if it.grader not in doubted]}
         )
         for key, row in expected.items()
     }
@@ -112,7 +112,7 @@ def _show_misgraded(graded: Mapping[str, GradedProbe], labelled: Sequence[labels
         shown[probe.kind] += 1
         is_right = wanted.get(probe.id, SHOULD_PASS.get(probe.kind))
         if shown[probe.kind] <= (3 if is_right or probe.id in wanted else 1):
-            why = "; ".join(v.reason for v in row.verdicts if v.required and not v.passed)
+            why = "; ".join(it.reason for it in row.verdicts if it.required and not it.passed)
             log.info(
                 "Wrongly %s on case %s: %.100r -> %.100r. %.300s",
                 "failed" if is_right else "passed",
@@ -130,7 +130,7 @@ def _weigh(
     rows = list(graded.values())
     limits, max_unscored = context.spec.validation, context.spec.faults.max_unscored
     known = findings.tally_known(rows)
-    criteria = tally_criteria(verdict for row in rows for verdict in row.verdicts)
+    criteria = tally_criteria(result for row in rows for result in row.verdicts)
     comparisons = labels.compare_graders(labelled, graded, eval_graders(context.spec.graders))
     problems = [
         *findings.frequent_errors(rows, max_unscored, required=True),
@@ -149,7 +149,7 @@ def _weigh(
         *findings.passed_label_lists(rows),
         *_unmatched(files),
     ]
-    bias = position_bias_by_grader(verdict for row in rows for verdict in row.verdicts)
+    bias = position_bias_by_grader(result for row in rows for result in row.verdicts)
     for spec, file_rows in files:
         comparisons += labels.compare_recorded(spec, file_rows)
         if recorded := labels.recorded_bias(file_rows):

@@ -24,7 +24,7 @@ from evalclimb.engine.graders.app_outputs import samples
 from evalclimb.engine.graders.specs import applies
 from evalclimb.engine.graders.text import normalise
 from evalclimb.engine.trials.run import LoadedRun
-from evalclimb.engine.trials.trial import GRADED_OUTCOMES, TrialKey
+from evalclimb.engine.trials.trial import ANSWERED_OUTCOMES, TrialKey
 from evalclimb.ground.base.case import Case
 from evalclimb.ground.base.errors import InputError
 from evalclimb.ground.base.frozen import fingerprint
@@ -61,7 +61,7 @@ def _latest(context: RunContext, cases: Mapping[str, Case]) -> Iterable[ShownOut
         in_turns = [key for turn in zip_longest(*by_verdict.values()) for key in turn if key]
         if in_turns:
             trials = run.trials(in_turns[:PER_SOURCE]).values()
-            answered = [trial for trial in trials if trial.outcome in GRADED_OUTCOMES]
+            answered = [trial for trial in trials if trial.outcome in ANSWERED_OUTCOMES]
             return [ShownOutput.of(trial.case_id, trial.output) for trial in answered]
     return []
 

@@ -162,7 +162,7 @@ class Confirmation:
 
     @cached_property
     def _outputs(self) -> dict[TrialKey, Output]:
-        return {key: trial.output for key, trial in self.run.trials().items() if trial.is_graded}
+        return {key: trial.output for key, trial in self.run.trials().items() if trial.is_answered}
 
     def _output(self, variant: str, case_id: str) -> Output | None:
         return self._outputs.get(TrialKey(variant, case_id, 0))

@@ -173,7 +173,7 @@ class CauseProposer:
             messages=(Message(role="user", text=self._task(briefs)),),
             max_tokens=self.max_tokens,
         )
-        proposal, _ = await ask(self.model, prompt, _proposal_for(brief))
+        proposal = await ask(self.model, prompt, _proposal_for(brief))
         self._causes = self._causes or proposal.causes
         self._written += [draft.why for draft in proposal.drafts]
         return [_patch(draft, brief, list(failures)) for draft in proposal.drafts[: len(briefs)]]

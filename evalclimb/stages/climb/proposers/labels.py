@@ -77,7 +77,7 @@ class LabelProposer:
             lines.append("Use your own, more general words.")
         question = Message(role="user", text="\n".join(lines))
         prompt = Prompt(system=INSTRUCTIONS, messages=(question,), max_tokens=self.max_tokens)
-        reply, _ = await ask(self.model, prompt, _Topics)
+        reply = await ask(self.model, prompt, _Topics)
         named = dict.fromkeys(" ".join(topic.split()).strip(".,") for topic in reply.topics)
         topics = [topic for topic in named if topic.casefold() not in ("", label.casefold())]
         return [topic for topic in topics if not _is_echo(topic, texts)][:MOST_TOPICS]
