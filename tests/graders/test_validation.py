@@ -332,7 +332,7 @@ def test_a_numeric_grader_must_score_right_answers_above_wrong_ones(
 
 def test_a_numeric_grader_drifts_when_its_scores_move_far(write_eval, monkeypatch):
     code = "import os\n" + SCORER.format(1, 0, "float(os.environ['JUNK'])")
-    app = {"model": "claude-haiku-5-5", "env": ["JUNK"]}
+    app = {"model": "claude-haiku-5-5", "isolation": "none"}
     path = write_eval(files={"mine.py": code}, graders=OWN, app=app, validation={"cases": 1})
 
     def drift(junk):
