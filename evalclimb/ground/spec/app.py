@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, SecretStr, field_validator, model_validator
 
-from evalclimb.ground.spec.section import LOCAL_PREFIX, ModelSpec, OptionalModel, Section
+from evalclimb.ground.spec.section import ModelSpec, OptionalModel, Section
 
 
 def _check_function(target: str) -> str:
@@ -90,10 +90,6 @@ class AppSpec(OptionalModel):
     def runs_code(self) -> bool:
         """Whether a trial runs the user's code on this machine."""
         return bool(self.python or self.command or self.tools)
-
-    @property
-    def is_local(self) -> bool:
-        return (self.model or "").startswith(LOCAL_PREFIX)
 
     @property
     def model_spec(self) -> ModelSpec | None:

@@ -71,6 +71,10 @@ class ModelAccess(Section):
     parameters: dict[str, FreeJson] = {}
     """More fields for the body of each request, such as `seed` or `top_p`."""
 
+    @property
+    def is_local(self) -> bool:
+        return (getattr(self, "model", None) or "").startswith(LOCAL_PREFIX)
+
     @field_validator("parameters")
     @classmethod
     def _check_parameters(cls, parameters: dict[str, JsonValue]) -> dict[str, JsonValue]:
@@ -83,8 +87,7 @@ class ModelAccess(Section):
 
     @model_validator(mode="after")
     def _check_local_has_no_parameters(self) -> Self:
-        is_local = (getattr(self, "model", None) or "").startswith(LOCAL_PREFIX)
-        if is_local and (self.temperature or self.parameters):
+        if self.is_local and (self.temperature or self.parameters):
             raise ValueError("a local model decodes greedily; remove temperature and parameters")
         return self
 
@@ -92,10 +95,6 @@ class ModelAccess(Section):
 class ModelSpec(ModelAccess):
     model: str
     """A model of the provider, or `local:` and a hub id or folder."""
-
-    @property
-    def is_local(self) -> bool:
-        return self.model.startswith(LOCAL_PREFIX)
 
     @property
     def token_limit(self) -> int | None:

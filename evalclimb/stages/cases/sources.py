@@ -86,15 +86,6 @@ def _holds(text: str, answer: str) -> bool:
     return answer in text and bool(re.search(rf"(?<!\w){re.escape(answer)}(?!\w)", text))
 
 
-@dataclass
-class Batch:
-    candidates: list[Candidate] = field(default_factory=list)
-    conversations: int = 0
-    remarks: list[Skipped | Note] = field(default_factory=list)
-    referred: set[str] = field(default_factory=set)
-    redacted: Counter[str] = field(default_factory=Counter)
-
-
 @dataclass(frozen=True)
 class CaseMaker:
     """Makes redacted candidates of conversations, a batch at a time and in any process."""
@@ -102,23 +93,25 @@ class CaseMaker:
     new_redactor: Callable[[], Redactor]
     source: SourceSpec
     usual_kind: Kind
-    is_table: bool
+    format_name: str
     plays_scenarios: bool
 
-    def make(self, items: Iterable[bytes | Skipped | Note]) -> Batch:
-        """Takes packed conversations. Remarks pass through, and so keep their order."""
+    def make(self, items: Iterable[bytes | Skipped | Note]) -> tuple[list[Candidate], "Gatherer"]:
+        """Returns the candidates of packed conversations, and the account of their reading."""
         redactor = self.new_redactor()
-        batch = Batch(redacted=redactor.counts)
+        candidates, account = [], Gatherer(redacted=redactor.counts)
         # Each step takes the whole batch, which is a fifth quicker: its code stays in the cache.
         read = [unpack(item, Conversation) if isinstance(item, bytes) else item for item in items]
         cleaned = [_step(self._cleaned, item, redactor) for item in read]
         made = [_step(self._cases, item) for item in cleaned]
         for conversation, cases in zip(cleaned, made, strict=True):
-            if isinstance(cases, Skipped | Note):
-                batch.remarks.append(cases)
+            if isinstance(cases, Skipped):
+                account.skipped.append(cases)
+            elif isinstance(cases, Note):
+                account.note(cases.text)
             elif isinstance(conversation, Conversation):
-                self._add(conversation, cases, batch)
-        return batch
+                candidates += self._candidates(conversation, cases, account)
+        return candidates, account
 
     def _kind(self, conversation: Conversation) -> Kind:
         return self.source.kind or conversation.kind or self.usual_kind
@@ -188,21 +181,23 @@ class CaseMaker:
             split=conversation.split or "train",
         )
 
-    def _add(self, conversation: Conversation, cases: list[Case], batch: Batch) -> None:
-        source, kind = self.source, cases[0].kind
-        name = conversation.group or conversation.thread or (cases[-1].id if cases[1:] else "")
-        family = fingerprint(name) if name else ""
-        batch.candidates += [Candidate.of(case, family, conversation.split) for case in cases]
-        batch.conversations += 1
-        batch.referred.update(conversation.referred)
+    def _candidates(
+        self, conversation: Conversation, cases: list[Case], account: "Gatherer"
+    ) -> list[Candidate]:
+        source, first = self.source, cases[0]
+        account.formats[self.format_name] += 1
+        account.referred.update(conversation.referred)
         # A table may well be an export, and only its owner knows.
-        undecided = source.kind is None and source.redact is None and kind == "handwritten"
-        if self.is_table and undecided and Redactor().text(cases[0].input) != cases[0].input:
-            warning = (
+        undecided = source.kind is None and source.redact is None and first.kind == "handwritten"
+        is_table = self.format_name == TABLE.name
+        if is_table and undecided and Redactor().text(first.input) != first.input:
+            account.note(
                 f"{source.path or source.block} seems to hold personal data or secrets, and is not "
                 "redacted. Set `kind: ticket` or `redact` on it."
             )
-            batch.remarks.append(Note(text=warning))
+        name = conversation.group or conversation.thread or (cases[-1].id if cases[1:] else "")
+        family = fingerprint(name) if name else ""
+        return [Candidate.of(case, family, conversation.split) for case in cases]
 
 
 def _step(work: Callable[..., Made], item: Found, *more: object) -> Made | Skipped | Note:
@@ -236,18 +231,14 @@ class Gatherer:
                 self.formats[form.name] += 0
                 whole = join_threads(read_parts(form, members, source, workers))
                 maker = CaseMaker(
-                    self.new_redactor,
-                    source,
-                    form.kind,
-                    form.name == TABLE.name,
-                    self.plays_scenarios,
+                    self.new_redactor, source, form.kind, form.name, self.plays_scenarios
                 )
-                for batch in workers.in_batches(maker.make, whole):
-                    self._account(form.name, batch)
-                    yield from batch.candidates
+                for candidates, account in workers.in_batches(maker.make, whole):
+                    self.add(account)
+                    yield from candidates
 
     def add(self, other: "Gatherer") -> None:
-        """Takes in the account of another source's reading."""
+        """Takes in the account of another reading."""
         self.formats.update(other.formats)
         self.redacted += other.redacted
         self.skipped += other.skipped
@@ -265,16 +256,6 @@ class Gatherer:
             "skipped": [item.model_dump() for item in self.skipped],
         }
         return InputError(f"{where} gives no cases.{reasons}", details)
-
-    def _account(self, form: str, batch: Batch) -> None:
-        self.formats[form] += batch.conversations
-        self.redacted += batch.redacted
-        self.referred |= batch.referred
-        for remark in batch.remarks:
-            if isinstance(remark, Skipped):
-                self.skipped.append(remark)
-            else:
-                self.note(remark.text)
 
 
 class PreviewedCase(Case):
