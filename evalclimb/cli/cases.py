@@ -135,7 +135,7 @@ def review(
 
 
 def _show_review(result: "ReviewStatus") -> None:
-    from evalclimb.presentation.validation import show_kappa, show_rate
+    from evalclimb.presentation.validation import between_reviewers
 
     if result.imported is not None:
         stdout.print(f"Imported {counted(result.imported, 'new answer')}.")
@@ -144,15 +144,8 @@ def _show_review(result: "ReviewStatus") -> None:
     stdout.print("Cases: " + ", ".join(f"{n:,} {name}" for name, n in result.cases.items()))
     for reviewer, count in result.answers.items():
         stdout.print(f"{reviewer}: {counted(count, 'answer')}")
-    for pair in result.agreement:
-        names = " and ".join(pair.reviewers)
-        if pair.cases:
-            stdout.print(f"{names} agree on {show_rate(pair.cases)} of {pair.cases.n:,} cases.")
-        if pair.outputs:
-            stdout.print(
-                f"{names} agree on {show_rate(pair.outputs)} of {pair.outputs.n:,} questions "
-                f"about outputs; kappa {show_kappa(pair.outputs_kappa)}."
-            )
+    for line in between_reviewers(result.agreement):
+        stdout.print(line)
     if result.model_answers:
         warn(f"Answers under a model's name never count; there are {result.model_answers:,}.")
     for dispute in result.disputes[:_MOST_REMARKS]:

@@ -1,10 +1,11 @@
 """A validation as people read it, in the terminal and in Prefect."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from evalclimb.ground.base.figures import percent, percent_range
 from evalclimb.ground.stats.agreement import Agreement
 from evalclimb.ground.stats.interval import Estimate
+from evalclimb.stages.cases.review.status import ReviewerAgreement
 from evalclimb.stages.validation.findings import ANSWERS, Validation
 
 SHOWN_PLACES = 8
@@ -42,6 +43,18 @@ def verdict(result: Validation) -> list[str]:
     if result.trusted:
         return ["The graders are trusted."]
     return ["The graders are not trusted:", *(f"- {problem}" for problem in result.problems)]
+
+
+def between_reviewers(pairs: Iterable[ReviewerAgreement]) -> Iterator[str]:
+    for pair in pairs:
+        names = " and ".join(pair.reviewers)
+        if pair.cases:
+            yield f"{names} agree on {show_rate(pair.cases)} of {pair.cases.n:,} cases."
+        if pair.outputs:
+            yield (
+                f"{names} agree on {show_rate(pair.outputs)} of {pair.outputs.n:,} questions "
+                f"about outputs; kappa {show_kappa(pair.outputs_kappa)}."
+            )
 
 
 def show_kappa(kappa: Estimate | None) -> str:

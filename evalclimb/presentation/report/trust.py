@@ -12,7 +12,7 @@ from evalclimb.ground.store.runs import FINAL, RUNS, VALIDATE, load_result
 from evalclimb.presentation.climb import headline, wear
 from evalclimb.presentation.report.records import Records
 from evalclimb.presentation.runs import by_class
-from evalclimb.presentation.validation import findings, show_kappa, show_rate
+from evalclimb.presentation.validation import between_reviewers, findings, show_kappa, show_rate
 from evalclimb.presentation.verdicts import Tone
 from evalclimb.stages.cases.review.status import reviewer_agreement
 from evalclimb.stages.climb.gaming import describe_gaming
@@ -72,16 +72,7 @@ def reviews(records: Records) -> Assurance:
     """As they stand when the report is written."""
     cases = records.cases
     waiting = unreviewed(records.run.history, cases)
-    lines = []
-    for pair in reviewer_agreement(records.run.store.read(REVIEWS)):
-        names = " and ".join(pair.reviewers)
-        if pair.cases:
-            lines.append(f"{names} agree on {show_rate(pair.cases)} of {pair.cases.n:,} cases.")
-        if pair.outputs:
-            lines.append(
-                f"{names} agree on {show_rate(pair.outputs)} of {pair.outputs.n:,} outputs, "
-                f"kappa {show_kappa(pair.outputs_kappa)}."
-            )
+    lines = list(between_reviewers(reviewer_agreement(records.run.store.read(REVIEWS))))
     lines = lines or ["No two reviewers have answered one question, so agreement is unknown."]
     verdict = f"{len(cases) - waiting:,} of all {counted(len(cases), 'case')} checked by two people"
     return Assurance("Review", "caution" if waiting else "good", verdict, lines)
