@@ -30,12 +30,14 @@ async def ingest(context: RunContext) -> StepResult[BuildResult]:
 
     # A model's work comes last: it is shown only real cases that have landed outside sealed.
     spec, context = context.spec.build, context.for_run(new_run_id("build"))
+    done: StepResult[object] = cases
     if spec.synthetic and (owed := cases_owed(context.history, spec.synthetic)):
-        await fill_gaps(context, spec.synthetic, await find_gaps(context, spec.synthetic, owed))
+        gaps = await find_gaps(context, done, spec.synthetic, owed)
+        done = await fill_gaps(context, gaps, spec.synthetic)
     if spec.suggest_labels:
-        await suggest_labels(context, spec.suggest_labels)
+        done = await suggest_labels(context, done, spec.suggest_labels)
     if spec.draft_scenarios:
-        await draft_scenarios(context, spec.draft_scenarios)
+        done = await draft_scenarios(context, done, spec.draft_scenarios)
     if spec.synthetic or spec.suggest_labels or spec.draft_scenarios:
-        cases = await gather_cases(await find_sources(context, cases))
+        cases = await gather_cases(await find_sources(context, done))
     return cases

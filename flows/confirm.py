@@ -1,6 +1,7 @@
 """Runs a climb's baseline and winner on fresh traffic, and draws the pairs that people label."""
 
 import logging
+from typing import NamedTuple
 
 from prefect.runtime import flow_run
 
@@ -25,10 +26,16 @@ from evalclimb.stages.validation.findings import Validation
 from evalclimb.tasks.build import gather_traffic
 from evalclimb.tasks.publisher import publish_summary
 from evalclimb.tasks.runs import one_at_a_time
-from evalclimb.tasks.score import score
-from evalclimb.tasks.step import flow
+from evalclimb.tasks.score import score_stage
+from evalclimb.tasks.step import StepResult, flow, step
 
 log = logging.getLogger("evalclimb")
+
+
+class _Planned(NamedTuple):
+    design: ConfirmDesign
+    inputs: list[Case]
+    forecast: Forecast
 
 
 @flow("confirm", "confirm {context.spec.name}")
@@ -36,9 +43,13 @@ async def confirm(context: RunContext, climb: str, afresh: bool = False) -> str:
     """Returns the confirmation's id. One that was begun pays only for what it lacks."""
     with one_at_a_time(context, "confirmation"):
         confirmation = None if afresh else Confirmation.of_climb(context, climb)
-        confirmation = confirmation or await _start(LoadedRun(context, climb))
+        planned: StepResult[object] = StepResult(None)
+        if not confirmation:
+            run = LoadedRun(context, climb)
+            planned = await _plan(run)
+            confirmation = _start(run, planned.value)
         if not confirmation.is_ready:
-            await _run_both(confirmation)
+            await _run_both(confirmation, planned)
             if confirmation.design.labels and confirmation.before_labels().is_settled:
                 confirmation.draw_batch()
         return confirmation.run.id
@@ -46,11 +57,11 @@ async def confirm(context: RunContext, climb: str, afresh: bool = False) -> str:
 
 @flow("plan-confirm", "plan {context.spec.name}")
 async def plan_confirmation(context: RunContext, climb: str) -> Forecast:
-    run = LoadedRun(context, climb)
-    return forecast(run, *await _prepare(run))
+    return (await _plan(LoadedRun(context, climb))).value.forecast
 
 
-async def _prepare(climb: LoadedRun) -> tuple[ConfirmDesign, list[Case]]:
+@step("plan the confirmation")
+async def _plan(climb: LoadedRun) -> StepResult[_Planned]:
     result = finished_climb(climb.history, climb.id)
     if result.winner == result.baseline:
         raise InputError(f"{climb.id} kept no change, so there is nothing to confirm.")
@@ -63,22 +74,22 @@ async def _prepare(climb: LoadedRun) -> tuple[ConfirmDesign, list[Case]]:
     earlier = earlier_confirmations(climb.context, climb.id, {case.id for case in inputs})
     validation = climb.result(Validation, VALIDATE)
     validated = validation is not None and validation.trusted
-    return await design_for(climb, result, earlier, validated), inputs
+    design = await design_for(climb, result, earlier, validated)
+    return StepResult(_Planned(design, inputs, forecast(climb, design, inputs)))
 
 
-async def _start(climb: LoadedRun) -> Confirmation:
-    design, inputs = await _prepare(climb)
-    plan = forecast(climb, design, inputs)
+def _start(climb: LoadedRun, planned: _Planned) -> Confirmation:
+    design, inputs, plan = planned
     check_affordable(climb.eval_file, plan)
     log.info(str(plan))
     publish_summary(Page("The plan of this confirmation", [str(plan)]))
     return Confirmation.start(climb, design, inputs, flow_run.id)
 
 
-async def _run_both(confirmation: Confirmation) -> None:
+async def _run_both(confirmation: Confirmation, last: StepResult[object]) -> None:
     confirmation.hold_harness()
     run, keys = confirmation.run, confirmation.keys()
     run.context.budget.runs.add(run.id)
-    for grade in (True, False):
-        chosen = [key for key in keys if (key.case_id in confirmation.graded) == grade]
-        await score(run, "fresh traffic", chosen, grade=grade)
+    for label, grade in (("fresh traffic, graded", True), ("fresh traffic", False)):
+        if chosen := [key for key in keys if (key.case_id in confirmation.graded) == grade]:
+            last = await score_stage(run, last, label, chosen, grade)

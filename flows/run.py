@@ -23,6 +23,7 @@ from evalclimb.ground.base.variant import Variant
 from evalclimb.presentation.presenter import worded
 from evalclimb.stages.monitor.case_filter import CaseFilter
 from evalclimb.stages.monitor.compare import (
+    AGAINST,
     RERUN,
     RERUN_REPEATS,
     RunComparison,
@@ -30,7 +31,7 @@ from evalclimb.stages.monitor.compare import (
     compare_runs,
     rerun_options,
 )
-from evalclimb.stages.monitor.reference import Checkout, open_reference
+from evalclimb.stages.monitor.reference import Checkout, open_reference, require_latest
 from evalclimb.stages.monitor.side_by_side import (
     SIDE_BY_SIDE,
     SideBySide,
@@ -41,7 +42,7 @@ from evalclimb.stages.monitor.summary import GatedRun, RunResult, summarise
 from evalclimb.tasks.artifacts import publish_run, write_report
 from evalclimb.tasks.roles import try_models
 from evalclimb.tasks.runs import open_run
-from evalclimb.tasks.score import score, score_stage
+from evalclimb.tasks.score import score_stage
 from evalclimb.tasks.step import StepResult, flow
 
 log = logging.getLogger("evalclimb")
@@ -71,6 +72,8 @@ async def run(
     with open_reference(context, against) if against else nullcontext() as reference:
         cases = await ingest(context)
         with open_run(context, "run", resume, sample, options, choose) as today:
+            if resume and reference:
+                require_latest(today, reference)
             scored = await _score_app(today, cases)
             result = summarise(today)
             if reference:
@@ -109,43 +112,41 @@ async def _gate(
     margin: float | None,
 ) -> RunComparison:
     """Compares today's run with the reference. A large drop that may be noise is tried again."""
-    runnable = [today]
+    trials, runnable = [(key.case_id, key.repeat) for key in today.scores], [today]
+    cases = {case_id for case_id, _ in trials}
+
+    async def run_beside(
+        context: RunContext,
+        command: str,
+        options: dict[str, JsonValue],
+        label: str,
+        trials: Sequence[tuple[str, int]],
+    ) -> LoadedRun:
+        """Runs an app on these cases and repeats, in a run of its own."""
+
+        def choose(known: Iterable[Case]) -> Iterable[Case]:
+            return (case for case in known if case.id in cases)
+
+        with open_run(context, command, options=options, choose=choose) as run:
+            keys = [TrialKey(run.baseline, *it) for it in trials if it[0] in run.facts]
+            await score_stage(run, after, label, keys)
+            run.finish(Result())
+        return run
+
     if isinstance(reference, Checkout):
         options: dict[str, JsonValue] = {"commit": reference.commit, "beside": today.id}
-        trials = [(key.case_id, key.repeat) for key in today.scores]
         label = f"app at {reference.commit[:12]}"
-        reference = await _run_beside(reference.context, after, "against", options, label, trials)
-        runnable.append(reference)
-    found = compare_runs(reference, today, margin)
+        reference = await run_beside(reference.context, AGAINST, options, label, trials)
+        runnable = [reference, today]  # a comparison takes in the reruns once today's has finished
+    found = compare_runs(reference, today, margin, with_reruns=False)
     if not (changed := cases_to_rerun(found)):
         return found
     log.info("Running %s again, to tell a regression from noise.", counted(len(changed), "case"))
     trials = [(case_id, repeat) for repeat in range(RERUN_REPEATS) for case_id in sorted(changed)]
     for side in runnable:
         options = rerun_options(side, reference, today)
-        await _run_beside(side.context, after, RERUN, options, "changed cases", trials)
+        await run_beside(side.context, RERUN, options, "changed cases", trials)
     return compare_runs(reference, today, margin)
-
-
-async def _run_beside(
-    context: RunContext,
-    after: StepResult[object],
-    command: str,
-    options: dict[str, JsonValue],
-    label: str,
-    trials: Sequence[tuple[str, int]],
-) -> LoadedRun:
-    """Runs an app on these cases and repeats, in a run of its own."""
-    wanted = {case_id for case_id, _ in trials}
-
-    def choose(cases: Iterable[Case]) -> Iterable[Case]:
-        return (case for case in cases if case.id in wanted)
-
-    with open_run(context, command, options=options, choose=choose) as run:
-        keys = [TrialKey(run.baseline, *it) for it in trials if it[0] in run.facts]
-        await score_stage(run, after, label, keys)
-        run.finish(Result())
-    return run
 
 
 @flow(SIDE_BY_SIDE, "{context.spec.name} side by side")
@@ -176,13 +177,15 @@ async def side_by_side(
 @flow("check-order", "check order {context.spec.name}")
 async def check_order(context: RunContext, sample: int) -> OrderCheck:
     """Runs the same cases one at a time, forward and backward, twice."""
-    await ingest(context)
+    last: StepResult[object] = await ingest(context)
     in_turn = context.with_settings(concurrency=1)
     with open_run(in_turn, "check-order", sample=sample, choose=_unsealed) as run:
         cases, scores = sorted(case.id for case in run.in_splits(*UNSEALED)), []
         for repeat, name in enumerate(PASSES):
             order = cases[::-1] if repeat % 2 else cases
-            scores += await score(run, name, [TrialKey(run.baseline, id_, repeat) for id_ in order])
+            keys = [TrialKey(run.baseline, case_id, repeat) for case_id in order]
+            last = await score_stage(run, last, name, keys)
+            scores += last.value
         return run.finish(judge_order(run.id, scores, run.trials()))
 
 

@@ -89,7 +89,10 @@ async def draft_graders(
         modes = await find_failure_modes(models.get(model, "author"), examples)
     drafted = any(mode.check or mode.criterion for mode in modes)
     if drafted:
-        file.write_text(draft_yaml(modes, model, len(examples)), encoding="utf-8")
+        try:
+            file.write_text(draft_yaml(modes, model, len(examples)), encoding="utf-8")
+        except OSError as error:  # a retry would pay for the drafting again
+            raise InputError(f"Cannot write {file}: {error.strerror}.") from None
         note_exports(run.store, [file], run.id)
     return DraftResult(
         run=run.id,

@@ -10,6 +10,7 @@ from evalclimb.stages.climb.proposers.drafting import (
     Checked,
     Draft,
     Drafting,
+    Offer,
     worth_repairing,
 )
 from evalclimb.tasks.step import step
@@ -35,19 +36,29 @@ async def draft(drafting: Drafting, count: int) -> list[Draft]:
 
 async def _draft_batch(drafting: Drafting, proposer: Proposer, numbers: Sequence[int]) -> None:
     briefs = [drafting.brief.model_copy(update={"number": number}) for number in numbers]
-    batch = await _ask(drafting, proposer, briefs)
-    refused = worth_repairing(batch) if proposer.repairs else []
-    drafting.store([checked.draft for checked in batch if checked not in refused])
-    if refused:
+    offers = await _ask(drafting, proposer, briefs)
+    if refused := await _check(drafting, briefs, offers, proposer.repairs):
         briefs = [
             drafting.brief.model_copy(update={"number": first.number, "repair": repair})
             for first, repair in refused
         ]
-        repaired = await _ask.named("ask for repairs")(drafting, proposer, briefs)
-        drafting.store([checked.draft for checked in (*repaired, *refused[len(repaired) :])])
+        offers = await _ask.named("ask for repairs")(drafting, proposer, briefs)
+        await _check.named("check the repairs")(drafting, briefs, offers, may_repair=False)
+        drafting.store([checked.draft for checked in refused[len(offers) :]])
 
 
 @step("ask for drafts")
-async def _ask(drafting: Drafting, proposer: Proposer, briefs: list[Brief]) -> list[Checked]:
-    offered = zip(briefs, await drafting.offers(proposer, briefs), strict=False)
-    return [await drafting.check(brief.number, offer) for brief, offer in offered]
+async def _ask(drafting: Drafting, proposer: Proposer, briefs: list[Brief]) -> Sequence[Offer]:
+    return await drafting.offers(proposer, briefs)
+
+
+@step("check the drafts")
+async def _check(
+    drafting: Drafting, briefs: list[Brief], offers: Sequence[Offer], may_repair: bool
+) -> list[Checked]:
+    """Returns the drafts to repair, and stores the others. Its retry repeats no request."""
+    offered = zip(briefs, offers, strict=False)
+    batch = [await drafting.check(brief.number, offer) for brief, offer in offered]
+    refused = worth_repairing(batch) if may_repair else []
+    drafting.store([checked.draft for checked in batch if checked not in refused])
+    return refused

@@ -32,6 +32,7 @@ from evalclimb.stages.climb.preflight import (
 )
 from evalclimb.stages.climb.sealed import SEALED, Sealed
 from evalclimb.stages.monitor.case_filter import CaseFilter, filter_of
+from evalclimb.stages.monitor.compare import side_runs
 
 log = logging.getLogger("evalclimb")
 Choose = Callable[[Iterable[Case]], Iterable[Case]]
@@ -64,7 +65,7 @@ def open_run(
     """Yields a new run or the latest unfinished one, which two processes would pay for twice."""
     run = start_run(context, command, resume, sample, options, choose)
     with _claimed(run.store, run.id):
-        context.budget.runs.add(run.id)
+        context.budget.runs.update([run.id, *side_runs(run.history)[run.id]])
         yield run
 
 
@@ -123,8 +124,10 @@ def start_run(
     for earlier in runs if "beside" in options else ():
         if earlier.options == options:
             return _resumed(LoadedRun(context, earlier.id), harness)
-    for earlier in reversed(runs if resume else list(filter(is_own, runs))):
-        if _is_unfinished(context.store, earlier):
+    candidates = runs if resume else list(filter(is_own, runs))
+    sides = side_runs(context.history) if candidates else {}
+    for earlier in reversed(candidates):
+        if _is_unfinished(store, earlier, sides[earlier.id]):
             _refuse_other_flags(earlier, options)
             return _resumed(LoadedRun(context, earlier.id), harness)
     if resume and runs:
@@ -183,11 +186,12 @@ def _refuse_other_flags(run: Run, options: dict[str, JsonValue]) -> None:
             )
 
 
-def _is_unfinished(store: Store, run: Run) -> bool:
-    if not is_finished(store, run.id):
-        return True
-    # A plain run can still fill its gaps. A climb's result, once sealed, stands.
-    return run.command == "run" and bool(retryable(read_scores(store, run.id)))
+def _is_unfinished(store: Store, run: Run, sides: list[str]) -> bool:
+    """A plain run can still fill its own gaps and its gate's. A sealed climb's result stands."""
+    if run.command != "run":
+        return not is_finished(store, run.id)
+    parts = (run.id, *sides)
+    return any(not is_finished(store, id_) or retryable(read_scores(store, id_)) for id_ in parts)
 
 
 @quoting_no_case()

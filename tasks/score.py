@@ -70,10 +70,14 @@ async def score(
 
 @step("score", "{label}")
 async def score_stage(
-    run: LoadedRun, after: StepResult[object], label: str, keys: Sequence[TrialKey]
+    run: LoadedRun,
+    after: StepResult[object],
+    label: str,
+    keys: Sequence[TrialKey],
+    grade: bool = True,
 ) -> StepResult[list[Score]]:
     """Scores trials as a step of its own in the graph, with its shards inside it."""
-    scores = await score(run, label, keys)
+    scores = await score(run, label, keys, grade=grade)
     publish(steps.scored(run, label, scores))
     return StepResult(scores)
 

@@ -12,10 +12,9 @@ from evalclimb.engine.models.session import open_models
 from evalclimb.engine.trials.run import LoadedRun
 from evalclimb.ground.base.errors import BudgetError, CallError, TransientError
 from evalclimb.ground.spec.section import ModelSpec
-from evalclimb.ground.store.runs import load_result, save_result
 from evalclimb.stages.climb.proposers import stall
 from evalclimb.stages.climb.proposers.choose import evidence_chars, proposer_model
-from evalclimb.stages.climb.proposers.evidence import train_evidence
+from evalclimb.stages.climb.proposers.evidence import Evidence, train_evidence
 from evalclimb.stages.climb.proposers.stall import Cause, StallAnalysis
 from evalclimb.tasks.step import step
 
@@ -27,28 +26,20 @@ async def analyse_stall(
     run: LoadedRun, incumbent: str, name: str, fold: Collection[str] = ()
 ) -> StallAnalysis:
     """Saves the analysis under `name`, and sends suspect cases to the review queue."""
-    if saved := load_result(run.store, run.id, StallAnalysis, name):
-        return saved
     answers: dict[str, Cause] = {}  # outlives a retry, so no call is paid for twice
-    analysis = await _sort(run, incumbent, fold, answers)
-    suspects = {
-        case_id: f"A climb stalled on this case. Likely cause: {group.cause.replace('_', ' ')}."
-        for group in analysis.causes
-        if group.cause in stall.SUSPECT
-        for case_id in group.cases
-    }
-    flag_cases(run.store, suspects)
-    save_result(run.store, run.id, analysis, name)
-    return analysis
+    return run.result(StallAnalysis, name) or await _sort(run, incumbent, name, fold, answers)
 
 
 @step("sort failures")
 async def _sort(
-    run: LoadedRun, incumbent: str, fold: Collection[str], answers: dict[str, Cause]
+    run: LoadedRun, incumbent: str, name: str, fold: Collection[str], answers: dict[str, Cause]
 ) -> StallAnalysis:
     evidence = train_evidence(run, incumbent, fold)
     causes = stall.sort_by_code(evidence, run.spec.app.labels)
-    steady = [item for item in evidence if causes.get(item.case.id) == "unsorted"]
+    # The model may blame the grader, so it is shown only trials that were graded.
+    steady = [
+        Evidence(it.case, it.graded) for it in evidence if causes.get(it.case.id) == "unsorted"
+    ]
     spec = proposer_model(run.context)
     if spec and steady:
         files = run.variants[incumbent].files
@@ -56,7 +47,14 @@ async def _sort(
         asked = random.Random(run.spec.seed).sample(steady, min(len(steady), MOST_ASKED))
         questions = {item.case.id: stall.question(files, item.example(), limit) for item in asked}
         await _ask(run, spec, questions, answers)
-    return stall.summarise(causes | answers, spec.model if spec and answers else None)
+    causes |= answers
+    suspects = {
+        case_id: f"A climb stalled on this case. Likely cause: {cause.replace('_', ' ')}."
+        for case_id, cause in causes.items()
+        if cause in stall.SUSPECT
+    }
+    flag_cases(run.store, suspects)
+    return run.save(stall.summarise(causes, spec.model if spec and answers else None), name)
 
 
 async def _ask(

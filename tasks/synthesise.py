@@ -16,26 +16,31 @@ from evalclimb.ground.spec.cases import LabelsSpec, ScenariosSpec, SyntheticSpec
 from evalclimb.stages.cases.builder import generation_requests
 from evalclimb.stages.cases.drafts import Labeller, draft_scenario, labelling, without_scenario
 from evalclimb.stages.cases.synthetic import Gap, brief_author, keep_written
-from evalclimb.tasks.step import step
+from evalclimb.tasks.step import StepResult, step
 
 log = logging.getLogger("evalclimb")
+Share = tuple[Gap, int]
+"""A gap, and how many cases are to fill it."""
 
 
 @step("find gaps")
-async def find_gaps(context: RunContext, spec: SyntheticSpec, count: int) -> list[tuple[Gap, int]]:
+async def find_gaps(
+    context: RunContext, after: StepResult[object], spec: SyntheticSpec, count: int
+) -> StepResult[list[Share]]:
     log.info("Asking %s for %d synthetic cases.", spec.model, count)
     filled = [row.gap for row in generation_requests(context.history, spec)]
     async with open_models(context) as models:
-        return await brief_author(
-            context.eval_file, context.history, spec, models.get(spec, "author")
-        ).plan(count, filled)
+        author = brief_author(context.eval_file, context.history, spec, models.get(spec, "author"))
+        return StepResult(await author.plan(count, filled))
 
 
 @step("fill gaps")
-async def fill_gaps(context: RunContext, spec: SyntheticSpec, gaps: list[tuple[Gap, int]]) -> None:
+async def fill_gaps(
+    context: RunContext, gaps: StepResult[list[Share]], spec: SyntheticSpec
+) -> StepResult[None]:
     done = {row.gap for row in generation_requests(context.history, spec) if row.run == context.run}
 
-    async def fill(share: tuple[Gap, int]) -> None:
+    async def fill(share: Share) -> None:
         written: list[Case] = []
         try:
             written = await author.write(*share)
@@ -45,16 +50,19 @@ async def fill_gaps(context: RunContext, spec: SyntheticSpec, gaps: list[tuple[G
 
     async with open_models(context) as models:
         author = brief_author(context.eval_file, context.history, spec, models.get(spec, "author"))
-        waiting = [share for share in gaps if share[0].situation not in done]
+        waiting = [share for share in gaps.value if share[0].situation not in done]
         await work_through("Writing cases", waiting, fill, context.spec)
+    return StepResult(None)
 
 
 @step("suggest labels")
-async def suggest_labels(context: RunContext, spec: LabelsSpec) -> None:
+async def suggest_labels(
+    context: RunContext, after: StepResult[object], spec: LabelsSpec
+) -> StepResult[None]:
     """Labels nothing unless the model first agrees with enough of the known labels."""
     labeller = Labeller.of(context, spec, latest_cases(context.history))
     if not labeller.unlabelled:
-        return
+        return StepResult(None)
     unchecked = labeller.unchecked()
     async with open_models(context) as models:
         model = models.get(spec, "author")
@@ -65,10 +73,13 @@ async def suggest_labels(context: RunContext, spec: LabelsSpec) -> None:
             await work_through("Labelling", labeller.unlabelled, suggest, context.spec)
     for recipe in (spec.check_recipe, spec.recipe):
         context.store.compact(recipe)
+    return StepResult(None)
 
 
 @step("draft scenarios")
-async def draft_scenarios(context: RunContext, spec: ScenariosSpec) -> None:
+async def draft_scenarios(
+    context: RunContext, after: StepResult[object], spec: ScenariosSpec
+) -> StepResult[None]:
     if cases := without_scenario(
         context.eval_file, context.history, spec, latest_cases(context.history)
     ):
@@ -77,3 +88,4 @@ async def draft_scenarios(context: RunContext, spec: ScenariosSpec) -> None:
             draft = partial(draft_scenario, context.history, spec, models.get(spec, "author"))
             await work_through("Drafting scenarios", cases, draft, context.spec)
         context.store.compact(spec.recipe)
+    return StepResult(None)

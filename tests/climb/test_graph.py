@@ -9,9 +9,13 @@ from fsspec.implementations.local import LocalFileSystem
 from prefect import get_client
 from prefect.runtime import task_run
 
+from evalclimb.engine.trials.order import PASSES
 from evalclimb.ground.base.errors import TransientError
+from evalclimb.ground.store.store import Store
+from evalclimb.stages.climb.proposers.drafting import Drafting
 from evalclimb.tasks import publisher, step
 from tests.climb.shop import obey, write_climb
+from tests.confirm.desk import sort, write_desk
 from tests.evals import table
 from tests.service.processes import wait_until
 
@@ -31,7 +35,7 @@ def rounds(*outcomes):
 
 def recorded(eval_file, last):
     """Returns the top-level nodes of the climb's graph by label, once `last` has ended."""
-    [flow_run] = table(eval_file, "runs").flow_run
+    *_, flow_run = table(eval_file, "runs").sort_values("started_at").flow_run
 
     def nodes():
         with get_client(sync_client=True) as client:
@@ -120,7 +124,8 @@ def test_every_step_fails_at_its_start_and_at_its_end_and_the_climb_is_the_same(
     result = cli("climb", path, "--json").json
 
     for found in (result, undisturbed):
-        found["rounds"] = [played | {"run": None} for played in found["rounds"]]
+        for played in found["rounds"]:  # a sum's last digit depends on when its rows were written
+            played |= {"run": None, "cost_usd": round(played["cost_usd"], 12)}
     for key in ("rounds", "sealed", "winner", "stop", "recommend", "calls"):
         assert result[key] == undisturbed[key]
     assert result["recommend"] and len(server.requests) == 2 * paid
@@ -129,3 +134,61 @@ def test_every_step_fails_at_its_start_and_at_its_end_and_the_climb_is_the_same(
         tries = {label: client.read_task_run(nodes[label]["id"]).run_count for label in stages}
     assert min(tries.values()) > 1, tries
     assert tries["round 1: screen"] == tries["sealed result"] == 3
+
+
+def test_a_write_that_arrives_and_seems_to_fail_doubles_no_row(cli, write_eval, monkeypatch):
+    path = write_climb(write_eval, LINES, climb={"max_rounds": 1})
+    keys = {"variants": "id", "drafts": "number", "rounds": "number", "openings": "run"}
+    failed, asked, append, offers = set(), [], Store.append, Drafting.offers
+
+    def arrives_then_fails(store, written, *args):
+        append(store, written, *args)
+        if task_run.name and written.name in keys.keys() - failed:
+            failed.add(written.name)
+            raise ConnectionError("scripted")
+
+    async def counted(drafting, proposer, briefs):
+        asked.extend(brief.number for brief in briefs)
+        return await offers(drafting, proposer, briefs)
+
+    monkeypatch.setattr(Store, "append", arrives_then_fails)
+    monkeypatch.setattr(Drafting, "offers", counted)
+    monkeypatch.setattr(step, "FIRST_WAIT_S", 0)
+
+    assert cli("climb", path, "--json").json["recommend"]
+
+    assert failed == keys.keys() and len(asked) == len(set(asked))
+    assert [name for name, key in keys.items() if not table(path, name)[key].is_unique] == []
+
+
+def test_the_passes_of_an_order_check_follow_each_other(cli, write_eval):
+    path = write_climb(write_eval, [])
+
+    assert cli("check-order", path, "--sample", "4").code == 0
+
+    nodes = recorded(path, PASSES[-1])
+    for earlier, later in pairwise(["case set", *PASSES]):
+        assert nodes[later]["after"] == {earlier}
+
+
+@pytest.mark.slow
+def test_a_confirmation_and_a_builds_model_steps_are_joined_by_edges(cli, server, write_eval):
+    def script(request):
+        if "gaps" in (request.schema or {}).get("properties", {}):
+            return {"gaps": [{"situation": "rare", "app_should_decline": False}]}
+        is_author = "cases" in (request.schema or {}).get("properties", {})
+        return {"cases": []} if is_author else sort(request)
+
+    server.script = script
+    synthetic = {"model": "claude-haiku-5-5", "code": "prompt.md", "count": 1}
+    path = write_desk(write_eval, build={"synthetic": synthetic})
+
+    assert cli("climb", path).code == 0
+    nodes = recorded(path, "sealed result")
+    assert (nodes["find gaps"]["after"], nodes["fill gaps"]["after"]) == (
+        {"case set"},
+        {"find gaps"},
+    )
+
+    cli("confirm", path, "--export", path.with_name("pairs.csv"))
+    assert recorded(path, "fresh traffic")["fresh traffic"]["after"] == {"plan the confirmation"}

@@ -13,12 +13,15 @@ from evalclimb.flows.build import ingest
 from evalclimb.tasks.runs import start_run
 from evalclimb.tasks.score import score
 from evalclimb.tasks.stall import analyse_stall
-from tests.scripted import Fail
+from tests.scripted import Fail, Say
 
 OPUS = "claude-opus-5-6"
+CUT_OFF = Say("yes", stop_reason="max_tokens")
 BY_CODE = {
     "the app is down": "infrastructure",
     "a coin toss": "variance",
+    "always cut off": "app_failure",
+    "right, and at times cut off": "variance",
     "a full stop after the answer": "grader_error",
 }
 BY_MODEL = {
@@ -31,7 +34,7 @@ BY_MODEL = {
 
 @pytest.fixture
 def analyse(prefect, server, write_eval):
-    def run(proposer, sorter=lambda text: BY_MODEL[text], **sections):
+    def run(proposer, sorter=lambda text: BY_MODEL[text], by_code=BY_CODE, **sections):
         calls = Counter()
 
         def script(request):
@@ -42,12 +45,14 @@ def analyse(prefect, server, write_eval):
                 "the app is down": Fail(500, {"x-should-retry": "false"}),
                 "a coin toss": "yes" if calls[request.user] % 2 else "no",
                 "a full stop after the answer": "Yes.",
+                "always cut off": CUT_OFF,
+                "right, and at times cut off": "yes" if calls[request.user] % 2 else CUT_OFF,
                 "easy": "yes",
             }.get(request.user, "no")
 
         server.script = script
         rows = [
-            {"text": t, "answer": "yes", "part": "train"} for t in [*BY_CODE, *BY_MODEL, "easy"]
+            {"text": t, "answer": "yes", "part": "train"} for t in [*by_code, *BY_MODEL, "easy"]
         ]
         rows += [
             {"text": f"a {p} failure", "answer": "yes", "part": p} for p in ("heldout", "sealed")
@@ -90,9 +95,14 @@ def test_with_no_model_the_causes_are_those_that_code_can_tell(analyse):
 
 
 def test_a_spent_budget_leaves_cases_unsorted_and_no_error(analyse):
-    analyse({"model": OPUS}, budget_calls=21)
+    analyse({"model": OPUS}, budget_calls=25)
     assert list(analyse.causes.values()).count("unsorted") == len(BY_MODEL) - 1
 
 
 def test_nothing_is_fixable_when_only_the_eval_is_at_fault(analyse):
-    assert not analyse({"model": OPUS}, sorter=lambda _: "ambiguous_case").fixable
+    by_code = [text for text, cause in BY_CODE.items() if cause != "app_failure"]
+    assert not analyse({"model": OPUS}, lambda _: "ambiguous_case", by_code).fixable
+
+
+def test_a_patch_may_fix_an_answer_that_is_always_cut_off(analyse):
+    assert analyse({"model": OPUS}, lambda _: "ambiguous_case").fixable

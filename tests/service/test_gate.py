@@ -1,8 +1,11 @@
 import subprocess
+from collections import Counter
 from xml.etree import ElementTree
 
 import pytest
 
+from tests.evals import number_in, odd_rows, table
+from tests.scripted import Fail
 from tests.service.parity import app, careless_if_told, rows, worse
 
 pytestmark = pytest.mark.usefixtures("prefect")
@@ -132,3 +135,74 @@ def test_an_endpoint_is_not_compared_with_itself(write_eval, server, cli, tmp_pa
     refused = cli("run", eval_file, "--against", "HEAD")
 
     assert (refused.code, server.requests) == (2, []) and "Pin a run" in refused.err
+
+
+def wrong_below(count, otherwise=lambda request: None):
+    wrong = app(lambda number, request: number < count and "careless" in request.system)
+    return lambda request: otherwise(request) or wrong(request)
+
+
+@pytest.mark.parametrize("pinned_has_the_gap", [True, False])
+def test_a_resumed_gate_never_answers_with_an_older_run(
+    write_eval, server, cli, pinned_has_the_gap
+):
+    eval_file = write_eval(odd_rows(60, part="train"), faults={"retries": 0})
+    server.script = app()
+    if not pinned_has_the_gap:
+        cli("run", eval_file)
+        cli("pin", eval_file)
+    server.script = lambda request: Fail(503) if number_in(request.user) == 1 else app()(request)
+    cli("run", eval_file)
+    server.script = app(worse)
+    if pinned_has_the_gap:
+        cli("pin", eval_file)
+        assert cli("run", eval_file, "--against", "baseline", "--resume").code == 2
+    assert cli("run", eval_file, "--against", "baseline").code == 1
+    server.requests.clear()
+
+    resumed = cli("run", eval_file, "--against", "baseline", "--resume")
+
+    assert (resumed.code, server.requests) == (2, [])
+
+
+@pytest.mark.parametrize("lost", ["the ref's run", "the ref's rerun", "today's rerun"])
+def test_a_resume_fills_the_gaps_of_every_run_of_a_gate(write_eval, server, cli, tmp_path, lost):
+    cases = odd_rows(20, part="train")
+    write_eval(cases)
+    commit_all(tmp_path)
+    eval_file = write_eval(cases, {"prompt.md": "Be careless.\n"}, faults={"retries": 0})
+    seen = Counter()
+
+    def outage(request):
+        side, number = "careless" in request.system, number_in(request.user)
+        seen[side, number] += 1
+        name = ("today's " if side else "the ref's ") + (
+            "rerun" if seen[side, number] > 1 else "run"
+        )
+        return name == lost and number in (0, 1) and Fail(503)
+
+    server.script = wrong_below(3, outage)
+    first = cli("run", eval_file, "--against", "HEAD", "--json")
+    assert first.code == 3
+    server.script = wrong_below(3)
+
+    resumed = cli("run", eval_file, "--against", "HEAD", "--resume", "--json")
+
+    assert (resumed.code, resumed.json["run"]) == (1, first.json["run"])
+    assert (table(eval_file, "trials").outcome == "answered").sum() == 2 * (20 + 3 * 3)
+    assert cli("run", eval_file, "--against", "HEAD", "--resume").code == 2
+
+
+def test_a_gate_that_its_budget_stops_resumes_to_the_same_trials(write_eval, server, cli, tmp_path):
+    cases, files = odd_rows(20, part="train"), {"prompt.md": "Be careless.\n"}
+    write_eval(cases)
+    commit_all(tmp_path)
+    server.script = wrong_below(3)
+    gate = ["--against", "HEAD", "--resume", "--json"]
+
+    for calls in (30, 45, 53):
+        stopped = cli("run", write_eval(cases, files, budget_calls=calls), *gate)
+        assert (stopped.json["stop"], len(server.requests)) == ("budget", calls)
+    resumed = cli("run", write_eval(cases, files, budget_calls=100), *gate)
+
+    assert (resumed.code, len(server.requests)) == (1, 2 * (20 + 3 * 3))

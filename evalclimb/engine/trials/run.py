@@ -26,6 +26,7 @@ from evalclimb.ground.formats.packed import PackedCases
 from evalclimb.ground.store.runs import (
     FINAL,
     RUNS,
+    VARIANTS,
     load_result,
     load_variants,
     save_result,
@@ -118,8 +119,11 @@ class LoadedRun:
         return load_variants(self.store, self.id)
 
     def save_variant(self, variant: Variant) -> str:
+        """Stores a variant once, also if a retry or a resume brings it again."""
+        if variant.id not in self.store.arrow(VARIANTS, self.id, ["id"])["id"].to_pylist():
+            save_variant(self.store, self.id, variant)
         self.variants[variant.id] = variant
-        return save_variant(self.store, self.id, variant)
+        return variant.id
 
     @cached_property
     def scores(self) -> dict[TrialKey, Score]:

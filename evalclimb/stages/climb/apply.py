@@ -20,6 +20,7 @@ from evalclimb.ground.base.variant import Variant
 from evalclimb.ground.spec.evalfile import EvalFile, EvalSpec
 from evalclimb.ground.spec.load import load_settings, with_value
 from evalclimb.ground.store.runs import load_variants
+from evalclimb.stages.climb.confirm.result import result_of_climb
 from evalclimb.stages.climb.proposers.patches import file_diff
 from evalclimb.stages.climb.result import ClimbResult
 
@@ -40,7 +41,10 @@ def apply_winner(context: RunContext, result: ClimbResult, *, patch: bool, force
     if result.winner == result.baseline and not force:
         raise CheckFailedError(f"{result.run} kept no change, so there is nothing to apply.")
     if not (result.recommend or force):
-        raise CheckFailedError(f"{result.run}: {result.recommendation}", next_step="force_apply")
+        advised = (result_of_climb(context, result.run) or result.sealed).decided_by.next_step
+        # While the proof is still to come, finishing it is the next step, and not forcing.
+        next_step = advised if advised in ("confirm", "label") else "force_apply"
+        raise CheckFailedError(f"{result.run}: {result.recommendation}", next_step=next_step)
     variants = load_variants(context.store, result.run)
     _check_unchanged(context.baseline(), variants[result.baseline], variants[result.winner])
     changes = rewrites(context.eval_file, variants[result.winner])

@@ -1,5 +1,6 @@
 """The verdict on two runs, as `compare` and the CI gate give it."""
 
+from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import replace
 from typing import Literal
@@ -15,6 +16,7 @@ from evalclimb.engine.verdicts.verdict import Outcome, Verdict
 from evalclimb.ground.base.errors import InputError
 from evalclimb.ground.base.frozen import Frozen, Result
 from evalclimb.ground.stats.interval import Estimate, paired
+from evalclimb.ground.store.history import History
 from evalclimb.ground.store.runs import Unstored, is_finished
 from evalclimb.stages.monitor.case_filter import require_whole
 from evalclimb.stages.monitor.run_scores import Pairing, RunScores, load_run_scores
@@ -25,7 +27,7 @@ _IN_SHORT: dict[Outcome, ComparisonVerdict] = {
     "fail": "regression",
     "inconclusive": "inconclusive",
 }
-RERUN = "rerun"
+AGAINST, RERUN = "against", "rerun"
 RERUN_REPEATS = 3
 
 
@@ -64,7 +66,9 @@ class RunComparison(Difference, Result):
         return self.decided_by.exit_code
 
 
-def compare_runs(before: LoadedRun, after: LoadedRun, margin: float | None) -> RunComparison:
+def compare_runs(
+    before: LoadedRun, after: LoadedRun, margin: float | None, with_reruns: bool = True
+) -> RunComparison:
     """Runs of different graders are compared under today's, once `regrade` has applied those."""
     require_whole(before.record)
     alike = before.panel == after.panel
@@ -73,7 +77,7 @@ def compare_runs(before: LoadedRun, after: LoadedRun, margin: float | None) -> R
     require_panel(new, panel)
     pairing = Pairing.of(after.spec, margin)
     found = compare_scores(old, new, pairing)
-    if cases_to_rerun(found):
+    if with_reruns and cases_to_rerun(found):
         reruns = [_rerun_of(side, before, after, panel) for side in (before, after)]
         found = compare_again(old, new, *reruns, pairing=pairing) if reruns[1] else found
     return found.model_copy(update={"errors": app_errors(after, found.app_failures)})
@@ -82,6 +86,16 @@ def compare_runs(before: LoadedRun, after: LoadedRun, margin: float | None) -> R
 def rerun_options(side: LoadedRun, before: LoadedRun, after: LoadedRun) -> dict[str, JsonValue]:
     """Returns what marks a run as the rerun of one side. It counts in this comparison alone."""
     return {"beside": side.id, "comparing": [before.id, after.id]}
+
+
+def side_runs(history: History) -> dict[str, list[str]]:
+    """Returns, by a gated run's id, the runs that its gate added: a git ref's, and the reruns."""
+    found = defaultdict(list)
+    for run in history.runs(AGAINST, RERUN):
+        comparing = run.options.get("comparing")
+        gated = comparing[-1] if isinstance(comparing, list) else run.options.get("beside")
+        found[str(gated)].append(run.id)
+    return found
 
 
 def _rerun_of(side: LoadedRun, before: LoadedRun, after: LoadedRun, panel: str) -> RunScores | None:

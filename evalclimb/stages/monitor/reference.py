@@ -16,7 +16,7 @@ from evalclimb.engine.graders.specs import panel_fingerprint
 from evalclimb.engine.trials.run import LoadedRun
 from evalclimb.ground.base.errors import InputError
 from evalclimb.ground.spec.evalfile import EvalFile
-from evalclimb.stages.monitor.case_filter import require_whole
+from evalclimb.stages.monitor.case_filter import filter_of, require_whole
 from evalclimb.stages.monitor.compare import require_panel
 from evalclimb.stages.monitor.pins import named_run, pins
 from evalclimb.stages.monitor.run_scores import load_run_scores
@@ -46,6 +46,20 @@ def open_reference(context: RunContext, name: str) -> Iterator[LoadedRun | Check
                 "comparison could find nothing. Pin a run of the earlier app, and name that."
             )
         yield Checkout(earlier, commit)
+
+
+def require_latest(resumed: LoadedRun, reference: LoadedRun | Checkout) -> None:
+    """Refuses to gate on a resumed run that is not today's: it could hide a later regression."""
+    later = [
+        run for run in resumed.history.runs("run") if run.started_at > resumed.record.started_at
+    ]
+    is_reference = isinstance(reference, LoadedRun) and reference.id == resumed.id
+    if is_reference or not all(map(filter_of, later)):
+        problem = "is the reference itself" if is_reference else "is older than the latest run"
+        raise InputError(
+            f"There is no gate to resume: the unfinished {resumed.id} {problem}.",
+            next_step="start_afresh",
+        )
 
 
 def _stored_run(context: RunContext, name: str) -> LoadedRun:

@@ -204,7 +204,10 @@ class Drafting:
         return draft
 
     def store(self, drafts: Sequence[Draft]) -> None:
-        self.run.store.append(DRAFTS, drafts, self.run.id)
+        """Stores each numbered draft once, so that a repeated step changes none."""
+        known = {(draft.round, draft.number) for draft in self.run.store.read(DRAFTS, self.run.id)}
+        new = [draft for draft in drafts if (draft.round, draft.number) not in known]
+        self.run.store.append(DRAFTS, new, self.run.id)
 
     def stored(self) -> list[Draft]:
         """Returns the round's drafts so far in order, without the merged ones."""

@@ -38,6 +38,11 @@ class Evidence(NamedTuple):
     def scored(self) -> list[Observed]:
         return [seen for seen in self.trials if seen.score.value is not None]
 
+    @property
+    def graded(self) -> list[Observed]:
+        """The scored trials, less those that score 0 because the app itself failed."""
+        return [seen for seen in self.scored if seen.score.is_answered]
+
     def example(self) -> Example:
         """Returns the worst trial beside the best. An infrastructure error is neither."""
         ranked = sorted(self.scored, key=lambda seen: seen.value)

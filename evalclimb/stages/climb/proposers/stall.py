@@ -21,6 +21,7 @@ Cause = Literal[
     "guidance_not_followed",
     "grader_error",
     "ambiguous_case",
+    "app_failure",
     "infrastructure",
     "variance",
     "unsorted",
@@ -30,11 +31,17 @@ NEXT_STEPS: dict[Cause, str] = {
     "guidance_not_followed": "Shorten or reorder the prompt, or try a stronger model or effort.",
     "grader_error": "Check these in `evalclimb review`, fix the grader, then `evalclimb regrade`.",
     "ambiguous_case": "Correct or drop these cases in `evalclimb review`.",
-    "infrastructure": "Read their errors in the trials table; check timeouts and max_tokens.",
+    "app_failure": "Read their errors in the trials table; check timeouts and max_tokens.",
+    "infrastructure": "Read their errors in the trials table; check the service and rate limits.",
     "variance": "They pass on some repeats. Raise `repeats` to see smaller changes.",
     "unsorted": "They fail steadily. Read them, or name a model as the proposer to sort them.",
 }
-FIXABLE: tuple[Cause, ...] = ("missing_guidance", "guidance_not_followed", "unsorted")
+FIXABLE: tuple[Cause, ...] = (
+    "missing_guidance",
+    "guidance_not_followed",
+    "app_failure",
+    "unsorted",
+)
 SUSPECT: tuple[Cause, ...] = ("grader_error", "ambiguous_case")
 EXAMPLES = 3
 
@@ -97,7 +104,9 @@ def sort_by_code(evidence: Sequence[Evidence], labels: Sequence[str]) -> dict[st
             causes[case.id] = "grader_error" if grader_broke else "infrastructure"
         elif is_impossible or len(wanted[_asked(case)] - {""}) > 1:
             causes[case.id] = "ambiguous_case"
-        elif any(_is_misgraded(seen, scored, expected) for seen in scored):
+        elif not item.graded:
+            causes[case.id] = "app_failure"
+        elif any(_is_misgraded(seen, scored, expected) for seen in item.graded):
             causes[case.id] = "grader_error"
         else:
             causes[case.id] = "variance" if any(s.value == 1 for s in scored) else "unsorted"
