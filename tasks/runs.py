@@ -125,6 +125,8 @@ def start_run(
         if earlier.options == options:
             return _resumed(LoadedRun(context, earlier.id), harness)
     candidates = runs if resume else list(filter(is_own, runs))
+    if command == NIGHTLY:  # an older night would announce its old answers as tonight's
+        candidates = [night for night in runs[-1:] if night in candidates]
     sides = side_runs(context.history) if candidates else {}
     for earlier in reversed(candidates):
         if _is_unfinished(store, earlier, sides[earlier.id]):

@@ -150,6 +150,8 @@ def test_a_grader_that_needs_no_answer_decides_alone(cli, server, write_eval):
     result = cli("confirm", path, "--json").json
 
     assert (result["gain"], result["labelled"], result["recommend"]) == (0.5, 0, True)
+    assert cli("confirm", path, "--afresh", "--json").json["opening"] == 2
+    assert not table(path, "cases").duplicated(["case_set", "id"]).any()
 
 
 def test_the_winners_own_failures_count_against_it(cli, server, write_eval, tmp_path):

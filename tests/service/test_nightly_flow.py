@@ -148,3 +148,14 @@ def test_a_night_that_raises_or_is_killed_is_announced_once(write_eval, cli, web
     assert f"{killed.id} was stopped" in stopped
     assert "failed with KeyError" in raised and "a case's text" not in raised
     assert all(stored_night(context.store, run.id) for run in context.history.runs("nightly"))
+
+
+def test_a_resume_never_passes_an_older_night_off_as_the_latest(write_eval, server, cli):
+    server.script = app()
+    cli("nightly", write_eval(rows(60)))
+    assert cli("nightly", write_eval(rows(60), budget_calls=43)).code == 3
+    eval_file, server.script = write_eval(rows(60)), app(worse)
+    assert cli("nightly", eval_file).code == 1
+    server.requests.clear()
+
+    assert (cli("nightly", eval_file, "--resume").code, server.requests) == (2, [])

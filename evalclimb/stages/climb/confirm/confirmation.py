@@ -104,8 +104,9 @@ class Confirmation:
     ) -> Self:
         store = climb.store
         run_id, case_set = new_run_id(CONFIRM), f"traffic-{fingerprint(inputs)}"
-        rows = (StoredCase(**vars(case), case_set=case_set) for case in inputs)
-        store.append(STORED_CASES, rows, case_set)
+        if not len(store.arrow(STORED_CASES, case_set, ["id"])):  # a second start may share them
+            rows = (StoredCase(**vars(case), case_set=case_set) for case in inputs)
+            store.append(STORED_CASES, rows, case_set)
         save_run_cases(store, run_id, inputs)
         for variant in (climb.baseline, design.winner):
             save_variant(store, run_id, climb.variants[variant])
