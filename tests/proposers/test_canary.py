@@ -3,7 +3,7 @@ from prefect import flow
 
 from evalclimb.api.runtime import open_context, run_flow
 from evalclimb.ground.base.variant import Variant
-from evalclimb.stages.cases.builder import CopyCheck, build_case_set
+from evalclimb.stages.cases.builder import Sources, build_case_set
 from evalclimb.stages.climb.canary import MARKER, canary_of
 from evalclimb.tasks.canary import prove_edits_reach
 from evalclimb.tasks.runs import start_run
@@ -39,7 +39,7 @@ def test_the_canary_tells_which_edits_reach_the_app(
     path = write_eval(files=files, app={"python": "app.py:answer", "files": editable})
     context, warned = open_context(path), []
     monkeypatch.setattr("evalclimb.tasks.canary.log.warning", lambda m, *a: warned.append(m % a))
-    build_case_set(CopyCheck(context.eval_file, context.history))
+    build_case_set(Sources(context.eval_file, context.history))
 
     @flow
     async def canary(context):
