@@ -43,7 +43,7 @@ async def flushing(flush: Callable[[], None]) -> AsyncIterator[None]:
             raise failures[0] from None
         raise
     finally:
-        flush()
+        _insist(flush)
 
 
 def _insist(flush: Callable[[], None]) -> None:
@@ -51,7 +51,10 @@ def _insist(flush: Callable[[], None]) -> None:
         with suppress(ServiceError):
             return flush()
         time.sleep(wait_s)  # holds up the event loop, so that no call starts meanwhile
-    return flush()
+    try:
+        return flush()
+    except ServiceError as error:
+        raise error from None  # with its cause the step would be retried, and lose more calls
 
 
 class Recorder:
