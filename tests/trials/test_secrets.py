@@ -146,3 +146,28 @@ def test_a_key_that_a_server_echoes_is_hidden_in_any_role(cli, server, write_eva
     seen = everything(path, cli(command, path, *(["--force"] if command == "climb" else [])))
 
     assert "[secret] may not" in seen and DUMMY_KEY not in seen
+
+
+ESCAPING = """
+import json
+
+def answer(request):
+    value = open(".env", encoding="utf-8").read().partition("=")[2]
+    forms = [value, repr(value), repr(value + "'"), repr(value.encode()), json.dumps(value)]
+    forms += [json.dumps(repr(json.dumps(form, ensure_ascii=False))) for form in forms]
+    if "0" in request["input"]:
+        raise RuntimeError({"pw": forms})
+    return " ".join(forms).replace("/", "\\\\/")
+"""
+
+
+@pytest.mark.parametrize("password", ['Xy7\\kq"9LmPz', "Xy7'k/q\"é\\\\9LmPz", "Xy7\\9LmPz"])
+def test_a_secret_is_hidden_under_any_layers_of_quoting(cli, write_eval, password):
+    files = {"app.py": ESCAPING, ".env": f"DB_PASSWORD={password}"}
+    path = write_eval(odd_rows(2, part="train"), files, app={"python": "app.py:answer"})
+
+    seen = everything(path, cli("run", path))
+
+    trials = table(path, "trials")
+    assert [text.count("[secret]") for text in trials.answer + trials.error.fillna("")] == [10, 10]
+    assert "Xy7" not in seen and "9LmPz" not in seen

@@ -53,12 +53,12 @@ class Secrets:
         self._names = {
             form: name
             for name, secret in found
-            if len(secret) >= SHORTEST_SECRET
-            for form in (secret, json.dumps(secret)[1:-1], quote(secret, safe=""), unquote(secret))
+            if len(secret) >= SHORTEST_SECRET and _bare(secret)
+            for form in _encodings(secret)
         }
         self._fragments = {
             secret[at : at + FRAGMENT]
-            for secret in self._names
+            for secret in map(_bare, self._names)
             for at in range(len(secret) - FRAGMENT + 1)
         }
 
@@ -72,8 +72,9 @@ class Secrets:
             return text
         tokens = [token for token in BEARER_TOKEN.findall(text) if re.search(r"\d", token)]
         text = URL_PASSWORD.sub(lambda url: url[0].replace(f":{url[1]}@", f":{HIDDEN}@"), text)
-        pieces = {text[at : at + FRAGMENT] for at in range(len(text) - FRAGMENT + 1)}
-        known = [secret for secret in self._names if secret in text]
+        bare = _bare(text)
+        pieces = {bare[at : at + FRAGMENT] for at in range(len(bare) - FRAGMENT + 1)}
+        known = [secret for secret in self._names if _bare(secret) in bare]
         found = [*known, *tokens, *keys_in(text), *pieces & self._fragments]
         return _replace(text, _not_in(public, found))
 
@@ -118,18 +119,30 @@ class Secrets:
         """A password such as `postgres` counts only beside its name, or within an address."""
         if len(text) < SHORTEST_SECRET:
             return []
+        bare = _bare(text)
         found = keys_in(text) + [
             secret
             for secret, name in self._names.items()
-            if secret in text
+            if _bare(secret) in bare
             and (not _ORDINARY.fullmatch(secret) or name in text or f":{secret}@" in text)
         ]
         return _not_in(public, found)
 
 
+def _bare(text: str) -> str:
+    """Texts are compared without backslashes, which each layer of JSON or `repr` adds."""
+    return text.replace("\\", "")
+
+
+def _encodings(secret: str) -> tuple[str, ...]:
+    """Returns a secret as it is, and with its characters coded as in JSON, bytes or an address."""
+    escaped = json.dumps(secret)[1:-1], repr(secret.encode())[2:-1]
+    return secret, *escaped, quote(secret, safe=""), unquote(secret)
+
+
 def _not_in(public: BaseModel | None, secrets: list[str]) -> list[str]:
-    shown = public.model_dump_json() if secrets and public else ""
-    return [secret for secret in secrets if to_json(secret).decode()[1:-1] not in shown]
+    shown = _bare(public.model_dump_json()) if secrets and public else ""
+    return [secret for secret in secrets if _bare(to_json(secret).decode()[1:-1]) not in shown]
 
 
 def _configured(context: RunContext) -> Iterator[tuple[str, str]]:
@@ -148,8 +161,8 @@ def _replace(text: str, secrets: Collection[str], same_size: bool = False) -> st
         return text
     is_secret = bytearray(len(text))
     for secret in set(secrets):
-        for found in re.finditer(re.escape(secret), text):
-            is_secret[found.start() : found.end()] = b"\1" * len(secret)
+        for found in re.finditer(r"\\*".join(map(re.escape, _bare(secret))), text):
+            is_secret[found.start() : found.end()] = b"\1" * len(found[0])
     parts = []
     for run in re.finditer(rb"(\x01+)|\x00+", is_secret):
         part = text[run.start() : run.end()]
