@@ -1,4 +1,5 @@
 import json
+import re
 import sys
 
 import pytest
@@ -88,6 +89,14 @@ def test_a_crash_is_an_outcome_with_its_cause(python_app, body, said):
     [trial] = attempts(python_app(f"def answer(request):\n    {body}"))
     assert (trial.outcome, trial.transient) == ("app_crash", False)
     assert said in trial.error
+
+
+@pytest.mark.parametrize("settings", [{}, {"isolation": "none"}])
+@pytest.mark.parametrize("code", ["def answer(r): 1 / 0", "async def answer(r): 1 / 0", "1 / 0"])
+def test_a_traceback_holds_only_the_apps_frames(write_eval, settings, code):
+    app = {"python": "app.py:answer"} | settings
+    [trial] = attempts(write_eval(app=app, files={"app.py": code}))
+    assert re.findall(r'File ".*?([^/]*)"', trial.error) == ["app.py"]
 
 
 @pytest.mark.parametrize(

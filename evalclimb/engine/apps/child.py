@@ -27,6 +27,8 @@ _JSON_TYPES = {
 }
 _FORMATS = {datetime.date: "date", datetime.datetime: "date-time", datetime.time: "time"}
 _MODEL_SDK_ERRORS = {"APIStatusError", "APIConnectionError"}
+_CALLERS = {"__main__", "evalclimb", "asyncio", "concurrent", "importlib"}
+"""The packages whose frames come before the user's own in a traceback."""
 _modules: dict[tuple[Path, int], types.ModuleType] = {}
 _loops: list[Any] = []
 
@@ -205,10 +207,12 @@ def failure(error: BaseException) -> dict[str, Any]:
 
     if isinstance(error, NotFoundError):
         return {"not_found": str(error)}
-    lines = traceback.format_exception(type(error), error, error.__traceback__)
+    start = error.__traceback__
+    while start and start.tb_frame.f_globals.get("__name__", "").partition(".")[0] in _CALLERS:
+        start = start.tb_next
     report: dict[str, Any] = {
         "raised": f"{type(error).__name__}: {error}",
-        "traceback": "".join(line for line in lines if __file__ not in line)[-2000:],
+        "traceback": "".join(traceback.format_exception(type(error), error, start))[-2000:],
     }
     kinds = {kind.__name__ for kind in type(error).__mro__}
     status = 503 if "APIConnectionError" in kinds else getattr(error, "status_code", None)
