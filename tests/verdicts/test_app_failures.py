@@ -195,3 +195,43 @@ def test_a_guardrails_fall_is_shown_with_its_cases(write_eval, server, cli):
     assert said in cli("compare", path).out
     page = Path(cli("report", path, "--json").json["report"]).read_text()
     assert said in page and "0 broke" not in page
+
+
+@pytest.mark.parametrize("status", [400, 422, 500])
+def test_a_crash_that_speaks_of_billing_is_scored(write_eval, server, cli, status):
+    path = write_eval(train(20), app={"url": server.url})
+    crash = {"status": status, "text": "KeyError: 'billing_error'"}
+    server.script = lambda request: (
+        web.Response(**crash) if number_in(request.body["input"]) == 3 else endpoint()(request)
+    )
+
+    run = cli("run", path, "--json")
+
+    assert (run.code, run.json["score"], run.json["unscored"]) == (0, 0.95, {})
+    assert cli("run", path, "--resume").code == 2
+
+
+@pytest.mark.parametrize(("status", "first"), [(400, 15), (402, 15), (429, 15), (500, 0)])
+def test_a_spend_limit_behind_an_endpoint_is_not_scored(write_eval, server, cli, status, first):
+    path = write_eval(train(20), app={"url": server.url})
+    limit = Fail(status, message="Your credit balance is too low.")
+    server.script = endpoint(lambda number, attempt: number >= first and limit)
+
+    stopped = cli("run", path)
+
+    assert stopped.code == 4 and "spend limit" in stopped.err
+    server.script = endpoint()
+    assert cli("run", path, "--resume", "--json").json["score"] == 1
+
+
+@pytest.mark.parametrize(("crashes", "cost"), [(12, None), (11, 0.5)])
+def test_an_app_that_only_crashes_has_an_unknown_cost(write_eval, server, cli, crashes, cost):
+    path = write_eval(train(12), app={"url": server.url})
+    server.script = lambda request: (
+        Fail(500)
+        if number_in(request.body["input"]) < crashes
+        else web.json_response({"answer": "odd", "cost_usd": 0.5})
+    )
+
+    assert cli("run", path, "--json").json["cost_usd"] == cost
+    assert cli("runs", path, "--json").json["runs"][0]["cost_usd"] == cost

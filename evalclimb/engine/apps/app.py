@@ -93,9 +93,16 @@ def api_fault(who: str, status: int, body: str, headers: Mapping[str, str]) -> E
 def own_fault(who: str, status: int, body: str, headers: Mapping[str, str]) -> EvalclimbError:
     """Returns the error for a status of the app's own. Rate limits and gateways are not its own."""
     fault = api_fault(who, status, body, headers)
-    if isinstance(fault, TransientError) and status in _BUSY_OR_AWAY:
+    if isinstance(fault, CallError):
+        is_passing = isinstance(fault, TransientError) and status in _BUSY_OR_AWAY
+        return fault if is_passing else CrashError(str(fault), refusal=fault.refusal)
+    is_relayed = status in (401, 402, *_BUSY_OR_AWAY) or (
+        status == 400 and "invalid_request_error" in body
+    )
+    if is_relayed or not isinstance(fault, ServiceError):
         return fault
-    return CrashError(str(fault), refusal=fault.refusal) if isinstance(fault, CallError) else fault
+    # Only its words suggest a spend limit, so it stops the run only if every case gets it.
+    return CrashError(f"{who} answered {status}: {body[:500]}", refusal=fault)
 
 
 Respond = Callable[[tuple[Message, ...], str], Awaitable[Response]]

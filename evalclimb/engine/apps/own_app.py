@@ -133,6 +133,7 @@ class Caller:
             try:
                 reply = _read_reply(await send(request))
             except CallError as error:
+                charge.unreported = 1
                 known_bound = self._spec.app.max_call_usd or self._dearest_usd
                 charge.lost = bool(known_bound) and isinstance(error, CrashError | CodeTimeoutError)
                 raise

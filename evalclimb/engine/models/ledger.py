@@ -101,6 +101,7 @@ class Ledger:
                 role=role,
                 model=model,
                 calls=tally.calls,
+                unreported=tally.unreported,
                 cost_usd=tally.cost_usd,
                 probe=self.probing,
                 **dict(tally.usage or Usage()),

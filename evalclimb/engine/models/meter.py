@@ -14,6 +14,7 @@ from evalclimb.ground.base.frozen import fingerprint
 @dataclass
 class Tally:
     calls: int = 0
+    unreported: int = 0
     usage: Usage | None = None
     cost_usd: float | None = 0.0
     steady_usd: float | None = 0.0
@@ -25,6 +26,7 @@ class Tally:
     def add(self, other: "Tally") -> None:
         self.waited_s += other.waited_s
         self.calls += other.calls
+        self.unreported += other.unreported
         self.cost_usd = total_usd(self.cost_usd, other.cost_usd)
         self.steady_usd = total_usd(self.steady_usd, other.steady_usd or other.cost_usd)
         self.batched |= other.batched

@@ -29,6 +29,8 @@ class SpendRow(Frozen):
     """The key of the batch that this row holds money for, or pays for."""
     probe: bool = False
     """These calls only tried the model, with none of the run's own prompts."""
+    unreported: int = 0
+    """Calls to the user's own app that failed, and so reported no cost."""
 
 
 SPEND = Table("spend", SpendRow)
@@ -50,6 +52,8 @@ def spent(store: Store, run: str) -> Spend:
     for row in rows:
         if row.role:
             by_role[row.role] = total_usd(by_role.get(row.role, 0), row.cost_usd)
+    if by_role.get("app") == 0 and all(r.unreported == r.calls for r in rows if r.role == "app"):
+        by_role["app"] = None
     return Spend(
         calls=sum(row.calls for row in rows),
         usd=total_usd(*by_role.values()),

@@ -211,7 +211,7 @@ _COLUMNS = {
     "reason overfit declined flags train heldout shift discarded waiting trials cost_usd",
     "runs": "id command name eval_file started_at case_set baseline harness options flow_run",
     "spend": "run at role model calls input_tokens output_tokens cache_read_tokens "
-    "cache_write_tokens cost_usd held_calls held_usd batch probe",
+    "cache_write_tokens cost_usd held_calls held_usd batch probe unreported",
     "trials": "run variant case_id repeat step round started_at outcome fault error transient "
     "answer transcript context end_state ended_by stop_reason served_model latency_s calls "
     "input_tokens output_tokens cache_read_tokens cache_write_tokens cost_usd steady_usd",
@@ -233,6 +233,7 @@ _ADDED: dict[tuple[str, str], tuple[Any, Any]] = {
     ("purged", "source_id"): (pa.string(), ""),
     ("rounds", "declined"): (pa.bool_(), False),
     ("spend", "probe"): (pa.bool_(), False),
+    ("spend", "unreported"): (pa.int64(), 0),
     ("trials", "round"): (pa.int64(), None),
     ("trials", "steady_usd"): (pa.float64(), None),
 }
