@@ -15,12 +15,19 @@ import pytest
 
 from evalclimb import Eval
 from evalclimb.api.runtime import open_context
+from evalclimb.engine.trials.run import LoadedRun
+from evalclimb.engine.trials.score_table import PassRate
 from evalclimb.ground.store.claim import Claim
 from evalclimb.ground.store.files import StoreFiles
 from evalclimb.ground.store.migration_verdicts import add_verdicts
 from evalclimb.ground.store.runs import RUNS
 from evalclimb.ground.store.store import Store
 from evalclimb.ground.store.table import Table
+from evalclimb.stages.monitor.compare import difference
+from evalclimb.stages.monitor.night import NightResult
+from evalclimb.stages.monitor.run_scores import Pairing, load_run_scores
+from evalclimb.stages.monitor.side_by_side import SideBySide, summarise_sides
+from evalclimb.stages.monitor.summary import RunResult, summarise
 from tests.release import surface
 from tests.release.conftest import latest_release, unpack
 from tests.service.conftest import s3  # noqa: F401
@@ -209,3 +216,66 @@ def test_a_side_by_sides_objections_keep_their_meaning(said, finding, metric):
     add_verdicts(result, "side-by-side", {})
     (verdict,) = result["variants"][0]["verdicts"]
     assert (verdict["finding"], verdict["metric"]) == (finding, metric)
+
+
+@latest_release
+@pytest.mark.parametrize(
+    ("file", "name"), [("own.yaml", "crashed_run"), ("eval.yaml", "lossy_run")]
+)
+def test_a_migrated_result_counts_the_apps_failures(released, recorded, file, name):
+    then, path = recorded("printed")[name], released.with_name(file)
+    run = LoadedRun(open_context(path), then["run"])
+
+    stored, today = run.result(RunResult), summarise(run)
+
+    same = {*PassRate.model_fields, "splits", "kinds", "metrics", "unscored", "app_failures"}
+    assert rounded(stored, same) == rounded(today, same)
+    assert stored.inconclusive == today.inconclusive
+    listed = {row.run: row.score for row in Eval(path).runs().runs}
+    assert listed[run.id] == stored.score < then["score"]
+
+
+def rounded(result, fields):
+    return json.loads(
+        result.model_dump_json(include=fields), parse_float=lambda n: f"{float(n):.9f}"
+    )
+
+
+@latest_release
+def test_migrated_nights_and_side_by_sides_count_the_apps_failures(released, recorded):
+    printed = recorded("printed")
+    night, sides = (printed[name] for name in ("regressed_night", "side_by_side"))
+    for name in (night["run"], night["baseline"]["before"], sides["run"]):
+        crash_a_third(released.with_name(".evalclimb"), name)
+    context = open_context(released)
+    run, pinned = (LoadedRun(context, name) for name in (night["run"], night["baseline"]["before"]))
+
+    stored, scores = run.result(NightResult), load_run_scores(run)
+
+    assert stored.score == pytest.approx(scores.scores.mean())
+    today = difference(load_run_scores(pinned), scores, Pairing.of(run.spec), None)
+    same = {"before_score", "after_score", "cases", "change", "interval"}
+    assert rounded(stored.baseline, same) == rounded(today, same)
+    run, same = LoadedRun(context, sides["run"]), {"score", "scored", "change", "interval"}
+    now = [rounded(row, same) for row in run.result(SideBySide).variants]
+    assert now == [rounded(row, same) for row in summarise_sides(run).variants]
+    assert float(now[0]["score"]) < sides["variants"][0]["score"]
+
+
+def test_a_migrated_nights_score_counts_the_apps_failures(released, recorded):
+    night = recorded("printed")["nightly"]
+    crash_a_third(released.with_name(".evalclimb"), night["run"])
+
+    listed = {row.run: row.score for row in Eval(released).runs().runs}
+
+    today = load_run_scores(LoadedRun(open_context(released), night["run"])).scores.mean()
+    assert listed[night["run"]] == pytest.approx(today) and today < night["score"]
+
+
+def crash_a_third(store, run):
+    """Rewrites a run's trials of format 1, as if the app had crashed on some of the cases."""
+    for part in store.glob(f"trials/{run}/*"):
+        rows = pq.ParquetFile(part).read()
+        crash = {"outcome": "app_crash", "fault": "app"}
+        trials = [row | crash if row["case_id"] < "5" else row for row in rows.to_pylist()]
+        pq.write_table(rows.from_pylist(trials, rows.schema), part)

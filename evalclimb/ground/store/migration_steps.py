@@ -15,6 +15,7 @@ from typing import Any
 import pyarrow as pa
 
 from evalclimb.ground.base.frozen import NOT_RECORDED
+from evalclimb.ground.store.migration_scores import count_app_failures, fault_of
 from evalclimb.ground.store.migration_verdicts import add_verdicts
 
 Harnesses = Callable[[], Mapping[tuple[str, str], Mapping[str, str]]]
@@ -39,7 +40,7 @@ class Facts:
     _parts: Callable[[str], Iterable[Any]]
 
     def rows(self, table: str) -> Iterator[Row]:
-        """Yields a table's rows, oldest first, whether or not they are migrated yet."""
+        """Yields the rows of a table or a `table/run`, oldest first, migrated yet or not."""
         return (row for part in self._parts(table) for row in part.to_pylist())
 
     @cached_property
@@ -130,10 +131,7 @@ def _fill_trial(row: Row, _: Facts) -> None:
     if row["round"] is None:
         named = re.match(r"round (\d+):", row["step"])
         row["round"] = int(named[1]) if named else 0
-    if row["fault"] is None and row["outcome"] not in ("answered", "refused"):
-        row["fault"] = "app" if row["outcome"] in ("cut_off", "app_crash") else "infrastructure"
-    elif row["fault"] == "surroundings":
-        row["fault"] = "infrastructure"
+    row["fault"] = fault_of(row)
 
 
 def _fill_grading(row: Row, _: Facts) -> None:
@@ -186,6 +184,8 @@ def _update_result(row: Row, facts: Facts) -> None:
     noise = result.get("noise") or result
     if isinstance(noise.get("confirm"), dict):
         noise["confirm"]["best_floor"] = noise["confirm"]["floor"]
+    if command in ("run", "nightly", "side-by-side") and row["step"] == "final":
+        count_app_failures(result, facts.runs[row["run"]], facts.runs, facts.rows)
     add_verdicts(result, command, facts.goals.get(row["run"], {}))
     row["result"] = json.dumps(result, ensure_ascii=False)
 
