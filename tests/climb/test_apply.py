@@ -1,6 +1,7 @@
 import shutil
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -9,7 +10,7 @@ from evalclimb.api.runtime import open_context
 from evalclimb.ground.base.errors import InputError
 from evalclimb.ground.spec.evalfile import EvalFile
 from evalclimb.stages.climb.apply import git_patch, rewrites, write
-from tests.climb.shop import rows
+from tests.climb.shop import rows, write_climb
 
 REST = "cases: [{path: cases.csv}]\n"
 BLOCK = "# Ours é\nname: x\napp:\n    model: big   # for now\n    system: my prompt.md\n" + REST
@@ -148,3 +149,34 @@ def propose(brief):
     signal.signal(signal.SIGTERM, handler)
 
     assert len(cli("apply", path, "--force", "--json").json["files"]) == 2
+
+
+KILLED_APPLY = """
+import os, signal, sys
+from pathlib import Path
+from evalclimb import Eval
+
+def replace_and_die(draft, target, replace=Path.replace):
+    if target.name != "prompt.md" or sys.argv[2] == "after":
+        replace(draft, target)
+    if target.name == "prompt.md":
+        os.kill(os.getpid(), signal.SIGKILL)
+
+Path.replace = replace_and_die
+Eval(sys.argv[1]).apply(force=True)
+"""
+
+
+@pytest.mark.parametrize("moment", ["before", "after"])
+def test_an_apply_clears_up_after_one_that_was_killed(prefect, cli, server, write_eval, moment):
+    path = write_climb(write_eval, ["More."], climb={"max_rounds": 1, "drafts": 1})
+    server.script = lambda request: "right" if "More." in request.system else "wrong"
+    cli("climb", path, "--force")
+    before = set(path.parent.iterdir())
+
+    killed = subprocess.run([sys.executable, "-c", KILLED_APPLY, path, moment], check=False)
+
+    assert killed.returncode == -signal.SIGKILL and set(path.parent.iterdir()) > before
+    assert cli("apply", path, "--force").code == 0
+    assert set(path.parent.iterdir()) == before
+    assert "More." in path.with_name("prompt.md").read_text()

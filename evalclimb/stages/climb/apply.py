@@ -49,6 +49,9 @@ def apply_winner(context: RunContext, result: ClimbResult, *, patch: bool, force
     _check_unchanged(context.baseline(), variants[result.baseline], variants[result.winner])
     changes = rewrites(context.eval_file, variants[result.winner])
     if not patch:
+        # A killed `apply` leaves its drafts, perhaps beside a file that needs no change now.
+        for name in (*variants[result.winner].files, context.eval_file.path.name):
+            shutil.rmtree(_drafts_of(context.eval_file.root / name), ignore_errors=True)
         write(changes)
     return Applied(
         run=result.run,
@@ -128,13 +131,20 @@ def _eval_file(eval_file: EvalFile, settings: dict[str, str | None]) -> Rewrite:
     )
 
 
+def _drafts_of(path: Path) -> Path:
+    file = path.resolve()
+    return file.with_name(f".{file.name}.evalclimb-apply")
+
+
 def write(changes: Sequence[Rewrite]) -> None:
     """Changes every file, or after an error or a signal none."""
     with _deferred_signals() as received, ExitStack() as drafts, ExitStack() as undo:
         try:
             for path, before, after in changes:
                 # Both versions are written first, so that undoing needs no space on the disk.
-                folder = Path(drafts.enter_context(tempfile.TemporaryDirectory(dir=path.parent)))
+                folder = _drafts_of(path)
+                folder.mkdir(0o700)
+                drafts.callback(shutil.rmtree, folder)
                 for name, text in {"before": before, "after": after}.items():
                     (folder / name).write_bytes(text.encode())
                     shutil.copymode(path, folder / name)
