@@ -3,7 +3,7 @@ from evalclimb.engine.trials.score_table import CaseFacts, CaseIndex, ScoreTable
 from evalclimb.engine.trials.trial import TrialKey
 from evalclimb.engine.verdicts.diagnostics import diagnose_scores
 from evalclimb.ground.base.variant import Variant
-from tests.climb.dry import trial
+from tests.climb.dry import CRASH, trial
 
 
 def scores(variant, **repeats):
@@ -35,6 +35,10 @@ def test_failing_and_flaky_cases_are_named_and_errors_are_neither():
     )
 
     assert (found["always_fails"].cases, found["flaky"].cases) == (["a"], ["b"])
+
+
+def test_a_case_that_crashes_is_not_called_unclear():
+    assert not kinds(scores("v", a=[CRASH] * 2, b=[CRASH, False]), {}, "v")
 
 
 def test_a_criterion_that_never_varies_is_named():

@@ -69,7 +69,8 @@ def _of_baseline(scores: VariantScores) -> Iterator[Diagnostic]:
             message=f"The baseline scores {percent(score)}, which leaves little to gain. "
             "Climb with `objective: cost`, or add harder cases.",
         )
-    repeated, passes = scores.sums().counts > 1, scores.means("passed")
+    # A crash says nothing of the case or its answer.
+    repeated, passes = scores.sums().counts - scores.app_failures > 1, scores.means("passed")
     if failing := sorted(scores.cases.named(repeated & (scores.means() == 0))):
         yield Diagnostic(
             kind="always_fails",
