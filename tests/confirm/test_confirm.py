@@ -198,3 +198,19 @@ def test_a_sheet_with_one_bad_row_saves_nothing(cli, server, write_eval, tmp_pat
     write_sheet(sheet, [row | {"a_right": "no", "b_right": "no"} for row in rows])
     changed = cli("confirm", path, "--import", sheet)
     assert "Labels have changed since a result of +20.0" in changed.out
+
+
+def test_the_sheet_asks_for_a_label_only_if_the_answers_are_labels(
+    cli, server, write_eval, tmp_path
+):
+    server.script = lambda request: it if (it := sort(request)) == truth(request.user) else "Sorry."
+    path, sheet = write_desk(write_eval, inbox=40), tmp_path / "pairs.csv"
+    cli("climb", path, "--min-gain", 0.3)
+
+    cli("confirm", path, "--export", sheet)
+
+    rows = read_sheet(sheet)
+    assert rows and "right_label" not in rows[0]
+    write_sheet(sheet, [row | {"right_label": "billing"} for row in rows])
+    refused = cli("confirm", path, "--import", sheet)
+    assert refused.code == 2 and "right_label is not enough" in refused.err

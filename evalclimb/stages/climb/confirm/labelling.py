@@ -70,7 +70,11 @@ def export_pairs(confirmation: Confirmation, file: Path) -> int:
             asked = input_cell(confirmation.run.cases[pair.case_id])
             done = "labelled" if pair.case_id in labels else ""
             rows.append({"id": pair.id, "input": asked, "answer_a": a, "answer_b": b, "done": done})
-    to_fill = ["a_right", "b_right", *["right_label"] * bool(confirmation.design.choices)]
+    # Expected answers may look like labels though the app's answers are free text.
+    gives_labels = all(choices_given(confirmation, pair) for pair in confirmation.pairs)
+    to_fill = ["a_right", "b_right"]
+    if confirmation.design.choices and (confirmation.context.spec.app.labels or gives_labels):
+        to_fill.append("right_label")
     write_sheet(file, ["id", "input", "answer_a", "answer_b", *to_fill, "done"], rows)
     note_exports(confirmation.store, [file], confirmation.run.id)
     return len(rows)
@@ -132,7 +136,10 @@ def _read_label(confirmation: Confirmation, row: Row, reviewer: str) -> Label | 
             raise InputError(f"{row.place}: a_right or b_right contradicts right_label. Fix one.")
     elif a is None or b is None:
         empty = "a_right" if a is None else "b_right"
-        raise InputError(f"{row.place}: {empty}: it is empty. Write yes or no for both answers.")
+        why = ", and right_label is not enough unless the answers are two labels" if typed else ""
+        raise InputError(
+            f"{row.place}: {empty}: it is empty{why}. Write yes or no for both answers."
+        )
     else:
         right = a, b
     return label_pair(confirmation, pair, reviewer, right, right_label)
