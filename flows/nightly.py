@@ -54,7 +54,8 @@ async def nightly(context: RunContext, resume: bool = False) -> NightResult:
         if isinstance(error, InputError) or not isinstance(error, EvalclimbError):
             await announce(context, night)
             raise
-        log.error("%s", error)
+        if str(error) not in failure(error):  # the result leaves out what may quote a case
+            log.error("%s", error)
     await announce(context, night)
     return night
 

@@ -78,6 +78,13 @@ class Replacement(Frozen):
     was: str
 
 
+class Arrival(Owned):
+    """Says that a build took a case's logged answer from a new record."""
+
+    case_id: str
+    at: datetime
+
+
 class Accumulated(Owned):
     """A case that no file holds: one pulled from a block, or written by a model."""
 
@@ -120,6 +127,7 @@ STORED_CASES = Table(CASES.name, StoredCase)
 MANIFESTS = Table("case_sets", Manifest)
 PLACEMENTS = Table("placements", Placement)
 LINEAGE = Table("lineage", Replacement)
+ARRIVALS = Table("arrivals", Arrival)
 ACCUMULATED = Table("accumulated", Accumulated)
 GENERATION_REQUESTS = Table("commissions", GenerationRequest)
 CASE_DRAFTS = Table("case_drafts", CaseDraft)
@@ -222,6 +230,11 @@ def successors(history: History, case_ids: Iterable[str] | None = None) -> dict[
     }:
         present |= found
     return {old: new for old, new in present.items() if old != new}
+
+
+def arrived_between(history: History, start: datetime, end: datetime) -> set[str]:
+    """Gives the ids that cases had when a new record answered them."""
+    return {row.case_id for row in read_own(history, ARRIVALS) if start < row.at <= end}
 
 
 def purged_ids(store: Store) -> set[str]:

@@ -22,6 +22,7 @@ from evalclimb.ground.formats.handwritten import (
     is_authored,
     read_cases,
 )
+from evalclimb.ground.formats.marks import Marks
 from evalclimb.ground.formats.message_rows import MESSAGE_ROWS
 from evalclimb.ground.formats.promptfoo import PROMPTFOO
 from evalclimb.ground.formats.record import MISSHAPEN, Note, Record, Skipped
@@ -95,15 +96,25 @@ def sort_by_format(
 
 
 def read_parts(
-    form: Format, files: Sequence[File], source: SourceSpec, workers: Workers
+    form: Format,
+    files: Sequence[File],
+    source: SourceSpec,
+    workers: Workers,
+    marks: dict[File, Marks] | None = None,
 ) -> Iterator[Part | Skipped | Note]:
-    """Gives the files' conversations, packed, and then all that their owner should know."""
+    """Gives the files' conversations, packed, and then all that their owner should know.
+
+    `marks`, if given, gets those of each file's records.
+    """
     remarks: list[Skipped | Note] = []
 
     def records() -> Iterator[Record]:
         for file in files:
+            marked = Marks()
             for item in _records(file, source):
                 if isinstance(item, Record):
+                    if marks is not None:
+                        marks.setdefault(file, marked).add(item)
                     yield item
                 else:
                     remarks.append(item)

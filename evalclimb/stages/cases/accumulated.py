@@ -20,6 +20,8 @@ from evalclimb.stages.cases.sources import Candidate, Gatherer, is_redacted
 
 CONFIRMED = "confirmed"
 """The partition of the inputs that people labelled for a confirmation."""
+PULLED = "block:"
+"""Starts the name of each file that a block delivers."""
 
 
 def partition_of(source: SourceSpec) -> str:
@@ -27,7 +29,7 @@ def partition_of(source: SourceSpec) -> str:
 
 
 def pulled_files(source: SourceSpec, paths: Sequence[str]) -> list[File]:
-    return [File(path, f"block:{source.block}/{Path(path).name}") for path in paths]
+    return [File(path, f"{PULLED}{source.block}/{Path(path).name}") for path in paths]
 
 
 def load_accumulated(history: History, partition: str) -> list[Candidate]:
@@ -52,10 +54,10 @@ def accumulate(history: History, partition: str, cases: Iterable[Candidate]) -> 
     append_own(history, ACCUMULATED, map(_row, cases), partition)
 
 
-def unseen(new: list[Candidate], earlier: list[Candidate]) -> list[Candidate]:
+def unseen(new: list[Candidate], earlier: list[Candidate], build: int) -> list[Candidate]:
     """Leaves out what a block delivers again, after a crash that left its watermark behind.
 
-    An answer that production gives once more, after another, is kept: it is now the newest.
+    A case's newest answer is kept if it follows another, or if its record came with this `build`.
     """
     seen = {(case.digest, case.family) for case in earlier}
     latest = {case.id: case for case in earlier}
@@ -64,7 +66,10 @@ def unseen(new: list[Candidate], earlier: list[Candidate]) -> list[Candidate]:
         case
         for case in new
         if (case.digest, case.family) not in seen
-        or (case is newest[case.id] and case.digest != latest[case.id].digest)
+        or (
+            case is newest[case.id]
+            and (case.arrival == build or case.digest != latest[case.id].digest)
+        )
     ]
 
 

@@ -328,7 +328,7 @@ def _merge(
 ) -> Candidate:
     """The winner takes what only its duplicates know, such as a handwritten answer.
 
-    It also takes the newest logged answer: by its time, or else the last one read.
+    It also takes the newest logged answer: by its time, or else the last to arrive.
     """
     cases: dict[str, Case] = {}
     for record in ranked:
@@ -346,10 +346,17 @@ def _merge(
     for name in ("graders", "expects_refusal"):
         changes[name] = next((v for case in (winner, *others) if (v := getattr(case, name))), None)
     changes = {name: value for name, value in changes.items() if value}
-    if logs := [cases[record.digest] for record in as_read[::-1] if cases[record.digest].logged]:
-        newest = max(logs, key=lambda case: case.created_at.timestamp() if case.created_at else 0)
-        changes |= {name: getattr(newest, name) for name in ("logged", "later_turns", "created_at")}
-    return Candidate.of(winner.model_copy(update=changes), ranked[0].family)
+
+    def recency(record: Candidate) -> tuple[bool, float, int]:
+        case = cases[record.digest]
+        time = case.created_at.timestamp() if case.created_at else 0
+        return case.logged is not None, time, record.arrival
+
+    newest = max(reversed(as_read), key=recency)
+    if (log := cases[newest.digest]).logged:
+        changes |= {name: getattr(log, name) for name in ("logged", "later_turns", "created_at")}
+    merged = Candidate.of(winner.model_copy(update=changes), ranked[0].family)
+    return merged._replace(arrival=newest.arrival)
 
 
 def _select(

@@ -24,6 +24,7 @@ from evalclimb.ground.base.errors import InputError
 from evalclimb.ground.base.figures import counted
 from evalclimb.ground.base.frozen import fingerprint, now
 from evalclimb.ground.formats.files import File, find_files
+from evalclimb.ground.formats.marks import Marks
 from evalclimb.ground.formats.record import Skipped
 from evalclimb.ground.spec.cases import SourceSpec, SyntheticSpec
 from evalclimb.ground.spec.evalfile import EvalFile, EvalSpec
@@ -40,6 +41,7 @@ from evalclimb.stages.cases.accumulated import (
     redact_again,
     unseen,
 )
+from evalclimb.stages.cases.arrivals import Arrivals
 from evalclimb.stages.cases.assemble import CaseSet, Past, assemble, barred, resembling
 from evalclimb.stages.cases.audit import BuildResult, Synthesis, audit
 from evalclimb.stages.cases.drafts import labelling, with_drafts
@@ -77,7 +79,7 @@ class _Settings(NamedTuple):
     @classmethod
     def of(cls, spec: EvalSpec) -> "_Settings":
         build = spec.build
-        keys = build.redact_patterns, build.redact_names, spec.app.user is None
+        keys = build.redact_patterns, build.redact_names, spec.app.user is None, spec.app.logged
         graders = [g.tags for g in spec.graders if g.is_required and needs_expected(g)]
         return cls(
             _reader(), fingerprint(*spec.cases, *keys), fingerprint(graders), spec.climb.proof
@@ -100,6 +102,7 @@ class Sources:
             self.is_unedited = latest.stamp == self.stamp(latest.reader, latest.referred, known)
             self.has_new_purges = any(row.purged_at >= latest.built_at for row in purges)
         self._read: dict[int, tuple[list[Candidate], Gatherer]] = {}
+        self.marks: dict[File, Marks] = {}
 
     def stamp(self, reader: str, referred: Sequence[str], purged: Collection[str]) -> str:
         """Fingerprints all that a build depends on."""
@@ -141,7 +144,8 @@ class Sources:
         if position not in self._read:
             spec = self.eval_file.spec
             gatherer = Gatherer.of(spec)
-            candidates = list(gatherer.read(spec.cases[position], self.files[position]))
+            marks = self.marks if spec.app.logged else None
+            candidates = list(gatherer.read(spec.cases[position], self.files[position], marks))
             self._read[position] = candidates, gatherer
         return self._read[position]
 
@@ -173,18 +177,20 @@ def build_case_set(sources: Sources) -> BuildResult:
 
     gatherer = Gatherer.of(spec)
     candidates: list[Candidate] = []
-    arrivals: dict[str, list[Candidate]] = {}
-    for position, source in enumerate(spec.cases):
-        read, account = sources.read(position)
+    pulled: dict[str, list[Candidate]] = {}
+    readings = [sources.read(position) for position in range(len(spec.cases))]
+    all_read = (candidate for read, _ in readings for candidate in read)
+    arrivals = Arrivals(history, latest, sources.marks, all_read, sources.is_unedited)
+    for source, (read, account) in zip(spec.cases, readings, strict=True):
         gatherer.add(account)
         if source.block:
             if is_read_anew:
                 redact_again(history, source, gatherer)
             earlier = load_accumulated(history, partition_of(source))
-            arrivals[partition_of(source)] = unseen(read, earlier)
-            candidates += earlier + arrivals[partition_of(source)]
+            pulled[partition_of(source)] = unseen(arrivals.numbered(read), earlier, arrivals.number)
+            candidates += earlier + pulled[partition_of(source)]
         else:
-            candidates += read
+            candidates += arrivals.numbered(read)
     if spec.build.synthetic:
         candidates += load_accumulated(history, spec.build.synthetic.recipe)
     candidates += load_accumulated(history, CONFIRMED)
@@ -199,9 +205,8 @@ def build_case_set(sources: Sources) -> BuildResult:
         replacements = (Replacement(case_id=new, was=old) for old in found for new in found[old])
         store.append(case_sets.LINEAGE, replacements)
     past = _past(history)
-    case_set = with_drafts(
-        eval_file, history, assemble(candidates, past, spec.build, spec.seed, spec.graders)
-    )
+    assembled = assemble(candidates, past, spec.build, spec.seed, spec.graders)
+    case_set = with_drafts(eval_file, history, assembled)
     placements = case_set.placements()  # they stay sealed until a run uses them
     if spec.climb.proof == "confirm":
         moved = [p._replace(split="heldout") if p.split == "sealed" else p for p in case_set.placed]
@@ -210,7 +215,7 @@ def build_case_set(sources: Sources) -> BuildResult:
         raise gatherer.nothing_found(str(eval_file.path))
     result = _result(eval_file, history, case_set, gatherer)
 
-    for partition, arrived in arrivals.items():
+    for partition, arrived in pulled.items():
         accumulate(history, partition, (case for case in arrived if case.id not in case_set.purged))
     _save(history, case_set, placements, past)
     if case_sets.purged_ids(store) != past.purged:  # a case was purged meanwhile
@@ -228,6 +233,7 @@ def build_case_set(sources: Sources) -> BuildResult:
         **sources.settings._asdict(),
         rereads=sources.reread_case_set,
     )
+    arrivals.save((placed.candidate for placed in assembled.placed), manifest.built_at)
     append_own(history, case_sets.MANIFESTS, [manifest])
     return result
 

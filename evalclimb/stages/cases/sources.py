@@ -15,6 +15,7 @@ from evalclimb.ground.base.frozen import Result, fingerprint
 from evalclimb.ground.base.workers import Workers
 from evalclimb.ground.formats.conversation import Conversation, Found, Made, attempt
 from evalclimb.ground.formats.files import File
+from evalclimb.ground.formats.marks import Marks
 from evalclimb.ground.formats.packed import as_json, compress, unpack
 from evalclimb.ground.formats.record import MAX_INPUT_CHARS, BadRecordError, Note, Skipped
 from evalclimb.ground.formats.source import read_parts, sort_by_format
@@ -49,6 +50,8 @@ class Candidate(NamedTuple):
     """Of the whole case but its place in a file, so that row order decides nothing."""
     source: str
     packed: bytes
+    arrival: int = 0
+    """For a logged app, the number of the build that first read its record."""
 
     @classmethod
     def of(cls, case: Case, family: str = "", pinned: Split | None = None) -> "Candidate":
@@ -223,13 +226,15 @@ class Gatherer:
         redactor = partial(Redactor, spec.build.redact_patterns, spec.build.redact_names)
         return cls(redactor, plays_scenarios=spec.app.user is not None)
 
-    def read(self, source: SourceSpec, files: Sequence[File]) -> Iterator[Candidate]:
+    def read(
+        self, source: SourceSpec, files: Sequence[File], marks: dict[File, Marks] | None = None
+    ) -> Iterator[Candidate]:
         by_format, passed_over = sort_by_format(files, source)
         self.skipped += passed_over
         with Workers() as workers:
             for form, members in by_format.items():
                 self.formats[form.name] += 0
-                whole = join_threads(read_parts(form, members, source, workers))
+                whole = join_threads(read_parts(form, members, source, workers, marks))
                 maker = CaseMaker(
                     self.new_redactor, source, form.kind, form.name, self.plays_scenarios
                 )

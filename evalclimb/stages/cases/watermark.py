@@ -13,6 +13,8 @@ from evalclimb.ground.base.frozen import fingerprint
 from evalclimb.ground.store.history import History
 from evalclimb.ground.store.table import Table
 
+ROWS_FILE = "rows.jsonl"
+
 
 @dataclass(frozen=True)
 class Record:
@@ -65,7 +67,7 @@ def spool(
 ) -> list[Receipt]:
     """Writes the records that are new into `folder`: each file apart, all rows in one."""
     receipts: dict[str, Receipt] = {}
-    rows_file = folder / "rows.jsonl"
+    rows_file = folder / ROWS_FILE
     with rows_file.open("w", encoding="utf-8") as rows:
         for record in records:
             key = fingerprint(record.key)

@@ -2,8 +2,8 @@
 
 import random
 from collections.abc import Iterator
-from operator import attrgetter
 
+from evalclimb.engine.dataset.case_sets import arrived_between, successors
 from evalclimb.engine.graders.specs import GRADERS, require_graders
 from evalclimb.engine.trials.run import LoadedRun
 from evalclimb.engine.trials.trial import TrialKey
@@ -14,9 +14,6 @@ from evalclimb.ground.store.store import Store
 from evalclimb.stages.monitor.night import FAILURE, NightResult, Watch
 from evalclimb.stages.monitor.pins import nightly_spec, pins
 from evalclimb.stages.monitor.run_scores import Pairing, RunScores, load_run_scores
-
-# A question that is asked again keeps its case, which then holds the latest answer.
-_logged = attrgetter("logged", "created_at")
 
 
 def load_watch(run: LoadedRun) -> Watch:
@@ -55,20 +52,24 @@ def night_keys(run: LoadedRun) -> tuple[list[TrialKey], list[TrialKey]]:
 
 def _two_samples(run: LoadedRun, answered: list[str]) -> tuple[list[str], list[str]]:
     """Of the answers since the last conclusive night. They overlap only if there are too few."""
-    nights = (
-        earlier.id for earlier, night in _earlier_nights(run) if night.verdict != "inconclusive"
-    )
+    nights = (earlier for earlier, night in _earlier_nights(run) if night.verdict != "inconclusive")
     previous = next(nights, None)
-    old = LoadedRun(run.context, previous).cases if previous else {}
-    new = [
-        id_ for id_ in answered if id_ not in old or _logged(old[id_]) != _logged(run.cases[id_])
-    ]
+    old = _answered_by(previous, run) if previous else set()
+    new = [id_ for id_ in answered if id_ not in old]
     if not new:
-        since = f" since {previous}" if previous else ""
+        since = f" since {previous.id}" if previous else ""
         raise InconclusiveError(f"No production answer has come{since}. Check the sources.")
     random.Random(run.spec.seed).shuffle(new)
     size = min(nightly_spec(run.spec).sample, len(new))
     return new[:size], (new[size:] + new)[:size]
+
+
+def _answered_by(night: Run, run: LoadedRun) -> set[str]:
+    """Returns the cases that an earlier night had, and that no record has answered since."""
+    today = successors(run.history, run.cases)
+    had = LoadedRun(run.context, night.id).cases
+    arrived = arrived_between(run.history, night.started_at, run.record.started_at)
+    return {today.get(id_, id_) for id_ in had} - {today.get(id_, id_) for id_ in arrived}
 
 
 def stored_night(store: Store, run: str) -> NightResult | None:
