@@ -26,9 +26,10 @@ from evalclimb.stages.monitor.compare import (
     AGAINST,
     RERUN,
     RERUN_REPEATS,
+    RERUNS,
     RunComparison,
-    cases_to_rerun,
     compare_runs,
+    compare_so_far,
     rerun_options,
 )
 from evalclimb.stages.monitor.reference import Checkout, open_reference, require_latest
@@ -138,14 +139,16 @@ async def _gate(
         label = f"app at {reference.commit[:12]}"
         reference = await run_beside(reference.context, AGAINST, options, label, trials)
         runnable = [reference, today]  # a comparison takes in the reruns once today's has finished
-    found = compare_runs(reference, today, margin, with_reruns=False)
-    if not (changed := cases_to_rerun(found)):
-        return found
-    log.info("Running %s again, to tell a regression from noise.", counted(len(changed), "case"))
-    trials = [(case_id, repeat) for repeat in range(RERUN_REPEATS) for case_id in sorted(changed)]
-    for side in runnable:
-        options = rerun_options(side, reference, today)
-        await run_beside(side.context, RERUN, options, "changed cases", trials)
+    for done, name in enumerate(RERUNS):
+        found, wanted = compare_so_far(reference, today, margin, done)
+        if not wanted:
+            return found
+        again = counted(len(wanted), f"{name} case")
+        log.info("Running %s again, to tell a regression from noise.", again)
+        trials = [(case_id, n) for n in range(RERUN_REPEATS) for case_id in sorted(wanted)]
+        for side in runnable:
+            options = rerun_options(name, side, reference, today)
+            await run_beside(side.context, RERUN, options, f"{name} cases", trials)
     return compare_runs(reference, today, margin)
 
 

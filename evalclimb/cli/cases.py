@@ -181,7 +181,7 @@ def _show_purge(result: "PurgeResult") -> None:
     if result.reports:
         stdout.print(f"Deleted {counted(result.reports, 'stored report')}; `report` writes anew.")
     for path in result.files:
-        stdout.print(f"Cleaned or deleted {path}")
+        stdout.print(f"Erased the purged text in {path}")
     for path in result.still_in:
         warn(f"{path} still holds a purged case. It is yours or has been edited, so it was left.")
     stdout.print("Your source files are unchanged. Builds leave these cases out from now on.")

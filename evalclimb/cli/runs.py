@@ -153,11 +153,11 @@ def _show_run(result: "RunResult", eval_file: Path) -> None:
         stdout.print(f"Provisional: {counted(result.unreviewed, 'case')} not yet reviewed.")
     for note in [*result.warnings, *(diagnostic.message for diagnostic in result.diagnostics)]:
         warn(note)
-    if result.inconclusive:
-        stdout.print(f"Inconclusive: {reason(result.decided_by)}.", style="bold red")
     if comparison := getattr(result, "comparison", None):
         stdout.print()
         _show_comparison(comparison)
+    elif result.inconclusive:
+        stdout.print(f"Inconclusive: {reason(result.decided_by)}.", style="bold red")
 
 
 def side_by_side(

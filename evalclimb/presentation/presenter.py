@@ -81,7 +81,9 @@ def worded(result: Worded) -> Worded:
         case GatedRun():
             texts["comparison"] = worded(result.comparison)
         case RunComparison(decided_by=verdict):
-            texts["reason"] = sentence(reason(verdict))
+            texts["reason"] = " ".join(
+                sentence(reason(it)) for it in [verdict, *result.also_failed]
+            )
         case NightResult():
             texts["findings"] = {
                 name: text or _of_night(result) for name, text in result.findings.items()

@@ -3,9 +3,7 @@
 from pathlib import Path
 from xml.etree import ElementTree
 
-from evalclimb.ground.base.errors import (
-    InputError,
-)
+from evalclimb.ground.base.errors import InputError
 from evalclimb.ground.base.figures import (
     counted,
     dollars,
@@ -18,7 +16,7 @@ from evalclimb.ground.base.figures import (
 )
 from evalclimb.ground.spec.service import NightFinding
 from evalclimb.presentation.verdicts import Tone
-from evalclimb.stages.monitor.compare import Difference, RunComparison
+from evalclimb.stages.monitor.compare import RERUN_REPEATS, Difference, RunComparison
 from evalclimb.stages.monitor.night import REFERENCES, NightResult
 from evalclimb.stages.monitor.side_by_side import SideBySide
 from evalclimb.stages.monitor.summary import RunResult
@@ -54,21 +52,29 @@ def numbered(result: SideBySide, name: str) -> str:
 
 def difference_lines(found: Difference) -> list[str]:
     cases = counted(found.cases, "shared case" if found.paired else "new answer")
-    sensitivity = (
-        "Too few cases to see any drop."
-        if found.smallest_drop is None
-        else f"The smallest drop that this could see: {found.smallest_drop * 100:.1f} points."
-    )
     lines = [
         f"{percent(found.before_score)} in {found.before}, {percent(found.after_score)} in "
         f"{found.after}, on {cases}.",
         f"Change in the score: {points(found.change)} points "
         f"(95% interval {points_range(found.interval)}).",
-        sensitivity,
+        _evidence(found),
     ]
-    failures = "Failing because the app now crashes, is cut off or times out"
-    named = {failures: found.app_failures, "Worse": found.worse, "Better": found.better}
+    failing = set(found.app_failures)
+    named = {
+        "Failing because the app now crashes, is cut off or times out": found.app_failures,
+        "Worse": [case_id for case_id in found.worse if case_id not in failing],
+        "Better": found.better,
+    }
     return lines + [f"{label} ({len(ids)}): {listed(ids)}." for label, ids in named.items() if ids]
+
+
+def _evidence(found: Difference) -> str:
+    if isinstance(found, RunComparison) and found.rerun_cases:
+        rerun = f"{RERUN_REPEATS} more trials of {counted(found.rerun_cases, 'case')}"
+        return f"These figures include {rerun}, run to tell a regression from noise."
+    if found.smallest_drop is None:
+        return "Too few cases to see any drop."
+    return f"The smallest drop that this could see: {found.smallest_drop * 100:.1f} points."
 
 
 def error_lines(errors: dict[str, str]) -> list[str]:

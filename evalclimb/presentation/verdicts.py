@@ -10,7 +10,7 @@ Tone = Literal["good", "caution", "bad", "neutral"]
 
 _CLAUSES: dict[Finding, str] = {
     "scored": "enough trials were scored",
-    "no_change": "the change is within noise",
+    "no_change": "the difference is within noise",
     "no_gain": "the change is within noise",
     "improved": "the gain is statistically significant",
     "nothing_kept": "no round was kept",
@@ -64,10 +64,15 @@ def _of_score(verdict: Verdict) -> str:
                 f"the result depends on the unscored trials of {cases}. With those counted "
                 f"against it, the change is {points(change.mean)} points"
             )
+        case "more_failures":
+            return (
+                f"the app now crashes, is cut off or times out on {cases}. That is more than "
+                "chance explains, though the change in the score is within noise"
+            )
         case "large_drop":
             return f"{fell}. That is too much to pass, though noise is not ruled out"
     if verdict.limit is not None and (verdict.is_guardrail or -change.mean > verdict.limit):
-        return f"{fell}, and may fall by {size(verdict.limit)} at most"
+        return f"{fell}; the limit is {size(verdict.limit)}"
     return fell
 
 
@@ -76,7 +81,7 @@ def _of_amount(verdict: Verdict) -> str:
     name, saving = verdict.metric, verdict.change
     if verdict.finding == "over_limit":
         rose = f" by {percent(-saving.mean)}" if saving else ""
-        return f"{name} rose{rose}, and may rise by {verdict.limit:.0%} at most"
+        return f"{name} rose{rose}; the limit is {verdict.limit:.0%}"
     if saving is None:
         return f"the change in {name} is unknown"
     moved = f"{name} {'fell' if saving.mean >= 0 else 'rose'} by {percent(abs(saving.mean))}"

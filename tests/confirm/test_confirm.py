@@ -104,7 +104,8 @@ def test_the_floors_hold_when_most_answers_change(cli, server, write_eval, tmp_p
 
     half_width = (high - low) / 2
     assert gate["confirm"]["best_floor"] < half_width < unlabelled["floor"] < gate["floor"]
-    assert unlabelled["floor"] < 1.6 * half_width
+    # It counts every changed answer as a fix or a break, and here half of them are.
+    assert unlabelled["floor"] < 2 * half_width
 
 
 def test_an_interrupted_confirmation_goes_on_and_more_labels_are_an_opening(

@@ -53,8 +53,9 @@ def test_a_gamed_gain_is_not_recommended(cli, server, write_eval, graders, patch
     result = cli("climb", write_climb(write_eval, graders), "--json", "--force").json
 
     assert result["sealed"]["interval"][0] > 0 and not result["recommend"]
-    assert shown in result["recommendation"] and "evalclimb confirm" in result["recommendation"]
-    assert shown in Path(result["report"]).read_text("utf-8")
+    assert shown in result["recommendation"]
+    report = Path(result["report"]).read_text("utf-8")
+    assert shown in report and "evalclimb confirm" in report
 
 
 def test_a_second_judge_that_sees_no_gain_holds_the_winner_back(cli, server, write_eval):

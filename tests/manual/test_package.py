@@ -6,9 +6,9 @@ import os
 import shutil
 import subprocess
 import sys
-import urllib.request
 import zipfile
 
+import httpx
 import pytest
 
 from tests.manual.pages import ROOT
@@ -100,8 +100,9 @@ def test_init_climb_report_and_serve_work_once_installed(
         address = f"http://127.0.0.1:{port}"
         wait_until(lambda: address in (tmp_path / "serve.log").read_text(), "serve")
         climb = json.loads(call(evalclimb, "climb", "starter", "--max-rounds", 1, "--json"))
-        with urllib.request.urlopen(f"{address}/api/deployments/name/climb/my-eval") as found:
-            assert json.load(found)["name"] == "my-eval"
+        login = (environment.parent / "prefect/evalclimb/password").read_text().strip().split(":")
+        found = httpx.get(f"{address}/api/deployments/name/climb/my-eval", auth=tuple(login))
+        assert found.json()["name"] == "my-eval"
 
     assert climb["recommend"]
     call(evalclimb, "report", "starter", "--output", "report.html")

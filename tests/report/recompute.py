@@ -13,11 +13,12 @@ def trials_of(eval_file, run):
     """One row a trial, with its case. `passed` is NaN if it is unscored."""
     trials, grades = (table(eval_file, f"{name}/{run}") for name in ("trials", "grades"))
     trials["failed"] = ~trials.outcome.isin(["answered", "refused"])
-    trials = trials.sort_values("failed", kind="stable").drop_duplicates(KEY)
+    trials = trials.sort_values(["failed", "fault"], kind="stable").drop_duplicates(KEY)
     passed = grades[grades.required].groupby(KEY).passed.min().astype(float).reset_index()
     cases = table(eval_file, f"cases/{table(eval_file, f'runs/{run}').case_set[0]}")
     cases = cases[["id", "split", "group", "expected", "tags"]].rename(columns={"id": "case_id"})
-    return trials.merge(passed, "left", KEY).merge(cases, on="case_id")
+    trials = trials.merge(passed, "left", KEY).merge(cases, on="case_id")
+    return trials.assign(passed=trials.passed.mask(trials.fault == "app", 0.0))
 
 
 def units(trials, column="passed"):

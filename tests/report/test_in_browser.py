@@ -137,8 +137,8 @@ def test_a_climb_that_found_nothing_says_so_and_why(fruitless_climb, page):
 def test_a_climb_whose_proposer_failed_says_why_and_what_to_try(refused_climb, page):
     with opened(page, refused_climb.report):
         assert "the proposer gave no usable patch" in page.inner_text(".verdict")
-        advice = page.inner_text("#try-next")
-        assert "adds the placeholder {language}" in advice and "climb.proposer" in advice
+        assert "adds the placeholder {language}" in page.inner_text("#last-refusal")
+        assert "climb.proposer" in page.inner_text("#decision .next")
 
 
 def test_what_a_winner_broke_stands_beside_its_gain_with_the_cases(breaking_climb, page):

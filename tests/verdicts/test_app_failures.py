@@ -154,7 +154,8 @@ def test_a_large_fall_on_few_cases_never_passes(write_eval, server, cli, broken,
     assert (gated.code, gated.json["score"]) == (code, 1 - broken / 20)
     assert len(gated.json["comparison"]["worse"]) == broken
     asked = Counter(number_in(request.user) for request in server.requests[20:])
-    assert {number for number, times in asked.items() if times > 1} == set(range(broken))
+    again = {number for number, times in asked.items() if times > 1}
+    assert again == set(range(broken if code == 1 else 20))
     assert cli("compare", path).code == code
     assert cli("nightly", path).code != 0
 
@@ -178,6 +179,41 @@ def test_a_fall_that_a_rerun_does_not_repeat_is_noise(write_eval, server, cli):
     assert (table(path, "trials").run == gated.json["run"]).sum() == 20
 
 
+def test_a_rerun_of_the_unlucky_cases_does_not_clear_an_app_that_errs_at_random(
+    write_eval, server, cli
+):
+    path = write_eval(train(20), app={"url": server.url})
+    server.script = endpoint()
+    pinned(cli, path)
+
+    # One answer in five is wrong, and never twice running on the same case.
+    server.script = endpoint(lambda n, attempt: (n + attempt) % 5 == 0 and web.json_response("?"))
+    gated = cli("run", path, "--against", "baseline", "--json")
+
+    found = gated.json["comparison"]
+    assert (gated.code, found["change"], found["rerun_cases"]) == (1, pytest.approx(-0.2), 20)
+    assert "include 3 more trials of 20 cases" in cli("compare", path).out
+
+
+def test_new_crashes_on_one_side_never_pass_though_the_score_is_within_noise(
+    write_eval, server, cli
+):
+    path = write_eval(train(60), app={"url": server.url})
+    server.script = endpoint()
+    pinned(cli, path)
+
+    server.script = endpoint(lambda number, attempt: number < 5 and Fail(500))
+    gated = cli("run", path, "--against", "baseline", "--json")
+
+    verdict = gated.json["comparison"]["decided_by"]
+    assert (gated.code, verdict["finding"], len(verdict["cases"])) == (3, "more_failures", 5)
+    assert verdict["change"]["high"] >= 0
+
+    # A night asks for more evidence.
+    server.script = endpoint(lambda number, attempt: number < 7 and Fail(500))
+    assert cli("nightly", path, "--json").json["decided_by"]["finding"] != "no_change"
+
+
 def test_a_guardrails_fall_is_shown_with_its_cases(write_eval, server, cli):
     polite = {"type": "regex", "name": "polite", "pattern": "please", "guardrail": True}
     path = write_eval(train(100), graders=[{"type": "regex", "pattern": "."}, polite])
@@ -195,6 +231,10 @@ def test_a_guardrails_fall_is_shown_with_its_cases(write_eval, server, cli):
     assert said in cli("compare", path).out
     page = Path(cli("report", path, "--json").json["report"]).read_text()
     assert said in page and "0 broke" not in page
+
+    server.script = lambda request: "" if number_in(request.user) < 16 else "Yes please."
+    both = cli("run", path, "--against", "baseline").out
+    assert "The score fell by 16 points" in both and said in both
 
 
 @pytest.mark.parametrize("status", [400, 422, 500])

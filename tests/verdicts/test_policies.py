@@ -91,11 +91,11 @@ def test_an_app_that_always_fails_passes_nothing_however_low_the_score_was():
 
     found = decide(Comparison(scores["old"], scores["new"]), GATE)
 
-    assert (found.finding, found.exit_code) == ("no_answers", 3)
+    assert (found.finding, found.exit_code) == ("more_failures", 3)
 
 
 @pytest.mark.parametrize(("app", "reruns_both"), [("Mostly failing", False), ("Noisy", True)])
 def test_an_unchanged_app_is_seldom_a_regression(app, reruns_both):
-    regressions, _ = gate.shares(50, app, 0, reruns_both, gates=400)
+    regressions, _ = gate.shares(50, app, "none", reruns_both, gates=400)
 
     assert regressions <= 0.05

@@ -11,6 +11,7 @@ from evalclimb.ground.stats.interval import (
     ROUNDING,
     Estimate,
     Floats,
+    falls_more_often,
     paired,
     relative_saving,
     sign_test,
@@ -87,6 +88,12 @@ class Comparison:
     def newly_failing(self) -> tuple[str, ...]:
         """The ids of the cases on which the app now crashes, is cut off or times out more often."""
         return self.after.cases.named(self.after.failure_rates > self.before.failure_rates)
+
+    @property
+    def fails_more_often(self) -> bool:
+        """Whether the cases on which the app now fails significantly outnumber those it mended."""
+        rates = self.after.cases.by_unit(self.before.failure_rates, self.after.failure_rates)
+        return falls_more_often(np.subtract(*rates), self.level)
 
     def reversed(self) -> "Comparison":
         return Comparison(self.after, self.before, self.level)

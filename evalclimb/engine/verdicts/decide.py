@@ -137,7 +137,11 @@ def _weigh(comparison: Comparison, change: Estimate, policy: Policy) -> Verdict:
         return _on_saving(comparison, policy.objective, policy)
     if low > 0:
         return verdict("improved", comparison.better())
-    return verdict("no_gain" if policy.objective else "no_change")
+    if policy.objective:
+        return verdict("no_gain")
+    if comparison.fails_more_often:
+        return verdict("more_failures", comparison.newly_failing)
+    return verdict("no_change")
 
 
 def _drop(comparison: Comparison, measure: Measure, change: Estimate) -> Finding | None:

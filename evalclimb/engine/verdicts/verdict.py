@@ -33,6 +33,7 @@ _Uncertain = Literal[
     "nothing_shared",
     "unknown_amount",
     "large_drop",
+    "more_failures",
     "loss_not_ruled_out",
     "depends_on_unscored",
     "unconfirmed",

@@ -1,7 +1,7 @@
 """The verdict on two runs, as `compare` and the CI gate give it."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Literal
 
@@ -11,7 +11,7 @@ from evalclimb.engine.graders.specs import panel_fingerprint
 from evalclimb.engine.trials.run import LoadedRun
 from evalclimb.engine.trials.score import by_outcome
 from evalclimb.engine.trials.score_table import Metric
-from evalclimb.engine.verdicts.decide import decide
+from evalclimb.engine.verdicts.decide import verdicts
 from evalclimb.engine.verdicts.verdict import Outcome, Verdict
 from evalclimb.ground.base.errors import InputError
 from evalclimb.ground.base.frozen import Frozen, Result
@@ -28,7 +28,10 @@ _IN_SHORT: dict[Outcome, ComparisonVerdict] = {
     "inconclusive": "inconclusive",
 }
 AGAINST, RERUN = "against", "rerun"
+RERUNS = ("changed", "other")
+"""The cases of a gate's first and second rerun."""
 RERUN_REPEATS = 3
+_UNSETTLED = ("large_drop", "loss_not_ruled_out")
 
 
 class Difference(Frozen):
@@ -54,6 +57,10 @@ class Difference(Frozen):
 class RunComparison(Difference, Result):
     verdict: ComparisonVerdict
     decided_by: Verdict
+    also_failed: list[Verdict] = []
+    """Each other metric that would have made it a regression."""
+    rerun_cases: int = 0
+    """How many cases the gate ran again. The figures include those trials."""
     reason: str = ""
     margin: float | None
     must_pass: dict[str, bool | None]
@@ -66,26 +73,43 @@ class RunComparison(Difference, Result):
         return self.decided_by.exit_code
 
 
-def compare_runs(
-    before: LoadedRun, after: LoadedRun, margin: float | None, with_reruns: bool = True
-) -> RunComparison:
-    """Runs of different graders are compared under today's, once `regrade` has applied those."""
+def compare_runs(before: LoadedRun, after: LoadedRun, margin: float | None) -> RunComparison:
+    """Returns the verdict, with any reruns that a gate made for this pair of runs."""
+    return compare_so_far(before, after, margin, len(RERUNS))[0]
+
+
+def compare_so_far(
+    before: LoadedRun, after: LoadedRun, margin: float | None, reruns: int
+) -> tuple[RunComparison, set[str]]:
+    """Returns the verdict after at most so many reruns, and the cases for the next one.
+
+    Runs of different graders are compared under today's, once `regrade` has applied those.
+    """
     require_whole(before.record)
     alike = before.panel == after.panel
     panel = after.panel if alike else panel_fingerprint(after.eval_file, after.context.snapshot)
     old, new = (load_run_scores(run, panel) for run in (before, after))
     require_panel(new, panel)
-    pairing = Pairing.of(after.spec, margin)
-    found = compare_scores(old, new, pairing)
-    if with_reruns and cases_to_rerun(found):
-        reruns = [_rerun_of(side, before, after, panel) for side in (before, after)]
-        found = compare_again(old, new, *reruns, pairing=pairing) if reruns[1] else found
-    return found.model_copy(update={"errors": app_errors(after, found.app_failures)})
+
+    def stored(name: str, side: LoadedRun) -> RunScores | None:
+        wanted = rerun_options(name, side, before, after).items()
+        for run in side.history.runs(RERUN):
+            if wanted <= run.options.items() and is_finished(side.store, run.id):
+                scores = load_run_scores(LoadedRun(side.context, run.id), panel)
+                return scores if scores.panel == panel else None
+        return None
+
+    pairs = ((stored(name, before), stored(name, after)) for name in RERUNS[:reruns])
+    done = [(earlier, today) for earlier, today in pairs if today]
+    found, cases = compare_with_reruns(old, new, done, Pairing.of(after.spec, margin))
+    return found.model_copy(update={"errors": app_errors(after, found.app_failures)}), cases
 
 
-def rerun_options(side: LoadedRun, before: LoadedRun, after: LoadedRun) -> dict[str, JsonValue]:
-    """Returns what marks a run as the rerun of one side. It counts in this comparison alone."""
-    return {"beside": side.id, "comparing": [before.id, after.id]}
+def rerun_options(
+    name: str, side: LoadedRun, before: LoadedRun, after: LoadedRun
+) -> dict[str, JsonValue]:
+    """Returns what marks a run as a rerun of one side. It counts in this comparison alone."""
+    return {"cases": name, "beside": side.id, "comparing": [before.id, after.id]}
 
 
 def side_runs(history: History) -> dict[str, list[str]]:
@@ -98,42 +122,44 @@ def side_runs(history: History) -> dict[str, list[str]]:
     return found
 
 
-def _rerun_of(side: LoadedRun, before: LoadedRun, after: LoadedRun, panel: str) -> RunScores | None:
-    wanted = rerun_options(side, before, after).items()
-    for run in side.history.runs(RERUN):
-        if wanted <= run.options.items() and is_finished(side.store, run.id):
-            scores = load_run_scores(LoadedRun(side.context, run.id), panel)
-            return scores if scores.panel == panel else None
-    return None
+def compare_with_reruns(
+    before: RunScores,
+    after: RunScores,
+    reruns: Sequence[tuple[RunScores | None, RunScores]],
+    pairing: Pairing,
+) -> tuple[RunComparison, set[str]]:
+    """Returns the verdict after these reruns, and the cases to run next if it is not final.
 
-
-def compare_again(
-    before: RunScores, after: RunScores, *reruns: RunScores | None, pairing: Pairing
-) -> RunComparison:
-    """Returns the comparison once each side has the trials of its rerun, if it had one."""
-    sides = zip((before, after), reruns, strict=True)
-    old, new = (side.pooled(rerun) if rerun else side for side, rerun in sides)
-    return compare_scores(old, new, replace(pairing, has_reruns=True))
-
-
-def cases_to_rerun(found: RunComparison) -> set[str]:
-    """Returns the changed cases, if running them again could tell a large drop from noise.
-
-    The app's own failures stand as they are.
+    A large drop that may be noise is settled in two steps. A rerun of the changed cases can confirm
+    it. That cannot clear it: if an app errs at random, those cases recover while the lucky ones
+    keep their passes. So the other cases run again too. The app's own failures stand as they are.
     """
-    if found.decided_by.finding != "large_drop" or not found.paired:
-        return set()
-    return {*found.worse, *found.better} - set(found.app_failures)
+    first = compare_scores(before, after, pairing)
+    if first.decided_by.finding != "large_drop" or pairing.logged:
+        return first, set()
+    failed = after.scores.cases.named(after.scores.failure_rates > 0)
+    runnable = set(pairing.compare(before, after).shared) - set(failed)
+    changed = runnable & {*first.worse, *first.better}
+    if not reruns:
+        return first, changed
+    for earlier, today in reruns:
+        before, after = before.pooled(earlier) if earlier else before, after.pooled(today)
+    left = runnable - changed if len(reruns) < len(RERUNS) else set()
+    found = compare_scores(before, after, replace(pairing, has_chosen_reruns=bool(left)))
+    if left and (found.decided_by.passed or found.decided_by.finding in _UNSETTLED):
+        return first, left
+    return found.model_copy(update={"rerun_cases": len(runnable - left)}), set()
 
 
 def compare_scores(before: RunScores, after: RunScores, pairing: Pairing) -> RunComparison:
     require_panel(before, after.panel)
     comparison = pairing.compare(before, after)
-    verdict = decide(comparison, pairing.policy)
+    verdict, *others = verdicts(comparison, pairing.policy)
     return RunComparison(
         **dict(difference(before, after, pairing, verdict)),
         verdict="improvement" if verdict.finding == "improved" else _IN_SHORT[verdict.outcome],
         decided_by=verdict,
+        also_failed=[other for other in others if other.outcome == "fail"],
         margin=pairing.policy.margin,
         must_pass=comparison.must_pass(),
     )

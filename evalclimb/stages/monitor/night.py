@@ -25,10 +25,17 @@ FAILURE = "failure"
 
 Reference = Literal["baseline", "last_good"]
 REFERENCES: dict[Reference, str] = {"baseline": "the baseline", "last_good": "the last good night"}
-_DROPS: tuple[Finding, ...] = ("must_pass_failed", "fell", "large_drop")
+_DROPS: tuple[Finding, ...] = (
+    "must_pass_failed",
+    "fell",
+    "large_drop",
+    "more_failures",
+    "no_answers",
+)
 _NEXT_STEPS: dict[Finding | Outcome, NextStep] = {
     "fail": "fix_or_pin",
     "large_drop": "fix_or_pin",
+    "more_failures": "fix_or_pin",
     "unusable_reference": "pin",
 }
 _IN_SHORT: dict[Outcome, NightFinding] = {

@@ -32,6 +32,7 @@ _COMMON_TOPIC = 10
 _NEXT_STEPS: dict[Finding | Outcome, NextStep] = {
     "fail": "fix_app",
     "large_drop": "run_again",
+    "more_failures": "fix_app",
     "loss_not_ruled_out": "add_cases",
     "unusable_reference": "other_reference",
     "too_many_unscored": "resume",
@@ -121,7 +122,7 @@ class Pairing:
 
     policy: Policy = field(default_factory=gate_policy)
     logged: bool = False
-    has_reruns: bool = False
+    has_chosen_reruns: bool = False
 
     @classmethod
     def of(cls, spec: EvalSpec, margin: float | None = None) -> Self:
@@ -133,14 +134,15 @@ class Pairing:
         index = (after.scores + before.scores).cases if self.logged else after.scores.cases
         old = before.scores.on(index, without=corrected_cases(before.cases, after.cases))
         if not self.logged:
-            return (_WithReruns if self.has_reruns else Comparison)(old, after.scores, level)
+            kind = _WithChosenReruns if self.has_chosen_reruns else Comparison
+            return kind(old, after.scores, level)
         topics = _topics(before, after) if topics_moved(before, after) else []
         masks = [np.isin(index.ids, [*earlier, *later]) for earlier, later in topics]
         return _Windows(old, after.scores.on(index), level, masks or [np.ones(len(index), bool)])
 
 
-class _WithReruns(Comparison):
-    """Two runs whose changed cases were run again.
+class _WithChosenReruns(Comparison):
+    """Two runs of which only the changed cases were run again.
 
     Those cases were chosen by their results, so they cannot narrow the interval to below zero.
     Only `falls_on_every_repeat` allows for that choice.
