@@ -76,9 +76,9 @@ async def run(
             if resume and reference:
                 require_latest(today, reference)
             scored = await _score_app(today, cases)
+            comparison = reference and await _gate(today, scored, reference, margin)
             result = summarise(today)
-            if reference:
-                comparison = await _gate(today, scored, reference, margin)
+            if comparison:
                 result = GatedRun(**dict(result), comparison=worded(comparison))
             today.finish(result)
     await publish_run(today, result)

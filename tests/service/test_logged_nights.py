@@ -163,3 +163,26 @@ def test_each_new_row_of_a_database_is_graded(log, tmp_path):
     assert night(day(wrong=6)) == ("steady", 0.9)
     assert night(day(wrong=36)) == ("regression", 0.4)
     assert night([]) == NOTHING_NEW
+
+
+def test_answers_that_a_drifted_judge_graded_stay_new(log, write_eval, server):
+    rubric = {"type": "rubric", "model": "claude-sonnet-5-6", "criteria": ["It says yes."]}
+    source = {"path": str(log.folder), "split": "split"} | COLUMNS
+    write_eval(app={"logged": True}, cases=[source], graders=[rubric])
+
+    def judge(is_sound):
+        def vote(request):
+            is_right = "<answer>yes</answer>" in request.user
+            return {"c1": {"evidence": "", "verdict": "yes" if is_right == is_sound else "no"}}
+
+        return vote
+
+    log.write("day1", day(1))
+    server.script = judge(is_sound=True)
+    assert log.night() == ("steady", 1)
+    log.write("day2", day(2, wrong=30))
+    server.script = judge(is_sound=False)
+    assert log.night()[0] == "judge_drift"
+
+    server.script = judge(is_sound=True)
+    assert log.night() == ("regression", 0.5)

@@ -192,6 +192,7 @@ def test_a_rerun_of_the_unlucky_cases_does_not_clear_an_app_that_errs_at_random(
 
     found = gated.json["comparison"]
     assert (gated.code, found["change"], found["rerun_cases"]) == (1, pytest.approx(-0.2), 20)
+    assert gated.json["calls"] == 80
     assert "include 3 more trials of 20 cases" in cli("compare", path).out
 
 

@@ -46,8 +46,8 @@ class Spend(Frozen):
     """What lost calls may have cost at most. It counts against the budget, not as cost."""
 
 
-def spent(store: Store, run: str) -> Spend:
-    rows = store.read(SPEND, run)
+def spent(store: Store, *runs: str) -> Spend:
+    rows = [row for run in runs for row in store.read(SPEND, run)]
     by_role: dict[Role, float | None] = {}
     for row in rows:
         if row.role:

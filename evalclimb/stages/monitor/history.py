@@ -52,7 +52,8 @@ def night_keys(run: LoadedRun) -> tuple[list[TrialKey], list[TrialKey]]:
 
 def _two_samples(run: LoadedRun, answered: list[str]) -> tuple[list[str], list[str]]:
     """Of the answers since the last conclusive night. They overlap only if there are too few."""
-    nights = (earlier for earlier, night in _earlier_nights(run) if night.verdict != "inconclusive")
+    unsettled = ("inconclusive", "judge_drift")
+    nights = (earlier for earlier, night in _earlier_nights(run) if night.verdict not in unsettled)
     previous = next(nights, None)
     old = _answered_by(previous, run) if previous else set()
     new = [id_ for id_ in answered if id_ not in old]

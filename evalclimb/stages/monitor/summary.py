@@ -5,7 +5,7 @@ from statistics import median
 
 from evalclimb.engine.apps.sandbox import answers_within_reach
 from evalclimb.engine.dataset.admit import unreviewed
-from evalclimb.engine.models.spend import Role
+from evalclimb.engine.models.spend import Role, spent
 from evalclimb.engine.trials.run import LoadedRun
 from evalclimb.engine.trials.score import by_outcome
 from evalclimb.engine.trials.score_table import (
@@ -22,7 +22,7 @@ from evalclimb.engine.verdicts.verdict import Verdict
 from evalclimb.ground.base.case import KINDS, SPLITS
 from evalclimb.ground.base.frozen import Result
 from evalclimb.stages.monitor.case_filter import failed_cases, filter_of
-from evalclimb.stages.monitor.compare import RunComparison
+from evalclimb.stages.monitor.compare import RunComparison, side_runs
 
 
 class RunResult(PassRate, Result):
@@ -73,7 +73,8 @@ class GatedRun(RunResult):
 
 
 def summarise(run: LoadedRun) -> RunResult:
-    spec, spend, only = run.spec, run.spend, filter_of(run.record)
+    spec, only = run.spec, filter_of(run.record)
+    spend = spent(run.store, run.id, *side_runs(run.history)[run.id])
     scores = [score for key, score in run.scores.items() if key.case_id in run.facts]
     cases = [run.facts[id_] for id_ in dict.fromkeys(score.key.case_id for score in scores)]
     whole, real = VariantScores(CaseIndex(cases), scores), real_cases(cases)
