@@ -46,7 +46,7 @@ def test_no_case_error_or_patch_reaches_prefect_or_a_notification(
     deployed, cli, server, write_eval, webhook, monkeypatch, tmp_path
 ):
     pytest.importorskip("tblib.pickling_support").install()  # as Dask does: it pickles far more
-    marker = f"zebra{uuid.uuid4().hex[:8]}"
+    marker = "zebra5c1e07d9"  # fixed, since a case's text decides its split
     rows = [{"text": f"Is {n} odd? {marker}", "answer": parity(n)} for n in range(100)]
     proposer = PROPOSER.replace("Slips.", f"why{marker}").replace("twice.", f"twice. new{marker}")
     path = write_eval(
