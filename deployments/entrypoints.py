@@ -74,9 +74,8 @@ async def nightly(resume: Resume = False) -> State[Any]:
     """Pulls new cases, checks the judge, runs afresh, and compares with the baseline."""
 
     async def night(context: RunContext) -> Result:
-        await watch_nights(
-            context.eval_file
-        )  # its blocks may have been added since it was deployed
+        # Its blocks may have been added since it was deployed.
+        await watch_nights(context.eval_file)
         return await nightly_flow.fn(context, resume=resume)
 
     return await _conclude(night, load=_context_of_night)

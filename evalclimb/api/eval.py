@@ -21,7 +21,6 @@ from evalclimb.engine.trials.run import LoadedRun
 from evalclimb.ground.base.errors import EvalclimbError, InputError
 from evalclimb.ground.base.frozen import Result
 from evalclimb.ground.spec.evalfile import EvalFile
-from evalclimb.ground.store.exports import note_exports
 from evalclimb.presentation.advice import Reader, advice
 from evalclimb.presentation.presenter import worded
 from evalclimb.presentation.runs import write_comparison
@@ -185,8 +184,7 @@ class Eval:
             only=case_filter(context.history, case, tag, failed),
         )
         if isinstance(result, GatedRun):
-            write_comparison(result.comparison, context.spec.name, junit, markdown)
-            note_exports(context.store, map(Path, filter(None, (junit, markdown))))
+            write_comparison(result.comparison, context, junit, markdown)
         return self._with_frame(result)
 
     @_advising("side-by-side")
@@ -326,8 +324,7 @@ class Eval:
         check_margin(margin)
         context = self._context()
         comparison = worded(compare_runs(*runs_to_compare(context, before, after), margin))
-        write_comparison(comparison, context.spec.name, junit, markdown)
-        note_exports(context.store, map(Path, filter(None, (junit, markdown))))
+        write_comparison(comparison, context, junit, markdown)
         return comparison
 
     @_advising("regrade")

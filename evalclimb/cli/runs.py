@@ -206,11 +206,10 @@ def _show_sides(result: "SideBySide") -> None:
         )
     stdout.print(table, soft_wrap=False)
     for row in result.variants:
-        for doubt in [
-            *row.objections,
-            *["Too few trials have a scored answer."] * row.inconclusive,
-        ]:
-            warn(f"{row.name}: {doubt}")
+        for objection in row.objections:
+            warn(f"{row.name}: {objection}")
+        if row.inconclusive:
+            warn(f"{row.name}: Too few trials have a scored answer.")
     if result.best:
         stdout.print(f"The best is {result.best}. {result.caution}")
     stdout.print(f"{result.run}: {counted(result.calls, 'call')}, cost {dollars(result.cost_usd)}.")

@@ -3,6 +3,7 @@
 from pathlib import Path
 from xml.etree import ElementTree
 
+from evalclimb.engine.context.run_context import RunContext
 from evalclimb.ground.base.errors import InputError
 from evalclimb.ground.base.figures import (
     counted,
@@ -15,6 +16,7 @@ from evalclimb.ground.base.figures import (
     printable,
 )
 from evalclimb.ground.spec.service import NightFinding
+from evalclimb.ground.store.exports import note_exports
 from evalclimb.presentation.verdicts import Tone
 from evalclimb.stages.monitor.compare import RERUN_REPEATS, Difference, RunComparison
 from evalclimb.stages.monitor.night import REFERENCES, NightResult
@@ -152,10 +154,14 @@ def junit_xml(comparison: RunComparison, eval_name: str) -> str:
 
 
 def write_comparison(
-    comparison: RunComparison, eval_name: str, junit: str | Path | None, markdown: str | Path | None
+    comparison: RunComparison,
+    context: RunContext,
+    junit: str | Path | None,
+    markdown: str | Path | None,
 ) -> None:
-    """Writes the verdict to each of the files that is named."""
-    texts = {junit: junit_xml(comparison, eval_name), markdown: comparison_markdown(comparison)}
+    """Writes the verdict to each of the files that is named, and notes them for `purge`."""
+    as_junit = junit_xml(comparison, context.spec.name)
+    texts = {junit: as_junit, markdown: comparison_markdown(comparison)}
     for path, text in ((Path(name), text) for name, text in texts.items() if name):
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -165,3 +171,4 @@ def write_comparison(
                 f"Cannot write {path}: {error.strerror}. The runs are stored, so "
                 "`evalclimb compare` can write it elsewhere."
             ) from None
+    note_exports(context.store, (Path(name) for name in texts if name))

@@ -22,7 +22,7 @@ from evalclimb.presentation.report.transcripts import transcripts
 from evalclimb.presentation.report.turned import confirmed_tally, damage
 from evalclimb.presentation.runs import numbered
 from evalclimb.stages.climb.confirm.confirmation import Confirmation
-from evalclimb.stages.climb.confirm.result import ConfirmResult, result_of_climb
+from evalclimb.stages.climb.confirm.result import ConfirmResult, confirm_result
 from evalclimb.stages.climb.noise import NoiseResult
 from evalclimb.stages.climb.proposers import stall
 from evalclimb.stages.climb.proposers.evidence import train_evidence
@@ -166,9 +166,10 @@ def climb_page(records: Records) -> PageValues:
     page = common_sections(sides, winner, result)
     page["checks"] += [trust.noise_floor(noise)] if noise else []
     page["checks"] += [trust.gates(start.forced)] if start else []
-    confirmed = result_of_climb(run.context, run.id)
+    confirmation = Confirmation.of_climb(run.context, run.id)
+    confirmed = confirm_result(confirmation) if confirmation else None
     sets = {"sealed case": records.ids("sealed"), "train or held-out case": records.ids(*UNSEALED)}
-    broke, confirmation = damage(sides, sets), Confirmation.of_climb(run.context, run.id)
+    broke = damage(sides, sets)
     if broke and confirmation and confirmed and confirmed.gain is not None:
         broke.tallies.insert(0, confirmed_tally(confirmation))
     lead = _headline(records, confirmed or result)

@@ -91,9 +91,11 @@ def compare_so_far(
     old, new = (load_run_scores(run, panel) for run in (before, after))
     require_panel(new, panel)
 
+    every_rerun = after.history.runs(RERUN) if reruns else []
+
     def stored(name: str, side: LoadedRun) -> RunScores | None:
         wanted = rerun_options(name, side, before, after).items()
-        for run in side.history.runs(RERUN):
+        for run in every_rerun:
             if wanted <= run.options.items() and is_finished(side.store, run.id):
                 scores = load_run_scores(LoadedRun(side.context, run.id), panel)
                 return scores if scores.panel == panel else None
