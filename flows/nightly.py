@@ -14,8 +14,7 @@ from evalclimb.ground.base.errors import EvalclimbError, InputError, ServiceErro
 from evalclimb.ground.store.runs import NIGHTLY, save_result
 from evalclimb.presentation.presenter import worded
 from evalclimb.presentation.steps import failure
-from evalclimb.stages.monitor.compare import app_errors
-from evalclimb.stages.monitor.history import load_watch, night_keys, stored_night
+from evalclimb.stages.monitor.history import load_watch, night_keys, stored_night, with_details
 from evalclimb.stages.monitor.night import FAILURE, NightResult, failed_night
 from evalclimb.stages.monitor.pins import pin_run
 from evalclimb.stages.monitor.run_scores import RunScores
@@ -85,8 +84,7 @@ async def _night(run: LoadedRun, cases: StepResult[object]) -> NightResult:
     night = worded(watch.result(first, rerun, drift))
     if night.pinned:
         pin_run(run)
-    errors = app_errors(run, night.app_failures)
-    night = night.model_copy(update={"cost_usd": run.spend.usd, "notes": notes, "errors": errors})
+    night = with_details(night, run).model_copy(update={"notes": notes})
     return run.finish(night).model_copy(update={"report": await write_report(run)})
 
 

@@ -81,6 +81,8 @@ async def run(
             await grade_labelled(today, scored)
             result = summarise(today)
             if comparison:
+                if isinstance(reference, Checkout) or comparison.before_name:
+                    comparison = comparison.model_copy(update={"before_name": against})
                 result = GatedRun(**dict(result), comparison=worded(comparison))
             today.finish(result)
     await publish_run(today, result)

@@ -7,7 +7,6 @@ from evalclimb.api.runtime import EvalPath, open_context, run_flow, serve_page
 from evalclimb.engine.context.run_context import RunContext
 from evalclimb.engine.trials.run import LoadedRun
 from evalclimb.ground.base.errors import InputError
-from evalclimb.presentation.climb import with_code_note
 from evalclimb.presentation.presenter import worded
 from evalclimb.presentation.review.pairs import PairsApi
 from evalclimb.stages.cases.builder import add_unsealed_cases
@@ -59,7 +58,7 @@ def as_confirmed(context: RunContext, climb: ClimbResult) -> ClimbResult:
     found = result_of_climb(context, climb.run)
     if found is None:
         return climb
-    advised = with_code_note(worded(found).recommendation, climb)
+    advised = worded(found).recommendation
     return climb.model_copy(update={"recommend": found.recommend, "recommendation": advised})
 
 

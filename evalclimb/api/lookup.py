@@ -18,6 +18,7 @@ from evalclimb.ground.base.errors import InputError
 from evalclimb.ground.base.files import Attachment
 from evalclimb.ground.base.frozen import Frozen, Result
 from evalclimb.ground.store.runs import CLIMBS, NIGHTLY, Run, is_finished, load_result
+from evalclimb.presentation.runs import ending
 from evalclimb.stages.climb.canary import is_canary
 from evalclimb.stages.climb.confirm.confirmation import CONFIRM, Confirmation, refuse_while_blind
 from evalclimb.stages.climb.confirm.result import confirm_result
@@ -107,6 +108,8 @@ class ShownTrial(Frozen):
     context: tuple[str, ...]
     diff: str
     error: str | None
+    ending: str | None = None
+    """Why the conversation stopped, unless the app simply gave its answer."""
     grades: list[GraderResult]
     calls: list[ModelCall]
     """The model calls of your own code, in every attempt."""
@@ -150,6 +153,7 @@ def show_case(context: RunContext, start: str, run_name: str | None, sealed: boo
             score=score.value,
             passed=score.passed,
             **trials[key].model_dump(include={"answer", "transcript", "context", "diff", "error"}),
+            ending=ending(trials[key]),
             grades=[
                 GraderResult.model_validate(dict(g), extra="ignore") for g in grades.get(key, ())
             ],

@@ -162,11 +162,11 @@ def show_climb(result: "ClimbResult") -> None:
         f"{result.run} took {counted(result.calls, 'call')}; cost: {dollars(result.cost_usd)}."
     )
     stdout.print("".join(f"{line}\n" for line in wording.savings(result)))
-    if result.stall:
+    if result.stall and result.objective == "quality":
         stdout.print("\n".join(result.stall.describe()) + "\n")
     for line in result.diff.splitlines():
         stdout.print(line, style=_DIFF_STYLES.get(line[:1]))
-    stdout.print(("\n" if result.diff else "") + wording.headline(result.sealed), style="bold")
+    stdout.print(("\n" if result.diff else "") + wording.headline(result.sealed))
     for line in wording.judge_rates(result):
         stdout.print(line)
     stdout.print(result.recommendation, style="bold green" if result.recommend else "bold yellow")

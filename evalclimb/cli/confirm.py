@@ -91,7 +91,7 @@ def _show(result: "ConfirmResult") -> None:
     stdout.print(
         f"{result.run} took {counted(result.calls, 'call')}; cost: {dollars(result.cost_usd)}."
     )
-    stdout.print(confirmed_headline(result), style="bold")
+    stdout.print(confirmed_headline(result))
     stdout.print(result.recommendation, style="bold green" if result.recommend else "bold yellow")
     if result.added is not None:
         stdout.print(f"The next build adds {counted(result.added, 'case')} to train and held-out.")

@@ -88,7 +88,7 @@ def _show_case(found: "ShownCase") -> None:
         said = [*(("passage", passage) for passage in trial.context), *_turns(trial.transcript)]
         if ("assistant", trial.answer) not in said:
             said.append(("assistant", trial.answer))
-        _print([*said, ("diff", trial.diff), ("error", trial.error)])
+        _print([*said, ("ended", trial.ending), ("diff", trial.diff), ("error", trial.error)])
         for grade in trial.grades:
             verdict = {True: "passed", False: "failed", None: "gave no verdict"}[grade.passed]
             credit = "" if grade.score is None else f" at {grade.score:.2f}"

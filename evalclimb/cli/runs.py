@@ -128,7 +128,7 @@ def run(
 
 def _show_run(result: "RunResult", eval_file: Path) -> None:
     from evalclimb.presentation.runs import app_failure_note, by_class, corrected
-    from evalclimb.presentation.verdicts import reason
+    from evalclimb.presentation.verdicts import reason, sentence
 
     table = Table("", "Score", "95% interval", "Cases", "Trials scored", box=box.SIMPLE_HEAD)
     rows = [("all", result), *result.splits.items()]
@@ -159,7 +159,7 @@ def _show_run(result: "RunResult", eval_file: Path) -> None:
         stdout.print()
         _show_comparison(comparison)
     elif result.inconclusive:
-        stdout.print(f"Inconclusive: {reason(result.decided_by)}.", style="bold red")
+        stdout.print(f"Inconclusive. {sentence(reason(result.decided_by))}", style="bold red")
 
 
 def side_by_side(
@@ -200,9 +200,9 @@ def _show_sides(result: "SideBySide") -> None:
     columns = ("Score", "Change (95% interval)", "Cost a trial", "Latency", "Scored")
     table = Table(f"On {counted(result.cases, 'case')}", *columns, box=box.SIMPLE_HEAD)
     table.columns[0].overflow = "fold"
-    for row in result.variants:
+    for number, row in enumerate(result.variants, 1):
         table.add_row(
-            printable(row.name),
+            printable(f"Variant {number}: {row.name}"),
             percent(row.score),
             f"{points(row.change)} ({points_range(row.interval)})" if row.interval else "",
             dollars(row.cost_usd),
@@ -216,8 +216,7 @@ def _show_sides(result: "SideBySide") -> None:
             warn(f"{row.name}: {objection}")
         if row.inconclusive:
             warn(f"{row.name}: Too few trials have a scored answer.")
-    if result.best:
-        stdout.print(f"The best is {result.best}. {result.caution}")
+    stdout.print(printable(result.recommendation), style="bold")
     stdout.print(f"{result.run}: {counted(result.calls, 'call')}, cost {dollars(result.cost_usd)}.")
     if result.report:
         stdout.print(f"Report: {result.report}")

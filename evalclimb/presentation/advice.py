@@ -58,7 +58,7 @@ def advice(step: NextStep | None, reader: Reader, run: str | None = None) -> str
         "confirm": f"To test the change on fresh traffic, {confirm}.",
         "label": f"To label them, {confirm}.",
         "label_more": f"To label a further batch, {reader.run('confirm', run, '--more')}.",
-        "add_cases": "More cases would tell."
+        "add_cases": "To settle it, add cases."
         if reader.command != "climb"
         else f"To settle it, add cases and climb again. Or, to use fresh traffic, {confirm}.",
         "add_labels": f"To settle it, {reader.run('review')} for more labels, and climb again.",
@@ -67,6 +67,14 @@ def advice(step: NextStep | None, reader: Reader, run: str | None = None) -> str
         "better_patches": "Name a stronger model in `climb.proposer`. Or, to write the patches "
         f"yourself, {reader.run('climb', '--workspace', 'DIR')}.",
         "guide_proposer": "Say what a patch may do in a file that `climb.context` names.",
+        "state_rules": "Read the cases that the change broke. Then write down what must not "
+        "change, in a file that `climb.context` names, and climb again.",
+        "raise_limit": "If the gain is worth it, raise the limit in `climb.guardrails` and climb "
+        "again. If not, state the limit in a file that `climb.context` names.",
+        "widen_margin": "To give up more quality for the saving, raise `climb.margin`. Or list "
+        "other models in `climb.ladder`.",
+        "other_models": "List cheaper or faster models in `climb.ladder`, and climb again.",
+        "add_prices": "Give each model's price under `prices`, and climb again.",
         "read_failures": "Read the cases that still fail. If they need facts that the proposer "
         "lacks, list those files in `climb.context`. If their expected answers are wrong, correct "
         "them.",
@@ -75,8 +83,8 @@ def advice(step: NextStep | None, reader: Reader, run: str | None = None) -> str
         f"model. If the drop is intended, {pin} to accept it.",
         "pin": f"To make tonight's run the baseline, {pin}.",
         "other_reference": "Compare with another run.",
-        "run_again": "Read the cases that got worse. More cases or `repeats` would tell a "
-        "regression from noise.",
+        "run_again": "Read the cases that got worse. To tell a regression from chance, add cases "
+        "or raise `repeats`.",
         "resume": f"To go on, {reader.repeat('resume')}. Finished work is not paid for again.",
         "resume_or_end": f"Fix the cause, then {reader.repeat('resume')}. To end the climb as it "
         f"stands, {reader.repeat('resume', 'force')}.",
@@ -89,6 +97,7 @@ def advice(step: NextStep | None, reader: Reader, run: str | None = None) -> str
         + ("leave out --resume." if reader.interface == "terminal" else "leave `resume` off."),
         "confirm_afresh": f"To start again, {reader.repeat('afresh')}.",
         "finish_workspace": f"To end the climb, {reader.repeat('finish')}.",
-        "allow_sealed": f"To use sealed cases, which wears them out, {reader.repeat('sealed')}.",
+        "allow_sealed": f"To use sealed cases, which weakens later results, "
+        f"{reader.repeat('sealed')}.",
     }
     return sentences[step]

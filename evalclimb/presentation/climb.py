@@ -1,12 +1,21 @@
 """Rounds, the sealed result and a confirmation in words."""
 
-from collections import Counter
+from collections import defaultdict
 
 from evalclimb.engine.verdicts.verdict import SCORE, Verdict
-from evalclimb.ground.base.figures import counted, dollars, percent, points, points_range, size
+from evalclimb.ground.base.figures import (
+    counted,
+    dollars,
+    listed,
+    percent,
+    points,
+    points_range,
+    size,
+)
 from evalclimb.ground.base.next_step import NextStep
+from evalclimb.ground.spec.climb import Objective
 from evalclimb.presentation.validation import show_rate
-from evalclimb.presentation.verdicts import reason, sentence
+from evalclimb.presentation.verdicts import confidence, reason, sentence
 from evalclimb.stages.climb.confirm.result import ConfirmResult
 from evalclimb.stages.climb.gaming import describe_gaming
 from evalclimb.stages.climb.proposers.workspace import TRIED
@@ -16,14 +25,13 @@ from evalclimb.stages.climb.rounds import Change, Flag, Round, Stop
 from evalclimb.stages.climb.sealed import Sealed
 
 STOPS: dict[Stop, str] = {
-    "stalled": "the last rounds kept nothing",
+    "stalled": "its last rounds kept no change",
     "max_rounds": "it reached its limit of rounds",
     "budget": "the budget had no room for another round",
     "nothing_to_try": "there was nothing more to try",
     "finished": "it was told to finish",
 }
-
-
+_MOST_SETBACKS = 3
 FLAGS: dict[Flag, str] = {
     "widening_gap": "train keeps gaining more than held-out, so the patches may fit train alone",
     "implausible_jump": "one patch gained very much; read some new passes, as it may game a grader",
@@ -69,32 +77,37 @@ def outcome(played: Round) -> str:
 
 def round_reason(played: Round) -> str:
     """Returns why the keep rule decided as it did, or else why the round never reached it."""
-    verdict = played.decided_by
-    if verdict is None or played.declined:
+    verdict, train, heldout = played.decided_by, played.train, played.heldout
+    if verdict is None or train is None or played.declined:
         return played.reason
     if verdict.finding == "improved":
-        return "Train and held-out both improved."
+        return "The score rose on both train and held-out."
     if verdict.passed:
-        return f"Lower {verdict.metric} within the margin, on train and held-out."
+        return sentence(f"{verdict.metric} fell and quality held, on both train and held-out")
     why = "the score did not rise" if verdict.finding == "no_gain" else reason(verdict)
-    if played.heldout is None:
-        return f"On train, {why}."
-    return sentence(why) if verdict.is_guardrail else f"Train was up, but on held-out {why}."
+    if heldout and verdict.is_guardrail:
+        return f"On held-out {_achieved(heldout)}, but {why}."
+    if heldout:
+        return f"On train {_achieved(train)}, but on held-out {why}."
+    if train.saving and train.saving.mean > 0 and verdict.metric == SCORE:
+        return f"On train {_achieved(train)}, but {why}."
+    return f"On train, {why}."
 
 
-def confidence(level: float) -> str:
-    """Returns an interval's level, with the digits that keep it from reading as 100%."""
-    return f"{100 * level:.{3 if level < 0.999 else 6}g}%"
+def _achieved(change: Change) -> str:
+    if change.saving:
+        return f"the change saved {percent(change.saving.mean)}"
+    return f"the score rose by {size(change.mean)}"
 
 
 def headline(sealed: Sealed) -> str:
     if sealed.finding == "unconfirmed":
-        return "No gain is claimed: every case served the search."
+        return "No gain is claimed yet, because the search used every case."
     if sealed.finding == "unchanged":
         return "The sealed cases were not used."
     failed = sealed.app_failures
     return (
-        f"Sealed: {percent(sealed.baseline)} -> {percent(sealed.best)}, a change of "
+        f"On the sealed cases: {percent(sealed.baseline)} -> {percent(sealed.best)}, a change of "
         f"{points(sealed.gain)} points ({confidence(sealed.level)} interval "
         f"{points_range(sealed.interval)}; {counted(sealed.cases, 'case')}, "
         f"{sealed.scored:,} of {sealed.attempted:,} trials scored)."
@@ -131,35 +144,25 @@ def confirmed_headline(result: ConfirmResult) -> str:
     )
 
 
-def recommendation(verdict: Verdict, grounds: str) -> str:
-    if verdict.finding == "nothing_kept":
-        return f"No change to recommend: {grounds}."
-    if verdict.is_incomplete:
-        return f"Inconclusive: {grounds}."
-    advice = {"pass": "Recommended", "fail": "Not recommended"}
-    return f"{advice.get(verdict.outcome, 'Not recommended yet')}: {grounds}."
-
-
-def with_code_note(verdict: str, climb: ClimbResult) -> str:
-    """Adds to a verdict, once, that the winner edits code, which can also add model calls."""
-    if not climb.edited_code:
-        return verdict
+def code_note(result: ClimbResult | ConfirmResult) -> str:
+    """Returns a warning if the winner edits code, which can also add model calls."""
+    if not result.edited_code:
+        return ""
     cost = "Its effect on cost is unknown."
-    if climb.trial_cost_usd:
-        before, after = climb.trial_cost_usd
+    if result.trial_cost_usd:
+        before, after = result.trial_cost_usd
         change = f" ({after / before - 1:+.0%})" if before else ""
         cost = f"A trial costs {dollars(after)} with it and {dollars(before)} without{change}."
-    files = counted(len(climb.edited_code), "file")
-    note = f"The change edits code in {files}, so review it as code. {cost}"
-    return verdict if note in verdict else f"{verdict} {note}"
+    files = counted(len(result.edited_code), "file")
+    return f"The change edits code in {files}, so review it as code. {cost}"
 
 
 def sealed_grounds(sealed: Sealed) -> str:
-    """Returns why the winner is or is not recommended, as a clause."""
+    """Returns why the winner is or is not recommended, as a clause that quotes no case."""
     verdict = sealed.decided_by
     if sealed.second_judge and not sealed.recommend:
         return f"under the second judge, {sealed_grounds(sealed.second_judge)}"
-    if sealed.gaming and not sealed.recommend:
+    if sealed.gaming and verdict.finding == "gaming_unchecked":
         return describe_gaming(sealed.gaming)
     clause = reason(verdict)
     if verdict.finding == "improved":
@@ -169,7 +172,7 @@ def sealed_grounds(sealed: Sealed) -> str:
     if sealed.saving and sealed.saving.mean > 0 and verdict.metric == SCORE:
         clause = f"the change saves {percent(sealed.saving.mean)}, but {clause}"
     needed = sealed.cases_needed
-    return f"{clause}; about {needed:,} sealed cases would tell" if needed else clause
+    return f"{clause}; about {needed:,} sealed cases would settle it" if needed else clause
 
 
 def confirmed_grounds(result: ConfirmResult) -> str:
@@ -177,24 +180,74 @@ def confirmed_grounds(result: ConfirmResult) -> str:
     return clause if result.decided_by.is_incomplete else f"on fresh traffic, {clause}"
 
 
-# What became of a round that kept nothing, and what to try if that was the commonest fate.
-_FATES: dict[str, tuple[str, NextStep | None]] = {
-    "refused": ("the proposer gave no usable patch", "better_patches"),
-    "inconclusive": ("the result was inconclusive", None),
-    "declined": ("a person declined the patch", "guide_proposer"),
-    "reverted": ("the change did not hold up", "read_failures"),
-}
+def setbacks(result: ClimbResult) -> list[list[Round]]:
+    """Returns the rounds, grouped by why they kept nothing, with each group's best round first.
+
+    The group that says most comes first: changes that only a guardrail stopped, then in a cost or
+    latency climb those that were measured, and then the largest group.
+    """
+    groups = defaultdict(list)
+    for played in sorted(result.rounds, key=_last_change, reverse=True):
+        verdict = played.decided_by
+        groups[played.decision, verdict and (verdict.finding, verdict.metric)].append(played)
+
+    def rank(rounds: list[Round]) -> tuple[bool, bool, int]:
+        verdict = rounds[0].decided_by
+        is_vetoed = bool(verdict and verdict.is_guardrail)
+        return is_vetoed, bool(verdict) and result.objective != "quality", len(rounds)
+
+    return sorted(groups.values(), key=rank, reverse=True)
+
+
+def _last_change(played: Round) -> float:
+    change = played.heldout or played.train
+    return change.mean if change else -1
 
 
 def why_nothing_was_kept(result: ClimbResult) -> tuple[str, NextStep | None]:
-    fates = Counter("declined" if it.declined else it.decision for it in result.rounds)
-    if not fates and result.stop == "nothing_to_try":
-        return "The proposer offered no patch, so no round was played.", "better_patches"
-    if not fates:
+    if not result.rounds and result.stop != "nothing_to_try":
         return f"No round was played, because {STOPS[result.stop]}.", None
-    ranked = [(_FATES[fate], count) for fate, count in fates.most_common()]
-    told = "; ".join(f"in {counted(count, 'round')}, {what}" for (what, _), count in ranked)
-    return f"No change was kept: {told}.", ranked[0][0][1]
+    if not result.rounds and result.objective == "quality":
+        return "The proposer offered no patch, so no round was played.", "better_patches"
+    if not result.rounds:
+        none = f"No other model lowers the {result.objective}, and the proposer offered no patch."
+        return none, "other_models"
+    sentences, next_steps = ["No change was kept."], []
+    for best, *others in setbacks(result)[:_MOST_SETBACKS]:
+        why, next_step = _setback(best, result.objective)
+        sentences.append(f"Round {best.number}: {why}")
+        next_steps.append(next_step)
+        if others:
+            numbers = listed([str(number) for number in sorted(it.number for it in others)])
+            sentences.append(f"Round{'s' * (len(others) > 1)} {numbers} ended in the same way.")
+    return " ".join(sentences), next_steps[0]
+
+
+def _setback(played: Round, objective: Objective) -> tuple[str, NextStep | None]:
+    """Returns why a round kept nothing, and what to try. A stored reason may quote a case."""
+    verdict = played.decided_by
+    if played.declined:
+        return "A person declined the patch.", "guide_proposer"
+    if played.decision == "refused":
+        return "The proposer gave no usable patch.", "better_patches"
+    if verdict is None and played.decision == "inconclusive":
+        return "The round could not be finished.", None
+    if verdict is None:
+        step: NextStep = "read_failures" if objective == "quality" else "other_models"
+        return "No patch did better than the app already does.", step
+    return round_reason(played), _remedy(verdict, objective)
+
+
+def _remedy(verdict: Verdict, objective: Objective) -> NextStep | None:
+    if verdict.finding == "unknown_amount":
+        return "add_prices" if verdict.metric == "cost" else None
+    if verdict.outcome != "fail" and verdict.finding != "loss_not_ruled_out":
+        return None
+    if verdict.is_guardrail:
+        return "raise_limit" if verdict.finding == "over_limit" else "state_rules"
+    if objective == "quality":
+        return "read_failures"
+    return "widen_margin" if verdict.metric == SCORE else "other_models"
 
 
 def reused(source: Reused) -> str:
@@ -241,8 +294,8 @@ def wear(sealed: Sealed) -> str | None:
         f"{e.run}: {points(e.gain)} ({points_range(e.interval)})" if e.interval else e.run
         for e in sealed.earlier
     )
-    worn = " They are worn: add new cases." if sealed.opening > 2 else ""
+    worn = " Add new cases before the next climb." if sealed.opening > 2 else ""
     return (
-        f"This is opening {sealed.opening} of these sealed cases, so its interval is wider. "
-        f"Earlier: {results}.{worn}"
+        f"These sealed cases have now been used {sealed.opening} times, so the interval is wider. "
+        f"Earlier results: {results}.{worn}"
     )

@@ -4,13 +4,14 @@ from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
 from evalclimb.engine.verdicts.verdict import Verdict
-from evalclimb.ground.base.figures import counted, percent, percent_range
+from evalclimb.ground.base.figures import counted, percent, percent_range, points_range, size
 from evalclimb.ground.base.frozen import Result
 from evalclimb.presentation import climb, runs, validation
 from evalclimb.presentation.advice import Reader, advice
 from evalclimb.presentation.verdicts import Tone, reason, sentence, tone
 from evalclimb.stages.cases.audit import BuildResult
 from evalclimb.stages.climb.confirm.result import ConfirmResult
+from evalclimb.stages.climb.gaming import describe_gaming
 from evalclimb.stages.climb.noise import NoiseResult
 from evalclimb.stages.climb.result import ClimbResult
 from evalclimb.stages.monitor.compare import RunComparison
@@ -31,7 +32,11 @@ class Headline(NamedTuple):
     next_step: str = ""
 
     def __str__(self) -> str:
-        return " ".join(filter(None, [f"{self.title}.", self.reason, self.next_step]))
+        return f"{self.finding} {self.next_step}".strip()
+
+    @property
+    def finding(self) -> str:
+        return f"{self.title}. {self.reason}".strip()
 
 
 def present(result: Result, reader: Reader) -> Headline:
@@ -39,17 +44,11 @@ def present(result: Result, reader: Reader) -> Headline:
         case ClimbResult():
             return _of_climb(result, reader)
         case ConfirmResult():
-            return _of_change(
-                result.decided_by, climb.confirmed_grounds(result), reader, result.climb
-            )
+            return _of_change(result, result.decided_by, climb.confirmed_grounds(result), reader)
         case GatedRun():
             return present(result.comparison, reader)
         case RunComparison():
-            title = (
-                "No change beyond noise"
-                if result.verdict == "no_change"
-                else runs.title(result.verdict)
-            )
+            title = runs.title(result.verdict)
             return _headline(result.decided_by, title, result.reason, reader, result.after)
         case RunResult():
             return _of_run(result, reader)
@@ -74,12 +73,14 @@ def worded(result: Worded) -> Worded:
     texts: dict[str, object] = {}
     match result:
         case ClimbResult():
-            grounds = climb.sealed_grounds(result.sealed)
-            advised = climb.recommendation(result.sealed.decided_by, grounds)
-            texts["recommendation"] = climb.with_code_note(advised, result)
+            texts["recommendation"] = _recommendation(result)
             texts["warnings"] = [*dict.fromkeys([*result.warnings, *climb.cautions(result)])]
-        case ConfirmResult(decided_by=verdict):
-            texts["recommendation"] = climb.recommendation(verdict, climb.confirmed_grounds(result))
+            if result.winner == result.baseline:
+                next_step = climb.why_nothing_was_kept(result)[1]
+                verdict = Verdict(finding="nothing_kept", next_step=next_step)
+                texts["sealed"] = result.sealed.model_copy(update={"decided_by": verdict})
+        case ConfirmResult():
+            texts["recommendation"] = _recommendation(result)
         case GatedRun():
             texts["comparison"] = worded(result.comparison)
         case RunComparison(decided_by=verdict):
@@ -95,6 +96,7 @@ def worded(result: Worded) -> Worded:
                 row.model_copy(update={"objections": [sentence(reason(it)) for it in row.vetoes]})
                 for row in result.variants
             ]
+            texts["recommendation"] = _of_sides(result).finding
     return result.model_copy(update=texts)
 
 
@@ -102,9 +104,24 @@ def _headline(verdict: Verdict, title: str, why: str, reader: Reader, run: str |
     return Headline(tone(verdict), title, why, advice(verdict.next_step, reader, run))
 
 
-def _of_change(verdict: Verdict, grounds: str, reader: Reader, climb_id: str) -> Headline:
+def _recommendation(result: ClimbResult | ConfirmResult) -> str:
+    """Returns the headline, and any account of gaming, which quotes the winner's answers."""
+    found = present(result, Reader("page", "climb")).finding
+    gaming = result.sealed.gaming if isinstance(result, ClimbResult) else None
+    is_gamed = gaming and gaming.outcome == "gamed"
+    return f"{found} {sentence(describe_gaming(gaming))}" if gaming and is_gamed else found
+
+
+def _of_change(
+    result: ClimbResult | ConfirmResult, verdict: Verdict, grounds: str, reader: Reader
+) -> Headline:
     titles = {"pass": "Ship this change", "fail": "Don't ship", "inconclusive": "Don't ship yet"}
-    return _headline(verdict, titles[verdict.outcome], sentence(grounds), reader, climb_id)
+    why = f"{sentence(grounds)} {climb.code_note(result)}".strip()
+    climb_id = result.run if isinstance(result, ClimbResult) else result.climb
+    found = _headline(verdict, titles[verdict.outcome], why, reader, climb_id)
+    if verdict.passed and result.forced:
+        return found._replace(tone="caution", title="Ship only if you accept the forced gates")
+    return found
 
 
 def _of_climb(result: ClimbResult, reader: Reader) -> Headline:
@@ -112,18 +129,7 @@ def _of_climb(result: ClimbResult, reader: Reader) -> Headline:
     if result.winner == result.baseline:
         why, next_step = climb.why_nothing_was_kept(result)
         return Headline("neutral", "Nothing to ship", why, advice(next_step, reader))
-    verdict = result.sealed.decided_by
-    # The account of gaming quotes the winner's answers.
-    grounds = reason(verdict) if verdict.finding == "gamed" else climb.sealed_grounds(result.sealed)
-    return qualified(_of_change(verdict, grounds, reader, result.run), result)
-
-
-def qualified(headline: Headline, result: ClimbResult) -> Headline:
-    """Adds to the headline of a climb or its confirmation any edit of code, and forced gates."""
-    headline = headline._replace(reason=climb.with_code_note(headline.reason, result))
-    if headline.tone == "good" and result.forced:
-        return headline._replace(tone="caution", title="Ship only if you accept the forced gates")
-    return headline
+    return _of_change(result, result.sealed.decided_by, climb.sealed_grounds(result.sealed), reader)
 
 
 def _of_run(result: RunResult, reader: Reader) -> Headline:
@@ -149,7 +155,7 @@ def _of_validation(result: Validation, reader: Reader) -> Headline:
 
 def _of_night(night: NightResult) -> str:
     if night.decided_by.passed:
-        return "No drop beyond noise was confirmed."
+        return "No statistically significant drop was confirmed."
     clause = reason(night.decided_by)
     if night.fell_from:
         return f"Since {REFERENCES[night.fell_from]}, {clause}. A rerun showed it too."
@@ -157,8 +163,36 @@ def _of_night(night: NightResult) -> str:
 
 
 def _of_sides(result: SideBySide) -> Headline:
+    rows = {row.name: row for row in result.variants}
     if result.best is None:
         why = "Each lacks too many scores, fails a case that must pass, or breaks a guardrail."
         return Headline("caution", "No variant can be called the best", why)
-    title = f"{runs.numbered(result, result.best)} scores highest"
-    return Headline("neutral", title, f"That is `{result.best}`. {result.caution}")
+    best, lead = rows[result.best], result.lead
+    name = runs.numbered(result, best.name)
+    passed_over = [
+        f"{runs.numbered(result, row.name)} scores higher, but "
+        f"{reason(row.vetoes[0]) if row.vetoes else 'too many of its trials are unscored'}."
+        for row in result.variants
+        if row.name not in (best.name, result.runner_up) and (row.score or 0) > (best.score or 0)
+    ]
+    title = f"{name} is the best that qualifies" if passed_over else f"{name} scores highest"
+    sentences = [f"{name} is `{best.name}`.", *passed_over]
+    if not (lead and lead.change and result.runner_up):
+        return Headline("neutral", title, " ".join([*sentences, result.caution]))
+    rival = runs.numbered(result, result.runner_up)
+    leads = (
+        f"{name} leads {rival} by {size(lead.change.mean)} "
+        f"(95% interval {points_range(lead.change.interval)})"
+    )
+    if lead.passed:
+        sentences += [f"{leads}, which is statistically significant.", result.caution]
+        return Headline("good", title, " ".join(sentences))
+    if lead.finding == "depends_on_unscored":
+        sentences.append(f"Its lead over {rival} depends on trials that are unscored.")
+    elif round(lead.change.mean, 3) > 0:
+        sentences.append(f"{leads}, which is not statistically significant.")
+    else:
+        title = f"{name} and {rival} tie"
+        sentences.append("Neither is ahead of the other, so choose by cost or latency.")
+        return Headline("neutral", title, " ".join(sentences))
+    return Headline("neutral", f"{title}, but has no clear lead", " ".join(sentences))

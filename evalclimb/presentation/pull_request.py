@@ -5,14 +5,14 @@ import re
 from evalclimb.ground.base.figures import counted, dollars, printable
 from evalclimb.presentation import climb as wording
 from evalclimb.presentation.advice import Reader
-from evalclimb.presentation.presenter import present, qualified
+from evalclimb.presentation.presenter import present
 from evalclimb.stages.climb.confirm.result import ConfirmResult
 from evalclimb.stages.climb.result import ClimbResult
 
 
 def description(name: str, climb: ClimbResult, confirmed: ConfirmResult | None) -> str:
     """`name` is the eval's."""
-    verdict = qualified(present(confirmed or climb, Reader("page", "apply")), climb)
+    verdict = present(confirmed or climb, Reader("page", "apply"))
     measured = (
         wording.confirmed_headline(confirmed) if confirmed else wording.headline(climb.sealed)
     )

@@ -4,6 +4,8 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from evalclimb.engine.context.run_context import RunContext
+from evalclimb.engine.trials.trial import Trial
+from evalclimb.ground.base.conversation import Ending
 from evalclimb.ground.base.figures import (
     counted,
     dollars,
@@ -17,7 +19,7 @@ from evalclimb.ground.base.figures import (
 from evalclimb.ground.spec.service import NightFinding
 from evalclimb.ground.store.exports import export
 from evalclimb.presentation.validation import show_rate
-from evalclimb.presentation.verdicts import Tone
+from evalclimb.presentation.verdicts import Tone, deciding_figure
 from evalclimb.stages.monitor.compare import RERUN_REPEATS, Difference, RunComparison
 from evalclimb.stages.monitor.corrected import CriterionRate
 from evalclimb.stages.monitor.night import REFERENCES, NightResult
@@ -31,10 +33,36 @@ NIGHT_TONES: dict[NightFinding, Tone] = {
     "inconclusive": "caution",
     "case_mix": "caution",
 }
+_ENDINGS: dict[Ending, str] = {
+    "user": "The simulated user ended the conversation.",
+    "app": "A tool call of the app ended the conversation.",
+    "turn_limit": "The conversation reached its limit of turns (`app.user.max_turns`) before "
+    "the simulated user was done.",
+}
 
 
 def title(verdict: str) -> str:
-    return "Changed case mix" if verdict == "case_mix" else verdict.replace("_", " ").capitalize()
+    titles = {"case_mix": "Changed case mix", "no_change": "No significant change"}
+    return titles.get(verdict) or verdict.replace("_", " ").capitalize()
+
+
+def ending(trial: Trial) -> str | None:
+    """Returns why a conversation stopped, unless the app simply gave its answer."""
+    if trial.stop_reason == "max_turns":
+        return "The app was stopped, because it reached its limit of turns (`app.max_turns`)."
+    return _ENDINGS[trial.ended_by] if trial.ended_by else None
+
+
+def earlier_name(found: Difference) -> str:
+    return f"`{found.before_name}`" if found.before_name else found.before
+
+
+def changed_line(found: Difference) -> str:
+    if found.changed is None or not found.paired:
+        return ""
+    if found.changed:
+        return f"Changed between the two runs: {printable(listed(found.changed))}."
+    return "The app's files and settings are the same in both runs."
 
 
 def by_class(counts: dict[str, int]) -> str:
@@ -76,12 +104,15 @@ def numbered(result: SideBySide, name: str) -> str:
 def difference_lines(found: Difference) -> list[str]:
     cases = counted(found.cases, "shared case" if found.paired else "new answer")
     lines = [
-        f"{percent(found.before_score)} in {found.before}, {percent(found.after_score)} in "
-        f"{found.after}, on {cases}.",
+        f"{percent(found.before_score)} in {earlier_name(found)}, "
+        f"{percent(found.after_score)} in {found.after}, on {cases}.",
         f"Change in the score: {points(found.change)} points "
         f"(95% interval {points_range(found.interval)}).",
         _evidence(found),
+        *filter(None, [changed_line(found)]),
     ]
+    if isinstance(found, RunComparison) and (figure := deciding_figure(found.decided_by, 0.95)):
+        lines.insert(0, str(figure))
     failing = set(found.app_failures)
     named = {
         "Failing because the app now crashes, is cut off or times out": found.app_failures,
@@ -96,8 +127,8 @@ def _evidence(found: Difference) -> str:
         rerun = f"{RERUN_REPEATS} more trials of {counted(found.rerun_cases, 'case')}"
         return f"These figures include {rerun}, run to tell a regression from noise."
     if found.smallest_drop is None:
-        return "Too few cases to see any drop."
-    return f"The smallest drop that this could see: {found.smallest_drop * 100:.1f} points."
+        return "There are too few cases to show any drop."
+    return f"The smallest drop that these cases can show: {found.smallest_drop * 100:.1f} points."
 
 
 def error_lines(errors: dict[str, str]) -> list[str]:

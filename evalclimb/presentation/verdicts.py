@@ -1,17 +1,17 @@
 """Why a verdict is what it is, in the same words wherever it is shown."""
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from evalclimb.engine.verdicts.comparison import RESOURCES
-from evalclimb.engine.verdicts.verdict import MUST_PASS, Finding, Verdict
-from evalclimb.ground.base.figures import counted, listed, percent, points, size
+from evalclimb.engine.verdicts.verdict import MUST_PASS, SCORE, Finding, Verdict
+from evalclimb.ground.base.figures import counted, listed, percent, points, points_range, size
 
 Tone = Literal["good", "caution", "bad", "neutral"]
 
 _CLAUSES: dict[Finding, str] = {
     "scored": "enough trials were scored",
-    "no_change": "the difference is within noise",
-    "no_gain": "the change is within noise",
+    "no_change": "the difference is not statistically significant",
+    "no_gain": "there is no statistically significant gain",
     "improved": "the gain is statistically significant",
     "nothing_kept": "no round was kept",
     "gamed": "the winner may be gaming the graders",
@@ -22,14 +22,58 @@ _CLAUSES: dict[Finding, str] = {
     "judge_drift": "the judge no longer grades as it did",
     "too_many_unscored": "too many trials are unscored",
     "unfinished": "not every trial has run",
-    "unlabelled": "some pairs have no label yet. There is no gain until all do, since the easy "
-    "ones may not be a fair sample",
+    "unlabelled": "some pairs of answers have no label yet. The gain is shown once all have "
+    "one, because the first to be labelled may not be a fair sample",
     "no_answers": "the app gave no answer in any trial",
     "unusable_reference": "the run that it is compared with has too few scored answers",
     "other_graders": "the graders have changed since the baseline, which has not been regraded",
     "nothing_shared": "too few cases can be compared to see any drop",
     "unconfirmed": "the winner has not been tested on fresh traffic",
 }
+
+
+# Findings that rest on a number of cases, and not on the size of a change.
+_CASES: dict[Finding, str] = {
+    "must_pass_failed": "Must-pass cases that failed",
+    "more_failures": "Cases on which the app now crashes, is cut off or times out",
+    **dict.fromkeys(
+        ("unscored", "too_many_unscored", "depends_on_unscored"), "Cases with unscored trials"
+    ),
+}
+
+
+class Figure(NamedTuple):
+    """A number that a result leads with."""
+
+    title: str
+    value: str
+    unit: str = ""
+    note: str = ""
+
+    def __str__(self) -> str:
+        amount = f"{self.value} {self.unit}".strip()
+        return f"{self.title}: {amount} ({self.note})." if self.note else f"{self.title}: {amount}."
+
+
+def confidence(level: float) -> str:
+    """Returns an interval's level, with the digits that keep it from reading as 100%."""
+    return f"{100 * level:.{3 if level < 0.999 else 6}g}%"
+
+
+def deciding_figure(verdict: Verdict, level: float | None = None) -> Figure | None:
+    """Returns the figure that decided, unless it is the score. `level` adds its interval."""
+    change, name = verdict.change, verdict.metric
+    if verdict.finding in _CASES and verdict.cases:
+        return Figure(_CASES[verdict.finding], f"{len(verdict.cases):,}")
+    if name == SCORE or change is None:
+        return None
+    if name in RESOURCES:  # the verdict holds the share saved
+        figure = Figure(f"Change in {name}", f"{-change.mean:+.1%}")
+        interval = f"{-change.high:+.1%} to {-change.low:+.1%}"
+    else:
+        figure = Figure(f"Change in the guardrail {name}", points(change.mean), "points")
+        interval = points_range(change.interval)
+    return figure._replace(note=f"{confidence(level)} interval {interval}") if level else figure
 
 
 def sentence(clause: str) -> str:
@@ -69,12 +113,13 @@ def _of_score(verdict: Verdict) -> str:
         case "more_failures":
             return (
                 f"the app now crashes, is cut off or times out on {cases}. That is more than "
-                "chance explains, though the change in the score is within noise"
+                "chance explains, though the score did not change significantly"
             )
         case "large_drop":
-            return f"{fell}. That is too much to pass, though noise is not ruled out"
+            return f"{fell}. That is too large to pass, though it could still be chance"
     if verdict.limit is not None and (verdict.is_guardrail or -change.mean > verdict.limit):
-        return f"{fell}; the limit is {size(verdict.limit)}"
+        bound = "limit" if verdict.is_guardrail else "margin"
+        return f"{fell}; the {bound} is {size(verdict.limit)}"
     return fell
 
 

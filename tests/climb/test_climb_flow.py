@@ -81,7 +81,7 @@ def test_the_gate_refuses_14_held_out_cases_for_5_points_until_forced(cli, serve
     forced = cli("climb", path, "--resume", "--force")
 
     assert forced.code == 0 and len(server.requests) == paid
-    assert "The noise gate was forced" in forced.out and "No change to recommend" in forced.out
+    assert "The noise gate was forced" in forced.out and "Nothing to ship" in forced.out
     assert not asked(server, "sealed")
 
 
@@ -106,7 +106,7 @@ def test_a_proposer_whose_every_request_is_rejected_stops_the_climb(cli, server,
     resumed = cli("climb", path, "--resume", "--json")
 
     assert stopped.code == 4 and "prompt is too long" in stopped.err
-    assert "No change to recommend" not in stopped.out
+    assert "Nothing to ship" not in stopped.out
     assert (resumed.code, resumed.json["earned_by"], resumed.json["recommend"]) == (0, [1], True)
     of_baseline = [it for it in server.requests[paid:] if it.system == "Answer briefly.\n"]
     assert {request.user.split()[0] for request in of_baseline} == {"sealed"}

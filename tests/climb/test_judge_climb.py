@@ -93,7 +93,7 @@ def test_a_judge_is_climbed_applied_and_then_tested_on_sealed_labels_alone(manne
     climbed = cli("climb", manners, "--judge", "polite")
     assert climbed.code == 0, climbed.err
     assert "True-negative rate: 0.0% (" in climbed.out
-    assert "Recommended" in climbed.out
+    assert "Ship this change" in climbed.out
     run = Eval(manners).runs().runs[0]
     assert (run.command, run.gain) == ("judge-climb", 0.5)
     assert {request.model for request in server.requests} == {JUDGE, PROPOSER}

@@ -115,4 +115,4 @@ def test_44_cases_give_the_saving_and_the_loss_not_ruled_out(prefect, cli, serve
     assert done.code == 0 and "forced" not in done.out
     assert "takes about 56 sealed cases" in done.err
     assert "saves 90.0%, but a loss of up to 24.7 points is not ruled out" in done.out
-    assert "about 56 sealed cases would tell" in done.out
+    assert "about 56 sealed cases would settle it" in done.out

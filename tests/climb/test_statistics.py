@@ -12,7 +12,7 @@ from evalclimb.engine.verdicts.comparison import Comparison
 from evalclimb.ground.spec.climb import ClimbSpec
 from evalclimb.ground.stats import floor
 from evalclimb.ground.stats.interval import mean_score, paired
-from evalclimb.presentation.climb import recommendation, sealed_grounds
+from evalclimb.presentation.climb import sealed_grounds
 from evalclimb.presentation.noise import advise
 from evalclimb.stages.climb.noise import assess
 from evalclimb.stages.climb.sealed import Earlier, level_after, sealed_policy, sealed_result
@@ -131,7 +131,7 @@ def sealed(old, new, earlier=(), **settings):
     found = sealed_result(
         Comparison(split["old"], split["new"]), sealed_policy(spec, (), 0.1), earlier
     )
-    return found, recommendation(found.decided_by, sealed_grounds(found))
+    return found, sealed_grounds(found)
 
 
 def passing(count, of=100):
@@ -153,7 +153,7 @@ def test_only_a_gain_that_survives_its_unscored_trials_is_recommended(new, findi
     found, words = sealed(passing(50), new)
 
     assert found.finding == finding
-    assert found.recommend == words.startswith("Recommended") == (finding == "gain")
+    assert found.recommend == words.startswith("the gain is statistically") == (finding == "gain")
 
 
 def test_the_baselines_unscored_trials_count_as_passes():
@@ -174,7 +174,7 @@ def test_a_worn_sealed_set_needs_a_clearer_gain():
 @pytest.mark.parametrize(
     ("old", "new", "words"),
     [
-        (passing(90), passing(90), "Recommended: cost fell by 75.0%, and quality held"),
+        (passing(90), passing(90), "cost fell by 75.0%, and quality held"),
         (passing(90), passing(70), "saves 75.0%, but the score fell by 20 points"),
         (passing(9, 11), passing(9, 11), "is not ruled out, and the margin is 5 points; about"),
     ],

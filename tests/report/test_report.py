@@ -49,7 +49,7 @@ def test_the_decision_comes_first_and_every_round_is_told(climbed):
 
     order = ["Ship this change", "Cost per case", GAINS[0], "round by round", "What still fails"]
     assert sorted(order, key=text.index) == order
-    assert "Reverted as suspected overfitting. Train was up" in text
+    assert "Reverted as suspected overfitting. On train the score rose" in text
     assert "Refused. The patch adds the placeholder {language}" in text
     assert "Unscored trials 4 of all 704 trials" in text and "4 api error" in text
     assert "64 of 64 known-right answers pass" in text and "Opened once" in text

@@ -35,7 +35,7 @@ def test_the_smallest_drop_is_seen_and_one_case_fewer_is_not():
 def test_a_tiny_eval_says_that_it_can_see_no_drop():
     comparison = compare(card("111"), card("000"))
     assert comparison.smallest_drop is None
-    assert "Too few cases to see any drop" in comparison_markdown(comparison)
+    assert "too few cases to show any drop" in comparison_markdown(comparison)
 
 
 def test_a_margin_is_inconclusive_until_a_larger_loss_is_ruled_out():

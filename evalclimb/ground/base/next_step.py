@@ -28,4 +28,9 @@ NextStep = Literal[
     "better_patches",
     "read_failures",
     "guide_proposer",
+    "state_rules",
+    "raise_limit",
+    "widen_margin",
+    "other_models",
+    "add_prices",
 ]

@@ -12,7 +12,7 @@ from evalclimb.ground.base.frozen import Frozen, Result
 from evalclimb.ground.store.runs import JUDGE_CLIMB, NIGHTLY, NOISE, VALIDATE, Run
 from evalclimb.presentation.advice import Reader, advice
 from evalclimb.presentation.climb import judge_rates
-from evalclimb.presentation.presenter import Headline, present, qualified, worded
+from evalclimb.presentation.presenter import Headline, present, worded
 from evalclimb.presentation.report import charts, trust
 from evalclimb.presentation.report.breakdown import Breakdown, breakdown
 from evalclimb.presentation.report.changes import changes
@@ -190,7 +190,7 @@ def climb_page(records: Records) -> PageValues:
     asked = None if result else run.result(Round, AWAITING_APPROVAL)
     return page | {
         "awaiting": story(records, asked, 1) if asked and asked.number > len(rounds) else None,
-        "headline": qualified(lead, result) if result else lead,
+        "headline": lead,
         "confirmed": confirmed,
         "damage": broke,
         "result": result,

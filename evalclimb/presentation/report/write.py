@@ -25,6 +25,7 @@ from evalclimb.presentation.report.records import SPLIT_NAMES, Records
 from evalclimb.presentation.report.rounds import mark
 from evalclimb.presentation.report.terms import Glossary
 from evalclimb.presentation.runs import corrected
+from evalclimb.presentation.verdicts import confidence
 from evalclimb.stages.climb.confirm.confirmation import CONFIRM
 from evalclimb.stages.monitor.night import REFERENCES
 from evalclimb.stages.monitor.pins import named_run
@@ -113,7 +114,7 @@ _TEMPLATES.filters |= {
     "number": "{:,}".format,
     "amount": amount,
     "prose": _prose,
-    "confidence": wording.confidence,
+    "confidence": confidence,
     "subject": wording.subject,
     "mark": mark,
     "corrected": corrected,

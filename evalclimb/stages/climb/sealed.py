@@ -8,6 +8,7 @@ from pydantic import computed_field
 
 from evalclimb.engine.dataset.case_sets import case_groups
 from evalclimb.engine.trials.run import RUN_CASES
+from evalclimb.engine.trials.score_table import real_cases
 from evalclimb.engine.verdicts.comparison import RESOURCES, Comparison
 from evalclimb.engine.verdicts.decide import Policy, verdicts, worst_case
 from evalclimb.engine.verdicts.verdict import Finding, Outcome, Verdict
@@ -53,6 +54,8 @@ _IN_SHORT: dict[Finding, SealedFinding] = {
 _NEXT_STEPS: dict[Finding | Outcome, NextStep] = {
     "pass": "apply",
     "no_gain": "add_cases",
+    "no_saving": "other_models",
+    "over_limit": "raise_limit",
     "loss_not_ruled_out": "add_cases",
     "too_many_unscored": "resume_or_end",
     "unscored": "resume_or_end",
@@ -175,7 +178,7 @@ def sealed_result(
         interval=gain.interval if gain.n else None,
         decided_by=found[0],
         level=level,
-        cases=gain.n,
+        cases=len({case.id for case in real_cases(new.cases.facts)} & {*comparison.shared}),
         repeats=int(new.attempts.max(initial=0)),
         scored=old.scored + new.scored,
         attempted=old.attempted + new.attempted,

@@ -19,6 +19,8 @@ from evalclimb.ground.stats.interval import Estimate, paired
 from evalclimb.ground.store.history import History
 from evalclimb.ground.store.runs import Unstored, is_finished
 from evalclimb.stages.monitor.case_filter import require_whole
+from evalclimb.stages.monitor.changed import what_changed
+from evalclimb.stages.monitor.pins import pins
 from evalclimb.stages.monitor.run_scores import Pairing, RunScores, load_run_scores
 
 ComparisonVerdict = Literal["regression", "improvement", "no_change", "inconclusive"]
@@ -39,6 +41,10 @@ class Difference(Frozen):
 
     before: str
     after: str
+    before_name: str | None = None
+    """The git ref or the pinned name of the earlier run."""
+    changed: list[str] | None = None
+    """The files and settings of the app that differ between the runs."""
     paired: bool
     cases: int
     before_score: float | None
@@ -91,20 +97,32 @@ def compare_so_far(
     old, new = (load_run_scores(run, panel) for run in (before, after))
     require_panel(new, panel)
 
-    every_rerun = after.history.runs(RERUN) if reruns else []
-
     def stored(name: str, side: LoadedRun) -> RunScores | None:
-        wanted = rerun_options(name, side, before, after).items()
-        for run in every_rerun:
-            if wanted <= run.options.items() and is_finished(side.store, run.id):
-                scores = load_run_scores(LoadedRun(side.context, run.id), panel)
-                return scores if scores.panel == panel else None
-        return None
+        rerun = stored_rerun(name, side, before, after)
+        scores = load_run_scores(rerun, panel) if rerun else None
+        return scores if scores and scores.panel == panel else None
 
     pairs = ((stored(name, before), stored(name, after)) for name in RERUNS[:reruns])
     done = [(earlier, today) for earlier, today in pairs if today]
     found, cases = compare_with_reruns(old, new, done, Pairing.of(after.spec, margin))
-    return found.model_copy(update={"errors": app_errors(after, found.app_failures)}), cases
+    names = (name for name, pin in pins(after.history).items() if pin.run == before.id)
+    details = {
+        "errors": app_errors(after, found.app_failures),
+        "before_name": next(names, None),
+        "changed": what_changed(before, after),
+    }
+    return found.model_copy(update=details), cases
+
+
+def stored_rerun(
+    name: str, side: LoadedRun, before: LoadedRun, after: LoadedRun
+) -> LoadedRun | None:
+    """Returns the finished rerun of one side that a gate made for this pair of runs."""
+    wanted = rerun_options(name, side, before, after).items()
+    for run in after.history.runs(RERUN):
+        if wanted <= run.options.items() and is_finished(side.store, run.id):
+            return LoadedRun(side.context, run.id)
+    return None
 
 
 def rerun_options(

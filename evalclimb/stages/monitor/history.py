@@ -11,6 +11,8 @@ from evalclimb.ground.base.case import UNSEALED
 from evalclimb.ground.base.errors import InconclusiveError
 from evalclimb.ground.store.runs import NIGHTLY, Run, load_result
 from evalclimb.ground.store.store import Store
+from evalclimb.stages.monitor.changed import what_changed
+from evalclimb.stages.monitor.compare import app_errors
 from evalclimb.stages.monitor.night import FAILURE, NightResult, Watch
 from evalclimb.stages.monitor.pins import nightly_spec, pins
 from evalclimb.stages.monitor.run_scores import Pairing, RunScores, load_run_scores
@@ -71,6 +73,18 @@ def _answered_by(night: Run, run: LoadedRun) -> set[str]:
     had = LoadedRun(run.context, night.id).cases
     arrived = arrived_between(run.history, night.started_at, run.record.started_at)
     return {today.get(id_, id_) for id_ in had} - {today.get(id_, id_) for id_ in arrived}
+
+
+def with_details(night: NightResult, run: LoadedRun) -> NightResult:
+    """Adds what the scores do not hold: the cost, the app's errors and what changed in it."""
+    details: dict[str, object] = {
+        name: found.model_copy(
+            update={"changed": what_changed(LoadedRun(run.context, found.before), run)}
+        )
+        for name, found in night.differences.items()
+    }
+    details |= {"cost_usd": run.spend.usd, "errors": app_errors(run, night.app_failures)}
+    return night.model_copy(update=details)
 
 
 def stored_night(store: Store, run: str) -> NightResult | None:

@@ -9,7 +9,7 @@ from evalclimb.engine.context.run_context import RunContext
 from evalclimb.engine.trials.run import LoadedRun
 from evalclimb.engine.trials.score_table import ScoreTable, real_cases
 from evalclimb.engine.verdicts.comparison import Comparison
-from evalclimb.engine.verdicts.decide import decide_alone, verdicts
+from evalclimb.engine.verdicts.decide import Policy, decide, decide_alone, verdicts
 from evalclimb.engine.verdicts.verdict import Verdict
 from evalclimb.ground.base.case import UNSEALED
 from evalclimb.ground.base.errors import InconclusiveError, InputError
@@ -56,6 +56,12 @@ class SideBySide(Result):
     variants: list[Contestant]
     best: str | None
     """The name of the highest scorer among those with enough scores and no objection."""
+    runner_up: str | None = None
+    """The highest of the others that the best does not significantly beat; else the second."""
+    lead: Verdict | None = None
+    """On the best against the runner-up. It passes if the lead is statistically significant."""
+    recommendation: str = ""
+    """The result in words."""
     caution: str
     calls: int
     cost_usd: float | None
@@ -131,14 +137,23 @@ def summarise_sides(run: LoadedRun) -> SideBySide:
     table = run.table(real_cases(unsealed))
     rows = [_contestant(run, table, names, variant) for variant in names]
     fit = [row for row in rows if not (row.inconclusive or row.vetoes)]
+    best, *others = sorted(fit, key=lambda row: -row.least_score) or [rows[0]]
+    policy = Policy("quality", max_unscored=run.spec.faults.max_unscored)
+    leads = {
+        row.name: decide(Comparison(table[row.variant], table[best.variant]), policy)
+        for row in others
+    }
+    runner_up = min(leads, key=lambda name: leads[name].passed, default=None)
     spend = run.spend
     return SideBySide(
         run=run.id,
         cases=len(table),
         variants=rows,
-        best=max(fit, key=lambda row: row.least_score).name if fit else None,
-        caution=f"The best of {len(rows)} is flattered, because luck on these cases helped to pick "
-        "it. Measure it again, against the app as it is, before you count on its lead.",
+        best=best.name if fit else None,
+        runner_up=runner_up,
+        lead=leads[runner_up] if runner_up else None,
+        caution=f"The best of {len(rows)} tends to score a little above its true level, because "
+        "luck on these cases helped to pick it.",
         calls=spend.calls,
         cost_usd=spend.usd,
     )

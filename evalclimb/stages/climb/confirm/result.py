@@ -15,6 +15,7 @@ from evalclimb.ground.stats.strata import Stratum, stratified
 from evalclimb.ground.store.runs import load_result
 from evalclimb.stages.climb.confirm.confirmation import CONFIRM, AnswerPair, Confirmation, Label
 from evalclimb.stages.climb.confirm.sample import StratumName
+from evalclimb.stages.climb.result import ClimbResult
 from evalclimb.stages.climb.sealed import Earlier, Sealed, SealedFinding
 
 ConfirmFinding = SealedFinding | Literal["unfinished", "unlabelled"]
@@ -47,6 +48,10 @@ class ConfirmResult(Result):
     objection: Verdict | None = None
     opening: int
     earlier: list[Earlier]
+    forced: list[str] = []
+    edited_code: list[str] = []
+    trial_cost_usd: tuple[float, float] | None = None
+    """These three are the climb's, and qualify the verdict as they do there."""
     warnings: list[str]
     calls: int
     cost_usd: float | None
@@ -80,6 +85,7 @@ def confirm_result(confirmation: Confirmation) -> ConfirmResult:
     elif not is_measured and found.finding not in ("vetoed", "too_many_unscored"):
         finding, verdict = "unlabelled", Verdict(finding="unlabelled", next_step="label")
     gain, spend = found.gain if is_measured else None, run.spend
+    climb = load_result(run.store, design.climb, ClimbResult)
     return ConfirmResult(
         run=run.id,
         climb=design.climb,
@@ -99,6 +105,7 @@ def confirm_result(confirmation: Confirmation) -> ConfirmResult:
         objection=found.objection,
         opening=len(design.earlier) + confirmation.batches,
         earlier=found.earlier,
+        **(climb.model_dump(include={"forced", "edited_code", "trial_cost_usd"}) if climb else {}),
         warnings=list(_warnings(confirmation, found, gain)),
         calls=spend.calls,
         cost_usd=spend.usd,
