@@ -15,7 +15,7 @@ from evalclimb.ground.base.errors import InputError
 from evalclimb.ground.base.scratch import remove_abandoned
 
 COMMANDS: dict[str, list[Callable[..., None]]] = {
-    "Start": [start.demo, start.init, start.doctor, start.skill],
+    "Start": [start.docs, start.demo, start.init, start.doctor, start.skill],
     "Cases": [cases.preview, cases.build, cases.review, cases.purge],
     "Graders": [graders.draft, graders.validate, graders.regrade],
     "Runs": [runs.plan, runs.run, runs.side_by_side, runs.check_order],
@@ -25,7 +25,8 @@ COMMANDS: dict[str, list[Callable[..., None]]] = {
 }
 
 app = typer.Typer(
-    help="Build an eval you can trust, then improve an LLM app against it.",
+    help="Test an LLM app on real examples, improve its prompts, and measure the gain.\n\n"
+    "To start, run `evalclimb docs` and choose a guide.",
     epilog="Exit codes: 0 done, 1 a check failed, 2 bad input, 3 inconclusive, "
     "4 a service is unusable, 5 a fault in evalclimb.",
     no_args_is_help=True,

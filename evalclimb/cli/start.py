@@ -1,4 +1,4 @@
-"""Commands that a new user starts with: `demo`, `init`, `skill` and `doctor`."""
+"""Commands that a new user starts with: `docs`, `demo`, `init`, `skill` and `doctor`."""
 
 import shlex
 from pathlib import Path
@@ -15,6 +15,18 @@ from evalclimb.presentation.advice import Reader
 if TYPE_CHECKING:
     from evalclimb.api.doctor import Diagnosis
     from evalclimb.api.examples import Started
+
+
+def docs(
+    page: Annotated[
+        str | None, typer.Argument(help="A page, such as tickets. Default: list the pages.")
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Print a guide or another page of the manual."""
+    from evalclimb.api.manual import read_page
+
+    finish(lambda: read_page(page), lambda found: stdout.print(found.text), as_json)
 
 
 def demo(

@@ -10,8 +10,10 @@ from evalclimb.api.examples import init, shipped
 from evalclimb.ground.base.errors import InputError, TransientError
 from evalclimb.stages.cases.review.queue import ReviewQueue
 from evalclimb.stages.cases.watermark import Watermark
+from tests.confirm.desk import write_sheet
 from tests.evals import number_in, table
 from tests.graders.doubles import built, part, vote
+from tests.manual.pages import GUIDES, commands, follow
 from tests.scripted.snowflake import TOKEN, RefusedError, Snowflake, says
 
 pytest.importorskip("snowflake.sqlalchemy")
@@ -68,7 +70,7 @@ def account(monkeypatch, tmp_path):
 def example(account, server, tmp_path):
     """Gives a function that logs some turns, saves the example's block, and gives its eval file."""
     server.script = judge
-    path = Path(init(tmp_path / "agent", example="cortex").eval_file)
+    path = Path(init(tmp_path / "cortex-eval", example="cortex").eval_file)
 
     def with_turns(count, settings=""):
         for number in range(count):
@@ -113,18 +115,28 @@ def test_logged_turns_with_no_passages_do_not_fail_the_grader_gate(cli, example)
 
 
 @pytest.mark.slow
-def test_the_example_climbs_and_its_specification_is_applied(cli, account, example):
+def test_the_guide_leads_to_a_better_specification(cli, account, example, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     climb = {"proposer": {"python": "proposer.py:propose"}, "max_rounds": 1, "min_gain": 0.3}
     path = example(80, f"repeats: 1\nclimb: {json.dumps(climb)}\n")
     path.with_name("proposer.py").write_text(PROPOSER)
 
-    done = cli("climb", path, "--json")
+    _init, *steps = commands(GUIDES / "cortex.md")
 
-    assert done.code == 0, done.out + done.err
-    assert done.json["recommend"]
-    assert cli("apply", path).code == 0
+    assert follow(cli, steps)["climb"]["recommend"]
     assert SEARCH_FIRST in path.with_name("agent.yaml").read_text()
     assert all("handbook_search" in run["tool_resources"] for run in account.runs)
+
+
+def test_the_events_can_come_from_a_downloaded_file(cli, account, example):
+    path = example(3)
+    records = source(account, path).read(Watermark())
+    write_sheet(path.with_name("events.csv"), [record.content for record in records])
+    path.write_text(path.read_text().replace("block: cortex-events", "path: events.csv"))
+
+    cases = cli("preview", path, "--json").json["cases"]
+
+    assert [case["input"] for case in cases] == list(map(question, range(3)))
 
 
 @pytest.mark.slow

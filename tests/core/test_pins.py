@@ -43,5 +43,6 @@ def test_an_intel_mac_is_pinned_to_the_cryptography_that_has_a_wheel_for_it():
     ("action", "first_on_node_24"), [("checkout", 5), ("setup-python", 6), ("upload-artifact", 6)]
 )
 def test_the_documented_workflow_uses_no_node_20_action(action, first_on_node_24):
-    [version] = re.findall(rf"actions/{action}@v(\d+)", (ROOT / "docs/nightly.md").read_text())
+    guide = (ROOT / "docs/guides/nightly.md").read_text()
+    [version] = re.findall(rf"actions/{action}@v(\d+)", guide)
     assert int(version) >= first_on_node_24

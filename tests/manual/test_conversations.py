@@ -1,7 +1,6 @@
 """Follows the guide to raw conversations, with a script as the reviewer and as every model."""
 
 import re
-import shlex
 
 import pytest
 from playwright.sync_api import expect
@@ -12,12 +11,12 @@ from evalclimb.presentation.review.server import ReviewApi
 from evalclimb.stages.cases.review.queue import ReviewQueue
 from tests.chromium import launched
 from tests.graders.doubles import JUDGE, built, part, vote
-from tests.manual.pages import ROOT, blocks, commands
+from tests.manual.pages import ROOT, arguments, blocks, commands
 from tests.review.browsing import press, served, settle
 from tests.review.test_notes import grouping
 from tests.scripted.script import appending
 
-GUIDE = ROOT / "docs/conversations.md"
+GUIDE = ROOT / "docs/guides/conversations.md"
 NOTES = {"Error: ": "Made a call that the airline refused", "send_certificate": "Gave money away"}
 SIGNS = {"calls": "Error: ", "certificates": "send_certificate"}
 
@@ -87,9 +86,10 @@ def test_the_guide_leads_from_airline_logs_to_an_eval_that_is_ready_to_climb(
     (tmp_path / "policy.md").write_bytes(archive[f"{AIRLINE}/wiki.md"])
     monkeypatch.chdir(tmp_path)
     first, _, last = blocks(GUIDE, "yaml")
-    steps = {words[1]: words[1:] for words in map(shlex.split, commands(GUIDE))}
+    steps = {words[0]: words for words in map(arguments, commands(GUIDE))}
 
     path.write_text(first)
+    assert cli(*steps["preview"]).code == 0
     read = on_the_page(path, write_notes)
     draft = cli(*steps["draft"], "--json").json
     graders = (tmp_path / "graders.draft.yaml").read_text()

@@ -16,7 +16,7 @@ from tests.scripted import appending
 from tests.service.processes import free_ports, running, wait_until
 
 pytestmark = pytest.mark.slow
-INSIDE_THE_NAMESPACE = ("flows", "tasks", "blocks", "deployments", "data")
+INSIDE_THE_NAMESPACE = ("flows", "tasks", "blocks", "deployments", "data", "docs")
 
 
 def call(*command, **options):
@@ -93,6 +93,7 @@ def test_init_climb_report_and_serve_work_once_installed(
     (tmp_path / "flows").mkdir()  # a user's own, which must not shadow ours
     (tmp_path / "flows/__init__.py").write_text("raise ImportError")
 
+    assert "evalclimb climb" in call(evalclimb, "docs", "tickets")
     call(evalclimb, "init", "starter")
     server.script = scripted_starter(tmp_path / "starter")
     [port] = free_ports()

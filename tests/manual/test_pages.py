@@ -1,6 +1,5 @@
 import json
 import re
-import shlex
 
 import jsonschema
 import pytest
@@ -11,7 +10,7 @@ from evalclimb.cli.main import app
 from evalclimb.ground.spec.evalfile import EvalSpec
 from evalclimb.ground.spec.load import load_settings
 from evalclimb.ground.spec.schema import eval_schema
-from tests.manual.pages import PAGES, ROOT, blocks, commands, name
+from tests.manual.pages import PAGES, ROOT, arguments, blocks, commands, name
 
 SMALLEST = {"name": "x", "app": "{model: m}", "cases": "[{path: cases.csv}]"}
 each_page = pytest.mark.parametrize("page", PAGES, ids=name)
@@ -34,8 +33,8 @@ def test_yaml_examples_load_and_fit_the_schema(page, tmp_path):
 def test_commands_exist_and_take_their_arguments(page):
     program = typer.main.get_command(app)
     for line in commands(page):
-        _, command, *arguments = shlex.split(re.split(r" [|>&]", line)[0], comments=True)
-        program.commands[command].make_context(command, arguments)
+        command, *rest = arguments(line)
+        program.commands[command].make_context(command, rest)
 
 
 @each_page
@@ -49,6 +48,14 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
 
 
+def test_the_command_lists_and_prints_the_pages_by_any_name_that_a_link_gives(cli):
+    guide = (ROOT / "docs/guides/tickets.md").read_text(encoding="utf-8")
+    assert "guides/tickets" in cli("docs").out
+    for given in ("tickets", "guides/tickets", "docs/guides/tickets.md", "../guides/tickets.md#a"):
+        assert cli("docs", given).out.strip() == guide.strip()
+    assert cli("docs", "../CHANGELOG").code == 2
+
+
 def test_the_committed_schema_is_current():
     committed = json.loads((ROOT / "docs/eval.schema.json").read_text(encoding="utf-8"))
     assert committed == eval_schema(), "run `make schema`"
@@ -60,10 +67,10 @@ def test_shipped_evals_fit_the_schema(example):
 
 
 def test_every_top_level_key_and_every_table_is_documented():
-    keys = (ROOT / "docs/eval-file.md").read_text(encoding="utf-8")
+    keys = (ROOT / "docs/reference/eval-file.md").read_text(encoding="utf-8")
     assert not [key for key in EvalSpec.model_fields if f"`{key}`" not in keys]
     source = "".join(file.read_text(encoding="utf-8") for file in ROOT.glob("evalclimb/**/*.py"))
     tables = re.findall(r'[A-Z] = Table\("(\w+)"', source)
-    store = (ROOT / "docs/store.md").read_text(encoding="utf-8")
+    store = (ROOT / "docs/reference/store.md").read_text(encoding="utf-8")
     assert "trials" in tables
     assert not [table for table in tables if f"`{table}`" not in store]

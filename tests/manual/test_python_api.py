@@ -19,7 +19,7 @@ def test_the_python_examples_run_even_inside_a_notebooks_loop(
 
     async def cell():
         for page in ("python.md", "store.md"):
-            exec(blocks(ROOT / "docs" / page, "python")[0], names)
+            exec(blocks(ROOT / "docs/reference" / page, "python")[0], names)
 
     asyncio.run(cell())
 

@@ -66,7 +66,7 @@ def test_a_missing_block_lists_those_that_would_fit(write_eval, cli):
 def test_the_docs_source_is_found_by_its_entry_point(
     write_eval, cli, tmp_path, request, monkeypatch
 ):
-    page = (request.config.rootpath / "docs/prefect.md").read_text(encoding="utf-8")
+    page = (request.config.rootpath / "docs/reference/prefect.md").read_text(encoding="utf-8")
     [code] = [
         block for block in re.findall(r"```python\n(.*?)```", page, re.S) if "(Source)" in block
     ]

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.evals import table
+from tests.manual.pages import GUIDES, blocks, commands, follow
 from tests.scripted import Fail
 from tests.skills.money import DESCRIPTION, EDITS, RULES, SKILL, bash, coder, tool, tools_used
 from tests.skills.offline import go_offline
@@ -43,27 +44,25 @@ def agent_eval(write_eval):
     return write
 
 
-def test_a_climb_mends_the_skill_and_apply_writes_it(cli, server, example):
-    server.script = coder
-    (example.parent / "proposer.py").write_text(PROPOSER)
-    climb = "  max_rounds: 1\n  drafts: 1\n  proposer: {python: proposer.py:propose}\n"
-    example.write_text(example.read_text() + climb)
+def test_the_guide_leads_to_a_better_skill(cli, server, example, monkeypatch):
+    server.script, guide = coder, GUIDES / "skill.md"
+    monkeypatch.chdir(example.parent)
+    Path("proposer.py").write_text(PROPOSER)
+    short = "climb:\n  max_rounds: 1\n  drafts: 1\n  proposer: {python: proposer.py:propose}\n"
+    example.write_text(blocks(guide, "yaml")[0].replace("climb:\n", "concurrency: 4\n" + short))
+    run, side_by_side, *improve = commands(guide)
 
-    done = cli("climb", example, "--json")
+    results = follow(cli, [*improve, run, side_by_side])
 
-    assert done.json.get("recommend"), done.out + done.err
-    assert done.json["sealed"]["gain"] > 0.5
-    assert cli("apply", example).code == 0
+    assert results["climb"]["recommend"] and results["climb"]["sealed"]["gain"] > 0.5
     skill = example.parent / SKILL
     assert DESCRIPTION in (skill / "SKILL.md").read_text()
     assert {it.name: it.read_text() for it in skill.glob("references/*")} == {"rules.md": RULES}
     assert not any("assert sales_tax" in request.text for request in server.requests)
-    assert "+++ b/billing.py" in Path(done.json["report"]).read_text()
-
-    sides = cli("side-by-side", example, "--without", SKILL, "--sample", 10, "--json").json
-    without, with_skill = sides["variants"]
+    assert "+++ b/billing.py" in Path(results["climb"]["report"]).read_text()
+    without, with_skill = results["side-by-side"]["variants"]
     assert without["score"] < with_skill["score"] == 1
-    metrics = cli("run", example, "--json", "--sample", 12).json["metrics"]
+    metrics = results["run"]["metrics"]
     assert {name: it["score"] for name, it in metrics.items()} == {
         "tests": 1,
         "triggered": 1,

@@ -97,7 +97,7 @@ def test_two_prompts_by_two_models_is_one_command(cli, server, write_eval, tmp_p
 def test_an_eval_of_python_values_keeps_each_app_and_every_graders_reason(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}
-    exec(blocks(ROOT / "docs/python.md", "python")[1], names)
+    exec(blocks(ROOT / "docs/reference/python.md", "python")[1], names)
     first = names["colours"]
 
     def crashes_on_red(trial):
@@ -139,7 +139,7 @@ def test_values_never_overwrite_a_persons_eval(write_eval):
 def test_the_documented_pytest_gate_names_the_cases(cli, server, tagged, monkeypatch):
     monkeypatch.chdir(tagged.parent)
     names = {}
-    exec(blocks(ROOT / "docs/python.md", "python")[2], names)
+    exec(blocks(ROOT / "docs/reference/python.md", "python")[2], names)
     server.script = right
     passing = Eval(tagged).run().frame().case_id
     cli("pin", tagged)

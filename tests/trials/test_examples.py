@@ -1,4 +1,3 @@
-import csv
 import json
 import re
 import shutil
@@ -12,7 +11,6 @@ from evalclimb.api.examples import init
 from tests.conftest import DUMMY_KEY
 from tests.evals import number_in, odd_rows, parity, table
 from tests.scripted import Fail, use_tool
-from tests.scripted.script import text_of
 
 pytestmark = pytest.mark.usefixtures("prefect")
 
@@ -128,53 +126,3 @@ def test_the_order_check_flags_a_server_that_remembers(cli, server, write_eval, 
     done = cli("check-order", path, "--json")
     assert (done.code, done.json["contaminated"]) == (int(leaks), leaks)
     assert bool(done.json["order_dependent"]) is leaks
-
-
-QUEUE_RULE, PRIORITY_RULE = 'Seats are "billing".', "Look up the company's plan."
-CONSTANTS_PROPOSER = f"""
-def propose(brief):
-    name, line = ("QUEUE", {QUEUE_RULE!r}) if brief.round == 1 else ("PRIORITY", {PRIORITY_RULE!r})
-    edit = dict(file=f"src/helpdesk/prompts.py:{{name}}", new=line)
-    return dict(why="To see.", edits=[edit])
-"""
-
-
-@pytest.mark.slow
-def test_the_package_example_climbs_two_constants_and_applies_them(cli, server, tmp_path):
-    path = copy_of("pydantic-ai", tmp_path)
-    with path.with_name("tickets.csv").open() as tickets:
-        triage = {row["ticket"]: row["triage"].split() for row in csv.DictReader(tickets)}
-
-    def helpdesk(request):
-        """Each agent is right only once its prompt has its rule."""
-        ticket = text_of(request.body["messages"][0]["content"])
-        queue, priority = triage.get(ticket, ("product", "normal"))
-        if not request.body.get("tools"):
-            return queue if QUEUE_RULE in request.system else "product"
-        if PRIORITY_RULE not in request.system:
-            return "normal"
-        has_plan = '"tool_result"' in request.text
-        return priority if has_plan else use_tool("plan_of", company=ticket.partition(":")[0])
-
-    server.script = helpdesk
-    path.with_name("proposer.py").write_text(CONSTANTS_PROPOSER)
-    settings = "  max_rounds: 2\n  drafts: 1\n  proposer: {python: 'proposer.py:propose'}\n"
-    path.write_text(path.read_text() + settings)
-    prompts = path.parent / "src/helpdesk/prompts.py"
-    before = prompts.read_text()
-
-    done = cli("climb", path, "--json")
-
-    result = done.json
-    assert [it["decision"] for it in result["rounds"]] == ["kept", "kept"], done.err
-    assert (result["recommend"], result["sealed"]["best"], result["edited_code"]) == (True, 1, [])
-    assert result["calls"] == len(server.requests)
-    assert 0 < result["trial_cost_usd"][0] < result["trial_cost_usd"][1]
-    shown = cli("show", path, result["rounds"][1]["train"]["fixed"][0]).out
-    assert "plan_of" in shown and "enterprise" in shown and "a draft" not in shown
-
-    assert cli("apply", path).code == 0
-    assert prompts.read_text() == before.replace(
-        'product.\n"', f'product.\n{QUEUE_RULE}\n"'
-    ).replace('normal."', f'normal.\\n"\n    "{PRIORITY_RULE}\\n"')
-    assert cli("run", path, "--json").json["score"] == 1

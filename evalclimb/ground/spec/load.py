@@ -160,8 +160,9 @@ def _unknown_key(name: str, model: type[BaseModel]) -> str:
     if name in known:
         return "this key does not belong here. Check its indentation and its section."
     close = difflib.get_close_matches(name.lower(), known, n=1)
-    advice = f"Did you mean `{close[0]}`?" if close else "Remove it; docs/eval-file.md lists all."
-    return f"unknown key. {advice}"
+    if close:
+        return f"unknown key. Did you mean `{close[0]}`?"
+    return "unknown key. Remove it. `evalclimb docs eval-file` lists the keys."
 
 
 def with_value(text: str, path: Sequence[str | int], key: str, value: str | None) -> str:
