@@ -11,7 +11,16 @@ from evalclimb.ground.base.case import Kind, Split
 from evalclimb.ground.base.conversation import Message
 from evalclimb.ground.base.files import StoredFile
 from evalclimb.ground.base.frozen import Frozen
-from evalclimb.ground.formats.record import MISSHAPEN, BadRecordError, Note, Record, Skipped, skip
+from evalclimb.ground.formats.personal import PersonalKind
+from evalclimb.ground.formats.record import (
+    MISSHAPEN,
+    BadRecordError,
+    Note,
+    Record,
+    Skipped,
+    TracePart,
+    skip,
+)
 from evalclimb.ground.spec.cases import SourceSpec
 
 Made = TypeVar("Made")
@@ -50,6 +59,10 @@ class Conversation(Frozen):
     split: Split | None = None
     referred: tuple[str, ...] = ()
     """Other files that it was read from."""
+    personal: dict[str, PersonalKind] = Field(default_factory=dict)
+    """What its record says of the customer. It is redacted wherever the text repeats it."""
+    traces: dict[str, TracePart] = Field(default_factory=dict)
+    """The traces that it was made of, by id. Only a block's reading keeps them."""
     url: str = Field("", exclude=True)
     """The file that it was written in, to which the paths that it names are relative."""
     fields: Any = Field(None, exclude=True, repr=False)

@@ -34,11 +34,21 @@ class Record:
     """Its length as JSON, where that is known. One with attachments may take megabytes."""
 
 
+class TracePart(Frozen):
+    """What one reading found of a trace, whose other parts may come in another pull."""
+
+    marks: frozenset[str] = frozenset()
+    """One for each thing that a span holds, such as its output. None depends on its text."""
+    ratings: tuple[str, ...] = ()
+    """The tags that came with no span's content."""
+
+
 class Skipped(Frozen):
     place: str
     reason: str
     is_heading: bool = Field(False, exclude=True)
     """The row is a title or a repeated header, so no data was lost with it."""
+    traces: dict[str, TracePart] = Field(default_factory=dict, exclude=True)
 
 
 class Note(Frozen):

@@ -26,6 +26,7 @@ from evalclimb.ground.formats.handwritten import (
 )
 from evalclimb.ground.formats.marks import Marks
 from evalclimb.ground.formats.message_rows import MESSAGE_ROWS
+from evalclimb.ground.formats.personal import personal_values
 from evalclimb.ground.formats.plugin_evals import PLUGIN_EVAL, case_files
 from evalclimb.ground.formats.promptfoo import PROMPTFOO
 from evalclimb.ground.formats.record import MAX_RECORD_CHARS, MISSHAPEN, Note, Record, Skipped
@@ -177,6 +178,8 @@ def _read_batch(
             found = attempt(found.place, with_columns, found, columns)
         if isinstance(found, Conversation):
             attempt(found.place, doubts.count, found, form.kind)
+            if personal := personal_values(found.fields):
+                found = found.model_copy(update={"personal": personal | found.personal})
             found = attempt(found.place, with_files, found, source, form.kind, spool)
         parts.append(as_part(found, form.kind) if isinstance(found, Conversation) else found)
     return _Reading(parts, doubts, seen, missing)

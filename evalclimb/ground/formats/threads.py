@@ -10,7 +10,7 @@ from evalclimb.ground.base.conversation import Message
 from evalclimb.ground.base.figures import counted
 from evalclimb.ground.formats.conversation import Conversation
 from evalclimb.ground.formats.packed import pack, unpack
-from evalclimb.ground.formats.record import MISSHAPEN, Note, Skipped, skip
+from evalclimb.ground.formats.record import MISSHAPEN, Note, Skipped, TracePart, skip
 
 _HASH_BYTES = 8
 
@@ -25,6 +25,7 @@ class Part(NamedTuple):
     adds_something: bool = False
     """Tags or an answer of its own show that it is more than an earlier stage."""
     start: int = 0
+    traces: Mapping[str, TracePart] | None = None
 
     @property
     def stages(self) -> list[bytes]:
@@ -38,12 +39,11 @@ def as_part(conversation: Conversation, kind: Kind) -> Part | Skipped:
         packed = pack(conversation)
     except MISSHAPEN as error:
         return skip(conversation.place, error)
+    traces = conversation.traces or None
     if kind == "ticket" or conversation.is_case or not conversation.user_turns:
-        return Part(packed)
-    adds_something = bool(conversation.tags or conversation.answers)
-    return Part(
-        packed, conversation.thread, _hashes(conversation), adds_something, conversation.start
-    )
+        return Part(packed, traces=traces)
+    thread, adds_something = conversation.thread, bool(conversation.tags or conversation.answers)
+    return Part(packed, thread, _hashes(conversation), adds_something, conversation.start, traces)
 
 
 def join_threads(found: Iterable[Part | Skipped | Note]) -> Iterator[bytes | Skipped | Note]:
@@ -133,5 +133,10 @@ def _continue(so_far: Conversation, part: Conversation) -> Conversation:
     else:
         messages = so_far.messages + part.messages[new[repeated] :]
     context = {turn + len(old) - repeated: passages for turn, passages in part.context.items()}
-    joined = {"context": so_far.context | context, "tags": so_far.tags + part.tags}
+    joined = {
+        "context": so_far.context | context,
+        "tags": so_far.tags + part.tags,
+        "personal": so_far.personal | part.personal,
+        "traces": so_far.traces | part.traces,
+    }
     return so_far.model_copy(update={"messages": messages, **joined})

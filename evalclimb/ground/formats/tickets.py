@@ -17,6 +17,7 @@ from evalclimb.ground.formats.conversation import (
 from evalclimb.ground.formats.feedback import feedback_tags
 from evalclimb.ground.formats.fields import as_list, as_text, as_time, field, first, has
 from evalclimb.ground.formats.messages import join_bursts, role_named
+from evalclimb.ground.formats.personal import personal_values
 from evalclimb.ground.formats.record import BadRecordError, Note, Record, Skipped
 from evalclimb.ground.spec.cases import SourceSpec
 
@@ -77,7 +78,8 @@ def _read_zendesk(records: Iterable[Record], source: SourceSpec) -> Iterator[Fou
         # An incremental export lists a ticket again each time that it changes.
         name = as_text(first(data, "url", "id")) or record.place
         age = str(as_time(field(data, "updated_at")) or ""), fingerprint(ascii(data))
-        copy = age, ticket if source.columns else ticket.model_copy(update={"fields": None})
+        kept = {"fields": data if source.columns else None, "personal": personal_values(data)}
+        copy = age, ticket.model_copy(update=kept)
         if name in latest:
             older, copy = sorted((latest[name], copy), key=lambda entry: entry[0])
             yield Skipped(place=older[1].place, reason="the export has a later copy of this ticket")

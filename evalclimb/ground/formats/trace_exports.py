@@ -19,7 +19,7 @@ from evalclimb.ground.formats.fields import (
     unpacked,
     unquoted,
 )
-from evalclimb.ground.formats.record import BadRecordError, Record, Skipped
+from evalclimb.ground.formats.record import BadRecordError, Record, Skipped, TracePart
 from evalclimb.ground.formats.table import as_answers
 from evalclimb.ground.formats.traces import Step, StepKind, Traces, read_traces
 from evalclimb.ground.spec.cases import SourceSpec
@@ -225,7 +225,7 @@ _SNOWFLAKE_HINT = (
 
 def _read_events(records: Iterable[Record], source: SourceSpec) -> Iterator[Found]:
     """Reads rows of Snowflake's AI Observability event table, which TruLens also writes."""
-    traces = Traces(_SNOWFLAKE_HINT, keep_fields=bool(source.columns))
+    traces = Traces(_SNOWFLAKE_HINT, source)
     trace_of: dict[str, str] = {}
     ratings: list[tuple[str, Step]] = []
 
@@ -242,14 +242,16 @@ def _read_events(records: Iterable[Record], source: SourceSpec) -> Iterator[Foun
         trace_of[record_id] = trace
         start = as_time(first(row, "start_timestamp", "timestamp"))
         for step in _event_steps(record.place, attributes):
-            traces.add(trace, step.model_copy(update={"start": start}))
+            traces.add(trace, step.model_copy(update={"start": start, "alias": record_id}))
 
     yield from collect(records, add)
     for record_id, rating in ratings:
         if record_id and record_id in trace_of:
             traces.add(trace_of[record_id], rating)
         else:
-            yield Skipped(place=rating.place, reason="it rates a turn that is not in the export")
+            reason = "it rates a turn that is not in the export"
+            late = {record_id: TracePart(ratings=rating.tags)} if source.block and record_id else {}
+            yield Skipped(place=rating.place, reason=reason, traces=late)
     yield from traces.conversations()
 
 

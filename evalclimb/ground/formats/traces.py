@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from typing import Any, Literal, NamedTuple
 
 from evalclimb.ground.base.conversation import Message, ToolCall
-from evalclimb.ground.base.frozen import Frozen
+from evalclimb.ground.base.frozen import Frozen, fingerprint
 from evalclimb.ground.formats.conversation import Conversation, Found, attempt, collect
 from evalclimb.ground.formats.fields import as_text, decoded, is_empty, unpacked
 from evalclimb.ground.formats.messages import read_messages, text_of
@@ -19,7 +19,8 @@ from evalclimb.ground.formats.payloads import (
     passages,
     said,
 )
-from evalclimb.ground.formats.record import BadRecordError, Note, Record
+from evalclimb.ground.formats.personal import PersonalKind, personal_values
+from evalclimb.ground.formats.record import BadRecordError, Note, Record, TracePart
 from evalclimb.ground.spec.cases import SourceSpec
 
 StepKind = Literal["model", "tool", "retrieval", "aside", "other"]
@@ -45,27 +46,40 @@ class Step(Frozen):
     tags: tuple[str, ...] = ()
     answers: tuple[str, ...] = ()
     fields: Any = None
+    personal: dict[str, PersonalKind] = {}
+    alias: str = ""
+    """Another id of its trace, by which a rating may name that."""
+
+    @property
+    def marks(self) -> set[str]:
+        name = self.id or (self.kind, self.name, self.start)
+        held = (key for key in ("input", "output", "thread", "answers") if getattr(self, key))
+        return {fingerprint(name, key)[:8] for key in held}
 
 
 class Traces:
     """Steps arrive in any order and any file, so all are held until the source has been read."""
 
-    def __init__(self, no_input_hint: str, keep_fields: bool) -> None:
+    def __init__(self, no_input_hint: str, source: SourceSpec) -> None:
         self._steps: dict[str, list[bytes]] = {}
-        self._hint, self._keep_fields = no_input_hint, keep_fields
+        self._hint, self._source = no_input_hint, source
         self._unnamed_key = ""
 
     def add(self, trace: Any, step: Step) -> None:
         if is_empty(trace):
             raise BadRecordError("it names no trace")
-        kept = step if self._keep_fields else step.model_copy(update={"fields": None})
+        fields = step.fields if self._source.columns else None
+        kept = step.model_copy(update={"fields": fields, "personal": personal_values(step.fields)})
         self._steps.setdefault(as_text(trace), []).append(pack(kept))
 
     def conversations(self) -> Iterator[Found]:
         for name in list(self._steps):
-            trace = _Trace([unpack(packed, Step) for packed in self._steps.pop(name)])
+            steps = [unpack(packed, Step) for packed in self._steps.pop(name)]
+            trace = _Trace(steps)
             place = f"{trace.steps[0].place}, trace {name:.32}"
-            yield attempt(place, self._conversation, place, trace)
+            found = attempt(place, self._conversation, place, trace)
+            parts = _trace_parts(name, steps) if self._source.block else {}
+            yield found.model_copy(update={"traces": parts})
         if self._unnamed_key:
             yield Note(text=_WHOLE_INPUT.format(key=self._unnamed_key))
 
@@ -85,6 +99,7 @@ class Traces:
             tags=tuple(tag for step in steps for tag in step.tags),
             answers=next((step.answers for step in steps if step.answers), ()),
             fields=next((step.fields for step in steps if step.fields), None),
+            personal={text: kind for step in steps for text, kind in step.personal.items()},
         )
 
     def _opening(self, trace: "_Trace") -> tuple[Step, Messages]:
@@ -108,6 +123,14 @@ class Traces:
         raise BadRecordError(f"the trace holds no user message. {self._hint}")
 
 
+def _trace_parts(name: str, steps: list[Step]) -> dict[str, TracePart]:
+    marks = [step.marks for step in steps]
+    rating_steps = (step for step, held in zip(steps, marks, strict=True) if not held)
+    ratings = tuple(tag for step in rating_steps for tag in step.tags)
+    aliases = {step.alias: TracePart() for step in steps if step.alias}
+    return aliases | {name: TracePart(marks=frozenset().union(*marks), ratings=ratings)}
+
+
 def read_traces(
     steps: Callable[[Record], Iterator[tuple[Any, Step]]],
     hint: str,
@@ -115,7 +138,7 @@ def read_traces(
     source: SourceSpec,
 ) -> Iterator[Found]:
     """Reads a tracing format. `steps` gives those of one record, each with its trace's id."""
-    traces = Traces(hint, keep_fields=bool(source.columns))
+    traces = Traces(hint, source)
 
     def add(record: Record) -> None:
         for trace, step in steps(record):
