@@ -23,7 +23,7 @@ lint: .venv/.dev
 	$(BIN)/lint-imports
 
 schema: .venv/.dev
-	$(BIN)/python -m evalclimb.ground.spec.schema > docs/eval.schema.json
+	$(BIN)/python -m tests.manual.generate
 	$(BIN)/python -m evalclimb.deployments.database
 
 # One benchmark: make bench BENCH=throughput

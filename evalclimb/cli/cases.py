@@ -23,20 +23,31 @@ def preview(
     file: Annotated[str, typer.Argument(metavar="FILE", help="A file, folder, glob or eval file.")],
     inputs: Annotated[
         list[str] | None,
-        typer.Option("--input", help="The input's column; repeat to join several."),
+        typer.Option("--input", metavar="COLUMN", help="The inputs. Repeat it to join columns."),
     ] = None,
-    expected: Annotated[str | None, typer.Option(help="The right answer's column.")] = None,
-    kind: Annotated[str | None, typer.Option(help="transcript, ticket or handwritten.")] = None,
-    turn: Annotated[str | None, typer.Option(help="first, last, each or whole.")] = None,
-    sheet: Annotated[str | None, typer.Option(help="The sheet of a workbook.")] = None,
-    encoding: Annotated[str | None, typer.Option(help="The text's encoding.")] = None,
+    expected: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="The right answers.")
+    ] = None,
+    kind: Annotated[
+        str | None, typer.Option(help="The kind of source: transcript, ticket or handwritten.")
+    ] = None,
+    turn: Annotated[
+        str | None,
+        typer.Option(help="Which user messages become cases: first, last, each or whole."),
+    ] = None,
+    sheet: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The sheet of a workbook.")
+    ] = None,
+    encoding: Annotated[str | None, typer.Option(metavar="NAME", help="The text encoding.")] = None,
     attachments: Annotated[
         bool, typer.Option("--attachments", help="Use a log's images and PDFs, unredacted.")
     ] = False,
-    limit: Annotated[int, typer.Option(min=0, help="Cases to show; --json has all.")] = 10,
+    limit: Annotated[
+        int, typer.Option(min=0, metavar="N", help="Cases to show. --json has all.")
+    ] = 10,
     as_json: JsonOption = False,
 ) -> None:
-    """Show the cases that a file or an eval's sources give. Nothing is stored."""
+    """Show how a file is read as cases, and what is skipped. Nothing is stored."""
     from evalclimb.stages.cases.preview import preview
 
     keys = {"expected": expected, "kind": kind, "turn": turn, "sheet": sheet, "encoding": encoding}
@@ -58,7 +69,7 @@ def _show_preview(found: "Preview", limit: int) -> None:
     more = f"; the first {limit} are shown" if len(found.cases) > limit else ""
     stdout.print(f"\n{counted(len(found.cases), 'case')}, read as {found.format}{more}.")
     if found.repeated:
-        stdout.print(f"A build collapses the {found.repeated:,} that repeat another's input.")
+        stdout.print(f"{found.repeated:,} of them repeat another's input, and will be merged.")
     if found.redacted:
         stdout.print(f"Redacted: {tally(found.redacted)}.")
     for remark in found.notes[:_MOST_REMARKS] + listed("Skipped", found.skipped, _MOST_REMARKS):
@@ -90,7 +101,7 @@ def _line(text: str, width: int = 160) -> str:
 
 
 def build(eval_file: EvalArgument, as_json: JsonOption = False) -> None:
-    """Read the sources, then clean, split and audit their cases."""
+    """Read the sources, then redact, deduplicate, split and store their cases."""
     finish(lambda: evalclimb.Eval(eval_file).build(), _show_build, as_json)
 
 
@@ -105,25 +116,29 @@ def _show_build(result: "BuildResult") -> None:
 def review(
     eval_file: EvalArgument,
     settle: Annotated[
-        bool, typer.Option("--settle", help="Show only the disputes, with the answers given.")
+        bool, typer.Option("--settle", help="Show only what reviewers disagree on.")
     ] = False,
     host: HostOption = "127.0.0.1",
     port: PortOption = 0,
     status: Annotated[
-        bool, typer.Option("--status", help="Say where the review stands, and serve no page.")
+        bool, typer.Option("--status", help="Print the progress so far, and exit.")
     ] = False,
     export_to: Annotated[
-        Path | None, typer.Option("--export", help="Write the questions and answers as CSV.")
+        Path | None,
+        typer.Option(
+            "--export", metavar="FILE", help="Write a spreadsheet to review in, and exit."
+        ),
     ] = None,
     import_from: Annotated[
-        Path | None, typer.Option("--import", help="Read answers from a filled-in sheet.")
+        Path | None, typer.Option("--import", metavar="FILE", help="Read a filled-in spreadsheet.")
     ] = None,
     reviewer: Annotated[
-        str | None, typer.Option(help="Whose sheet it is. Its export holds no one else's answers.")
+        str | None,
+        typer.Option(metavar="NAME", help="Whose spreadsheet it is. Others' answers are left out."),
     ] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Open the page on which people review cases and outputs, until Ctrl-C."""
+    """Open a web page on which people check cases and label answers. Ctrl-C stops it."""
     from evalclimb.api.commands import exchange_reviews, review
 
     announce = link_announcer(as_json)
@@ -153,7 +168,7 @@ def _show_review(result: "ReviewStatus") -> None:
     for line in between_reviewers(result.agreement):
         stdout.print(line)
     if result.model_answers:
-        warn(f"Answers under a model's name never count; there are {result.model_answers:,}.")
+        warn(f"Ignored {counted(result.model_answers, 'answer')} given under a model's name.")
     for dispute in result.disputes[:_MOST_REMARKS]:
         said = ("unclear" if it is None else it or "clear" for it in dispute.answers)
         stdout.print(f"Disputed: {dispute.case}  {_line(dispute.input or '(sealed)', 60)}")
@@ -164,15 +179,17 @@ def _show_review(result: "ReviewStatus") -> None:
     if more := len(result.disputes[_MOST_REMARKS:]) + len(result.reply_disputes[_MOST_REMARKS:]):
         stdout.print(f"--json lists the other {more:,}.")
     if result.disputed or result.reply_disputes:
-        warn("What is disputed is out of the eval until `evalclimb review --settle` settles it.")
+        warn("Disputed cases and labels are not used. Resolve them with `review --settle`.")
 
 
 def purge(
     eval_file: EvalArgument,
-    case_ids: Annotated[list[str], typer.Argument(metavar="CASE...", help="Ids, or their starts.")],
+    case_ids: Annotated[
+        list[str], typer.Argument(metavar="CASE...", help="Case ids, or their first characters.")
+    ],
     as_json: JsonOption = False,
 ) -> None:
-    """Erase cases, with their trials, from the store for good."""
+    """Permanently erase cases and their trials from the store."""
     from evalclimb.api.runtime import open_context
     from evalclimb.stages.cases.purge import purge_cases
 
@@ -188,11 +205,11 @@ def _show_purge(result: "PurgeResult") -> None:
     for table, rows in result.rows.items():
         stdout.print(f"  {table}: {counted(rows, 'row')}")
     if result.reports:
-        stdout.print(f"Deleted {counted(result.reports, 'stored report')}; `report` writes anew.")
+        stdout.print(f"Deleted {counted(result.reports, 'stored report')}. `report` rewrites them.")
     for path in result.files:
         stdout.print(f"Erased the purged text in {path}")
     for path in result.still_in:
-        warn(f"{path} still holds a purged case. It is yours or has been edited, so it was left.")
+        warn(f"{path} still contains a purged case. You wrote or edited it, so clean it yourself.")
     if kept_by := result.files_kept_by:
         ids = ", ".join(kept_by[:_MOST_REMARKS])
         warn(f"An attachment stays in the store for {counted(len(kept_by), 'other case')}: {ids}")

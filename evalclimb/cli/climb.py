@@ -32,7 +32,8 @@ if TYPE_CHECKING:
     from evalclimb.stages.climb.turns import Turn
 
 MinGainOption = Annotated[
-    float | None, typer.Option(help="The smallest gain worth having: 0.1 is 10 points.")
+    float | None,
+    typer.Option(metavar="FRACTION", help="The smallest gain to detect. 0.1 is 10 points."),
 ]
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 
@@ -45,7 +46,7 @@ def noise(
     resume: ResumeOption = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Estimate the noise floor, and say whether the eval is ready to climb."""
+    """Check that there are enough cases to tell a gain from chance."""
     finish(
         lambda: evalclimb.Eval(eval_file).noise(
             resume=resume, sample=sample, repeats=repeats, min_gain=min_gain
@@ -68,12 +69,16 @@ def climb(
         str | None,
         typer.Option(
             metavar="CRITERION",
-            help="Improve this criterion's wording against people's labels, and not the app.",
+            help="Instead of the app, improve how well this criterion matches people's labels.",
         ),
     ] = None,
-    objective: Annotated[str | None, typer.Option(help="quality, cost or latency.")] = None,
+    objective: Annotated[
+        str | None, typer.Option(help="What to improve: quality, cost or latency.")
+    ] = None,
     min_gain: MinGainOption = None,
-    max_rounds: Annotated[int | None, typer.Option(help="The most rounds to play.")] = None,
+    max_rounds: Annotated[
+        int | None, typer.Option(metavar="N", help="Stop after N rounds.")
+    ] = None,
     budget_usd: BudgetUsdOption = None,
     budget_calls: BudgetCallsOption = None,
     sample: SampleOption = None,
@@ -81,23 +86,27 @@ def climb(
     force: ForceOption = False,
     workspace: Annotated[
         Path | None,
-        typer.Option(metavar="DIR", help="Play the rounds yourself, by editing files in DIR."),
+        typer.Option(metavar="DIR", help="Write the patches yourself, by editing files in DIR."),
     ] = None,
     why: Annotated[
-        str | None, typer.Option(help="Play the workspace's edits as a round, for this reason.")
+        str | None,
+        typer.Option(
+            metavar="TEXT", help="Submit the workspace's edits as a round, with this reason."
+        ),
     ] = None,
     try_first: Annotated[
         bool, typer.Option("--try", help="Run the workspace's edits on a few train cases.")
     ] = False,
     case: Annotated[
-        list[str] | None, typer.Option(metavar="ID", help="Try this train case; may be repeated.")
+        list[str] | None,
+        typer.Option(metavar="ID", help="Try the edits on this train case. Repeatable."),
     ] = None,
     ends: Annotated[
-        bool, typer.Option("--finish", help="End the workspace's climb with the sealed result.")
+        bool, typer.Option("--finish", help="End the workspace's climb, and measure the gain.")
     ] = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Improve the app one patch a round, and report the gain on the sealed cases."""
+    """Improve the app one edit per round, then measure the gain on unseen (sealed) cases."""
     options: dict[str, Any] = {
         "judge": judge,
         "resume": resume,
@@ -131,7 +140,7 @@ def _show_progress(turn: "Turn | ClimbResult") -> None:
         return
     if turn.tried:
         stdout.print(turn.tried.summary)
-        stdout.print('No round was used. Edit and try again, or play the files with --why "TEXT".')
+        stdout.print('No round was used. Edit and try again, or submit them with --why "TEXT".')
         return
     if turn.rounds:
         stdout.print(_round_table(turn.rounds), soft_wrap=False)
@@ -145,10 +154,10 @@ def _show_progress(turn: "Turn | ClimbResult") -> None:
         advice = (
             f"{counted(turn.failing, 'train case')} to fix. Read {turn.index}, edit the files "
             "that it names, then run this command with --try to see them run on a few cases, "
-            'or with --why "what you changed" to play them.'
+            'or with --why "what you changed" to submit them.'
         )
     else:
-        advice = f"No train case falls short: see {turn.index}."
+        advice = f"No train case fails: see {turn.index}."
     stdout.print(f"{advice}\nWith --finish, this command ends {turn.run} and gives its result.")
 
 
@@ -196,17 +205,17 @@ def apply(
     eval_file: EvalArgument,
     run: ClimbArgument = None,
     patch: Annotated[
-        bool, typer.Option("--patch", help="Write nothing; print a patch for `git apply`.")
+        bool, typer.Option("--patch", help="Print a patch for `git apply`, and write nothing.")
     ] = False,
     force: Annotated[
-        bool, typer.Option("--force", help="Apply a winner that is not recommended.")
+        bool, typer.Option("--force", help="Apply a change that is not recommended.")
     ] = False,
     markdown: Annotated[
-        Path | None, typer.Option(help="Also write the description of a pull request.")
+        Path | None, typer.Option(metavar="FILE", help="Also write a pull request description.")
     ] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Write a climb's winner to your files."""
+    """Write the change that a climb found to your files."""
     finish(
         lambda: evalclimb.Eval(eval_file).apply(run, patch=patch, force=force, markdown=markdown),
         _print_patch if patch else _show_apply,

@@ -26,24 +26,34 @@ def confirm(
     eval_file: EvalArgument,
     run: ClimbArgument = None,
     export_to: Annotated[
-        Path | None, typer.Option("--export", help="Write the pairs as CSV, and serve no page.")
+        Path | None,
+        typer.Option(
+            "--export",
+            metavar="FILE",
+            help="Write a spreadsheet to label, instead of opening a page.",
+        ),
     ] = None,
     import_from: Annotated[
-        Path | None, typer.Option("--import", help="Read labels from a filled-in sheet.")
+        Path | None, typer.Option("--import", metavar="FILE", help="Read a filled-in spreadsheet.")
     ] = None,
-    reviewer: Annotated[str | None, typer.Option(help="Whose sheet it is.")] = None,
+    reviewer: Annotated[str | None, typer.Option(metavar="NAME", help="Who filled it in.")] = None,
     plan: Annotated[
-        bool, typer.Option("--plan", help="Only say what it would cost and could show.")
+        bool, typer.Option("--plan", help="Only estimate the cost and the precision.")
     ] = False,
     status: Annotated[
-        bool, typer.Option("--status", help="Say where it stands, with no call and no page.")
+        bool, typer.Option("--status", help="Print the progress so far, and exit.")
     ] = False,
-    more: Annotated[bool, typer.Option("--more", help="Draw a further batch of pairs.")] = False,
+    more: Annotated[
+        bool, typer.Option("--more", help="Label another batch, to narrow the interval.")
+    ] = False,
     afresh: Annotated[
-        bool, typer.Option("--afresh", help="Start again, on today's traffic and settings.")
+        bool, typer.Option("--afresh", help="Start again, with the current inputs and settings.")
     ] = False,
     add_cases: Annotated[
-        bool, typer.Option("--add-cases", help="Let the labelled inputs join the cases.")
+        bool,
+        typer.Option(
+            "--add-cases", help="Add the labelled inputs to the train and held-out cases."
+        ),
     ] = False,
     budget_usd: BudgetUsdOption = None,
     budget_calls: BudgetCallsOption = None,
@@ -51,7 +61,7 @@ def confirm(
     port: PortOption = 0,
     as_json: JsonOption = False,
 ) -> None:
-    """Prove a climb's gain on fresh traffic, from a few blind labels."""
+    """Measure a climb's gain on unlabelled inputs, by labelling a small sample."""
     from evalclimb.api.confirm import label_on_page, plan_confirmation
 
     if plan:

@@ -22,18 +22,19 @@ if TYPE_CHECKING:
 def draft(
     eval_file: EvalArgument,
     model: Annotated[
-        str | None, typer.Option(help="Else the eval's judge, its proposer or its app.")
+        str | None, typer.Option(metavar="NAME", help="Default: the eval's judge, proposer or app.")
     ] = None,
     sample: Annotated[
         int,
-        typer.Option(min=1, metavar="N", help="Train transcripts to read, if there are no notes."),
+        typer.Option(min=1, metavar="N", help="Conversations to read, if there are no notes."),
     ] = 20,
     output: Annotated[
-        Path | None, typer.Option(help="Else graders.draft.yaml, beside the eval file.")
+        Path | None,
+        typer.Option(metavar="FILE", help="Default: graders.draft.yaml, beside the eval file."),
     ] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Have a model group people's notes into failure modes, or find some, and draft graders."""
+    """Have a model draft graders from reviewers' notes, or from the conversations alone."""
     from evalclimb.api.commands import draft
 
     finish(
@@ -55,7 +56,7 @@ def _show_draft(result: "DraftResult") -> None:
         )
     stdout.print(table if result.failure_modes else "It saw no failure in them.")
     if result.ungrouped:
-        warn(f"Reviewers faulted these cases, which are in no mode: {', '.join(result.ungrouped)}.")
+        warn(f"These cases failed review, but fit no failure mode: {', '.join(result.ungrouped)}.")
     if result.unread:
         warn(f"The model failed on these cases, which may be too long: {', '.join(result.unread)}.")
     if result.unused_notes:
@@ -68,15 +69,15 @@ def _show_draft(result: "DraftResult") -> None:
 def validate(
     eval_file: EvalArgument,
     show_prompt: Annotated[
-        bool, typer.Option("--show-prompt", help="Print what each judge is sent, and call none.")
+        bool, typer.Option("--show-prompt", help="Only print each judge's prompt.")
     ] = False,
     accept_drift: Annotated[
-        bool, typer.Option("--accept-drift", help="Measure drift from today's verdicts on.")
+        bool, typer.Option("--accept-drift", help="Accept that the judge's verdicts have changed.")
     ] = False,
     resume: ResumeOption = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Check the graders on known answers, on repeats, against people, and for drift."""
+    """Test the graders on right and wrong answers, and against people's labels."""
     from evalclimb.api.commands import judge_prompts
 
     if show_prompt:
@@ -114,12 +115,12 @@ def regrade(
     eval_file: EvalArgument,
     runs: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[RUN]...", help="Else the latest run of each recent variant."),
+        typer.Argument(metavar="[RUN]...", help="Default: the latest runs of up to five variants."),
     ] = None,
     resume: ResumeOption = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Apply today's graders to stored trials, with no call to the app."""
+    """Grade stored answers again with the current graders, without calling the app."""
     finish(
         lambda: evalclimb.Eval(eval_file).regrade(runs=runs or (), resume=resume),
         _show_regrade,

@@ -23,7 +23,9 @@ PROMPT_CHARS = 200
 
 def runs(
     eval_file: EvalArgument,
-    limit: Annotated[int, typer.Option(min=1, help="Runs to list; --json has all.")] = 20,
+    limit: Annotated[
+        int, typer.Option(min=1, metavar="N", help="Runs to list. --json has all.")
+    ] = 20,
     as_json: JsonOption = False,
 ) -> None:
     """List the stored runs, the latest first."""
@@ -59,12 +61,16 @@ def _notes(run: "ListedRun") -> str:
 
 def show(
     eval_file: EvalArgument,
-    case: Annotated[str, typer.Argument(help="A case's id, or its start.")],
+    case: Annotated[str, typer.Argument(help="A case's id, or its first characters.")],
     run: Annotated[
-        str | None, typer.Argument(help="A run or a pinned name; else the latest with that case.")
+        str | None,
+        typer.Argument(help="A run or a pinned name. Default: the latest with that case."),
     ] = None,
     sealed: Annotated[
-        bool, typer.Option("--sealed", help="Allow a sealed case. Reading it wears it out.")
+        bool,
+        typer.Option(
+            "--sealed", help="Allow a sealed case. Once read, it is no longer a fair test."
+        ),
     ] = False,
     as_json: JsonOption = False,
 ) -> None:

@@ -28,7 +28,7 @@ app = typer.Typer(
     help="Test an LLM app on real examples, improve its prompts, and measure the gain.\n\n"
     "To start, run `evalclimb docs` and choose a guide.",
     epilog="Exit codes: 0 done, 1 a check failed, 2 bad input, 3 inconclusive, "
-    "4 a service is unusable, 5 a fault in evalclimb.",
+    "4 a service is unavailable, 5 a bug in evalclimb.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,

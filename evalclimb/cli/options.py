@@ -9,19 +9,32 @@ EvalArgument = Annotated[
     Path, typer.Argument(metavar="EVAL", help="The eval file, or its folder.", show_default=False)
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
-ResumeOption = Annotated[bool, typer.Option("--resume", help="Continue the latest unfinished one.")]
-ForceOption = Annotated[bool, typer.Option("--force", help="Pass a gate; the result says so.")]
+ResumeOption = Annotated[
+    bool,
+    typer.Option("--resume", help="Continue the last unfinished run, without repeating its calls."),
+]
+ForceOption = Annotated[
+    bool, typer.Option("--force", help="Climb even if a check fails. The result says so.")
+]
 SampleOption = Annotated[
     int | None,
-    typer.Option(min=1, metavar="N", help="Use only N cases, for a pilot."),
+    typer.Option(min=1, metavar="N", help="Use only N random cases."),
 ]
-RepeatsOption = Annotated[int | None, typer.Option(min=1, help="Trials per case.")]
-BudgetUsdOption = Annotated[float | None, typer.Option(help="A hard cap in dollars.")]
-BudgetCallsOption = Annotated[int | None, typer.Option(help="A hard cap in calls.")]
-HostOption = Annotated[str, typer.Option(help="Any address but loopback puts a token in the link.")]
-PortOption = Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free one.")]
+RepeatsOption = Annotated[
+    int | None, typer.Option(min=1, metavar="N", help="Run each case N times.")
+]
+BudgetUsdOption = Annotated[float | None, typer.Option(metavar="USD", help="The most to spend.")]
+BudgetCallsOption = Annotated[
+    int | None, typer.Option(metavar="N", help="The most model calls to make.")
+]
+HostOption = Annotated[
+    str, typer.Option(metavar="ADDRESS", help="Use 0.0.0.0 to share the page with other machines.")
+]
+PortOption = Annotated[
+    int, typer.Option(min=0, max=65535, metavar="N", help="The page's port. 0 picks a free one.")
+]
 ClimbArgument = Annotated[
-    str | None, typer.Argument(help="A climb's id, or part of it; else the latest finished.")
+    str | None, typer.Argument(help="A climb's id, or part of it. Default: the latest finished.")
 ]
 BatchOption = Annotated[
     bool, typer.Option("--batch", help="Use Message Batches: half the price, within a day.")

@@ -41,10 +41,17 @@ if TYPE_CHECKING:
     from evalclimb.stages.monitor.summary import RunResult
 
 MarginOption = Annotated[
-    float | None, typer.Option(help="Exit 3 unless a larger loss is ruled out; 0.05 is 5 points.")
+    float | None,
+    typer.Option(
+        metavar="FRACTION", help="Exit 3 unless a larger drop is ruled out. 0.05 is 5 points."
+    ),
 ]
-JunitOption = Annotated[Path | None, typer.Option(help="Write the verdict as JUnit XML.")]
-MarkdownOption = Annotated[Path | None, typer.Option(help="Write the verdict as Markdown.")]
+JunitOption = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Write the comparison as JUnit XML.")
+]
+MarkdownOption = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Write the comparison as Markdown.")
+]
 _VERDICT_STYLES = {0: "bold green", 1: "bold red", 3: "bold yellow"}
 
 
@@ -53,7 +60,7 @@ def plan(
     sample: SampleOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Estimate calls, cost and time, with no model call."""
+    """Estimate the calls, cost and time of a run and a climb. It spends nothing."""
     finish(lambda: evalclimb.Eval(eval_file).plan(sample=sample), _show_plan, as_json)
 
 
@@ -64,8 +71,10 @@ def _show_plan(plan: "Plan") -> None:
         time = str(timedelta(seconds=it.seconds))
         table.add_row(name, f"{it.trials:,}", f"{it.calls:,}", dollars(it.cost_usd), time)
     stdout.print(table)
-    basis = "its latest run" if plan.measured else "assumptions; `run --sample 20` measures them"
-    stdout.print(f"The app's cost and time come from {basis}.")
+    if plan.measured:
+        stdout.print("The app's cost and time are based on its latest run.")
+    else:
+        stdout.print("The app's cost and time are guesses. To measure them, use `run --sample 20`.")
     short = plan.shortest_climb
     if plan.budget_usd and (short.cost_usd or 0) > plan.budget_usd:
         warn(f"budget_usd ({plan.budget_usd:g}) may not cover a short climb.")
@@ -78,13 +87,16 @@ def run(
     resume: ResumeOption = False,
     sample: SampleOption = None,
     sealed: Annotated[
-        bool, typer.Option("--sealed", help="Score the sealed split too, which wears it out.")
+        bool,
+        typer.Option(
+            "--sealed", help="Include the sealed cases. Later gains then need stronger evidence."
+        ),
     ] = False,
     case: Annotated[
-        list[str] | None, typer.Option(metavar="ID", help="Run only this case; may be repeated.")
+        list[str] | None, typer.Option(metavar="ID", help="Run only this case. Repeatable.")
     ] = None,
     tag: Annotated[
-        list[str] | None, typer.Option(help="Run only the cases with this tag; may be repeated.")
+        list[str] | None, typer.Option(help="Run only cases with this tag. Repeatable.")
     ] = None,
     failed: Annotated[
         bool, typer.Option("--failed", help="Run only the cases that failed in the latest run.")
@@ -95,14 +107,17 @@ def run(
     batch: BatchOption = False,
     against: Annotated[
         str | None,
-        typer.Option(help="A run, a pinned name or a git ref. Exit 1 on a regression from it."),
+        typer.Option(
+            metavar="REF",
+            help="Compare with a git ref, a run or a pinned name. Exit 1 on a regression.",
+        ),
     ] = None,
     margin: MarginOption = None,
     junit: JunitOption = None,
     markdown: MarkdownOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Score the app on train and held-out."""
+    """Score the app on the train and held-out cases."""
     finish(
         lambda: evalclimb.Eval(eval_file).run(
             resume=resume,
@@ -152,7 +167,10 @@ def _show_run(result: "RunResult", eval_file: Path) -> None:
     if note := app_failure_note(result):
         warn(note)
     if result.unreviewed:
-        stdout.print(f"Provisional: {counted(result.unreviewed, 'case')} without two reviews.")
+        stdout.print(
+            f"Provisional: {counted(result.unreviewed, 'case')} not yet checked by two people. "
+            "That is optional, and `evalclimb review` does it."
+        )
     for note in [*result.warnings, *(diagnostic.message for diagnostic in result.diagnostics)]:
         warn(note)
     if comparison := getattr(result, "comparison", None):
@@ -164,12 +182,18 @@ def _show_run(result: "RunResult", eval_file: Path) -> None:
 
 def side_by_side(
     eval_file: EvalArgument,
-    model: Annotated[list[str] | None, typer.Option(help="A model; may be repeated.")] = None,
+    model: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="A model to compare. Repeatable.")
+    ] = None,
     prompt: Annotated[
-        list[Path] | None, typer.Option(help="A file to use as the prompt; may be repeated.")
+        list[Path] | None, typer.Option(metavar="FILE", help="A prompt to compare. Repeatable.")
     ] = None,
     without: Annotated[
-        str | None, typer.Option(help="An editable file or folder, such as a skill, to leave out.")
+        str | None,
+        typer.Option(
+            metavar="PATH",
+            help="Compare with the app without this file or folder, such as a skill.",
+        ),
     ] = None,
     resume: ResumeOption = False,
     sample: SampleOption = None,
@@ -224,10 +248,10 @@ def _show_sides(result: "SideBySide") -> None:
 
 def check_order(
     eval_file: EvalArgument,
-    sample: Annotated[int, typer.Option(min=4, metavar="N", help="Cases to draw on.")] = 40,
+    sample: Annotated[int, typer.Option(min=4, metavar="N", help="Cases to use.")] = 40,
     as_json: JsonOption = False,
 ) -> None:
-    """Check that no state leaks from one trial to the next."""
+    """Check whether results depend on the order of cases, as when state leaks between them."""
     from evalclimb.api.commands import check_order
 
     finish(lambda: check_order(eval_file, sample=sample), _show_order, as_json)
@@ -254,15 +278,15 @@ def _show_order(result: "OrderCheck") -> None:
 def compare(
     eval_file: EvalArgument,
     before: Annotated[
-        str | None, typer.Argument(help="A run or a pinned name; else the last run but one.")
+        str | None, typer.Argument(help="A run or a pinned name. Default: the second latest run.")
     ] = None,
-    after: Annotated[str | None, typer.Argument(help="The same; else the last run.")] = None,
+    after: Annotated[str | None, typer.Argument(help="Default: the latest run.")] = None,
     margin: MarginOption = None,
     junit: JunitOption = None,
     markdown: MarkdownOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Say whether two runs differ beyond noise, paired on the cases that they share."""
+    """Say whether two runs differ significantly, on the cases that they share."""
     finish(
         lambda: evalclimb.Eval(eval_file).compare(
             before, after, margin=margin, junit=junit, markdown=markdown
@@ -286,19 +310,25 @@ def report(
     run: Annotated[
         str | None,
         typer.Argument(
-            help="An id or part of it; or run, climb or nightly for the latest of that kind; "
-            "else the latest of any."
+            help="An id, a pinned name, or run, climb or nightly for the latest of that kind. "
+            "Default: the latest."
         ),
     ] = None,
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="Write here, and not into the store.")
+        Path | None,
+        typer.Option(
+            "--output", "-o", metavar="FILE", help="Write here, instead of into the store."
+        ),
     ] = None,
     sealed: Annotated[
-        bool, typer.Option("--sealed", help="Include sealed transcripts. Reading them wears them.")
+        bool,
+        typer.Option(
+            "--sealed", help="Include the sealed cases. Once read, they are no longer a fair test."
+        ),
     ] = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Write one HTML page for a run, a climb or the nightly history."""
+    """Write an HTML report of a run, a climb or a nightly run."""
     finish(
         lambda: evalclimb.Eval(eval_file).report(run, output=output, sealed=sealed),
         _show_report,
@@ -312,11 +342,14 @@ def _show_report(result: "ReportResult") -> None:
 
 def pin(
     eval_file: EvalArgument,
-    run: Annotated[str | None, typer.Argument(help="A run; else the last run or night.")] = None,
-    name: Annotated[str | None, typer.Option(help="Else the nightly baseline's name.")] = None,
+    run: Annotated[str | None, typer.Argument(help="A run's id. Default: the latest.")] = None,
+    name: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="The name to give it. Default: the nightly baseline's."),
+    ] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Name a run as a baseline, for nights and for `run --against`."""
+    """Make a run the baseline for nightly runs, or name it for `run --against`."""
     from evalclimb.api.runtime import open_context
     from evalclimb.stages.monitor.pins import pin_run, run_to_pin
 

@@ -23,10 +23,10 @@ EvalsArgument = Annotated[
 def serve(
     eval_files: EvalsArgument,
     port: Annotated[
-        int, typer.Option(min=1, max=65535, help="For the local server, on 127.0.0.1.")
+        int, typer.Option(min=1, max=65535, metavar="N", help="The port of the UI, on 127.0.0.1.")
     ] = 4200,
 ) -> None:
-    """Serve the Prefect UI, nightly schedules and a runner, until Ctrl-C."""
+    """Start the Prefect UI, and run scheduled and requested jobs until Ctrl-C."""
     terminal = sys.stdout
 
     def announce(ui: str, password: str | None) -> None:
@@ -50,10 +50,10 @@ def serve(
 
 def deploy(
     eval_files: EvalsArgument,
-    pool: Annotated[str, typer.Option(help="A Prefect work pool.", show_default=False)],
+    pool: Annotated[str, typer.Option(metavar="NAME", help="The work pool.", show_default=False)],
     as_json: JsonOption = False,
 ) -> None:
-    """Hand the deployments that `serve` runs to a work pool."""
+    """Deploy the evals to a Prefect work pool, instead of running `serve`."""
     from evalclimb.api.service import deploy
 
     finish(lambda: deploy(eval_files, pool=pool), _show_deploy, as_json)
@@ -70,7 +70,7 @@ def nightly(
     batch: BatchOption = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Run one night now: pull, rebuild, check the judge, run, compare and notify."""
+    """Do the nightly run now: score the app, compare it with the baseline, and notify."""
     from evalclimb.api.commands import nightly
     from evalclimb.presentation.runs import night_text
 

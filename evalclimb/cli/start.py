@@ -32,14 +32,15 @@ def docs(
 def demo(
     model: Annotated[
         str | None,
-        typer.Option(help="A Claude model, or local: and a hub id or folder. Else SmolLM3-3B."),
+        typer.Option(metavar="NAME", help="A Claude model, or local:ID. Default: SmolLM3-3B."),
     ] = None,
     folder: Annotated[
-        Path | None, typer.Option("--dir", help="The working folder; else a new ./evalclimb-demo.")
+        Path | None,
+        typer.Option("--dir", metavar="DIR", help="Where to work. Default: ./evalclimb-demo."),
     ] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Watch a model improve a ticket router, from build to sealed result."""
+    """Watch a model improve a prompt that sorts support tickets."""
     from evalclimb.api.examples import DEFAULT_MODEL, demo, unused_demo_folder
 
     place = folder or unused_demo_folder()
@@ -50,14 +51,19 @@ def demo(
 def init(
     folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="Where to write it.")] = Path(),
     model: Annotated[
-        str | None, typer.Option(help="A Claude model, or local: and a hub id or folder.")
+        str | None,
+        typer.Option(metavar="NAME", help="The app's model: a Claude model, or local:ID."),
     ] = None,
     example: Annotated[
-        str, typer.Option(help="The example to write. An unknown name lists them.")
+        str,
+        typer.Option(
+            metavar="NAME",
+            help="starter, agent, coding-skill, cortex, node, pydantic-ai, rag or support.",
+        ),
     ] = "starter",
     as_json: JsonOption = False,
 ) -> None:
-    """Write a starter eval file or another example, with its app and cases."""
+    """Write a working example: an eval file, an app and cases."""
     from evalclimb.api.examples import init
 
     finish(lambda: init(folder, model=model, example=example), _show_init, as_json)
@@ -78,7 +84,7 @@ def skill(
     skills: Annotated[
         Path, typer.Argument(metavar="[DIR]", help="The folder in which your agent finds skills.")
     ] = Path(".claude/skills"),
-    force: Annotated[bool, typer.Option("--force", help="Replace a copy that differs.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Replace an existing copy.")] = False,
     as_json: JsonOption = False,
 ) -> None:
     """Install the Agent Skill that teaches a coding agent to build an eval and climb it."""
@@ -95,7 +101,7 @@ def skill(
 
 
 def doctor(eval_file: EvalArgument, as_json: JsonOption = False) -> None:
-    """Make one small call for each role, and check the store, the sandbox and the sources."""
+    """Check the setup: the store, the sandbox, the sources, and one call to each model."""
 
     def work() -> "Diagnosis":
         from evalclimb.api.doctor import doctor

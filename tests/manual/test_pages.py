@@ -1,4 +1,3 @@
-import json
 import re
 
 import jsonschema
@@ -10,6 +9,7 @@ from evalclimb.cli.main import app
 from evalclimb.ground.spec.evalfile import EvalSpec
 from evalclimb.ground.spec.load import load_settings
 from evalclimb.ground.spec.schema import eval_schema
+from tests.manual.generate import generated
 from tests.manual.pages import PAGES, ROOT, arguments, blocks, commands, name
 
 SMALLEST = {"name": "x", "app": "{model: m}", "cases": "[{path: cases.csv}]"}
@@ -56,9 +56,16 @@ def test_the_command_lists_and_prints_the_pages_by_any_name_that_a_link_gives(cl
     assert cli("docs", "../CHANGELOG").code == 2
 
 
-def test_the_committed_schema_is_current():
-    committed = json.loads((ROOT / "docs/eval.schema.json").read_text(encoding="utf-8"))
-    assert committed == eval_schema(), "run `make schema`"
+def test_the_generated_reference_and_schema_are_current():
+    for path, text in generated().items():
+        assert path.read_text(encoding="utf-8") == text, "run `python -m tests.manual.generate`"
+
+
+def test_the_help_of_init_names_every_example():
+    page = (ROOT / "docs/reference/commands.md").read_text(encoding="utf-8")
+    [listed] = re.findall(r"`--example NAME`.*: (.*)\.", page)
+    examples = {path.parent.name for path in ROOT.glob("data/*/eval.yaml")}
+    assert set(re.split(", | or ", listed)) == examples
 
 
 @pytest.mark.parametrize("example", sorted(ROOT.glob("data/*/eval.yaml")), ids=name)
@@ -66,9 +73,7 @@ def test_shipped_evals_fit_the_schema(example):
     jsonschema.validate(YAML(typ="safe").load(example), eval_schema())
 
 
-def test_every_top_level_key_and_every_table_is_documented():
-    keys = (ROOT / "docs/reference/eval-file.md").read_text(encoding="utf-8")
-    assert not [key for key in EvalSpec.model_fields if f"`{key}`" not in keys]
+def test_every_table_is_documented():
     source = "".join(file.read_text(encoding="utf-8") for file in ROOT.glob("evalclimb/**/*.py"))
     tables = re.findall(r'[A-Z] = Table\("(\w+)"', source)
     store = (ROOT / "docs/reference/store.md").read_text(encoding="utf-8")

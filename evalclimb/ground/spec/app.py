@@ -21,26 +21,27 @@ PythonFunction = Annotated[str, AfterValidator(_check_function)]
 
 class ToolSpec(Section):
     python: PythonFunction
-    """The tool, as "file.py:function". Its signature gives the input schema."""
+    """The tool, as `file.py:function`."""
     description: str | None = None
-    """A text file that describes the tool and that a climb may edit; else the docstring."""
+    """A file that describes the tool, which a climb may edit. Default: its docstring."""
 
 
 class UserSpec(OptionalModel):
-    """The simulated user, who plays each case that has a `scenario`."""
+    """Name a `model` or a `python` function."""
 
     python: PythonFunction | None = None
-    """Your own simulated user, as "file.py:function"."""
+    """Your own simulated user, as `file.py:function`."""
     instructions: str | None = None
     """A text file that tells the model more about how your users behave."""
     sees: tuple[str, ...] | None = None
-    """The keys of a case's `metadata` that the user is given; else those that no grader reads."""
+    """The `metadata` keys that the user is shown. Default: all for a function, and for a model
+    those that no grader reads."""
     max_turns: int = Field(10, ge=1, le=200)
-    """Messages that the user may write. The conversation is then graded as it stands."""
+    """The most messages that the user writes."""
     ends_on: tuple[str, ...] = ()
-    """Tools that end the conversation once the app has called one, such as a handover."""
+    """Tools whose call ends the conversation, such as a handover."""
     max_call_usd: float | None = Field(None, gt=0)
-    """The most that one turn of your own user can cost, if the gateway cannot see its calls."""
+    """Like `app.max_call_usd`, for one turn of your function."""
 
     @model_validator(mode="after")
     def _check_one_kind(self) -> Self:
@@ -52,48 +53,53 @@ class UserSpec(OptionalModel):
 
 
 class AppSpec(OptionalModel):
-    system: str | None = None
-    """The file that holds the system prompt, or a constant as "file.py:NAME"."""
-    files: tuple[str, ...] = ()
-    """More that a climb may edit: text files, constants as "file.py:NAME", and folders.
+    """Name a `model`, or one of `python`, `command`, `agent`, `url` and `logged`."""
 
-    A model app gets them after its system prompt.
-    """
+    system: str | None = None
+    """The system prompt, which a climb may edit: a file, or a constant as `file.py:NAME`."""
+    files: tuple[str, ...] = ()
+    """Other files, constants and folders that a climb may edit. A model app gets them after its
+    system prompt."""
     labels: tuple[str, ...] = ()
-    """The answer must be one of these."""
+    """The allowed answers, for a classifier."""
     tools: tuple[ToolSpec, ...] = ()
+    """A list of Python functions that the model may call."""
     max_tokens: int | None = Field(None, ge=1)
-    """Per reply, thinking included: 4,096, or 16,000 or more for a model that thinks."""
+    """The limit of one reply, thinking included. Default: 4,096, or 16,000 or more for a model that
+    thinks."""
     max_turns: int = Field(20, ge=1)
-    """Model calls in one tool loop, after which the trial is cut off."""
+    """The most model calls in one tool loop."""
     python: PythonFunction | None = None
-    """Your own app, as "file.py:function" or "package.module:function"."""
+    """Your function, as `file.py:function` or `package.module:function`."""
     command: tuple[str, ...] | None = Field(None, min_length=1)
-    """Your own app, as a program and its arguments: JSON in, JSON out."""
+    """Your program and its arguments. It reads and prints JSON."""
     agent: Literal["claude-code"] | None = None
-    """A coding agent, whose own CLI runs headless in each trial."""
+    """A coding agent to run on each case."""
     url: str | None = None
-    """Your own app, as an HTTP endpoint."""
+    """Your HTTP endpoint."""
     logged: bool = False
-    """Grade the recorded answers, and call no app."""
+    """Call no app, and grade the logged answers. Such an eval cannot be climbed."""
     user: UserSpec | None = None
-    """Who plays the user, in cases that have a `scenario`."""
+    """A simulated user, for cases that have a `scenario`."""
     env: tuple[str, ...] | dict[str, SecretStr] = ()
-    """Variables for your code: a list of names to pass on, or a mapping of values."""
+    """Environment variables for your code: a list of names, or a mapping to values."""
     headers: dict[str, SecretStr] = {}
-    """HTTP headers for `url`. `${NAME}` is read from the environment."""
+    """HTTP headers for `url`. Here and in `url` and `env`, `${NAME}` is read from the
+    environment."""
     timeout_s: float = Field(300, gt=0)
-    """For one whole trial of your own code."""
+    """Seconds that one trial of your code may take."""
     isolation: Literal["auto", "sandbox", "process", "none"] = "auto"
-    """`auto` is `sandbox` where one works, else `process`. `none` runs in-process."""
+    """How your code is kept away from the answers and your other files."""
     root: str | None = None
-    """The folder that each trial gets a copy of; else the one that holds all named files."""
+    """The folder that is copied for each trial. Default: the smallest that holds every named
+    file."""
     reads: tuple[str, ...] = ()
-    """More files or folders that your code may read but not write. They are not copied."""
+    """Other files or folders that your code may read. They are not copied."""
     max_call_usd: float | None = Field(None, gt=0)
-    """The most that one request to your own app can cost, if the gateway cannot see its calls."""
+    """The most that one request to your app can cost. `budget_usd` needs it if the gateway cannot
+    see the app's model calls."""
     gateway: bool = True
-    """False gives your code the real keys and addresses, and leaves its model calls unseen."""
+    """If false, your code gets the real API keys, and its model calls are not recorded."""
 
     @property
     def is_users_own(self) -> bool:

@@ -30,44 +30,47 @@ def _check_pattern(pattern: str) -> str:
 
 
 class SourceSpec(Section):
+    """Name a `path` or a `block`. Column names ignore case, spaces, hyphens and underscores, and
+    `a.b` reaches into JSON."""
+
     path: str | None = Field(None, min_length=1)
-    """A file, folder or glob, local or `s3://`. Its format is recognised from its content."""
+    """A file, folder or glob, local or `s3://`, gzipped or not."""
     block: str | None = None
-    """A source block, instead of `path`. Its cases accumulate across builds."""
+    """The name of a Prefect source block. Its cases accumulate across builds."""
     kind: Kind | None = None
-    """By default what the format implies; `handwritten` for a plain table."""
+    """Where the cases come from. Default: inferred from the format."""
     input: Names = ()
-    """The column that holds the input, or several to join. `a.b` reaches into JSON."""
+    """The column of inputs, or several to join."""
     expected: str | None = None
-    """The column that holds the right answer."""
+    """The column of right answers. A JSON list in a cell gives alternatives."""
     split: str | None = None
-    """A column of train, heldout or sealed. An empty cell leaves the choice to the build."""
+    """A column of `train`, `heldout` or `sealed`. Empty cells are assigned automatically."""
     tags: Names = ()
-    """Columns that hold tags, as a list or separated by commas."""
+    """Columns of tags, as lists or separated by commas or semicolons."""
     group: str | None = None
-    """A column whose equal values must share a split, such as a customer id."""
+    """A column, such as a customer id, whose equal values stay in one split."""
     logged: str | None = None
-    """The column that holds what production answered."""
+    """The column of answers that production gave."""
     context: str | None = None
-    """The column that holds the passages retrieved for that answer."""
+    """The column of passages retrieved for those answers."""
     created_at: str | None = None
-    """The column that holds the time."""
+    """The column of times, in UTC unless they name a zone."""
     scenario: str | None = None
     """The column that tells a simulated user who they are and what they want."""
     metadata: Names = ()
     """Columns that graders may read, and the app never sees."""
     turn: TurnChoice = "first"
-    """Which user turn of a logged conversation becomes a case. `whole` is `first`, with all that
-    followed as its logged output."""
+    """Which user messages of a conversation become cases. `whole` is `first`, with the rest of the
+    conversation as the logged answer."""
     redact: bool | None = None
     """Replace personal data and secrets. By default, for transcripts and tickets."""
     attachments: bool | Literal["text_only"] = False
-    """Images and PDFs cannot be redacted, so a redacted source gives them only if this is true.
-    With `text_only`, a record's text is a case without them."""
+    """`true` uses a redacted source's images and PDFs, which cannot be redacted. `text_only` drops
+    the files, and `false` skips their cases."""
     sheet: str | None = None
-    """The sheet of a workbook; else the first that has the columns."""
+    """A workbook's sheet. Default: the first that has the columns."""
     encoding: Annotated[str, AfterValidator(_check_encoding)] | None = None
-    """For text that is neither Unicode nor Western European."""
+    """The text encoding, if it is neither Unicode nor Windows-1252."""
 
     @property
     def columns(self) -> dict[str, tuple[str, ...]]:
@@ -89,11 +92,11 @@ class SourceSpec(Section):
 
 class SyntheticSpec(ModelSpec):
     code: Names = Field(min_length=1)
-    """The files, folders or globs that the model reads: code, prompts and tool schemas."""
+    """Files, folders or globs for the model to read: code, prompts and tool schemas."""
     data: Names = ()
-    """The app's own records, such as a database in JSON. Written cases may name only their ids."""
+    """The app's own records, such as a JSON database. New cases may use only their ids."""
     count: int = Field(20, ge=1, le=1000)
-    """How many cases to ask for. Raising it keeps those already written."""
+    """How many cases to write."""
 
     @property
     def recipe(self) -> str:
@@ -103,9 +106,9 @@ class SyntheticSpec(ModelSpec):
 
 class LabelsSpec(ModelSpec):
     count: int = Field(200, ge=1)
-    """The most cases to label. Raising it keeps those already labelled."""
+    """The most cases to label."""
     min_agreement: float = Field(0.8, ge=0, le=1)
-    """The share of known labels that the model must give before it labels any other case."""
+    """The share of known labels that the model must get right first."""
 
     @property
     def recipe(self) -> str:
@@ -120,7 +123,7 @@ class LabelsSpec(ModelSpec):
 
 class ScenariosSpec(ModelSpec):
     count: int = Field(100, ge=1)
-    """The most scenarios to draft. Raising it keeps those already written."""
+    """The most scenarios to write."""
 
     @property
     def recipe(self) -> str:
@@ -130,16 +133,16 @@ class ScenariosSpec(ModelSpec):
 
 class BuildSpec(Section):
     size: int | None = Field(None, ge=1)
-    """The most cases to keep; else all of them."""
+    """The most cases to keep. Default: all."""
     near_duplicates: bool = True
-    """False collapses only identical inputs, for tasks where case or a comma matters."""
+    """If false, only identical inputs are merged, and similar ones may be in different splits."""
     redact_patterns: dict[str, Annotated[str, AfterValidator(_check_pattern)]] = {}
-    """More regular expressions to redact, by the name that their placeholder gets."""
+    """More regular expressions to redact, by placeholder name."""
     redact_names: str | None = Field(None, min_length=1)
     """A spaCy pipeline, such as en_core_web_sm. Names and street addresses are then redacted."""
     synthetic: SyntheticSpec | None = None
-    """Has a model write cases for what the real ones do not cover."""
+    """A model writes cases for situations that the real ones miss."""
     suggest_labels: LabelsSpec | None = None
-    """Has a model label the cases that have no expected answer, for train and held-out only."""
+    """A model labels cases that have no expected answer."""
     draft_scenarios: ScenariosSpec | None = None
-    """Has a model turn logged conversations into scenarios for the simulated user."""
+    """A model turns logged conversations into scenarios for the simulated user."""

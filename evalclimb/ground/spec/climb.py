@@ -14,14 +14,14 @@ Proof = Literal["sealed", "confirm"]
 
 
 class ModelOption(Abbreviable):
-    """One step of the ladder. A model's name alone will do."""
+    """A model's name alone also works."""
 
     main_key = "model"
 
     model: str | None = None
-    """The app's own model if left out."""
+    """Default: the app's model."""
     effort: Effort | None = None
-    """The model's default if left out."""
+    """Default: the model's own."""
 
     @model_validator(mode="after")
     def _check_not_empty(self) -> Self:
@@ -32,47 +32,48 @@ class ModelOption(Abbreviable):
 
 class ClimbSpec(Section):
     objective: Objective = "quality"
-    """What to improve. Cost and latency are lowered while quality holds."""
+    """What to improve. `cost` and `latency` keep quality within `margin`."""
     min_gain: float = Field(0.1, gt=0, lt=1)
-    """The smallest gain worth having, as a fraction. The noise floor must be below it."""
+    """The smallest gain that the eval must be able to detect. 0.1 is 10 percentage points."""
     proof: Proof = "sealed"
-    """What proves the gain. With `confirm`, every case serves the search, and none stays sealed."""
+    """How the gain is measured. With `confirm`, no cases are sealed, and `evalclimb confirm`
+    measures it."""
     margin: float = Field(0.05, gt=0, lt=1)
-    """For cost and latency: how far quality may fall below the starting variant's."""
+    """How far the score may fall in a cost or latency climb."""
     ladder: tuple[ModelOption, ...] = ()
-    """For cost and latency: the models and efforts to try, in any order."""
+    """A list of models and efforts for a cost or latency climb to try."""
     repair_rounds: int = Field(3, ge=0)
-    """Rounds of patches for a cheaper model option that misses the margin."""
+    """Rounds spent on patches for a cheaper model that scores too low."""
     guardrails: dict[str, Annotated[float, Field(ge=0)]] = {}
-    """How much a metric may worsen from the start: `cost: 0.2` allows 20% more, and a
-    grader's name with 0.02 allows two points less."""
+    """How much each metric may worsen. `cost: 0.2` or `latency: 0.2` allows 20% more, and a
+    grader's name with 0.02 allows 2 points less."""
     max_rounds: int = Field(10, ge=1)
-    """If it is left out and there is a budget, the climb plays as many as that pays for."""
+    """The most rounds. With a budget, the default is as many as it pays for, up to 100."""
     drafts: int = Field(4, ge=1, le=32)
-    """Patches drafted and screened in a round. With 1, every patch gets every case and repeat."""
+    """Candidate patches per round. With 1, each patch runs on every case."""
     revisions: int = Field(2, ge=0, le=8)
-    """How often in a round a model may revise its best draft, on seeing it run on train."""
+    """How often per round the proposer may revise its best draft."""
     stall_rounds: int = Field(3, ge=1)
-    """Rounds in a row that keep nothing before the remaining failures are analysed."""
+    """After this many rounds in a row keep nothing, the remaining failures are analysed."""
     on_stall: Literal["stop", "continue"] = "stop"
-    """`continue` goes on while that analysis finds causes that a patch can fix. With a budget
-    that is the default."""
+    """What to do then. `continue` goes on while a patch could help, and is the default with a
+    budget."""
     second_judge: ModelSpec | None = None
-    """Regrades the sealed trials in the judges' place. The gain must hold under it too."""
+    """Another model that regrades the sealed trials. The gain must hold with it too."""
     budget_usd: float | None = Field(None, gt=0)
-    """Replaces the top-level `budget_usd` for a climb."""
+    """Overrides the top-level key for a climb."""
     budget_calls: int | None = Field(None, ge=1)
-    """Replaces the top-level `budget_calls` for a climb."""
+    """Overrides the top-level key for a climb."""
     reuse_hours: float = Field(24, ge=0, le=100_000)
-    """How old a stored run of the same app may be to serve as the baseline. With 0 none does."""
+    """Reuse the trials of an identical run up to this old as the baseline. 0 turns that off."""
     context: Names = ()
-    """Text files that the proposer may read and not edit, such as a policy or the app's code."""
+    """Files that the proposer may read but not edit, such as a policy."""
     check: tuple[str, ...] = ()
-    """A program and its arguments that must succeed on the patched files, such as a compiler."""
+    """A program and its arguments that must succeed after each patch, such as a compiler."""
     max_chars: dict[str, Annotated[int, Field(ge=1)]] = {}
-    """The most characters that an editable file, constant or whole folder may grow to, by name."""
+    """The size limit of each editable file, constant or folder, by name."""
     proposer: ProposerSpec | None = None
-    """Who drafts patches; the app's own model if left out."""
+    """What writes the patches. Default: the app's model."""
 
     def states(self, key: str) -> bool:
         """Returns whether the user set this key, which a budget then leaves as it is."""
@@ -81,8 +82,8 @@ class ClimbSpec(Section):
 
 class ConfirmSpec(Section):
     traffic: tuple[SourceSpec, ...] = ()
-    """Sources of fresh inputs, as under `cases`. They need no answers."""
+    """A list of sources of new inputs, which need no answers."""
     inputs: int = Field(1000, ge=1, le=100_000)
-    """How many of them the baseline and the winner both answer."""
+    """How many inputs to run, on both the baseline and the winner."""
     labels: int = Field(40, ge=3, le=10_000)
-    """How many pairs of answers people label in a batch."""
+    """How many pairs of answers people label per batch."""

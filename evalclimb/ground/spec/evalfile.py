@@ -21,58 +21,70 @@ class Price(Section):
     """Dollars per million tokens."""
 
     input: float = Field(ge=0)
+    """For input tokens."""
     output: float = Field(ge=0)
+    """For output tokens."""
     cache_read: float | None = Field(None, ge=0)
-    """The input price if left out."""
+    """For cache reads. Default: the input price."""
     cache_write: float | None = Field(None, ge=0)
-    """1.25 times the input price if left out."""
+    """For cache writes. Default: 1.25 times the input price."""
 
 
 class FaultSpec(Section):
     retries: int = Field(6, ge=0, le=20)
-    """Retries in a row that may bring nothing before a trial stays unscored."""
+    """Failed retries in a row before a trial is left unscored."""
     backoff_s: float = Field(0.5, ge=0)
-    """The first wait. It doubles up to 15 s, and yields to a longer Retry-After."""
+    """Seconds before the first retry. It doubles up to 15, or follows Retry-After."""
     silence_s: float = Field(90, gt=0)
-    """How long a model may send nothing, and how long an outage may last.
-
-    A whole call may take this long for each 2,000 of its `max_tokens`.
-    """
+    """Seconds that a model may stay silent, or an outage last. A whole call may take this long per
+    2,000 `max_tokens`."""
     max_unscored: float = Field(0.1, ge=0, le=1)
-    """The share of unscored trials above which a run is inconclusive."""
+    """A run with a larger share of unscored trials is inconclusive."""
 
 
 class EvalSpec(Section):
     name: str = Field(min_length=1)
+    """Names the eval's runs and Prefect deployments."""
     store: str | BlockName = ".evalclimb"
-    """A folder, `s3://bucket/prefix`, or a store block."""
+    """Where results are kept: a folder, `s3://bucket/prefix` or `{block: NAME}`."""
     credentials: BlockName | tuple[BlockName, ...] | None = None
-    """A credentials block, or one for each provider or address; else the SDKs' variables apply."""
+    """`{block: NAME}` or a list of them, instead of API keys in the environment."""
     app: AppSpec
+    """The app under test."""
     cases: tuple[SourceSpec, ...] = Field(min_length=1)
+    """A list of sources of cases."""
     build: BuildSpec = BuildSpec()
+    """How the cases are selected, redacted and added to."""
     graders: Graders = ()
+    """A list of checks that score each answer."""
     validation: ValidationSpec = ValidationSpec()
+    """How the graders are tested."""
     review: ReviewSpec = ReviewSpec()
+    """How people review cases."""
     repeats: int = Field(1, ge=1, le=1000)
     """Trials per case."""
     concurrency: int = Field(16, ge=1, le=1024)
-    """Trials at once."""
+    """Trials that run at once."""
     seed: int = Field(0, ge=0)
-    """Seeds the split, samples and the search."""
+    """The random seed for splits, samples and the search."""
     budget_usd: float | None = Field(None, gt=0)
-    """A hard cap for all that one command does, across its resumes."""
+    """The most that one command may spend, resumes included."""
     budget_calls: int | None = Field(None, ge=1)
-    """The same, in calls. Failed attempts count."""
+    """The most model calls that one command may make, failed ones included."""
     batch: bool = False
-    """Send the calls of runs and nights as Message Batches: half the price, within a day."""
+    """Use Message Batches for `run` and `nightly`: half the price, within a day."""
     prices: dict[str, Price] = {}
-    """By model name. These override the built-in prices."""
+    """Prices by model name, which override the built-in ones."""
     faults: FaultSpec = FaultSpec()
+    """Retries and outages."""
     climb: ClimbSpec = ClimbSpec()
+    """How the app is improved."""
     confirm: ConfirmSpec = ConfirmSpec()
+    """How a gain is measured on unlabelled inputs."""
     nightly: NightlySpec | None = None
+    """The nightly run."""
     dask: DaskSpec | None = None
+    """Runs trials on a Dask cluster."""
 
     def with_settings(self, section: str = "", /, **settings: Any) -> Self:
         """Applies flags or a form to the top level or to one section. `None` changes nothing."""

@@ -62,9 +62,9 @@ Sees = Annotated[tuple[Seen, ...], Field(min_length=1), OneOrMore]
 class BaseGraderSpec(Section):
     type: str
     name: Text | None = None
-    """The name of its metric; else its type."""
+    """The name of its metric. Default: its type."""
     required: bool | None = None
-    """A trial passes when all required graders pass. True unless it is a guardrail."""
+    """Whether it counts towards the score. Default: true, unless it is a guardrail."""
     guardrail: bool = False
     """A climb keeps no patch that lowers this metric."""
     tags: Texts = ()
@@ -83,116 +83,142 @@ class CheckSpec(ProgrammaticSpec):
     """A programmatic grader that says yes or no."""
 
     negate: bool = False
-    """Pass where it would fail, and fail where it would pass."""
+    """Swap pass and fail. Not for judges, F1 scores, `tests` or your own graders."""
 
 
 class ExactSpec(CheckSpec):
+    """Passes if the answer equals the expected one."""
+
     type: Literal["exact"]
     value: Texts = ()
-    """The accepted answers; else the case's."""
+    """Accepted answers. Default: the case's."""
     case_sensitive: bool = False
+    """Match letter case."""
     ignore: tuple[Literal["spacing", "punctuation", "articles"], ...] = ("spacing",)
-    """What else may differ. Signs and points within numbers always count."""
+    """Differences to ignore. Signs and points within numbers always count."""
 
 
 class ContainsSpec(CheckSpec):
+    """Passes if the answer contains some text."""
+
     type: Literal["contains"]
     value: Texts = ()
-    """What the answer must hold; else any of the case's accepted answers."""
+    """Texts to find. Default: any of the case's accepted answers."""
     match: Literal["all", "any"] | None = None
-    """How many of the values must be there: `all`, or with `negate`, `any`."""
+    """How many must be found. Default: `all`, or `any` with `negate`."""
     case_sensitive: bool = False
+    """Match letter case."""
     whole_words: bool = False
-    """`cat` is then not found in `category`."""
+    """Do not find `cat` in `category`."""
 
 
 class RegexSpec(CheckSpec):
+    """Passes if a regular expression matches anywhere in the answer."""
+
     type: Literal["regex"]
     pattern: Pattern
-    """Searched for anywhere in the answer. Anchor it with ^ and $."""
+    """The regular expression."""
     case_sensitive: bool = True
+    """Match letter case."""
     timeout_s: float = Field(0.25, gt=0, le=10)
-    """A search that takes longer is a grader error."""
+    """A slower search leaves the trial unscored."""
 
 
 class ChoiceSpec(CheckSpec):
+    """Passes if the answer picks the right multiple-choice letter, and no other."""
+
     type: Literal["choice"]
     value: Annotated[str, Field(pattern="^[A-Za-z]$")] | None = None
-    """The right option's letter; else the one in the case's expected answer."""
+    """The right letter. Default: the case's."""
 
 
 class WordF1Spec(ProgrammaticSpec):
-    """Partial credit for the words that the answer shares with the expected one."""
+    """Scores the words shared with the expected answer (F1), ignoring case, punctuation and
+    articles."""
 
     type: Literal["word_f1"]
     value: Texts = ()
-    """The accepted answers; else the case's. The closest one counts."""
+    """Accepted answers. Default: the case's."""
 
 
 class NumberSpec(CheckSpec):
+    """Passes if the answer gives the right number."""
+
     type: Literal["number"]
     value: Decimal | None = None
-    """The right number; else the one in the case's expected answer."""
+    """The right number. Default: the case's."""
     tolerance: Decimal = Field(Decimal(0), ge=0)
     """The largest difference that passes."""
     relative_tolerance: Decimal = Field(Decimal(0), ge=0)
-    """The same, as a fraction of the right number. The larger of the two applies."""
+    """The same, as a fraction. The larger applies."""
     pick: Literal["last", "first"] = "last"
-    """Which number is the answer, in a text that does not mark one."""
+    """Which number to take if none is marked as the answer."""
     decimal_mark: Literal[".", ","] = "."
+    """How decimals are written."""
 
 
 class JsonSchemaSpec(CheckSpec):
+    """Passes if the answer is JSON that fits a schema."""
+
     model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
 
     type: Literal["json_schema"]
     shape: FreeJson = Field(None, alias="schema")
-    """The schema, or the JSON file that holds it. Without one, any JSON passes."""
+    """The schema, or its file. Default: any JSON passes."""
     embedded: bool = False
-    """The JSON may stand inside other text."""
+    """Allow text around the JSON."""
 
 
 class JsonFieldsSpec(CheckSpec):
+    """Passes if the answer's JSON fields equal the expected ones."""
+
     type: Literal["json_fields"]
     fields: Texts | dict[str, FreeJson] = ()
-    """Dotted paths that must match the case's expected JSON (else all of its fields do), or a
-    mapping of paths to values."""
+    """Dotted paths to compare, or a mapping of paths to values. Default: all expected fields."""
     case_sensitive: bool = False
+    """Match letter case."""
     embedded: bool = False
-    """The JSON may stand inside other text."""
+    """Allow text around the JSON."""
 
 
 class JsonF1Spec(ProgrammaticSpec):
-    """Partial credit for the fields that the answer shares with the expected JSON."""
+    """Scores the JSON fields shared with the expected answer (F1). List items count singly and in
+    any order, and empty values not at all."""
 
     type: Literal["json_f1"]
     fields: Texts = ()
-    """The dotted paths that count; else all do."""
+    """Dotted paths to compare. Default: all."""
     case_sensitive: bool = False
+    """Match letter case."""
     embedded: bool = False
-    """The JSON may stand inside other text."""
+    """Allow text around the JSON."""
 
 
 class CallSpec(Abbreviable):
+    """A tool's name alone also works."""
+
     main_key = "name"
 
     name: Text
+    """The tool."""
     arguments: dict[str, FreeJson] = {}
-    """The call must have these arguments, and may have more."""
+    """Arguments that the call must have, among any others."""
     pattern: Pattern | None = None
-    """Searched for in the arguments, written as JSON with no added spaces."""
+    """A regular expression to find in the arguments, as compact JSON."""
 
 
 class ToolCallsSpec(CheckSpec):
+    """Passes if the app called the right tools."""
+
     type: Literal["tool_calls"]
     called: Annotated[tuple[CallSpec, ...], OneOrMore] = ()
-    """Calls that must be made: a tool's name, or its `name` and `arguments`."""
+    """Calls that must be made, each as often as it is listed."""
     not_called: Annotated[tuple[CallSpec, ...], OneOrMore] = ()
     """Calls that must not be made. `*` is any tool."""
     at_most: int = Field(0, ge=0)
-    """How often each call under `not_called` may be made even so."""
+    """How often each call under `not_called` is tolerated."""
     ordered: bool | Literal["first"] = False
-    """The calls must come in the order of `called`. With `first`, the first of each must."""
+    """`true` requires the order of `called`. `first` requires it only of each tool's first call."""
 
     @model_validator(mode="after")
     def _check_some(self) -> Self:
@@ -202,21 +228,22 @@ class ToolCallsSpec(CheckSpec):
 
 
 class FileSpec(CheckSpec):
-    """Passes if the app wrote a file, whether new or changed."""
+    """Passes if the app created or changed a file."""
 
     type: Literal["file"]
     path: Text
     """The file's name in the trial's folder, or a glob."""
     pattern: Pattern | None = None
-    """Searched for in the file's text."""
+    """A regular expression that the file must contain."""
 
 
 class SkillUsedSpec(CheckSpec):
-    """Passes if the agent loaded a skill. With `negate`, if it left the skill alone."""
+    """Passes if the agent loaded a skill. It counts towards the score only with `negate` or
+    `required`."""
 
     type: Literal["skill_used"]
     skill: Texts = ()
-    """The skill's name, or several; else the skills among `app.files`."""
+    """One or more skill names. Default: the skills in `app.files`."""
 
     @property
     def is_required(self) -> bool:
@@ -228,15 +255,17 @@ class CustomSpec(BaseGraderSpec):
     """A grader of the user's own."""
 
     files: Texts = ()
-    """More files or folders that it depends on, where its code does not name them."""
+    """Files or folders that it needs, and that its code does not name."""
     end_state: bool = False
-    """It grades what the app did, so validation does not ask it to pass a bare expected answer."""
+    """Set this if it grades side effects, so that `validate` does not test it on bare answers."""
 
 
 class PythonSpec(CustomSpec):
+    """Your own function."""
+
     type: Literal["python"]
     python: PythonFunction
-    """Your own grader, as "file.py:function"."""
+    """Its name, as `file.py:function`."""
 
     @property
     def program(self) -> str:
@@ -244,9 +273,11 @@ class PythonSpec(CustomSpec):
 
 
 class CommandSpec(CustomSpec):
+    """Your own program."""
+
     type: Literal["command"]
     command: tuple[str, ...] = Field(min_length=1)
-    """Your own grader, as a program and its arguments."""
+    """The program and its arguments."""
 
     @property
     def program(self) -> tuple[str, ...]:
@@ -254,7 +285,7 @@ class CommandSpec(CustomSpec):
 
 
 class HiddenTestsSpec(CommandSpec):
-    """Runs tests in the repository that the app left. It passes if the command exits with 0."""
+    """Runs tests in the repository that the app left, and passes on exit code 0."""
 
     type: Literal["tests"]  # type: ignore[assignment]
     command: tuple[str, ...] = Field(min_length=1)
@@ -264,22 +295,25 @@ class HiddenTestsSpec(CommandSpec):
         *("*pytest.toml", "pyproject.toml", "setup.cfg", "tox.ini", "*customize.py"),
         *("package.json", "*.config.*", "Makefile"),
     )
-    """Files in which the app's changes are undone first, written as in `.gitignore`."""
+    """Files whose changes are undone first, as `.gitignore` patterns."""
     prints: Pattern | None = None
-    """What the output must also hold, since code under test can end the run early with 0."""
+    """A regular expression that the output must contain, in case the code exits early with 0."""
 
 
 class Criterion(Abbreviable):
+    """The text alone also works."""
+
     main_key = "text"
 
     text: YesOrNo
-    """A statement that a good output makes true."""
+    """A yes/no statement that is true of a good answer."""
     name: Text | None = None
-    """A short name for tables; else the text."""
+    """A short name, under which people's labels are kept. Default: the text."""
     sees: Sees | None = None
-    """Overrides the rubric's. Criteria that see different things are judged in separate calls."""
+    """Overrides the rubric's `sees`."""
     weight: float | None = Field(None, gt=0)
-    """Makes the rubric score the weighted share of criteria met. Those without one weigh 1."""
+    """If any criterion has one, the rubric scores the weighted share that is met. The others weigh
+    1."""
 
     @property
     def label(self) -> str:
@@ -293,9 +327,10 @@ class CaseRubricSpec(BaseGraderSpec):
     criteria: Annotated[
         tuple[Criterion, ...], Field(min_length=1, max_length=MOST_CRITERIA), OneOrMore
     ]
-    """Yes/no statements. The rubric passes when all are true."""
+    """A list of up to 20 criteria."""
     sees: Sees = ("answer",)
-    """What the judge is shown beside the input. If one is missing, the trial is unscored."""
+    """What the judge sees besides the input. `reference` is the expected answer, and `context` the
+    retrieved passages."""
 
     @property
     def is_weighted(self) -> bool:
@@ -311,7 +346,7 @@ class CaseRubricSpec(BaseGraderSpec):
 
 class JudgeSpec(ModelSpec):
     documents: Texts = ()
-    """Text files that the judge reads, such as a policy. No climb may edit them."""
+    """Files that the judge reads, such as a policy. A climb may not edit them."""
 
     @property
     def model_spec(self) -> ModelSpec:
@@ -319,18 +354,22 @@ class JudgeSpec(ModelSpec):
 
 
 class RubricSpec(CaseRubricSpec, JudgeSpec):
-    """Yes/no criteria, judged by a model."""
+    """A model checks yes/no criteria. Passes if all are met."""
 
     votes: int = Field(2, ge=1, le=2)
-    """Verdicts per output; a third settles a disagreement. A local judge always gives one."""
+    """Verdicts per answer. A third breaks a tie."""
 
 
 class PairwiseSpec(BaseGraderSpec, JudgeSpec):
+    """A model compares the answer with another one."""
+
     type: Literal["pairwise"]
     question: YesOrNo = "Which reply serves the user better?"
+    """What the judge is asked."""
     against: Literal["baseline", "logged", "expected"] = "baseline"
-    """`baseline` is the app as it first met this grader, frozen under the grader's name."""
+    """The other answer. `baseline` is the app's answer when this grader first ran."""
     ties: Literal["pass", "fail"] = "pass"
+    """`pass` measures "at least as good", and `fail` measures wins."""
 
 
 _Programmatic = (

@@ -9,22 +9,22 @@ from evalclimb.ground.spec.section import OptionalModel
 
 
 class ProposerSpec(OptionalModel):
-    """Who drafts the patches. If it names no model, function or command, the app's model does."""
+    """Name a `model`, a `python` function or a `command`."""
 
     python: PythonFunction | None = None
-    """Your own proposer, as "file.py:function"."""
+    """Your own proposer, as `file.py:function`."""
     command: tuple[str, ...] | None = Field(None, min_length=1)
-    """Your own proposer, as a program that edits the files of a workspace, once for each draft."""
+    """A program and its arguments that edits a workspace, once per draft."""
     env: tuple[str, ...] | dict[str, SecretStr] = ()
-    """Variables for `command`: a list of names to pass on, or a mapping of values."""
+    """Like `app.env`, for `command`."""
     timeout_s: float = Field(1800, gt=0)
-    """For one run of `command`."""
+    """Seconds that one run of `command` may take."""
     strategy: Literal["auto", "causes", "labels"] = "auto"
-    """`auto` is `labels` for a local model on a task with labels, else `causes`."""
+    """`auto` means `labels` for a local model on a classifier, and otherwise `causes`."""
     evidence_chars: int | None = Field(None, ge=500)
-    """Characters of train transcripts in one prompt: 100,000, or 2,000 for a local model."""
+    """Characters of train cases per request. Default: 100,000, or 2,000 for a local model."""
     max_growth: int = Field(20_000, ge=0)
-    """Characters that one patch may add, less those that it removes."""
+    """The most characters by which one patch may lengthen the files."""
 
     @model_validator(mode="after")
     def _check_one_kind(self) -> Self:

@@ -13,11 +13,11 @@ class RecordedVerdicts(Section):
     verdict: str
     """The column of verdicts."""
     swapped: str | None = None
-    """For pairs: the verdict with the order swapped, given in the original numbering."""
+    """For pairs: the verdicts with the order swapped, in the original numbering."""
     path: str | None = None
-    """The file that holds them, if it is not the labels' own."""
+    """Their file. Default: the labels' file."""
     join: Names = ()
-    """The columns that name one output in both files."""
+    """The columns that identify an output in both files."""
 
     @model_validator(mode="after")
     def _check_join(self) -> Self:
@@ -27,42 +27,47 @@ class RecordedVerdicts(Section):
 
 
 class LabelFileSpec(Section):
-    """Outputs that people have labelled. Keys name columns, or dotted paths in JSON."""
+    """Keys other than `path` and `criterion` name columns."""
 
     path: str
-    """A CSV, TSV, Excel, JSON or JSON Lines file, or a pattern such as `labels/*.csv`."""
+    """A table or JSON file, a folder or a glob."""
     input: str = "input"
+    """The input, or a case's id."""
     answer: str = "answer"
+    """The output that was labelled."""
     rival: str | None = None
-    """For pairs: the second answer. A label is then 1, 2 or tie."""
+    """For pairs: the second output. Labels are then 1, 2 or tie."""
     expected: str | None = None
+    """The right answer."""
     context: str | None = None
+    """The retrieved passages."""
     label: str = "label"
     """People's final verdict: yes/no, pass/fail, true/false or 1/0."""
     criterion: str | None = None
-    """The name of the criterion that the labels are for. By default they are for whole answers."""
+    """The criterion that the labels are for. Default: all graders together."""
     reviewers: Names = ()
-    """Each person's own verdict, for their agreement with each other."""
+    """Each person's verdict, to measure their agreement."""
     recorded: RecordedVerdicts | None = None
-    """Report these verdicts instead of grading the outputs."""
+    """Another judge's verdicts, to report instead of grading. They decide nothing."""
 
 
 class ValidationSpec(Section):
     cases: int = Field(6, ge=1, le=200)
-    """Cases that a judge is probed on. Programmatic graders are probed on up to 200."""
+    """Cases to test a judge or your own grader on. Other graders get up to 200."""
     labels: tuple[LabelFileSpec, ...] = ()
+    """A list of files of outputs that people have labelled."""
     max_labels: int = Field(100, ge=1)
     """The most labelled outputs that a judge grades."""
     max_misses: float = Field(0, ge=0, le=1)
-    """The share of known-right or known-wrong answers that may be misgraded."""
+    """The share of known right or wrong answers that may be misgraded."""
     max_flips: float = Field(0.15, ge=0, le=1)
-    """The share of outputs on which a criterion may flip between two verdicts."""
+    """The share of outputs on which a judge may contradict itself."""
     min_kappa: float = Field(0.4, ge=-1, le=1)
-    """The least agreement with people, once there are 20 labels."""
+    """The lowest acceptable agreement with people, as Cohen's kappa."""
 
 
 class ReviewSpec(Section):
     required: int = Field(0, ge=0, le=10)
-    """Reviewers who must agree on a case before it runs. At 0, unreviewed cases run too."""
+    """Reviewers who must agree on a case before it runs."""
     instructions: str = ""
-    """Shown to reviewers above every case: what the app is for, what each label means."""
+    """Text shown to reviewers, such as what each label means."""

@@ -1,6 +1,5 @@
-"""Prints the eval file's JSON Schema: `make schema`."""
+"""The eval file's JSON Schema."""
 
-import json
 from typing import Any
 
 from evalclimb.ground.spec.evalfile import EvalSpec
@@ -9,7 +8,3 @@ from evalclimb.ground.spec.evalfile import EvalSpec
 def eval_schema() -> dict[str, Any]:
     dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
     return dialect | EvalSpec.model_json_schema()
-
-
-if __name__ == "__main__":
-    print(json.dumps(eval_schema(), indent=1))

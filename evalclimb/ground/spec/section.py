@@ -61,15 +61,15 @@ class ModelAccess(Section):
     """How a model is reached and how hard it thinks."""
 
     effort: Effort | None = None
-    """How hard the model thinks; its own default if left out."""
+    """How hard the model thinks."""
     base_url: str | None = None
-    """Any server that speaks the provider's API."""
+    """The address of any server that implements the provider's API."""
     provider: ProviderName = "anthropic"
-    """`openai` is OpenAI, or with `base_url` any server that speaks Chat Completions."""
+    """Which API to call."""
     temperature: float | None = Field(None, ge=0, le=2)
-    """For servers that take one. Claude's own API does not."""
+    """For servers that accept one. Claude's API does not."""
     parameters: dict[str, FreeJson] = {}
-    """More fields for the body of each request, such as `seed` or `top_p`."""
+    """More fields for each request, such as `seed` or `max_tokens`."""
 
     @property
     def is_local(self) -> bool:
@@ -94,7 +94,7 @@ class ModelAccess(Section):
 
 class ModelSpec(ModelAccess):
     model: str
-    """A model of the provider, or `local:` and a hub id or folder."""
+    """The model's name, or `local:` and a Hugging Face id or folder."""
 
     @property
     def token_limit(self) -> int | None:
@@ -116,7 +116,7 @@ class OptionalModel(ModelAccess):
     """A section that may name a model."""
 
     model: str | None = None
-    """A model of the provider, or `local:` and a hub id or folder."""
+    """The model's name, or `local:` and a Hugging Face id or folder."""
 
     @property
     def model_spec(self) -> ModelSpec | None:

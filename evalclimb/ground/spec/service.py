@@ -19,15 +19,15 @@ class BlockName(Section):
 
 class NightlySpec(Section):
     cron: str | None = None
-    """When `serve` starts a night, such as "0 3 * * *". Without it, nights are started by hand."""
+    """The schedule for `serve` and `deploy`, such as `"0 3 * * *"`."""
     timezone: str = "UTC"
-    """An IANA name, such as Europe/Berlin."""
+    """The schedule's time zone, such as Europe/Berlin."""
     baseline: str = Field("baseline", min_length=1)
-    """The name of the pinned run. The first good night is pinned if the name is free."""
+    """The name of the pinned run to compare with."""
     sample: int = Field(500, ge=1)
-    """With `logged: true`, how many new production answers a night grades."""
+    """With `app.logged`, the most new production answers to grade per night."""
     notify: tuple[BlockName, ...] = ()
-    """Notification blocks of any type."""
+    """A list of Prefect notification blocks, each as `{block: NAME}`."""
     notify_on: tuple[NightFinding, ...] = ("regression", "judge_drift", "inconclusive", "case_mix")
     """The findings that send a notification."""
 
@@ -57,4 +57,4 @@ class NightlySpec(Section):
 
 class DaskSpec(Section):
     address: str = Field(min_length=1)
-    """A Dask scheduler, such as tcp://scheduler:8786. Trials then run on its workers."""
+    """The scheduler, such as `tcp://scheduler:8786`."""
