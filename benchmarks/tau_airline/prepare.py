@@ -76,7 +76,7 @@ def prepare(
     spec = {
         "name": "tau-airline",
         "app": app,
-        "cases": [{"path": "cases.json"}],
+        "cases": [{"path": "cases.json", "kind": "handwritten"}],
         "build": {"near_duplicates": False},
         "graders": [{"type": "python", "python": "adapter.py:reward"}],
         "repeats": 4,

@@ -8,6 +8,7 @@ app:
   files: [.claude/skills/money/]
 cases:
   - path: tasks.yaml
+    kind: handwritten
 graders:
   - type: tests
     command: [python3, test_task.py]

@@ -6,7 +6,7 @@ import pytest
 
 from evalclimb.engine.dataset.case_sets import FLAGS
 from evalclimb.stages.cases.audit import cautions
-from evalclimb.stages.cases.redact import Redactor
+from evalclimb.stages.cases.redaction.redactor import Redactor
 
 CANCEL = "Ich möchte meine Bestellung von gestern bitte stornieren"
 PARCEL = "My parcel was due on Monday and the tracking page still says that it is in the depot"

@@ -8,7 +8,7 @@ import pytest
 from evalclimb.ground.base.case import Case
 from evalclimb.ground.base.conversation import Output
 from evalclimb.ground.base.errors import InputError
-from evalclimb.stages.cases.redact import Redactor
+from evalclimb.stages.cases.redaction.redactor import Redactor
 
 KEY = "sk-ant-" + "a1B2" * 8
 
@@ -34,6 +34,23 @@ KEY = "sk-ant-" + "a1B2" * 8
         ("My account number is ", "12345678", "ACCOUNT"),
         ("sort code: ", "20-00-00", "ACCOUNT"),
         ("Mine is ", "078-05-1120", "ACCOUNT"),
+        ("I log in from ", "203.0.113.7", "IP"),
+        ("It runs on ", "10.0.0.5", "IP"),
+        ("My IP address is ", "5.9.12.77", "IP"),
+        ("It came from ", "2001:db8:85a3::8a2e:370:7334", "IP"),
+        ("I live at ", "4 Marsh Lane, Leeds LS1 4AP", "ADDRESS"),
+        ("It is ", "742 Evergreen Terrace, Apt 4B, Springfield, IL 62704", "ADDRESS"),
+        ("It is ", "135 S. LaSalle, Ste 3300, Chicago, IL 60603", "ADDRESS"),
+        ("deliver to ", "221b baker street", "ADDRESS"),
+        ("Ich wohne in der ", "Hauptstraße 5, 10115 Berlin", "ADDRESS"),
+        ("J'habite ", "12 rue de la Paix", "ADDRESS"),
+        ("Write to ", "PO Box 1142", "ADDRESS"),
+        ("DOB: ", "03/14/1985", "BIRTH_DATE"),
+        ("My date of birth on file is ", "1985-03-14", "BIRTH_DATE"),
+        ("I was born in Leeds on the ", "14th of March 1985", "BIRTH_DATE"),
+        ("My son was born on ", "March 14, 2024", "BIRTH_DATE"),
+        ("Geburtsdatum ", "14.03.1985", "BIRTH_DATE"),
+        ("我的生日是", "1985年3月14日", "BIRTH_DATE"),
         ("I used ", KEY, "SECRET"),
         ("I used ", "AKIA" + "X7" * 8, "SECRET"),
         ("I used ", "ghp_" + "q9" * 18, "SECRET"),
@@ -62,7 +79,14 @@ def test_personal_data_and_secrets_are_replaced_whole(before, secret, name):
         "I paid $1,234,567.89, then 1 234 567,89 € and +1250000.00",
         "On 2024-03-15 at 14:30:00+01:00, 15.03.2024, 03/15/2024 and 01-02-2024",
         "I opened the account on 2024-03-15; call me on 2024-03-16",
-        "Version 10.15.7 on 192.168.100.200, at 1700000000000",
+        "Version 10.15.7 on 127.0.0.1 and 0.0.0.0, mask 255.255.255.0, at 1700000000000",
+        "I upgraded from 10.2.0.1 to 192.1.0.4, firmware 10.0.33.101, build: 61.2.0.110",
+        "Oracle 11.2.0.4 and app 2.24.5.76 on Chrome/120.0.0.0 with lib==40.1.2.3, see 1.3.6.1.4.1",
+        "At 12:30:45, x[2000::2] and std::vec",
+        "It is her birthday on 12 March 2027. Mr Dobson came on 3 May 2010",
+        "I was born here. I joined on 2010-03-15",
+        "I have 2 Google Drive accounts, walked to 3 miles down the road, won 2 First Place medals",
+        "Order 123 went to Austin, TX 78701; the 2019 Supreme Court ruling",
         "My password is wrong, and the token is expired",
         "订单号是13812345678\uff0c金额1000或2000或3000元。password: 我忘记了怎么办",
         "Bestellnummer 030 123456, für 1.234.567.890 € in 2019\u20132024",
@@ -162,8 +186,10 @@ def test_a_number_in_a_countrys_own_layout_is_replaced_whole(region):
     assert Redactor().text(f"It is {written}.") == "It is [PHONE_000001]."
 
 
-@pytest.mark.parametrize("text", ["My PIN is {}", "Call 415-555-{}", "I am M-{}"])
-def test_a_placeholder_says_nothing_of_a_short_value(text):
+@pytest.mark.parametrize(
+    "text", ["My PIN is {}", "Call 415-555-{}", "I am u{}@example.com", "I am M-{}"]
+)
+def test_a_placeholder_says_nothing_of_its_value(text):
     redacted = {Redactor({"member": r"M-\d+"}).text(text.format(pin)) for pin in (1234, 9876)}
     assert len(redacted) == 1
 
@@ -175,7 +201,7 @@ def test_each_conversation_numbers_its_own_values(build):
 
 
 @pytest.mark.slow
-def test_a_spacy_pipeline_adds_names_and_street_addresses(build):
+def test_a_spacy_pipeline_finds_names_that_no_field_gives(build):
     pipeline = pytest.importorskip("spacy").blank("en")
     pipeline.add_pipe("entity_ruler").add_patterns([{"label": "PERSON", "pattern": "Ana Quill"}])
     pipeline.to_disk(build.folder / "people")
@@ -192,7 +218,6 @@ def test_a_spacy_pipeline_adds_names_and_street_addresses(build):
 def test_one_value_has_one_placeholder_however_it_is_written():
     texts = ["Ana@example.com 415-555-0134", "ana@example.com +1 (415) 555-0134"]
     assert Redactor().text(texts[0]) == Redactor().text(texts[1])
-    assert Redactor().text("ana@example.com") != Redactor().text("bo@example.com")
 
 
 def test_nothing_personal_reaches_the_store_from_any_part_of_a_transcript(build):
@@ -219,17 +244,110 @@ def test_a_scenario_and_metadata_are_kept_and_redacted(build):
     assert "ana@" not in build.stored_text
 
 
-def test_handwritten_cases_are_redacted_only_on_request(build):
-    rows = [{"input": "Is ana@example.com valid?"}]
-    assert build(rows).redacted == {}
-    assert "is not redacted" in build([{"text": rows[0]["input"]}]).notes[-1]
-    assert build((rows, {"redact": True})).redacted == {"email": 1}
-    assert build((rows, {"kind": "ticket"})).redacted == {"email": 1}
-    assert build((rows, {"kind": "ticket", "redact": False})).redacted == {}
+@pytest.mark.parametrize("key", ["input", "text"])
+def test_every_source_is_redacted_unless_it_says_otherwise(build, key):
+    rows = [{key: "Is ana@example.com valid?"}]
+    for keys in ({}, {"kind": "ticket"}, {"kind": "handwritten", "redact": True}):
+        assert build((rows, keys)).redacted == {"email": 1}
+    assert "ana@" not in build.stored_text
+    for keys in ({"kind": "handwritten"}, {"kind": "ticket", "redact": False}):
+        assert build((rows, keys)).redacted == {}
+
+
+def test_a_log_that_is_taken_for_handwritten_cases_is_redacted(build):
+    assert build([{"scenario": {"personal": {"email": "buyer@example.com"}}}]).cases == 1
+    assert "buyer@" not in build.stored_text
+
+
+SIGNED = "Ana here, will you bill me? I am ana quill.\nRegards, QUILL, Ana"
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        {"text": SIGNED, "Customer Name": "Ana Quill"},
+        {"text": SIGNED, "first_name": "Ana", "last_name": "Quill"},
+        {"text": SIGNED, "name": "Ana Quill"},
+        {"text": SIGNED, "from": "Ana Quill <aq@example.com>"},
+        {"subject": "Ana", "description": SIGNED, "via": {}, "requester": {"name": "Ana Quill"}},
+        {"Issue key": "A-1", "Summary": SIGNED, "Reporter": "Ana Quill"},
+        {"source": {"body": SIGNED, "author": {"type": "user", "name": "Ana Quill"}}},
+        {"messages": [{"role": "user", "content": SIGNED}], "metadata": {"user_name": "Ana Quill"}},
+        {"run_type": "chain", "id": "1", "inputs": {"question": SIGNED, "customer": "Ana Quill"}},
+    ],
+)
+def test_the_name_that_a_record_gives_is_replaced(build, record):
+    build([record])
+    assert re.findall(r"\bana\b|quill", build.stored_text) == []
+    assert "here, will you bill me?" in "".join(build.cases)
+
+
+def test_a_name_spares_plain_words_titles_and_other_records(build):
+    rows = [
+        {"text": "Hi, this is bill. Why is my bill so high? Bill Rose", "customer": "Bill Rose"},
+        {"text": "Is the Rose teapot in stock?", "customer": "Premium"},
+        {"text": "Who wrote Emma, Jane Austen?", "name": "Emma", "author": "Jane Austen"},
+    ]
+    build(rows)
+    assert set(build.cases) == {
+        "Hi, this is [NAME_000001]. Why is my bill so high? [NAME_000001]",
+        *(row["text"] for row in rows[1:]),
+    }
+
+
+def test_a_value_that_is_known_from_elsewhere_in_its_record_is_replaced(build):
+    profile = json.dumps({"first_name": "Mia", "last_name": "Lind"})
+    messages = [
+        {"role": "user", "content": "It is account 55667788, for 1 Old Forge"},
+        {"role": "assistant", "content": "What is your date of birth, and when do you fly?"},
+        {"role": "user", "content": "5 April 1990, and 20 May 2027"},
+        {"role": "assistant", "tool_calls": [{"function": {"name": "f", "arguments": "{}"}}]},
+        {"role": "tool", "content": profile},
+        {"role": "assistant", "content": "Thanks Mia, I found 55667788"},
+    ]
+    build([{"messages": messages, "street": "1 Old Forge"}])
+    assert re.findall("55667788|old forge|april 1990|mia|lind|may 2027", build.stored_text) == [
+        "may 2027"
+    ]
+
+
+def test_a_build_stops_if_answers_depend_on_what_is_redacted(build):
+    rows = [{"input": f"Balance of account {n}4455667?", "expected": f"${n}"} for n in range(100)]
+    with pytest.raises(InputError, match=r"1 case of 100 .* `build: {redact_except: \[account\]}`"):
+        build(rows)
+    assert not build.files
+
+    rows[0]["input"] += " Mail ana@example.com"
+    result = build(rows, redact_except=["account"])
+    assert (result.cases, result.redacted) == (100, {"email": 1})
+
+
+def test_a_build_stops_if_the_answers_themselves_are_redacted(build):
+    rows = [{"input": f"Where is db{n}?", "expected": f"10.0.0.{n}"} for n in range(1, 9)]
+    with pytest.raises(InputError, match=r"expected answer of 8 records.*redact_except: \[ip\]"):
+        build(rows)
+
+
+def test_a_few_tickets_that_redaction_makes_alike_get_a_note(build):
+    rows = [{"input": f"Is {n} odd?", "expected": n % 2} for n in range(200)]
+    rows += [{"input": f"Call 415-555-013{n}", "expected": n} for n in (0, 1)]
+    rows += [{"input": f"Mail u{n}@example.com", "expected": 0} for n in range(20)]
+    result = build(rows)
+    assert (result.cases, len(result.ambiguous)) == (202, 1)
+    assert "1 case of 2 records" in result.notes[-1]
+
+
+def test_a_hashed_placeholder_of_a_stored_case_is_numbered():
+    case = Case(id="c", input="Not [EMAIL_3f9a1c] but [EMAIL_0a1b2c]", expected="[EMAIL_0a1b2c]")
+    again = Redactor().case(case)
+    assert (again.input, again.expected) == (
+        "Not [EMAIL_000001] but [EMAIL_000002]",
+        "[EMAIL_000002]",
+    )
 
 
 def test_a_pattern_that_never_finishes_is_named(monkeypatch):
-    monkeypatch.setattr("evalclimb.stages.cases.redact._PATTERN_TIMEOUT_S", 0.05)
+    monkeypatch.setattr("evalclimb.stages.cases.redaction.redactor._PATTERN_TIMEOUT_S", 0.05)
     with pytest.raises(InputError, match=r"redact_patterns\.slow"):
         Redactor({"slow": r"(a|aa)+$"}).text("a" * 80 + "!")
 

@@ -9,7 +9,7 @@ from evalclimb.engine.models.model import Reply
 from evalclimb.ground.base.case import Case
 from evalclimb.ground.base.errors import InputError
 from evalclimb.stages.cases.codebase import read_code
-from evalclimb.stages.cases.redact import Redactor
+from evalclimb.stages.cases.redaction.redactor import Redactor
 from evalclimb.stages.cases.synthetic import Author, Gap
 from tests.scripted import Fail, Say
 

@@ -11,7 +11,7 @@ from evalclimb.api.runtime import open_context
 from evalclimb.engine.dataset.admit import unreviewed
 from evalclimb.engine.dataset.case_sets import latest_cases
 from evalclimb.stages.cases.builder import Sources, build_case_set
-from evalclimb.stages.cases.redact import Private, Redactor
+from evalclimb.stages.cases.redaction.redactor import Redactor
 from tests.release.conftest import latest_release
 
 MARK = re.compile(r"zz[a-h]{5}")
@@ -61,27 +61,10 @@ def test_every_case_keeps_its_split_its_reviews_and_its_purge(tmp_path, edited):
     assert merged.split == next(split for split in ("train", "heldout") if split in splits)
 
 
-def improve_the_redactor(monkeypatch):
-    """From now on it numbers e-mail addresses, and finds IP addresses too."""
-    find = Redactor.find
-
-    def find_more(self, text):
-        found = re.finditer(r"\d+\.\d+\.\d+\.\d+", text)
-        return find(self, text) + [Private(*it.span(), "ip", it[0]) for it in found]
-
-    def number(self, name, value):
-        return f"{self._numbers[name].setdefault(value, len(self._numbers[name]) + 1):06}"
-
-    monkeypatch.setattr(Redactor, "find", find_more)
-    monkeypatch.setattr(Redactor, "_tag", number)
-    monkeypatch.setattr("evalclimb.stages.cases.builder._reader", lambda: "improved")
-
-
 @latest_release
-@pytest.mark.parametrize("built_between", [False, True])
 @pytest.mark.parametrize("edit", ["none", "reversed", "purged records return later"])
-def test_a_better_redactor_keeps_splits_reviews_and_purges(
-    released, recorded, monkeypatch, built_between, edit
+def test_numbered_addresses_and_redacted_ips_keep_splits_reviews_and_purges(
+    released, recorded, edit
 ):
     context, tickets = (
         open_context(released.with_name("tickets.yaml")),
@@ -93,9 +76,6 @@ def test_a_better_redactor_keeps_splits_reviews_and_purges(
         tickets.write_text("\n".join([header, *rows, ""]))
         return build_case_set(Sources(context.eval_file, context.history))
 
-    if built_between:
-        build(rows)
-    improve_the_redactor(monkeypatch)
     if edit == "purged records return later":
         build(rows[4:])
 

@@ -55,8 +55,8 @@ def with_files(
     is_authored = kind == "handwritten" and source.kind in (None, "handwritten", "synthetic")
     finder = _Finder(
         folder=conversation.url.rpartition("/")[0] if is_authored and source.path else None,
-        takes_attachments=bool(source.attachments)
-        or not source.redacts(source.kind or conversation.kind or kind),
+        # A file of cases lists an attachment on purpose, even if its text is redacted by default.
+        takes_attachments=bool(source.attachments) or not source.redacts(conversation.kind or kind),
         spool=spool,
     )
     found: dict[str, Any] = {"messages": tuple(map(finder.message, messages))}

@@ -1,6 +1,6 @@
 """The `cases` and `build` sections."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, get_args
 
 import regex
 from pydantic import AfterValidator, Field, model_validator
@@ -10,6 +10,10 @@ from evalclimb.ground.base.frozen import fingerprint
 from evalclimb.ground.spec.section import ModelSpec, Names, Section
 
 TurnChoice = Literal["first", "last", "each", "whole"]
+PrivateKind = Literal[
+    "email", "phone", "card", "account", "secret", "ip", "address", "birth_date", "name"
+]
+PRIVATE_KINDS: tuple[PrivateKind, ...] = get_args(PrivateKind)
 
 
 def _check_encoding(name: str) -> str:
@@ -38,7 +42,8 @@ class SourceSpec(Section):
     block: str | None = None
     """The name of a Prefect source block. Its cases accumulate across builds."""
     kind: Kind | None = None
-    """Where the cases come from. Default: inferred from the format."""
+    """Where the cases come from. Default: inferred from the format. Setting `handwritten` turns
+    redaction off."""
     input: Names = ()
     """The column of inputs, or several to join."""
     expected: str | None = None
@@ -63,7 +68,7 @@ class SourceSpec(Section):
     """Which user messages of a conversation become cases. `whole` is `first`, with the rest of the
     conversation as the logged answer."""
     redact: bool | None = None
-    """Replace personal data and secrets. By default, for transcripts and tickets."""
+    """Replace personal data and secrets. By default, unless `kind` is set to `handwritten`."""
     attachments: bool | Literal["text_only"] = False
     """`true` uses a redacted source's images and PDFs, which cannot be redacted. `text_only` drops
     the files, and `false` skips their cases."""
@@ -80,8 +85,10 @@ class SourceSpec(Section):
         several = ("input", "tags", "metadata")
         return {key: names for key in several if (names := getattr(self, key))} | named
 
-    def redacts(self, kind: Kind) -> bool:
-        return kind in ("transcript", "ticket") if self.redact is None else self.redact
+    def redacts(self, stated: Kind | None = None) -> bool:
+        """`stated` is the kind that a record of a file gives itself."""
+        kind = self.kind or (stated if self.path else None)
+        return kind != "handwritten" if self.redact is None else self.redact
 
     @model_validator(mode="after")
     def _check_one_origin(self) -> Self:
@@ -139,7 +146,10 @@ class BuildSpec(Section):
     redact_patterns: dict[str, Annotated[str, AfterValidator(_check_pattern)]] = {}
     """More regular expressions to redact, by placeholder name."""
     redact_names: str | None = Field(None, min_length=1)
-    """A spaCy pipeline, such as en_core_web_sm. Names and street addresses are then redacted."""
+    """A spaCy pipeline, such as en_core_web_sm, that finds people's names. Without one, only the
+    names that a record's own fields give are redacted."""
+    redact_except: tuple[PrivateKind, ...] = ()
+    """Kinds of value to leave as they are, for a task whose answers depend on them."""
     synthetic: SyntheticSpec | None = None
     """A model writes cases for situations that the real ones miss."""
     suggest_labels: LabelsSpec | None = None

@@ -77,7 +77,7 @@ def redact_again(history: History, source: SourceSpec, gatherer: Gatherer) -> No
     redactor, rows, replacements = gatherer.new_redactor(), {}, set()
     for old in load_accumulated(history, partition_of(source)):
         stored = old.case
-        if source.redacts(stored.kind) and (case := redactor.case(stored)) != stored:
+        if source.redacts() and (case := redactor.case(stored)) != stored:
             case = case.model_copy(update={"id": case.content_id(gatherer.plays_scenarios)})
             rows[old.digest] = _row(Candidate.of(case, old.family, old.pinned), old.digest)
             replacements.add(Replacement(case_id=case.id, was=old.id))

@@ -25,7 +25,7 @@ from evalclimb.ground.store.history import History
 from evalclimb.ground.store.table import Table
 from evalclimb.stages.cases.accumulated import PULLED
 from evalclimb.stages.cases.originals import record_of
-from evalclimb.stages.cases.redact import PLACEHOLDER
+from evalclimb.stages.cases.redaction.redactor import PLACEHOLDER
 from evalclimb.stages.cases.sources import Candidate
 from evalclimb.stages.cases.watermark import ROWS_FILE
 

@@ -63,7 +63,8 @@ _NOT_FOUND = (
 @cache
 def _reader() -> str:
     """Fingerprints the code that makes cases of records, so that no change to it goes unnoticed."""
-    packages = map(package_files, ("evalclimb.ground.formats", "evalclimb.stages.cases"))
+    names = ("ground.formats", "stages.cases", "stages.cases.redaction")
+    packages = (package_files(f"evalclimb.{name}") for name in names)
     modules = [file for package in packages for file in package.iterdir()]
     return fingerprint(
         sorted(module.read_text("utf-8") for module in modules if module.name.endswith(".py"))
@@ -81,7 +82,8 @@ class _Settings(NamedTuple):
     @classmethod
     def of(cls, spec: EvalSpec) -> "_Settings":
         build = spec.build
-        keys = build.redact_patterns, build.redact_names, spec.app.user is None, spec.app.logged
+        redaction = build.redact_patterns, build.redact_names, build.redact_except
+        keys = redaction, spec.app.user is None, spec.app.logged
         graders = [g.tags for g in spec.graders if g.is_required and needs_expected(g)]
         return cls(
             _reader(), fingerprint(*spec.cases, *keys), fingerprint(graders), spec.climb.proof
@@ -204,6 +206,8 @@ def build_case_set(sources: Sources) -> BuildResult:
     if spec.build.synthetic:
         candidates += load_accumulated(history, spec.build.synthetic.recipe)
     candidates += load_accumulated(history, CONFIRMED)
+
+    gatherer.require_answerable(str(eval_file.path))
 
     present = {candidate.id for candidate in candidates}
     if (missing := sources.follow_purges(present)) and is_read_anew:

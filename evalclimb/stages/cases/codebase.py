@@ -6,7 +6,7 @@ from pathlib import Path
 from evalclimb.ground.base.errors import InputError
 from evalclimb.ground.base.private_files import NOT_OWN_FOLDERS, IgnoreRules, has_secret_name
 from evalclimb.ground.formats.files import find_files
-from evalclimb.stages.cases.redact import Redactor
+from evalclimb.stages.cases.redaction.redactor import Redactor
 
 _MOST_CHARS = {"code": 300_000, "data": 20_000_000}
 

@@ -32,14 +32,14 @@ from evalclimb.ground.spec.evalfile import EvalFile
 from evalclimb.ground.spec.judge_app import MET, NOT_MET, JudgeAppSpec
 from evalclimb.ground.store.history import History
 from evalclimb.ground.store.runs import JUDGE_CLIMB
-from evalclimb.stages.cases.redact import Redactor
+from evalclimb.stages.cases.redaction.redactor import Redactor
 from evalclimb.stages.cases.splits import assign_splits
 
 
 def store_labels(eval_file: EvalFile, history: History, app: JudgeAppSpec) -> str:
     """Returns a case set that no build knows of. Groups keep the split of any earlier climb."""
     spec, purged = eval_file.spec, purged_ids(history.store)
-    redactor = Redactor(spec.build.redact_patterns, spec.build.redact_names)
+    redactor = Redactor.of(spec.build)
     earlier = label_splits(history, history.runs(JUDGE_CLIMB))
     groups: dict[str, dict[str, Case]] = defaultdict(dict)
     had: dict[str, set[Split]] = defaultdict(set)

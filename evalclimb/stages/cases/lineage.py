@@ -17,7 +17,7 @@ from evalclimb.ground.base.case import Case
 from evalclimb.ground.base.words import stored_words
 from evalclimb.ground.store.store import Store
 from evalclimb.stages.cases.originals import TELLING_WORDS, Reading, record_of, user_texts
-from evalclimb.stages.cases.redact import PLACEHOLDER
+from evalclimb.stages.cases.redaction.redactor import PLACEHOLDER
 from evalclimb.stages.cases.similarity import TEMPLATE_SIZE
 from evalclimb.stages.cases.sources import Candidate
 

@@ -23,7 +23,8 @@ from evalclimb.ground.store.erasure import PURGED, Purged
 from evalclimb.ground.store.history import History
 from evalclimb.ground.store.migration_steps import HASHED_PLACEHOLDERS
 from evalclimb.stages.cases.originals import TELLING_WORDS, Reading
-from evalclimb.stages.cases.redact import Private, Redactor
+from evalclimb.stages.cases.redaction.redactor import Redactor
+from evalclimb.stages.cases.redaction.rule import Private
 from evalclimb.stages.cases.similarity import TEMPLATE_SIZE
 from evalclimb.stages.cases.sources import Candidate
 from evalclimb.stages.cases.wordings import core

@@ -21,11 +21,11 @@ from evalclimb.ground.formats.marks import Marks
 from evalclimb.ground.formats.packed import as_json, compress, unpack
 from evalclimb.ground.formats.record import MAX_INPUT_CHARS, BadRecordError, Note, Skipped
 from evalclimb.ground.formats.source import read_parts, sort_by_format
-from evalclimb.ground.formats.table import TABLE
 from evalclimb.ground.formats.threads import join_threads
 from evalclimb.ground.spec.cases import SourceSpec
 from evalclimb.ground.spec.evalfile import EvalSpec
-from evalclimb.stages.cases.redact import Redactor
+from evalclimb.stages.cases.redaction.losses import Redacted, find_loss, what_changed
+from evalclimb.stages.cases.redaction.redactor import Redactor
 from evalclimb.stages.cases.similarity import context, wording
 
 if TYPE_CHECKING:  # its libraries are slow to import, and a preview needs none of them
@@ -109,13 +109,16 @@ class CaseMaker:
         read = [account.take_origins(it) if isinstance(it, Conversation) else it for it in read]
         cleaned = [_step(self._cleaned, item, redactor) for item in read]
         made = [_step(self._cases, item) for item in cleaned]
-        for conversation, cases in zip(cleaned, made, strict=True):
+        for original, conversation, cases in zip(read, cleaned, made, strict=True):
             if isinstance(cases, Skipped):
                 account.skipped.append(cases)
             elif isinstance(cases, Note):
                 account.note(cases.text)
-            elif isinstance(conversation, Conversation):
+            elif isinstance(conversation, Conversation) and isinstance(original, Conversation):
                 candidates += self._candidates(conversation, cases, account)
+                account.labelled += bool(original.answers or original.graders)
+                if conversation is not original:
+                    account.changed += filter(None, (what_changed(it, original) for it in cases))
         return candidates, account
 
     def _kind(self, conversation: Conversation) -> Kind:
@@ -129,7 +132,7 @@ class CaseMaker:
             raise BadRecordError(
                 f"its input is longer than the limit, {MAX_INPUT_CHARS:,} characters"
             )
-        redact = self.source.redacts(self._kind(conversation))
+        redact = self.source.redacts(conversation.kind)
         return redactor.conversation(conversation) if redact else conversation
 
     def _cases(self, conversation: Conversation) -> list[Case]:
@@ -198,16 +201,7 @@ class CaseMaker:
     def _candidates(
         self, conversation: Conversation, cases: list[Case], account: "Gatherer"
     ) -> list[Candidate]:
-        source, first = self.source, cases[0]
         account.formats[self.format_name] += 1
-        # A table may well be an export, and only its owner knows.
-        undecided = source.kind is None and source.redact is None and first.kind == "handwritten"
-        is_table = self.format_name == TABLE.name
-        if is_table and undecided and Redactor().text(first.input) != first.input:
-            account.note(
-                f"{source.path or source.block} seems to hold personal data or secrets, and is not "
-                "redacted. Set `kind: ticket` or `redact` on it."
-            )
         name = conversation.group or conversation.thread or (cases[-1].id if cases[1:] else "")
         family = fingerprint(name) if name else ""
         made = [attempt(case.source, _if_whole, case, family, conversation.split) for case in cases]
@@ -239,11 +233,12 @@ class Gatherer:
     referred: set[str] = field(default_factory=set)
     origins: dict[str, str] = field(default_factory=dict)
     """Where the content of each file of a case lies, by its hash."""
+    labelled: int = 0
+    changed: list[Redacted] = field(default_factory=list)
 
     @classmethod
     def of(cls, spec: EvalSpec) -> Self:
-        redactor = partial(Redactor, spec.build.redact_patterns, spec.build.redact_names)
-        return cls(redactor, plays_scenarios=spec.app.user is not None)
+        return cls(partial(Redactor.of, spec.build), plays_scenarios=spec.app.user is not None)
 
     def read(
         self,
@@ -273,6 +268,12 @@ class Gatherer:
         self.notes |= other.notes
         self.referred |= other.referred
         self.origins |= other.origins
+        self.labelled += other.labelled
+        self.changed += other.changed
+
+    def require_answerable(self, where: str) -> None:
+        if (loss := find_loss(self.changed, self.labelled)) and loss.stops_the_build:
+            raise InputError(f"{where}: {loss.message}")
 
     def take_origins(self, conversation: Conversation) -> Conversation:
         """Notes the files that a conversation refers to. Where they lie is no part of a case."""
@@ -313,7 +314,8 @@ class Gatherer:
             for reason in LEFT_OUT_OF_A_LOG
             if (places := [item.place for item in self.skipped if item.reason == reason])
         ]
-        return [*counts, *self.notes]
+        loss = find_loss(self.changed, self.labelled)
+        return [*counts, *self.notes, *([loss.message] if loss else [])]
 
     def nothing_found(self, where: str) -> InputError:
         reasons = "".join(f"\n{item.place}: {item.reason}." for item in self.skipped[:5])

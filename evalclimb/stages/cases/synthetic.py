@@ -31,7 +31,7 @@ from evalclimb.stages.cases.accumulated import accumulate, load_accumulated
 from evalclimb.stages.cases.builder import generation_requests, source_files
 from evalclimb.stages.cases.codebase import read_code
 from evalclimb.stages.cases.drafts import MODEL_LABELLED, quoted, varied
-from evalclimb.stages.cases.redact import Redactor
+from evalclimb.stages.cases.redaction.redactor import Redactor
 from evalclimb.stages.cases.similarity import find_alike
 from evalclimb.stages.cases.sources import Candidate
 from evalclimb.stages.cases.wordings import find_templates

@@ -93,9 +93,7 @@ def _read(
     spool: str | None = None,
     flip: bool = False,
 ) -> Iterator[Candidate]:
-    """Traffic comes from real users, so even a plain table is redacted unless it says otherwise."""
     for position, source in enumerate(eval_file.spec.confirm.traffic):
         files = source_files(eval_file, source) + pulled_files(source, pulled.get(position, ()))
-        redact = source.kind != "handwritten" if source.redact is None else source.redact
-        source = source.model_copy(update={"redact": redact != flip})
+        source = source.model_copy(update={"redact": source.redacts() != flip})
         yield from gatherer.read(source, files, spool=spool)

@@ -1,12 +1,11 @@
-"""Replaces personal data and secrets with placeholders, in text of any script."""
+"""Replaces personal data and secrets with placeholders, in every part of a conversation."""
 
-import hashlib
 import re
-import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
-from functools import cache
-from typing import Any, NamedTuple
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from itertools import pairwise
+from typing import Any, Self
 
 import regex
 
@@ -14,14 +13,23 @@ from evalclimb.ground.base.case import Case
 from evalclimb.ground.base.conversation import Message, ToolCall
 from evalclimb.ground.base.errors import InputError
 from evalclimb.ground.formats.conversation import Conversation
-from evalclimb.stages.cases.sensitive import MASK, RULES, STREET_ADDRESS
+from evalclimb.ground.formats.fields import unpacked
+from evalclimb.ground.formats.personal import PersonalKind, personal_values
+from evalclimb.ground.formats.record import BadRecordError
+from evalclimb.ground.spec.cases import BuildSpec
+from evalclimb.stages.cases.redaction.details import BIRTH_WORD, DATE, LONG_AGO
+from evalclimb.stages.cases.redaction.finding import find_private, masked, replaced
+from evalclimb.stages.cases.redaction.names import KnownNames, find_people, load_pipeline
+from evalclimb.stages.cases.redaction.rule import Private
 
 _PATTERN_TIMEOUT_S = 2
 _WORDY_KEY = re.compile(r"[A-Za-z_ -]+")
 PLACEHOLDER = regex.compile(r"(\[\w+_[0-9a-f]{6}\])")
-_DASH_IN_NUMBER = regex.compile(r"(?<=\d ?)[\p{Pd}\u2212\u30fc](?= ?\d)")
-_OTHER_SCRIPT = regex.compile(r"[^\x00-\x7f\p{Latin}\p{Sc}\p{Inherited}]")
-_INVISIBLE = regex.compile(r"\p{Cf}")
+_HASHED_PLACEHOLDER = re.compile(r"\[(\w+)_(?!000\d{3})[0-9a-f]{6}\]")
+_REMEMBERED_KINDS = ("secret", "phone", "card", "account", "birth_date", "ip")
+_SHORTEST_REMEMBERED = 6
+"""A shorter value, such as a PIN, may turn up again as an amount."""
+_DIGIT = re.compile(r"\d")
 _OTHER_PARTS = (
     "follow_ups",
     "fixtures",
@@ -38,33 +46,45 @@ _TEXTS_OF_A_CASE = (
     "also_accepted",
     *(it for it in _OTHER_PARTS if it != "answers"),
 )
-_PERSON_LABELS = ("PERSON", "PER", "PS", "persName")
-
-
-class Private(NamedTuple):
-    """A stretch of text to replace, with its value in plain characters."""
-
-    start: int
-    end: int
-    name: str
-    value: str
 
 
 class Redactor:
     """Within a conversation one value gets one placeholder, so that it still makes sense.
 
-    `names` is a spaCy pipeline. With one, people's names and street addresses are replaced too.
+    `names` is a spaCy pipeline that finds people. The kinds of value that are `kept` are left.
     """
 
-    def __init__(self, patterns: Mapping[str, str] | None = None, names: str | None = None) -> None:
+    def __init__(
+        self,
+        patterns: Mapping[str, str] | None = None,
+        names: str | None = None,
+        kept: Collection[str] = (),
+    ) -> None:
         self.counts: Counter[str] = Counter()
         self._patterns = {name: regex.compile(text) for name, text in (patterns or {}).items()}
-        self._pipeline = _load_pipeline(names) if names else None
+        self._pipeline = load_pipeline(names) if names else None
+        self._kept = kept
+        self._start(())
+
+    @classmethod
+    def of(cls, spec: BuildSpec) -> Self:
+        return cls(spec.redact_patterns, spec.redact_names, spec.redact_except)
+
+    def _start(
+        self, messages: Collection[Message], personal: Mapping[str, PersonalKind] | None = None
+    ) -> None:
+        """Forgets the last conversation, and learns what this one says of its customer."""
+        personal = {**_told_in(messages), **(personal or {})}
+        said = "\n".join(it.text for it in messages if it.role == "user") if personal else ""
+        self._names = KnownNames(personal, said)
+        self._known: dict[str, str] = {
+            text: kind for text, kind in personal.items() if not kind.endswith("name")
+        }
         self._numbers: dict[str, dict[str, int]] = defaultdict(dict)
 
     def text(self, text: str) -> str:
         if found := self._outside_placeholders(text):
-            text = _replaced(text, found, lambda it: self._placeholder(it.name, it.value))
+            text = replaced(text, found, lambda it: self._placeholder(it.name, it.value))
         for name in self._patterns:
             # Odd pieces are placeholders, which a user's pattern must not eat into.
             pieces = PLACEHOLDER.split(text)
@@ -87,7 +107,7 @@ class Redactor:
         return value if redacted == str(value) else redacted
 
     def conversation(self, conversation: Conversation) -> Conversation:
-        self._numbers.clear()
+        self._start(conversation.messages, conversation.personal)
         # What makes the id is numbered first, so that correcting an answer or a tag keeps it.
         changes: dict[str, Any] = {"messages": tuple(map(self.message, conversation.messages))}
         for name in _OTHER_PARTS:
@@ -98,10 +118,13 @@ class Redactor:
 
     def case(self, case: Case) -> Case:
         """Redacts a stored case once more, around the placeholders that it has."""
-        self._numbers.clear()
-        for placeholder in PLACEHOLDER.findall(case.model_dump_json()):
-            numbers = self._numbers[placeholder[1:].rpartition("_")[0].lower()]
-            numbers.setdefault(placeholder, len(numbers) + 1)
+        self._start(case.messages)
+        stored = case.model_dump_json()
+        for placeholder in PLACEHOLDER.findall(stored):
+            self._renumbered(placeholder)
+        if _HASHED_PLACEHOLDER.search(stored):  # as releases wrote them
+            stored = _HASHED_PLACEHOLDER.sub(lambda match: self._renumbered(match[0]), stored)
+            case = type(case).model_validate_json(stored)
         changes: dict[str, Any] = {"history": tuple(map(self.message, case.history))}
         changes |= {name: self.value(getattr(case, name)) for name in _TEXTS_OF_A_CASE}
         changes["later_turns"] = tuple(map(self.message, case.later_turns))
@@ -117,6 +140,10 @@ class Redactor:
             return message
         return message.model_copy(update={"text": text, "tool_calls": calls})
 
+    def _renumbered(self, placeholder: str) -> str:
+        label = placeholder[1:].rpartition("_")[0]
+        return f"[{label}_{self._tag(label.lower(), placeholder)}]"
+
     def _call(self, call: ToolCall) -> ToolCall:
         arguments, result = self.value(call.arguments), self.value(call.result)
         if (arguments, result) == (call.arguments, call.result):
@@ -129,17 +156,18 @@ class Redactor:
         return [it for it in found if all(it.end <= a or b <= it.start for a, b in taken)]
 
     def find(self, text: str) -> list[Private]:
-        found = _find_private(text) if text.isascii() else _find_in_any_script(text)
+        found = find_private(text)
+        # A value that only a word beside it gave away may come again without that word.
+        for value, name in self._known.items():
+            if value in text:
+                again = re.finditer(
+                    rf"(?<![A-Za-z\d]){re.escape(value)}(?![A-Za-z\d])", masked(text, found)
+                )
+                found += [Private(*match.span(), name, value) for match in again]
+        found += self._names.find(masked(text, found) if found else text)
         if self._pipeline:
-            for match in STREET_ADDRESS.finditer(_masked(text, found)):
-                found.append(Private(match.start(), match.end(), "address", match[0]))
-            free = _masked(text, found)
-            for entity in self._pipeline(text).ents:
-                name = free[entity.start_char : entity.end_char].partition(MASK)[0].rstrip()
-                if name and entity.label_ in _PERSON_LABELS:
-                    start = entity.start_char
-                    found.append(Private(start, start + len(name), "name", name))
-        return found
+            found += find_people(self._pipeline, text, masked(text, found))
+        return [it for it in found if it.name not in self._kept] if self._kept else found
 
     def _apply_own(self, name: str, text: str) -> str:
         def replace(match: Any) -> str:
@@ -155,88 +183,29 @@ class Redactor:
 
     def _placeholder(self, name: str, value: str) -> str:
         self.counts[name] += 1
+        if name in _REMEMBERED_KINDS and len(value) >= _SHORTEST_REMEMBERED:
+            self._known[value] = name
         if name in ("phone", "card", "account"):
             value = re.sub(r"\W", "", value)[-10 if name == "phone" else 0 :]
         label = re.sub(r"[^0-9A-Z]+", "_", name.upper())
         return f"[{label}_{self._tag(name, value.casefold())}]"
 
     def _tag(self, name: str, value: str) -> str:
-        """Numbers the values as they appear: any hash of a PIN or a phone number can be undone."""
-        if name == "email":
-            return hashlib.sha256(value.encode(errors="replace")).hexdigest()[:6]
+        """Numbers the values as they appear, since any hash could be tested against a list."""
         numbers = self._numbers[name]
         return f"{numbers.setdefault(value, len(numbers) + 1):06}"
 
 
-def _find_private(text: str, before: Callable[[int], str] | None = None) -> list[Private]:
-    """Applies the rules in turn. `before` gives the words ahead of a place, unmasked."""
-    found: list[Private] = []
-    for rule in RULES.worth_trying(text):
-        new = []
-        for start, end in filter(None, map(rule.span, rule.pattern.finditer(text))):
-            ahead = before(start) if before else text[max(0, start - 40) : start]
-            if not (rule.by_shape and RULES.names_as_other(ahead)):
-                new.append(Private(start, end, rule.name, text[start:end]))
-        if new:
-            text = _masked(text, new)
-            found += new
-    return found
-
-
-def _find_in_any_script(text: str) -> list[Private]:
-    """Reads the text with other scripts masked, so that they end a value, and then with them."""
-    plain = text.translate({ord(letter): _plain(letter) for letter in set(text)})
-    places: Sequence[int] = range(len(text))
-    if _INVISIBLE.search(text):
-        places = [at for at, letter in enumerate(text) if unicodedata.category(letter) != "Cf"]
-    latin = _OTHER_SCRIPT.sub(MASK, _DASH_IN_NUMBER.sub("-", _INVISIBLE.sub("", plain)))
-    found = [
-        item._replace(start=places[item.start], end=places[item.end - 1] + 1)
-        for item in _find_private(latin, lambda at: plain[max(0, places[at] - 40) : places[at]])
-    ]
-    return found + _find_private(_masked(plain, found))
-
-
-@cache
-def _plain(letter: str) -> str:
-    """Gives the ASCII form of a digit, a space, a hyphen or a full-width character."""
-    if letter.isdecimal():
-        return str(int(letter))
-    if letter in "\u2010\u2011":
-        return "-"
-    folded = unicodedata.normalize("NFKC", letter)
-    is_wide = "\uff01" <= letter <= "\uff5e" and folded not in ",;!?"  # those end a clause
-    return folded if is_wide or folded == " " else letter
-
-
-def _masked(text: str, found: Sequence[Private]) -> str:
-    return _replaced(text, found, lambda it: MASK * (it.end - it.start))
-
-
-def _replaced(text: str, found: Sequence[Private], replacement: Callable[[Private], str]) -> str:
-    pieces, position = [], 0
-    for private in sorted(found):
-        pieces += [text[position : private.start], replacement(private)]
-        position = private.end
-    return "".join([*pieces, text[position:]])
-
-
-@cache
-def _load_pipeline(name: str) -> Any:
-    try:
-        import spacy
-    except ImportError:
-        raise InputError(
-            "build.redact_names needs spaCy. Install it with `pip install 'evalclimb[names]'`."
-        ) from None
-    try:
-        pipeline = spacy.load(name, exclude=["parser", "tagger", "lemmatizer", "attribute_ruler"])
-    except OSError:
-        raise InputError(
-            f"build.redact_names: spaCy has no pipeline {name!r}. Install it with "
-            f"`python -m spacy download {name}`, or give its folder's full path."
-        ) from None
-    labels = {label for known in pipeline.pipe_labels.values() for label in known}
-    if labels.isdisjoint(_PERSON_LABELS):
-        raise InputError(f"build.redact_names: the pipeline {name!r} does not find people's names.")
-    return pipeline
+def _told_in(messages: Collection[Message]) -> dict[str, PersonalKind]:
+    """Returns what the tools say of a person, and a date given when a birth date was asked for."""
+    told: dict[str, PersonalKind] = {}
+    for call in (call for message in messages for call in message.tool_calls):
+        told |= personal_values(call.arguments)
+        if call.result and 'ame"' in call.result:
+            with suppress(BadRecordError):
+                told |= personal_values(unpacked(call.result))
+    for question, reply in pairwise(messages):
+        if reply.role == "user" and _DIGIT.search(reply.text) and BIRTH_WORD.search(question.text):
+            dates = filter(LONG_AGO.search, DATE.findall(reply.text))
+            told |= dict.fromkeys(dates, "birth_date")
+    return told
