@@ -89,15 +89,16 @@ class Eval:
         graders: Iterable[Function | str | Mapping[str, Any]],
         prompt: str | None = None,
         folder: str | Path | None = None,
+        redact: bool = True,
         **settings: Any,
     ) -> Self:
         """Makes an eval with no eval file. `settings` are that file's other top-level keys.
 
         `app` is a function, a model's name or an `app` section, and a grader is a function, a
         type or a section. Functions run in this process. Runs are stored under `folder`, by
-        default `evalclimb-evals/<name>`.
+        default `evalclimb-evals/<name>`. With `redact=False`, personal data in the cases is kept.
         """
-        values = values_folder(name, app, cases, graders, prompt, folder, settings)
+        values = values_folder(name, app, cases, graders, prompt, folder, redact, settings)
         made = cls(values.write())
         made._values = values
         return made

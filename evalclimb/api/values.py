@@ -109,6 +109,7 @@ def values_folder(
     graders: Iterable[Function | str | Mapping[str, Any]],
     prompt: str | None,
     folder: str | Path | None,
+    redact: bool,
     settings: Mapping[str, Any],
 ) -> ValuesFolder:
     place = Path(folder or Path("evalclimb-evals", re.sub(r"[^\w-]+", "-", name))).resolve()
@@ -118,7 +119,8 @@ def values_folder(
         made.add_file("prompt.md", prompt)
         section = {"system": "prompt.md", **section}
     sections = {"app": section, "graders": [*map(_grader_section, graders)], **settings}
-    spec = {"name": name, "cases": [{"path": "cases.jsonl"}], **made.with_files(sections)}
+    source = {"path": "cases.jsonl"} | ({} if redact else {"redact": False})
+    spec = {"name": name, "cases": [source], **made.with_files(sections)}
     if made.functions:
         spec["app"] = {**spec["app"], "isolation": "none"}
     if isinstance(cases, pd.DataFrame):

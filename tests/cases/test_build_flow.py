@@ -64,7 +64,7 @@ def test_a_run_resumes_on_its_own_cases_after_an_upgrade_reads_them_anew(
     source = {"path": "cases.csv", "kind": "ticket", "split": "part"}
     with monkeypatch.context() as earlier:
         earlier.setattr("evalclimb.stages.cases.builder._reader", lambda: "earlier")
-        earlier.setattr("evalclimb.stages.cases.redact.Redactor.find", lambda *_: [])
+        earlier.setattr("evalclimb.stages.cases.redaction.redactor.Redactor.find", lambda *_: [])
         cli("run", write_eval(rows, cases=[source], repeats=1, budget_calls=1))
 
     assert cli("run", path := write_eval(rows, cases=[source], repeats=1), "--resume").code == 0

@@ -15,7 +15,7 @@ from evalclimb.ground.store.store import Store
 from evalclimb.stages.cases.builder import Sources, build_case_set
 from tests.cases.conftest import Builder
 
-PRIVATE = 'I am Zebulon Quill of 4 Marsh Lane,\nand my "insulin" parcel has gone missing again'
+PRIVATE = 'I am Zebulon Quill of Old Marsh Farm,\nand my "insulin" parcel has gone missing again'
 
 
 class Finding(Frozen):
@@ -39,7 +39,7 @@ def test_purge_leaves_no_text_and_the_case_does_not_return(build, cli):
     store.append(
         TRIALS, [Trial(case_id=c.id, answer=c.input, **trial) for c in build.cases.values()], "r"
     )
-    save_result(store, "r", Finding(why="It fails on: i am zebulon quill of 4 marsh. Fix that."))
+    save_result(store, "r", Finding(why="It fails on: i am zebulon quill of old marsh. Fix that."))
     save_variant(
         store, "r", Variant(files={"prompt.md": f"Example: {PRIVATE}"}, model=None, effort=None)
     )
@@ -90,9 +90,9 @@ def test_a_purge_that_is_interrupted_at_any_table_is_finished_by_the_next(tmp_pa
         build = Builder(folder)
         rows = [{"input": PRIVATE}, {"input": "Where is my order?"}]
         build(rows)
-        build((rows, {"redact": True}), redact_patterns={"street": "4 Marsh Lane"})
+        build((rows, {"redact": True}), redact_patterns={"street": "Old Marsh Farm"})
         (doomed,) = (case.id for text, case in build.cases.items() if "Zebulon" in text)
-        save_result(build.context.store, "r", Finding(why="See: of 4 Marsh Lane, and my insulin"))
+        save_result(build.context.store, "r", Finding(why="See: of Old Marsh Farm, and my insulin"))
 
         def interrupted(store, table, *more, last=last):
             erase_from(store, table, *more)
@@ -109,7 +109,7 @@ def test_a_purge_that_is_interrupted_at_any_table_is_finished_by_the_next(tmp_pa
 
 
 def test_quotes_of_a_cases_files_and_tool_calls_are_purged(build):
-    address = "Zebulon Quill, 4 Marsh Lane, Little Snoring"
+    address = "Zebulon Quill, Old Marsh Farm, Little Snoring"
     note = "needs insulin twice a day at home"
     call = {"name": "lookup", "arguments": {"to": address}}
     case = {"input": "Where is it?", "fixtures": {"a.txt": note}, "logged": {"tool_calls": [call]}}
@@ -135,5 +135,5 @@ def test_a_purged_record_that_a_block_delivers_again_stays_out_under_a_new_redac
     pull()
     build.purge(build.cases[PRIVATE].id)
 
-    assert pull(redact_patterns={"street": "4 Marsh Lane"}).purged == 1
+    assert pull(redact_patterns={"street": "Old Marsh Farm"}).purged == 1
     assert "zebulon" not in build.stored_text

@@ -45,7 +45,7 @@ def test_a_table_that_looks_like_a_log_is_redacted_and_keeps_its_answer(read, re
 def test_a_users_own_json_input_stays_as_it_is(read, given):
     for written in (given, json.dumps(given)):
         for more in ({"expected": "a"}, {}):
-            found = read([{"input": written, **more}])
+            found = read([{"input": written, **more}], redact=False)
             assert (found.cases[0].input, found.notes) == (json.dumps(given), [])
     logged = read([{"messages": [{"role": "user", "content": json.dumps(given)}]}], redact=False)
     assert logged.cases[0].input == json.dumps(given)
@@ -53,11 +53,11 @@ def test_a_users_own_json_input_stays_as_it_is(read, given):
 
 def test_inputs_that_look_like_messages_name_the_key_that_settles_it(read):
     case = {"input": {"tenant": 7, "chat": ASKED}, "expected": "Done"}
-    found = read([case])
+    found = read([case], redact=False)
     assert found.cases[0].input == json.dumps(case["input"])
     assert "1 of 1 inputs look like serialised" in found.notes[0]
     assert "`input: input.chat`" in found.notes[0]
-    assert read([case], input="input.chat").cases[0].input == "Write to kim@example.org"
+    assert read([case], input="input.chat").cases[0].input == "Write to [EMAIL_000001]"
     assert read([case], kind="handwritten").notes == []
     assert "[EMAIL_" in read([{"input": case["input"]}]).cases[0].input
 

@@ -13,9 +13,10 @@ _PERSON_LABELS = ("PERSON", "PER", "PS", "persName")
 _NO_NAMES = {"mr", "mrs", "ms", "dr", "jr", "the", "and", "of", "de", "la", "van", "von", "der"}
 _NO_NAMES |= {"customer", "user", "guest", "anonymous", "unknown", "support", "team", "admin"}
 _INTRODUCTION = re.compile(
-    r"(?i)(?:\b(?:my name is|my name's|name:|i am|i'?m|this is|it'?s|hi|hello|hey|dear|thanks"
-    r"|thank you|regards|cheers|sincerely|best|signed|mrs?|ms)[\s,.!]{0,4}|(?:\s-+|\u2014) ?|\n)$"
+    r"(?i)\b(?:name is|name's|i am|i['\u2019]?m|this is|hi|hello|hey|dear|thanks|thank you|regards"
+    r"|cheers|sincerely|mrs?|ms)[\s,.!]{1,4}$"
 )
+_SIGNATURE = re.compile(r"(?:\n|[.?!] |[-\u2014] ?)([^\n.?!\u2014]{2,80})\.?\s*$")
 _ONE_NAME = re.compile(r",? (?:[A-Z]\.? )?")
 _UNSPACED = re.compile(r"[\u0e00-\u0e7f\u3040-\u9fff\uac00-\ud7af]")
 _LATIN_WORD = re.compile(r"[0-9A-Za-z\u00c0-\u052f]")
@@ -25,7 +26,7 @@ class KnownNames:
     """Finds the names that a record gives, whole or in part.
 
     A part in lower case may be a plain word, as `bill` is, so it counts only beside another part or
-    where someone is introduced, greeted or signs.
+    where someone is introduced or greeted.
     """
 
     def __init__(self, personal: Mapping[str, PersonalKind], said: str) -> None:
@@ -76,11 +77,9 @@ def _is_introduced(name: str, said: str) -> bool:
     first = name.split()[0]
     if first.lower() not in said.lower():
         return False
-    is_signed = said.rstrip(". ").endswith((f". {name}", f"? {name}", f"! {name}"))
-    return is_signed or any(
-        _follows_introduction(said, start) and (name[0].isupper() or said[start - 1] != "\n")
-        for start, _ in _as_a_word(first, said)
-    )
+    signature = _SIGNATURE.search(said[-90:])
+    is_signed = signature is not None and signature[1].strip("- ") in (name, first)
+    return is_signed or any(_follows_introduction(said, at) for at, _ in _as_a_word(first, said))
 
 
 def find_people(pipeline: Any, text: str, free: str) -> Iterator[Private]:
