@@ -102,12 +102,12 @@ async def _store(history: History) -> str:
         store.files.fs.rm_file(f"{store.root}/{name}")
     except OSError as error:
         raise ServiceError(f"Cannot remove a file from {store.url}: {error}") from None
-    return f"{store.url} takes writes, and holds {counted(len(history.runs()), 'run')}."
+    return f"{store.url} is writable, and holds {counted(len(history.runs()), 'run')}."
 
 
 async def _sandbox(app: AppSpec) -> str:
     if not app.runs_code:
-        return "The app runs no code here, so it needs none."
+        return "Not needed, since the app runs no code on this machine."
     if is_sandboxed(app):
         return f"The app's code runs under {mechanism()}, which passed a probe."
     why = why_no_sandbox() if app.isolation == "auto" else f"isolation: {app.isolation}"
@@ -139,7 +139,7 @@ async def _app(context: RunContext, models: Models) -> str:
     if response.stop_reason not in FINISHED:
         raise CheckFailedError(f"Its reply stopped early ({response.stop_reason}).")
     if app.labels and response.answer not in app.labels:
-        raise CheckFailedError(f"It answered {response.answer[:60]!r}, which is no label.")
+        raise CheckFailedError(f"It answered {response.answer[:60]!r}, which is not in `app.labels`.")
     if app.is_users_own or app.model_spec is None:
         return "It answered."
     return _answered(context.eval_file, app.model_spec, response.served_model)

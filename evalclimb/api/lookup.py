@@ -178,7 +178,7 @@ def _latest_with(context: RunContext, case_id: str) -> LoadedRun:
     for run in reversed([run for run in context.history.runs() if run.command != "against"]):
         if case_id in context.store.arrow(TRIALS, run.id, ["case_id"])["case_id"].to_pylist():
             return LoadedRun(context, run.id)
-    raise InputError(f"No run has tried {case_id} yet. `evalclimb run --case {case_id}` does.")
+    raise InputError(f"{case_id} has not been run yet. Try `evalclimb run --case {case_id}`.")
 
 
 def _names(run: LoadedRun) -> dict[str, str]:
