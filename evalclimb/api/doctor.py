@@ -139,7 +139,9 @@ async def _app(context: RunContext, models: Models) -> str:
     if response.stop_reason not in FINISHED:
         raise CheckFailedError(f"Its reply stopped early ({response.stop_reason}).")
     if app.labels and response.answer not in app.labels:
-        raise CheckFailedError(f"It answered {response.answer[:60]!r}, which is not in `app.labels`.")
+        raise CheckFailedError(
+            f"It answered {response.answer[:60]!r}, which is not in `app.labels`."
+        )
     if app.is_users_own or app.model_spec is None:
         return "It answered."
     return _answered(context.eval_file, app.model_spec, response.served_model)

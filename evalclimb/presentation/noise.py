@@ -5,8 +5,8 @@ from evalclimb.stages.climb.noise import UNLIKE_SHIFT, ConfirmFloor, NoiseResult
 
 _MORE_HEADROOM = " Add cases that the app fails, or climb with `climb.objective: cost`."
 _LABELS_AS_CASES = (
-    "Here a case is a labelled output, and as many that meet the criterion are used as that fail "
-    "it. So label more of the rarer kind, in `evalclimb review`."
+    "Here each case is a labelled output, and passes and failures are used in equal numbers. "
+    "So label more of the rarer kind, in `evalclimb review`."
 )
 
 
@@ -23,67 +23,70 @@ def advise(noise: NoiseResult, usd_per_trial: float | None, of_judge: bool = Fal
     more_room = "" if of_judge else _MORE_HEADROOM
     offer = _LABELS_AS_CASES if of_judge else _offer(noise)
     remedies = [] if noise.ready else [*_remedies(noise, usd_per_trial, more_room), offer]
-    caveat = "A gain equal to the floor is confirmed about half the time."
+    caveat = (
+        "The noise floor is the smallest gain that these cases can tell from chance. "
+        "A true gain of just that size is detected about half the time."
+    )
     if noise.floor_if_unlike > noise.floor:
         caveat += (
-            f" A patch that also breaks cases raises the floor: to {size(noise.floor_if_unlike)} "
-            f"if about {UNLIKE_SHIFT:.0%} of the cases change their outcome."
+            f" It rises to {size(noise.floor_if_unlike)} if a patch both fixes and breaks cases, "
+            f"about {UNLIKE_SHIFT:.0%} of them in all."
         )
     return [_verdict(noise), measured, *remedies, caveat]
 
 
 def _verdict(noise: NoiseResult) -> str:
     floor = (
-        f"the noise floor is {size(noise.floor)} ({counted(noise.cases, 'case')} in the smaller "
-        f"of held-out and sealed, {counted(noise.repeats, 'repeat')})"
+        f"with {counted(noise.cases, 'test case')} and {counted(noise.repeats, 'repeat')}, "
+        f"the noise floor is {size(noise.floor)}"
     )
     if noise.proof == "confirm" and noise.confirm:
-        floor = f"to confirm on {_basis(noise.confirm)}, the noise floor is {_range(noise.confirm)}"
+        floor = f"with {_basis(noise.confirm)}, the noise floor is {_range(noise.confirm)}"
     if noise.ready and noise.floor >= noise.min_gain:
         return (
             f"Ready to climb, though min_gain ({size(noise.min_gain)}) may need more labels: "
-            f"{floor}. `confirm` measures the changed answers before anyone labels."
+            f"{floor}. `confirm` gives the exact figure before you label."
         )
     if noise.ready:
         return f"Ready to climb: {floor}, below min_gain ({size(noise.min_gain)})."
     if noise.headroom < noise.min_gain:
-        return f"Too little headroom: {floor}, and only {size(noise.headroom)} are left to gain."
-    return f"Too noisy to climb: {floor}, and min_gain is {size(noise.min_gain)}."
+        return f"Too little room to improve: only {size(noise.headroom)} are left, and {floor}."
+    return f"Too noisy to climb: {floor}. It must be below min_gain ({size(noise.min_gain)})."
 
 
 def _remedies(noise: NoiseResult, usd_per_trial: float | None, more_room: str) -> list[str]:
     def outlay(cases: int, repeats: int) -> str:
         trials = 2 * cases * repeats
         cost = f", about {dollars(trials * usd_per_trial)}" if usd_per_trial else ""
-        return f"The sealed result would take {trials:,} trials{cost}."
+        return f"The final test would take {trials:,} trials{cost}."
 
     lines = []
     if cases := noise.cases_needed:
         lines.append(
-            f"{cases:,} held-out and {cases:,} sealed cases would do: about {4 * cases:,} in all "
-            f"at the default split. {outlay(cases, noise.repeats)}"
+            f"You need about {4 * cases:,} cases in all, of which {cases:,} are held-out and "
+            f"{cases:,} sealed. {outlay(cases, noise.repeats)}"
         )
     if repeats := noise.repeats_needed:
-        lines.append(f"So would `repeats: {repeats}`. {outlay(noise.cases, repeats)}")
+        lines.append(f"Or set `repeats: {repeats}`. {outlay(noise.cases, repeats)}")
     else:
-        lines.append("More repeats alone cannot do it: they do not add cases.")
+        lines.append("More repeats alone cannot lower the floor enough.")
     if noise.smallest_gain and max(noise.smallest_gain, noise.floor) < noise.headroom:
         lines.append(
-            f"The smallest gain that today's cases can show is {size(noise.smallest_gain)} "
-            f"(`climb.min_gain: {noise.smallest_gain:g}`)."
+            f"To climb with the cases that you have, look for a gain of at least "
+            f"{size(noise.smallest_gain)}: set `climb.min_gain: {noise.smallest_gain:g}`."
         )
     else:
         smallest = size(noise.smallest_gain) if noise.smallest_gain else "over 99 points"
         lines.append(
-            f"The smallest gain that today's cases can show is {smallest}, which the headroom "
-            f"does not allow.{more_room}"
+            f"These cases could prove only a gain of {smallest}, and the app has less than that "
+            f"left to gain.{more_room}"
         )
     return lines
 
 
 def _basis(traffic: Traffic) -> str:
     labels = counted(traffic.labels, "label") if traffic.labels else "no labels"
-    return f"{counted(traffic.inputs, 'fresh input')}, with {labels}"
+    return f"{counted(traffic.inputs, 'new input')} and {labels}"
 
 
 def _range(found: ConfirmFloor) -> str:
@@ -97,29 +100,29 @@ def _range(found: ConfirmFloor) -> str:
 
 def _offer(noise: NoiseResult) -> str:
     offer = (
-        "With more inputs, even unlabelled ones, `climb.proof: confirm` lets every case serve the "
-        "search, and proves the gain on those that `confirm.traffic` names."
+        "If you have unlabelled inputs, measure the gain on those instead: list them under "
+        "`confirm.traffic`, and set `climb.proof: confirm`."
     )
     if not (found := noise.confirm):
         return offer
-    offer += f" On {_basis(found)}, the floor would be {_range(found)}."
+    offer += f" With {_basis(found)}, the floor would be {_range(found)}."
     if found.labels_needed and found.labels_needed > found.labels:
-        offer += f" `confirm.labels: {found.labels_needed}` could show min_gain."
+        offer += f" `confirm.labels: {found.labels_needed}` could be enough for min_gain."
     return offer
 
 
 def _confirm_remedies(noise: NoiseResult) -> list[str]:
     if noise.confirm and noise.confirm.labels_needed:
-        return [f"`confirm.labels: {noise.confirm.labels_needed}` is the least that could do."]
+        return [f"You need at least `confirm.labels: {noise.confirm.labels_needed}`."]
     if noise.headroom < noise.min_gain:
         return [_MORE_HEADROOM.strip()]
-    return ["Add traffic and raise `confirm.inputs`, or seek a larger `min_gain`."]
+    return ["Add inputs and raise `confirm.inputs`, or raise `climb.min_gain`."]
 
 
 def _margin(noise: NoiseResult) -> str:
     if noise.proof == "confirm" and noise.confirm:
         return (
-            f"Quality must hold within {size(noise.margin)}. On {_basis(noise.confirm)}, its "
+            f"Quality must hold within {size(noise.margin)}. With {_basis(noise.confirm)}, its "
             f"change will be known within {_range(noise.confirm)}."
         )
     needed = f"about {noise.cases_needed:,}" if noise.cases_needed else "over a million"

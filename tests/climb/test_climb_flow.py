@@ -74,7 +74,7 @@ def test_the_gate_refuses_14_held_out_cases_for_5_points_until_forced(cli, serve
 
     assert (refused.code, refused.json["stop"], refused.json["ready"]) == (3, "noise", False)
     assert refused.json["confirm"]["floor"] > 0
-    assert "102 held-out and 102 sealed cases would do" in refused.err
+    assert "102 are held-out and 102 sealed" in refused.err
     assert "repeats alone cannot" in refused.err
     paid = len(server.requests)
 

@@ -91,7 +91,7 @@ def test_the_gate_offers_repeats_with_their_cost_where_they_would_do():
     found, advice = gate(0.5, 100, flaky=True)
 
     assert (found.ready, found.within, found.repeats_needed) == (False, 0.25, 4)
-    assert "`repeats: 4`. The sealed result would take 800 trials, about $8.00" in advice
+    assert "`repeats: 4`. The final test would take 800 trials, about $8.00" in advice
 
 
 @pytest.mark.parametrize("passing", [0.98, 1])
