@@ -1,7 +1,7 @@
 """Commands about cases: `preview`, `build`, `review` and `purge`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -19,15 +19,28 @@ if TYPE_CHECKING:
 _MOST_REMARKS = 50
 
 
+def _column(holding: str) -> Any:
+    return typer.Option(metavar="COLUMN", help=holding)
+
+
 def preview(
     file: Annotated[str, typer.Argument(metavar="FILE", help="A file, folder, glob or eval file.")],
     inputs: Annotated[
         list[str] | None,
         typer.Option("--input", metavar="COLUMN", help="The inputs. Repeat it to join columns."),
     ] = None,
-    expected: Annotated[
-        str | None, typer.Option(metavar="COLUMN", help="The right answers.")
+    expected: Annotated[str | None, _column("The right answers.")] = None,
+    logged: Annotated[str | None, _column("The answers that an app gave.")] = None,
+    context: Annotated[str | None, _column("The passages that it retrieved.")] = None,
+    options: Annotated[list[str] | None, _column("The options, or one of them each time.")] = None,
+    first_option: Annotated[
+        int | None, typer.Option(metavar="N", help="Whether answers count options from 0 or 1.")
     ] = None,
+    history: Annotated[str | None, _column("The earlier turns.")] = None,
+    follow_ups: Annotated[str | None, _column("The user's later messages.")] = None,
+    scenario: Annotated[str | None, _column("What a simulated user wants.")] = None,
+    metadata: Annotated[list[str] | None, _column("Values that only graders read.")] = None,
+    records: Annotated[str | None, _column("The list in a document that holds the cases.")] = None,
     kind: Annotated[
         str | None, typer.Option(help="The kind of source: transcript, ticket or handwritten.")
     ] = None,
@@ -50,9 +63,26 @@ def preview(
     """Show how a file is read as cases, and what is skipped. Nothing is stored."""
     from evalclimb.stages.cases.preview import preview
 
-    keys = {"expected": expected, "kind": kind, "turn": turn, "sheet": sheet, "encoding": encoding}
+    keys = {
+        "input": inputs,
+        "expected": expected,
+        "logged": logged,
+        "options": options,
+        "first_option": first_option,
+        "history": history,
+        "follow_ups": follow_ups,
+        "context": context,
+        "scenario": scenario,
+        "metadata": metadata,
+        "records": records,
+        "kind": kind,
+        "turn": turn,
+        "sheet": sheet,
+        "encoding": encoding,
+        "attachments": attachments or None,
+    }
     finish(
-        lambda: preview(file, input=inputs, attachments=attachments or None, **keys),
+        lambda: preview(file, **keys),
         lambda found: _show_preview(found, limit),
         as_json,
     )
@@ -81,6 +111,7 @@ def _details(case: "PreviewedCase") -> dict[str, str | None]:
     return {
         "history": (case.history and counted(len(case.history), "message")) or None,
         "input": case.input,
+        "then": " | ".join(case.follow_ups),
         "attached": ", ".join(attachment.label for attachment in case.all_attachments),
         "scenario": case.scenario,
         "expected": case.expected,
@@ -126,7 +157,7 @@ def review(
     export_to: Annotated[
         Path | None,
         typer.Option(
-            "--export", metavar="FILE", help="Write a spreadsheet to review in, and exit."
+            "--export", metavar="FILE", help="Write a .csv or .xlsx file to review in, and exit."
         ),
     ] = None,
     import_from: Annotated[

@@ -30,7 +30,7 @@ def confirm(
         typer.Option(
             "--export",
             metavar="FILE",
-            help="Write a spreadsheet to label, instead of opening a page.",
+            help="Write a .csv or .xlsx file to label, instead of opening a page.",
         ),
     ] = None,
     import_from: Annotated[

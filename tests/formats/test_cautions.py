@@ -27,7 +27,6 @@ def test_a_table_that_looks_like_a_log_is_redacted_and_keeps_its_answer(read, re
         "Write to [EMAIL_",
         "Done",
     )
-    assert any("look like a log" in note and "`kind: handwritten`" in note for note in found.notes)
     assert "kim@example.org" in read([record], kind="handwritten").cases[0].input
 
 
@@ -51,15 +50,12 @@ def test_a_users_own_json_input_stays_as_it_is(read, given):
     assert logged.cases[0].input == json.dumps(given)
 
 
-def test_inputs_that_look_like_messages_name_the_key_that_settles_it(read):
+def test_an_input_that_holds_messages_is_refused_with_the_key_that_settles_it(read):
     case = {"input": {"tenant": 7, "chat": ASKED}, "expected": "Done"}
-    found = read([case], redact=False)
-    assert found.cases[0].input == json.dumps(case["input"])
-    assert "1 of 1 inputs look like serialised" in found.notes[0]
-    assert "`input: input.chat`" in found.notes[0]
-    assert read([case], input="input.chat").cases[0].input == "Write to [EMAIL_000001]"
-    assert read([case], kind="handwritten").notes == []
-    assert "[EMAIL_" in read([{"input": case["input"]}]).cases[0].input
+    with pytest.raises(InputError, match=r"serialised.*`input: input\.chat`"):
+        read([case])
+    assert read([case], input="input.chat", redact=False).cases[0].input == ASKED[0]["content"]
+    assert read([case], kind="handwritten").cases[0].input == json.dumps(case["input"])
 
 
 @pytest.mark.parametrize(
@@ -67,35 +63,62 @@ def test_inputs_that_look_like_messages_name_the_key_that_settles_it(read):
     [
         json.dumps(ASKED * 9)[:-40],
         "[HumanMessage(content='Hello', additional_kwargs={})]",
-        "Customer: Hello\nAgent: Hi",
         "<|im_start|>user\nHello<|im_end|>",
         "\n\nHuman: Hello\n\nAssistant:",
     ],
 )
-def test_messages_that_cannot_be_read_are_pointed_out(read, text):
-    found = read([{"text": text}])
-    assert found.cases[0].kind == "transcript"
-    assert any("look like serialised" in note for note in found.notes)
+def test_messages_that_cannot_be_read_are_never_an_input(read, text):
+    found = read([{"text": text}, {"text": "Customer: Hello\nAgent: Hi"}])
+    assert [case.input for case in found.cases] == ["Customer: Hello\nAgent: Hi"]
+    assert "looks like serialised" in found.skipped[0].reason
+
+
+@pytest.mark.parametrize(
+    "wrapped",
+    [
+        {"role": "user", "content": "Hi"},
+        {"role": "user", "parts": [{"text": "Hi"}]},
+        [{"type": "text", "text": "Hi"}],
+        {"messages": [{"role": "user", "content": "Hi"}], "stream": True},
+        {"contents": [{"parts": [{"text": "Hi"}]}]},
+        {"model": "m", "prompt": "Hi"},
+        {"args": ["Hi"], "kwargs": {}},
+    ],
+)
+def test_a_serialised_message_or_request_is_unwrapped_wherever_it_stands(read, wrapped):
+    text = json.dumps(wrapped)
+    for record in ({"input": wrapped}, {"text": text}, {"messages": [{"user": text}]}):
+        assert read([record]).cases[0].input == "Hi"
+
+
+def test_a_logs_own_request_is_opened(read):
+    row = {"input": {"query": "Hi", "user_id": 7}, "output": "Hello", "latency": 1}
+    (case,) = read([row]).cases
+    assert (case.input, case.logged.answer) == ("Hi", "Hello")
 
 
 def test_missing_answers_name_the_key_that_settles_it(read):
     rows = [{"messages": [{"role": "user", "content": q}], "reply_md": "Done"} for q in "abc"]
-    (note,) = read(rows).notes
-    assert ("3 of 3 logged conversations have no answer" in note, "`logged: reply_md`" in note) == (
-        True,
-        True,
-    )
+    with pytest.raises(InputError, match=r"3 of 3 .*`expected: reply_md`.*`logged: reply_md`"):
+        read(rows)
     found = read(rows, logged="reply_md")
     assert (found.notes, found.cases[0].logged.answer) == ([], "Done")
+    assert "have no answer" in read(rows, metadata="reply_md").notes[0]
 
 
-def test_a_trace_that_names_no_question_says_that_it_was_kept_whole(read):
+def test_a_log_keeps_its_right_answer_and_lists_the_text_that_it_leaves_out(read):
+    found = read([{"messages": ASKED, "ground_truth": "Done", "manual": "Be very kind", "id": 1}])
+    assert (found.cases[0].expected, found.notes[0][-19:]) == ("Done", "not used: 'manual'.")
+
+
+def test_a_trace_that_names_no_question_is_kept_whole_only_on_request(read):
     given = {"lang": "en", "complaint": "My kettle leaks"}
     trace = {"id": "t", "timestamp": "2026-03-02", "projectId": "p", "input": given, "output": "A"}
-    found = read([trace])
-    assert (found.cases[0].input, found.cases[0].logged.answer) == (json.dumps(given), "A")
-    assert "`input: input.complaint`" in found.notes[0]
+    with pytest.raises(InputError, match=r"`input: input\.complaint`"):
+        read([trace])
     assert read([trace], input="input.complaint").cases[0].input == "My kettle leaks"
+    (case,) = read([trace], kind="handwritten").cases
+    assert (case.input, case.logged.answer) == (json.dumps(given), "A")
 
 
 def test_speakers_without_roles_are_guessed_aloud(read):

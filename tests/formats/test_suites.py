@@ -4,7 +4,10 @@ import pytest
 
 from evalclimb.engine.dataset.admit import gradable
 from evalclimb.engine.dataset.case_sets import latest_cases
-from evalclimb.ground.base.conversation import Message, ToolCall
+from evalclimb.engine.graders.json_checks import SchemaCheck
+from evalclimb.engine.graders.specs import case_graders
+from evalclimb.ground.base.conversation import Message, Output, ToolCall
+from evalclimb.ground.base.errors import InputError
 from tests.graders.doubles import built
 
 HANDWRITTEN = """
@@ -57,7 +60,7 @@ def test_a_handwritten_case_can_set_every_field(read):
         "An answer",
         ("One passage",),
     )
-    assert "owner" in found.notes[0]
+    assert "owner" in found.notes[-1]
 
 
 @pytest.mark.parametrize(
@@ -122,6 +125,15 @@ def test_inspect_samples_keep_messages_targets_and_choices(read):
             "contains-any:a, b",
             {"type": "contains", "value": ["a", "b"], "match": "any", "case_sensitive": True},
         ),
+        (
+            'contains-all:""1,000"", in stock,',
+            {
+                "type": "contains",
+                "value": ["1,000", "in stock"],
+                "match": "all",
+                "case_sensitive": True,
+            },
+        ),
         ("starts-with:1.", {"type": "regex", "pattern": r"^1\."}),
         ("is-json", {"type": "json_schema", "embedded": False}),
         ("grade: Mentions {{q}}", {"type": "rubric", "criteria": [{"text": "Mentions why"}]}),
@@ -172,6 +184,40 @@ def test_a_promptfoo_configuration_is_flattened_without_its_answer_key(read, tmp
     code, outside = (item.reason for item in found.skipped)
     assert ("never loaded" in code, "outside the suite's folder" in outside) == (True, True)
     assert read(CONFIG, "promptfooconfig.yaml", input="text").cases[0].input == "one"
+
+
+@pytest.mark.parametrize(
+    ("value", "right", "wrong"),
+    [
+        ("{a: 1, b.c: [x]}", '{"b.c":["x"],"a":1.0}', '{"a":1,"b.c":["x"],"d":2}'),
+        ("[1, x]", '[1,"x"]', '["1","x"]'),
+    ],
+)
+def test_promptfoo_equals_compares_a_whole_object_or_list(read, value, right, wrong):
+    (case,) = read(f"- vars: {{q: why}}\n  assert: [{{type: equals, value: {value}}}]\n").cases
+    (spec,) = case_graders(case).values()
+    check = SchemaCheck(spec.shape, "test")
+    passed = [check(spec, case, Output(answer=it))[0] for it in (right, case.expected, wrong)]
+    assert passed == [True, True, False]
+
+
+def test_a_promptfoo_list_stays_whole_on_request_and_limits_keep_no_case_from_running(read):
+    shared = {
+        "options": {"disableVarExpansion": True},
+        "assert": [{"type": "latency", "threshold": 9}],
+    }
+    test = {"vars": {"q": ["a", "b"]}, "assert": [{"type": "contains-all", "value": "{{q}}x"}]}
+    found = read({"defaultTest": shared, "tests": [test]})
+    (case,) = found.cases
+    assert (case.input, case.graders[0]["value"], case.unchecked) == ('["a", "b"]', ["a", "bx"], ())
+    assert "latency assertions fail no case" in found.notes[0]
+
+
+def test_a_promptfoo_variable_that_may_be_the_answer_key_stops_the_reading(read):
+    rows = "q,facts,__expected\nWhy?,Because,grade: Agrees with {{facts}}\n"
+    with pytest.raises(InputError, match=r"'facts' could be the answer key.*`input: \[q\]`"):
+        read(rows)
+    assert read(rows, input="q").cases[0].input == "Why?"
 
 
 def test_an_inspect_log_gives_the_samples_own_input_its_target_and_the_answer(read):

@@ -149,7 +149,7 @@ def test_bad_lines_are_reported_and_the_others_read(read):
 
 def test_a_list_larger_than_the_buffer_is_streamed(read, monkeypatch):
     monkeypatch.setattr("evalclimb.ground.formats.json_records._CHUNK", 7)
-    records = [{"text": f"é{'x' * n}", "n": [True, None, -1.5e10]} for n in range(30)]
+    records = [{"text": f"é{'x' * n}", "meta": [True, None, -1.5e10]} for n in range(30)]
     assert [c.input for c in read(json.dumps(records)).cases] == [r["text"] for r in records]
 
 
@@ -201,9 +201,10 @@ ALIASES = "".join(f"- &a{n + 1} [{', '.join([f'*a{n}'] * 9)}]\n" for n in range(
         (b"PK\x03\x04 broken", "not a readable xlsx"),
         (b"PAR1 broken", "not a readable Parquet"),
         (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "not a type of file"),
+        (bytes(range(1, 256)) * 9, "not a type of file"),
         ("", "gives no cases"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_an_unreadable_file_is_refused_with_its_cause(read, content, message):
     with pytest.raises(InputError, match=message):
@@ -218,6 +219,42 @@ def test_a_record_past_the_limit_is_refused(read, monkeypatch):
     assert (len(found.cases), "limit for one record" in found.skipped[0].reason) == (3, True)
     with pytest.raises(InputError, match="limit for one record"):
         read(json.dumps(records))
+
+
+@pytest.mark.parametrize("at", range(3))
+def test_an_oversized_line_loses_only_itself(read, monkeypatch, at):
+    monkeypatch.setattr("evalclimb.ground.formats.json_records.MAX_RECORD_CHARS", 100)
+    monkeypatch.setattr("evalclimb.ground.formats.json_records._CHUNK", 50)
+    records = [{"text": "a"}, {"text": "b"}]
+    found = read([*records[:at], {"text": "x" * 500}, *records[at:]])
+    assert ([case.input for case in found.cases], len(found.skipped)) == (["a", "b"], 1)
+
+
+def test_a_control_character_is_text(read):
+    assert read("text,label\nPress \x03 to stop,a\n").cases[0].input == "Press \x03 to stop"
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_a_parquet_dictionary_is_measured_before_it_is_unpacked(read, nested):
+    texts = pa.DictionaryArray.from_arrays(pa.array([0] * 500), ["x" * 1_000_000])
+    column = pa.ListArray.from_arrays([0, 500], texts) if nested else texts
+    table, content = pa.table({"text": column}), io.BytesIO()
+    pq.write_table(table, content, compression="zstd", store_schema=False)
+    with pytest.raises(InputError, match="unpacks to more than"):
+        read(content.getvalue())
+
+
+def test_parquet_keeps_lists_objects_and_gaps(read):
+    asked = [{"role": "user", "content": "Hi"}]
+    rows = [{"input": asked, "expected": ["a", "b"], "n": 1}, {"input": asked, "expected": None}]
+    found = read(parquet(rows * 600))
+    assert [(it.input, it.expected) for it in found.cases] == [("Hi", "a"), ("Hi", None)] * 600
+
+
+def test_a_no_break_space_is_refused_only_where_yaml_needs_a_plain_one(read):
+    assert read("- input: |\n    Hi\n    \xa0- you\n").cases[0].input == "Hi\n\xa0- you\n"
+    with pytest.raises(InputError, match=r"line 4: .*U\+00A0"):
+        read("- input: |\n    Hi\n- input: a\n  expected:\xa0b\n")
 
 
 def test_folders_and_globs_take_visible_data_files(tmp_path):

@@ -1,4 +1,5 @@
 import pytest
+from openpyxl import load_workbook
 
 from evalclimb.engine.dataset.admit import admit, unreviewed
 from evalclimb.engine.dataset.case_sets import flag_cases
@@ -139,6 +140,24 @@ def test_no_cell_becomes_a_formula_and_answers_come_back_as_typed(write_eval, tm
     assert import_sheet(fresh, tmp_path / "out.csv", None) == 0
     with pytest.raises(InputError, match="new file"):
         export_sheet(queue, tmp_path / "out.csv", None)
+
+
+def test_a_workbook_keeps_each_answer_as_text_and_goes_with_a_purge(cli, write_eval, tmp_path):
+    texts = ["=1+1", "007", "#N/A", "a\x01 _x0041_\nb"]
+    rows = [{"text": f"{text} ?", "answer": "old"} for text in texts]
+    queue, book = ReviewQueue(built(write_eval(rows))), tmp_path / "out.xlsx"
+    pairs = zip(queue.in_order(), texts, strict=True)
+    queue.save([queue.review("A", question, True, text) for question, text in pairs])
+
+    export_sheet(queue, book, None)
+    fresh = ReviewQueue(built(write_eval(rows, store="other")))
+    import_sheet(fresh, book, None)
+
+    cells = [cell for row in load_workbook(book).active for cell in row if cell.value]
+    assert {cell.data_type for cell in cells} == {"s"}
+    assert {review.answer for review in fresh.reviews} == set(texts)
+    cli("purge", write_eval(rows), next(iter(queue.cases)))
+    assert not book.exists()
 
 
 def test_a_sheet_filled_in_and_saved_with_semicolons_is_read(queue, tmp_path):

@@ -27,7 +27,7 @@ from evalclimb.engine.context.run_context import RunContext
 from evalclimb.engine.dataset.case_sets import CASES, latest_manifest
 from evalclimb.ground.base.errors import InputError
 from evalclimb.ground.formats.files import File
-from evalclimb.ground.formats.promptfoo import prompt_files
+from evalclimb.ground.formats.promptfoo_suite import prompt_files
 from evalclimb.ground.formats.record import MISSHAPEN
 from evalclimb.ground.spec.cases import SourceSpec
 from evalclimb.ground.spec.evalfile import EvalFile

@@ -15,6 +15,7 @@ from evalclimb.ground.formats.fields import MISSING, as_text, field
 from evalclimb.ground.formats.files import find_files
 from evalclimb.ground.formats.record import Record, Skipped
 from evalclimb.ground.formats.records import read_records
+from evalclimb.ground.formats.sheets import write_workbook
 
 MOST_CELL_CHARACTERS = 32_000  # Excel splits the row at 32,767
 # Text that starts with an apostrophe gets another, so that importing can always take one off.
@@ -70,17 +71,20 @@ def read_rows(path: str, root: Path, wanted: Collection[str]) -> list[Row]:
 
 
 def write_sheet(file: Path, columns: Sequence[str], rows: Iterable[dict[str, str]]) -> None:
-    """Writes a new CSV file in which no cell can act as a formula.
+    """Writes a new CSV file or xlsx workbook, by its name, in which no cell acts as a formula.
 
     A text that is too long for one cell goes on in further columns, after the others.
     """
     cells = [dict(_cells(row)) for row in rows]
     columns = list(dict.fromkeys([*columns, *(column for row in cells for column in row)]))
+    table = [columns, *([row.get(column, "") for column in columns] for row in cells)]
     try:
-        with file.open("x", newline="", encoding="utf-8-sig") as out:
-            table = csv.DictWriter(out, columns, quoting=csv.QUOTE_ALL)
-            table.writeheader()
-            table.writerows(cells)
+        if file.suffix.lower() == ".xlsx":
+            with file.open("xb") as content:
+                write_workbook(content, table)
+        else:
+            with file.open("x", newline="", encoding="utf-8-sig") as out:
+                csv.writer(out, quoting=csv.QUOTE_ALL).writerows(table)
     except OSError as error:
         raise InputError(f"{file}: {error.strerror}. Export to a new file.") from None
 

@@ -1,4 +1,4 @@
-"""Signs that a source is not what it was taken for, and what to tell its owner."""
+"""Signs that a source is not what it was taken for, and what to do about them."""
 
 import re
 from collections import Counter
@@ -7,11 +7,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from evalclimb.ground.base.case import Kind
+from evalclimb.ground.base.errors import InputError
+from evalclimb.ground.formats.column_names import ANSWER_MEANINGS, meaning
+from evalclimb.ground.formats.columns import named_columns, unused_note
 from evalclimb.ground.formats.conversation import Conversation
 from evalclimb.ground.formats.fields import REPLIES, as_text, by_name, decoded, fold, is_empty
-from evalclimb.ground.formats.messages import role_of
-from evalclimb.ground.formats.payloads import HISTORIES, as_messages, looks_serialised
-from evalclimb.ground.formats.record import Note
+from evalclimb.ground.formats.messages import read_messages, role_of
+from evalclimb.ground.formats.payloads import HISTORIES, as_messages, looks_serialised, opened, said
+from evalclimb.ground.formats.record import AS_IT_IS, BadRecordError, Note
 from evalclimb.ground.spec.cases import SourceSpec
 
 _OF_TRAFFIC = re.compile(
@@ -20,76 +23,121 @@ _OF_TRAFFIC = re.compile(
 _OF_A_CALL = re.compile(
     r"timestamp|created(at)?|start(time|edat)|model(id|name)?|(user|conversation|thread|chat)id"
 )
-_LIKE_A_REPLY = re.compile(r"answer|reply|response|output|completion|result|generat")
-_MAX_PATH = 4
+_SHORT = ("gold", "answer", "label", "options")
+_MAX_PATH, _COMPARED_CHARS = 4, 100
 
 
-def sign_of_a_log(data: dict[str, Any], is_authored: bool) -> str | None:
-    """Returns the key that shows a record to be logged traffic, and not a case written by hand."""
-    filled = {key: value for key, value in data.items() if not is_empty(value)}
-    has_reply = not set(REPLIES).isdisjoint(by_name(filled))
-    for key, value in filled.items():
-        if _OF_TRAFFIC.fullmatch(fold(key)) or (has_reply and _OF_A_CALL.fullmatch(fold(key))):
-            return key
-        if (has_reply or not is_authored) and fold(key) not in HISTORIES and _is_logged(value):
-            return key
-    return None
+def is_logged(data: dict[str, Any], is_authored: bool) -> bool:
+    """Says whether a record is logged traffic, and not a case written by hand."""
+    filled = {key: value for key, value in by_name(data).items() if not is_empty(value)}
+    has_reply = not filled.keys().isdisjoint(REPLIES)
+    return any(
+        _OF_TRAFFIC.fullmatch(key)
+        or (has_reply and _OF_A_CALL.fullmatch(key))
+        or ((has_reply or not is_authored) and key not in HISTORIES and _is_answered(value))
+        for key, value in filled.items()
+    )
 
 
-def _is_logged(value: Any) -> bool:
+def _is_answered(value: Any) -> bool:
     """Messages that end in a question may well be a handwritten input."""
     if messages := as_messages(value):
         return role_of(messages[-1]) == "assistant"
     return looks_serialised(as_text(value))
 
 
+def with_plain_input(conversation: Conversation, source: SourceSpec) -> Conversation:
+    """Unwraps an input that is a serialised message or request, or else refuses its record."""
+    turns, messages = conversation.user_turns, conversation.messages
+    if source.turn != "each":
+        turns = turns[-1:] if conversation.is_case or source.turn == "last" else turns[:1]
+    for at in reversed(turns) if source.kind != "handwritten" else ():
+        message = messages[at]
+        inner = () if message.attachments else read_messages(opened(message.text))
+        if any(map(looks_serialised, said(inner) or [message.text])):
+            key = _key_of_messages(conversation.fields) or "FIELD"
+            raise BadRecordError(
+                "its input looks like serialised chat messages, and not like what a person typed. "
+                f"Name the field that holds the messages or the words with `input: {key}`. "
+                + AS_IT_IS
+            )
+        if said(inner):
+            messages = (*messages[:at], *inner, *messages[at + 1 :])
+    is_plain = messages is conversation.messages
+    return conversation if is_plain else conversation.model_copy(update={"messages": messages})
+
+
 @dataclass
 class Doubts:
-    """Counts the conversations that may have been misread, and the keys that would settle it."""
+    """What the conversations of an export leave out."""
 
     conversations: int = 0
-    serialised: Counter[str] = field(default_factory=Counter)
-    """Inputs that look like messages, by the key that holds those; empty if none does."""
     unanswered: Counter[str] = field(default_factory=Counter)
-    """Logs with no answer, by the key that may hold it."""
+    """Logs with no answer, by the key that may hold it; empty if none does."""
+    unused: dict[str, None] = field(default_factory=dict)
+    """Fields with text or an answer that no conversation holds."""
 
-    def count(self, conversation: Conversation, kind: Kind) -> None:
+    def count(self, conversation: Conversation, kind: Kind, source: SourceSpec) -> None:
         self.conversations += 1
+        if self.conversations == 1:  # of a batch, as looking at all would be slow
+            self.unused |= dict.fromkeys(_left_out(conversation, source))
         messages = conversation.messages
-        if any(looks_serialised(m.text) for m in messages if m.role == "user"):
-            self.serialised[_key_of_messages(conversation.fields)] += 1
         is_open = (
             messages and messages[-1].role == "user" and "logged:error" not in conversation.tags
         )
         if is_open and kind == "transcript" and not conversation.answers:
-            key = _key_of_reply(conversation.fields)
-            if key or not (conversation.is_case or any(m.role == "assistant" for m in messages)):
+            keys = (key for key, _ in _filled(conversation) if meaning(key) in ANSWER_MEANINGS)
+            key = next((key for key in keys if fold(key) not in named_columns(source)), "")
+            if key or not any(message.role == "assistant" for message in messages):
                 self.unanswered[key] += 1
 
     def add(self, other: "Doubts") -> None:
         self.conversations += other.conversations
-        self.serialised += other.serialised
         self.unanswered += other.unanswered
+        self.unused |= other.unused
 
     def notes(self, source: SourceSpec) -> Iterator[Note]:
-        where, total = source.path or source.block, f"{self.conversations:,}"
-        if self.serialised and source.kind != "handwritten":
-            yield Note(
-                text=f"{where}: {self.serialised.total():,} of {total} inputs look like serialised "
-                "chat messages, and not like what a person typed. Name the field that holds the "
-                f"messages or the person's words with `input: {_likeliest(self.serialised)}`. If "
-                "the app takes them as they are, set `kind: handwritten`."
-            )
-        if self.unanswered.total() > self.conversations / 2:
-            yield Note(
-                text=f"{where}: {self.unanswered.total():,} of {total} logged conversations have "
-                "no answer. If the log holds the answers, name their field with "
-                f"`logged: {_likeliest(self.unanswered)}`."
-            )
+        """Raises an error if most conversations lack an answer that their records seem to hold."""
+        for key, count in self.unanswered.items():
+            where = f"{source.path or source.block}: {count:,} of {self.conversations:,}"
+            if count > self.conversations / 2 and key:
+                raise InputError(
+                    f"{where} conversations end with no answer, and {key!r} may hold it. On the "
+                    f"source, set `expected: {key}` if it is the right answer, `logged: {key}` if "
+                    f"it is what the app answered, or `metadata: {key}` if it is neither."
+                )
+            if count > self.conversations / 2:
+                yield Note(
+                    text=f"{where} logged conversations have no answer. If the log holds the "
+                    "answers, name their field with `logged`."
+                )
+        if self.unused:
+            yield unused_note(source, self.unused)
 
 
-def _likeliest(keys: Counter[str]) -> str:
-    return next((key for key, _ in keys.most_common() if key), "FIELD")
+def _left_out(conversation: Conversation, source: SourceSpec) -> Iterator[str]:
+    """Yields the fields that hold sentences, of which the conversation has none."""
+    held, named = conversation.model_dump_json(), {"title", "messages", *named_columns(source)}
+    for key, value in _filled(conversation):
+        pattern = r"\w+" if meaning(key) in _SHORT else r"\w+ \w+"
+        texts = [it for text in _texts(value) for it in re.findall(pattern, text[:_COMPARED_CHARS])]
+        is_read = any(text in held for text in texts)
+        if texts and not is_read and meaning(key) != "detail" and fold(key) not in named:
+            yield key
+
+
+def _filled(conversation: Conversation) -> list[tuple[str, Any]]:
+    fields = conversation.fields if isinstance(conversation.fields, dict) else {}
+    return [(str(key), value) for key, value in fields.items() if not is_empty(value)]
+
+
+def _texts(value: Any) -> Iterator[str]:
+    value = decoded(value)
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _texts(item)
+    elif not is_empty(value):
+        yield as_text(value).strip()
 
 
 def _key_of_messages(data: Any, depth: int = 0) -> str:
@@ -99,9 +147,3 @@ def _key_of_messages(data: Any, depth: int = 0) -> str:
         if inner := _key_of_messages(decoded(value), depth + 1):
             return f"{key}.{inner}"
     return ""
-
-
-def _key_of_reply(data: Any) -> str:
-    fields = data.items() if isinstance(data, dict) else ()
-    texts = (key for key, value in fields if isinstance(value, str | dict | list) and value)
-    return next((key for key in texts if _LIKE_A_REPLY.search(fold(key))), "")

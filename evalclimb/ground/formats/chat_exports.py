@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from itertools import groupby
 from typing import Any
 
+from evalclimb.ground.formats.blocks import is_media, text_of
 from evalclimb.ground.formats.conversation import (
     Conversation,
     Format,
@@ -18,7 +19,7 @@ from evalclimb.ground.formats.conversation import (
     collect,
 )
 from evalclimb.ground.formats.fields import as_list, as_text, as_time, field, first, has
-from evalclimb.ground.formats.messages import is_media, read_messages, text_of
+from evalclimb.ground.formats.messages import read_messages
 from evalclimb.ground.formats.record import BadRecordError, Note, Record
 from evalclimb.ground.formats.threads import branch
 from evalclimb.ground.spec.cases import SourceSpec

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from evalclimb.ground.base.conversation import Message
 from evalclimb.ground.base.frozen import Frozen
+from evalclimb.ground.formats.column_names import meaning
 from evalclimb.ground.formats.conversation import (
     Conversation,
     Format,
@@ -31,7 +32,6 @@ from evalclimb.ground.formats.fields import (
     is_empty,
     unpacked,
 )
-from evalclimb.ground.formats.handwritten import is_authored
 from evalclimb.ground.formats.messages import names_its_speaker, role_of
 from evalclimb.ground.formats.packed import pack, unpack
 from evalclimb.ground.formats.payloads import (
@@ -39,20 +39,20 @@ from evalclimb.ground.formats.payloads import (
     after_last_user,
     answered,
     as_messages,
+    as_replies,
     asked,
     exchange,
     is_response,
+    paired,
     reassembled,
 )
 from evalclimb.ground.formats.record import BadRecordError, Record, Skipped
-from evalclimb.ground.formats.table import as_answers
+from evalclimb.ground.formats.table import as_answers, is_authored
 from evalclimb.ground.formats.threads import branch
 from evalclimb.ground.spec.cases import SourceSpec
 
 _LISTS = ("messages", "conversation", "conversations", "traj", "trajectory", "transcript", "turns")
 _REQUESTS = ("request", "requestbody", "params", "body", "kwargs")
-_PAIR_QUESTIONS = ("user", "human", "user_content", *INPUTS)
-_PAIR_REPLIES = ("assistant", "ai", "bot", "answer", *REPLIES)
 _PROMPTS = ("input", "inputs", "contents", "prompt")
 _OWN_WORDS = ("user_message", "user_query", "user_input", "question", "query")
 _MAX_WRAPPERS = 4
@@ -74,30 +74,13 @@ def _usual_request(data: Any) -> _Request | None:
         return None
     named = by_name(data)
     for key in _LISTS:
-        if key in named and (messages := as_messages(named[key]) or _paired(named[key])):
+        if key in named and (messages := as_messages(named[key]) or paired(named[key])):
             return _Request(messages, [data])
     inner = decoded(next((named[key] for key in _REQUESTS if named.get(key)), None))
     found = _usual_request(inner)
     if not found and has(inner, "model") and (messages := asked(first(inner, *_PROMPTS))):
         found = _Request(messages, [inner])
     return found and _Request(found.messages, [data, *found.holders])
-
-
-def _paired(turns: Any) -> list[Any]:
-    """Returns the messages of turns that each hold a question and its reply."""
-    messages: list[Any] = []
-    for turn in as_list(turns):
-        question = asked(first(turn, *_PAIR_QUESTIONS)) if isinstance(turn, dict) else None
-        if not question:
-            return []
-        messages += question + _as_replies(first(turn, *_PAIR_REPLIES))
-    return messages if "assistant" in map(role_of, messages) else []
-
-
-def _as_replies(output: Any) -> list[Any]:
-    """Returns an output's messages, fit to stand in one list with the user's."""
-    replies = ({"content": one} if isinstance(one, str) else one for one in answered(output))
-    return [one if role_of(one) else one | {"role": "assistant"} for one in replies]
 
 
 def _any_request(data: dict[str, Any], depth: int = 0) -> _Request | None:
@@ -151,7 +134,8 @@ def _conversation(place: str, request: _Request, response: Any) -> Conversation:
         thread=as_text(first(data, *THREADS)),
         created_at=as_time(first(data, *_TIMES)),
         tags=tuple(tags),
-        answers=as_answers(field(data, "expected")),
+        answers=as_answers(next((data[key] for key in data if meaning(key) == "gold"), None)),
+        scenario=as_text(field(data, "scenario")).strip(),
         fields=data if len(request.holders) == 1 else request.holders[-1] | data,
     )
 
@@ -208,7 +192,7 @@ def _is_log(data: dict[str, Any]) -> bool:
         return True
     if not (request := _any_request(data)):
         return False
-    question = first(data, *INPUTS, "scenario")
+    question = first(data, *INPUTS, *["scenario"] * len(request.holders[1:]))
     if question is None or is_response(first(data, *REPLIES)):
         return True
     if is_authored(data):
@@ -315,7 +299,7 @@ def _read_chains(records: Iterable[Record], _: SourceSpec) -> Iterator[Found]:
 
 def _chained(lines: list[_Line]) -> Conversation:
     *earlier, last = (_request(line.data) for line in lines)
-    so_far = [item for call in earlier for item in (*call.messages, *_as_replies(_response(call)))]
+    so_far = [item for call in earlier for item in (*call.messages, *as_replies(_response(call)))]
     whole = _Request(so_far + last.messages, last.holders)
     return _conversation(lines[-1].place, whole, _response(last))
 

@@ -91,8 +91,8 @@ class Format:
     """Whether a record shows that its file has this format."""
     read: Reader
     """Gets the records of all the source's files in this format, since some refer to others."""
-    sign_of_a_log: str = ""
-    """The key for which cases or a table were taken for a log."""
+    source: SourceSpec | None = None
+    """The source, with the records and the columns that were chosen for these files."""
 
 
 @dataclass(frozen=True)

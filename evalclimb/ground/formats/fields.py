@@ -62,7 +62,7 @@ REPLIES = (
     *(who + what for who in ("assistant", "ai", "bot", "agent", "model", "llm") for what in _SAID),
 )
 THREADS = ("conversation_id", "thread_id", "session_id", "chat_id")
-_PYTHON_LITERAL = re.compile(r"\s*\[*\s*[{(]\s*'")
+_PYTHON_LITERAL = re.compile(r"\s*\[*\s*[{(\[]\s*'")
 
 
 class TypedNumber(float):
@@ -94,7 +94,8 @@ def field(data: Any, name: str, default: Any = None) -> Any:
             item = data[int(position)] if int(position) < len(data) else default
             return field(item, inner, default) if dot else item
         values = (field(item, name, MISSING) for item in data)
-        return [value for value in values if value is not MISSING]
+        found = (value for value in values if value is not MISSING)
+        return [it for value in found for it in (value if isinstance(value, list) else [value])]
     if not isinstance(data, dict):
         return default
     if name in data:
@@ -105,6 +106,18 @@ def field(data: Any, name: str, default: Any = None) -> Any:
             return value
     outer, dot, inner = name.partition(".")
     return field(decoded(field(data, outer)), inner, default) if dot else default
+
+
+def cell(data: Any, name: str) -> Any:
+    """Like `field`, for a name that several columns may share."""
+    value = field(data, name)
+    if not isinstance(value, Repeated):
+        return value
+    if len(filled := set(filter(None, value))) > 1:
+        raise BadRecordError(
+            f"{len(value)} columns are named {name!r}, and they differ; rename one"
+        )
+    return next(iter(filled), "")
 
 
 def by_name(data: dict[str, Any]) -> dict[str, Any]:
@@ -177,6 +190,12 @@ def as_text(value: Any) -> str:
 def as_list(value: Any) -> list[Any]:
     value = unpacked(value)
     return [] if is_empty(value) else value if isinstance(value, list) else [value]
+
+
+def as_texts(value: Any) -> list[str]:
+    """Returns the list of texts that a value is, or an empty list if it is anything else."""
+    value = decoded(value)
+    return value if isinstance(value, list) and all(isinstance(it, str) for it in value) else []
 
 
 def as_tags(value: Any) -> list[str]:

@@ -1,14 +1,24 @@
 """What a handwritten case, or a row of a table, gives the app beside its input."""
 
-import base64
 import re
 from pathlib import PurePosixPath
 from typing import Any
 
+from evalclimb.ground.base.conversation import Message
 from evalclimb.ground.base.files import Attachment, StoredFile
 from evalclimb.ground.formats.conversation import Conversation
-from evalclimb.ground.formats.fields import as_list, as_text, field, first, fold, is_empty, unpacked
+from evalclimb.ground.formats.fields import (
+    as_list,
+    as_text,
+    decoded,
+    first,
+    fold,
+    is_empty,
+    unpacked,
+)
+from evalclimb.ground.formats.media import as_data_url
 from evalclimb.ground.formats.messages import read_messages
+from evalclimb.ground.formats.payloads import as_history
 from evalclimb.ground.formats.record import BadRecordError, Record
 
 GIVEN_KEYS = ("attachments", "history", "follow_ups", "fixtures", "workdir", "hidden_tests")
@@ -17,14 +27,12 @@ _NO_FILES = {"", "0", "none", "no", "false", "n/a", "null", "nan"}
 _LISTED = re.compile(r"[^\s,;|'\"].*?(?:\.\w{3,4}(?=['\"]?\s*[,;|])|$)", re.MULTILINE)
 
 
-def with_given(conversation: Conversation, record: Record, taken: set[str]) -> Conversation:
-    """Adds the record's keys, but for those whose folded names the source has `taken` otherwise."""
-    given = {key: field(record.data, key) for key in GIVEN_KEYS if fold(key) not in taken}
+def with_given(conversation: Conversation, record: Record, given: dict[str, Any]) -> Conversation:
+    """`given` has the record's value for any of the `GIVEN_KEYS`."""
     given = {key: value for key, value in given.items() if not is_empty(value)}
     if not given and not any(message.attachments for message in conversation.messages):
         return conversation
-    history = list(map(_attachments_as_blocks, as_list(given.get("history"))))
-    messages = [*read_messages(history), *conversation.messages]
+    messages = [*_history(given.get("history")), *conversation.messages]
     if attachments := listed_attachments(given.get("attachments")):
         at = max(at for at, message in enumerate(messages) if message.role == "user")
         attachments += messages[at].attachments
@@ -32,7 +40,7 @@ def with_given(conversation: Conversation, record: Record, taken: set[str]) -> C
     texts, files = _fixtures(unpacked(given.get("fixtures", {})))
     changes = {
         "messages": tuple(messages),
-        "follow_ups": tuple(map(as_text, as_list(given.get("follow_ups")))),
+        "follow_ups": tuple(map(as_text, as_list(decoded(given.get("follow_ups"))))),
         "fixtures": texts,
         "files": files,
         "workdir": _folder(given.get("workdir"), "workdir"),
@@ -55,8 +63,15 @@ def _origin(item: Any) -> str:
     if isinstance(item, dict):
         item = first(item, "bytes", "path", "file", "url") or item
     if isinstance(item, bytes):
-        return f"data:;base64,{base64.b64encode(item).decode()}"
+        return as_data_url(item, media_type="")
     return as_text(item).strip()
+
+
+def _history(written: Any) -> tuple[Message, ...]:
+    turns = list(map(_attachments_as_blocks, as_list(decoded(written))))
+    if turns[1:] and all(isinstance(turn, str) for turn in turns):
+        raise BadRecordError("its history does not say who speaks. Write each turn as `user: TEXT`")
+    return read_messages(as_history(turns) or turns)
 
 
 def _attachments_as_blocks(message: Any) -> Any:

@@ -30,6 +30,10 @@ def read_json(file: File, content: IO[bytes], encoding: str) -> Iterator[Record 
     # An undecodable byte costs its own record, not the file: `pack` refuses it.
     text = io.TextIOWrapper(content, encoding, errors="surrogateescape")
     head = text.read(_CHUNK)
+    if len(head) == _CHUNK and "\n" not in head:  # the first line is too long to tell by
+        while (rest := text.readline(_CHUNK)) and not rest.endswith("\n"):
+            pass
+        head = f"{head[:2]}{rest[-2:]}{text.read(_CHUNK)}"
     text.seek(0)
     lines = not head.lstrip().startswith("[") and _LINES.search(head)
     return _read_lines(file, text) if lines else _Values(file, text).read()

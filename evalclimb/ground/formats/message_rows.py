@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from evalclimb.ground.formats.blocks import with_blocks
 from evalclimb.ground.formats.conversation import (
     Conversation,
     Format,
@@ -31,7 +32,6 @@ from evalclimb.ground.formats.messages import (
     read_messages,
     role_named,
     role_of,
-    with_blocks,
 )
 from evalclimb.ground.formats.record import Note, Record
 from evalclimb.ground.spec.cases import SourceSpec

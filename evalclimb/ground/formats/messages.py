@@ -4,13 +4,23 @@ It knows Anthropic, Chat Completions, Responses, Gemini, Bedrock Converse, the V
 Pydantic AI, LangChain, ShareGPT and OpenTelemetry's GenAI conventions.
 """
 
-import re
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from evalclimb.ground.base.conversation import Message, ToolCall
 from evalclimb.ground.base.files import Attachment
+from evalclimb.ground.formats.blocks import (
+    as_blocks,
+    block_text,
+    is_call,
+    is_media,
+    is_result,
+    origin_of,
+    pick,
+    result_of,
+    text_of,
+    with_prompts_opened,
+)
 from evalclimb.ground.formats.fields import as_list, as_text, fold, is_empty, unpacked
 from evalclimb.ground.formats.record import BadRecordError
 from evalclimb.ground.spec.section import restore
@@ -42,27 +52,6 @@ _CALL_LISTS = ("tool_calls", "function_call", "toolCalls")
 _BODIES = {*_CONTENTS, *_CALL_LISTS}
 _IDS = ("tool_use_id", "tool_call_id", "toolUseId", "toolCallId", "call_id", "id")
 
-# The types of content blocks. One of any other type, such as thinking, is left out.
-_TEXTS = {"text", "input_text", "output_text", "refusal", "user-prompt", None}
-_MEDIA = {"image", "image_url", "input_image", "input_audio", "audio", "file", "input_file", "blob"}
-_MEDIA |= {"document", "uri", "video", "binary", "image-url", "audio-url", "document-url"}
-# The keys under which a media block holds its content or its address, at any depth.
-_HOLDERS = ["source", "data", "base64", "bytes", "file_data", "content", "image_url", "image"]
-_HOLDERS += ["file", "document", "input_audio", "url", "uri", "file_url", "fileUri", "path"]
-_BASE64 = re.compile(r"[\w+/=\s-]{40,}", re.ASCII)
-_CALLS = ("tool_use", "_call", "tool-call")
-_RESULTS = ("tool_result", "tool-result", "tool-return", "tool_call_response", "_call_output")
-# Bedrock, Gemini and OpenInference name a block's type by its key.
-_KEYED = {
-    **dict.fromkeys(("toolUse", "functionCall", "function_call", "toolInvocation"), "tool_use"),
-    **dict.fromkeys(("toolResult", "functionResponse", "function_response"), "tool_result"),
-    **dict.fromkeys(("inlineData", "inline_data", "fileData", "file_data"), "file"),
-    **dict.fromkeys(("reasoningContent", "cachePoint", "executableCode", "executable_code"), ""),
-    **dict.fromkeys(("codeExecutionResult", "code_execution_result"), ""),
-    **{medium: medium for medium in ("image", "document", "video")},
-    "message_content": "text",
-}
-_BLOCK_KEYS = {"text", "part_kind", "toolCallId", "guardContent", *_KEYED}
 # smolagents and Pydantic AI give their answer as the arguments of a call.
 _ANSWERING_TOOLS = ("final_answer", "final_result")
 _UNNAMED_TOOL = "unnamed_tool"
@@ -138,35 +127,35 @@ class Chat:
         if role == "call":  # ShareGPT's calls are JSON, and smolagents' only describe one
             calls = [call for call in as_list(content) if isinstance(call, dict) and "name" in call]
             self._add_assistant({"tool_calls": calls}, [])
-        elif role == "tool" and not any(map(_is_result, _blocks(content))):
+        elif role == "tool" and not any(map(is_result, as_blocks(content))):
             self._answer(raw, content)
         elif role == "user":
-            self._add_user(_blocks(content))
+            self._add_user(as_blocks(content))
         elif role != "system" and not raw.get("partial"):
-            self._add_assistant(raw, _blocks(content))
+            self._add_assistant(raw, as_blocks(content))
 
     def _add_item(self, item: dict[str, Any]) -> None:
         """The Responses API lists a reply's words, its calls and their results one by one."""
-        if _is_result(item):
-            self._answer(item, _result(item))
+        if is_result(item):
+            self._answer(item, result_of(item))
             return
         if not self._turns or self._turns[-1].role == "user" or self._turns[-1].has_results:
             self._turns.append(_PartialMessage("assistant"))
         self._call(self._turns[-1], item)
 
     def _add_user(self, blocks: list[dict[str, Any]]) -> None:
-        results = list(filter(_is_result, blocks))
+        results = list(filter(is_result, blocks))
         for block in results:
-            self._answer(block, _result(block))
+            self._answer(block, result_of(block))
         # Text beside a tool's result is the harness speaking. Pydantic AI marks what is not.
         typed = [b for b in blocks if b.get("type") == "user-prompt"] if results else blocks
         turn = _PartialMessage("user")
-        for block in _with_prompts_opened(typed):
+        for block in with_prompts_opened(typed):
             if is_media(block):
                 line = sum(text.count("\n") + 1 for text in turn.texts)
-                found = Attachment(name="", origin=_origin(block), block=block["type"], line=line)
+                found = Attachment(name="", origin=origin_of(block), block=block["type"], line=line)
                 turn.attachments += (found,)
-            elif not is_empty(text := _block_text(block)):
+            elif not is_empty(text := block_text(block)):
                 turn.texts.append(text if turn.texts else text.removeprefix(_SMOLAGENTS_TASK))
         if (turn.texts or turn.attachments) and turn.texts[:1] != [_ADK_HAND_OFF]:
             self._turns.append(turn)
@@ -174,18 +163,18 @@ class Chat:
     def _add_assistant(self, raw: dict[str, Any], blocks: list[dict[str, Any]]) -> None:
         turn = _PartialMessage("assistant")
         for block in blocks:
-            if _is_result(block):
-                self._answer(block, _result(block))
-            elif _is_call(block):
+            if is_result(block):
+                self._answer(block, result_of(block))
+            elif is_call(block):
                 self._call(turn, block)
-            elif not is_empty(text := _block_text(block)):
+            elif not is_empty(text := block_text(block)):
                 if turn.has_results:  # one message holds an agent's whole loop
                     self._turns.append(turn)
                     turn = _PartialMessage("assistant")
                 turn.texts.append(text)
-        if not any(map(_is_call, blocks)):  # LangChain lists its calls twice
+        if not any(map(is_call, blocks)):  # LangChain lists its calls twice
             extra = raw.get("additional_kwargs") or {}
-            for call in as_list(_pick(raw, *_CALL_LISTS) or extra.get("tool_calls")):
+            for call in as_list(pick(raw, *_CALL_LISTS) or extra.get("tool_calls")):
                 self._call(turn, call)
         if turn.texts or turn.calls:
             self._turns.append(turn)
@@ -196,23 +185,23 @@ class Chat:
 
     def _call(self, turn: _PartialMessage, raw: dict[str, Any]) -> None:
         raw = raw.get("tool_call") or raw
-        body = _pick(raw, "function", "custom") or raw
+        body = pick(raw, "function", "custom") or raw
         if isinstance(body, str):  # Inspect names the function and keeps the arguments beside it
             body = {**raw, "name": body}
         built_in = as_text(raw.get("type")).removesuffix("_call")
         call = {
-            "name": as_text(_pick(body, "name", "toolName", "tool_name") or built_in),
-            "arguments": restore(unpacked(_pick(body, "arguments", "input", "args", "action"))),
+            "name": as_text(pick(body, "name", "toolName", "tool_name") or built_in),
+            "arguments": restore(unpacked(pick(body, "arguments", "input", "args", "action"))),
         }
-        if (result := _pick(raw, "result", "output")) is not None:
+        if (result := pick(raw, "result", "output")) is not None:
             call["result"] = as_text(result)
         else:
-            self._waiting.append((_pick(raw, *_IDS), call))
+            self._waiting.append((pick(raw, *_IDS), call))
         turn.calls.append(call)
 
     def _answer(self, raw: dict[str, Any], content: Any) -> None:
         """Ids get reused or left out, so a result goes to the latest turn that waits for it."""
-        wanted = _pick(raw, *_IDS)
+        wanted = pick(raw, *_IDS)
         latest = {id(call) for turn in self._turns[-1:] for call in turn.calls}
         ranked = sorted(
             self._waiting, key=lambda entry: (entry[0] != wanted, id(entry[1]) not in latest)
@@ -226,7 +215,7 @@ class Chat:
         """Adds the call that a result must have had, where a log keeps only results."""
         if not (self._turns and self._turns[-1].is_inferred):
             self._turns.append(_PartialMessage("assistant", is_inferred=True))
-        name = as_text(_pick(result, "name", "toolName", "tool_name")) or _UNNAMED_TOOL
+        name = as_text(pick(result, "name", "toolName", "tool_name")) or _UNNAMED_TOOL
         self._turns[-1].calls.append({"name": name})
         return self._turns[-1].calls[-1]
 
@@ -285,32 +274,6 @@ def is_shorthand(raw: Any) -> bool:
     return isinstance(raw, dict) and raw.keys() <= _ROLES.keys()
 
 
-def is_block(item: Any) -> bool:
-    return isinstance(item, dict) and (
-        isinstance(item.get("type"), str)
-        or not _BLOCK_KEYS.isdisjoint(item)
-        or as_text(item.get("kind")) in _MEDIA
-    )
-
-
-def is_media(block: dict[str, Any]) -> bool:
-    return block.get("type") in _MEDIA
-
-
-def text_of(content: Any) -> str:
-    """Returns the text of content blocks, or any other value as JSON."""
-    if isinstance(content, list) and content and all(map(is_block, content)):
-        return "\n".join(filter(None, map(_block_text, _blocks(content))))
-    return as_text(content)
-
-
-def with_blocks(message: Any) -> Any:
-    """Reads content blocks that came as JSON text, as they do in a cell or an attribute."""
-    blocks = unpacked(message.get("content")) if isinstance(message, dict) else None
-    is_blocks = isinstance(blocks, list) and blocks and all(map(is_block, blocks))
-    return message | {"content": blocks} if is_blocks else message
-
-
 def _is_plain(raw: Any) -> bool:
     """Most messages are a role and a text, and need none of the slower steps."""
     if not isinstance(raw, dict) or len(raw) != 2 or raw.get("role") not in ("user", "assistant"):
@@ -338,12 +301,12 @@ def _role(raw: dict[str, Any]) -> str | None:
         return _PYDANTIC_ROLES.get(raw["kind"])
     # Other things have a `type` too, and a `value` or a `body`.
     names = (raw[key] for key in _SPEAKERS if key in raw and (key != "type" or "value" not in raw))
-    named = (_pick(name, "role", "type") if isinstance(name, dict) else name for name in names)
+    named = (pick(name, "role", "type") if isinstance(name, dict) else name for name in names)
     return next(filter(None, map(role_named, named)), None)
 
 
 def _unstated(raw: dict[str, Any], default_role: str) -> str:
-    if speaker := _pick(raw, "role", "from", "sender", "speaker"):
+    if speaker := pick(raw, "role", "from", "sender", "speaker"):
         raise BadRecordError(
             f"a message has the unknown role {speaker!r:.30}, not user or assistant"
         )
@@ -354,53 +317,11 @@ def _unstated(raw: dict[str, Any], default_role: str) -> str:
 
 def _content(raw: dict[str, Any]) -> Any:
     # The Vercel AI SDK's `content` is a summary of its `parts`.
-    return raw.get("parts") or raw.get("content") or _pick(raw, *_CONTENTS)
-
-
-def _blocks(content: Any) -> list[dict[str, Any]]:
-    if isinstance(content, dict) and content.get("type") != "text":
-        return [{"text": as_text(content)}]  # structured input, which may have a `type` of its own
-    items = content if isinstance(content, list) else [content]
-    return [_typed_block(item) if is_block(item) else {"text": as_text(item)} for item in items]
-
-
-def _typed_block(block: dict[str, Any]) -> dict[str, Any]:
-    kind = block.get("type") or block.get("part_kind") or block.get("kind")
-    if kind == "retry-prompt" and block.get("tool_name"):
-        return block | {"type": "tool_result", "is_error": True}
-    if "toolCallId" in block and not as_text(kind).endswith((*_RESULTS, "error")):
-        name = block.get("toolName") or as_text(kind).removeprefix("tool-")
-        return block | {"type": "tool_use", "name": name}
-    if kind and kind != "tool-invocation":
-        return block if "type" in block else block | {"type": kind}
-    for key in _KEYED.keys() & block.keys():
-        if isinstance(block[key], dict):
-            return {"type": _KEYED[key], **block[key]}
-    if isinstance(block.get("guardContent"), dict):
-        return {"type": "text", **block["guardContent"].get("text", {})}
-    return {"type": "thinking"} if block.get("thought") else block
+    return raw.get("parts") or raw.get("content") or pick(raw, *_CONTENTS)
 
 
 def _is_item(raw: dict[str, Any]) -> bool:
-    return "role" not in raw and (_is_call(raw) or _is_result(raw))
-
-
-def _is_call(block: dict[str, Any]) -> bool:
-    return str(block.get("type")).endswith(_CALLS)
-
-
-def _is_result(block: dict[str, Any]) -> bool:
-    return str(block.get("type")).endswith(_RESULTS)
-
-
-def _result(block: dict[str, Any]) -> Any:
-    """The Vercel AI SDK and Bedrock wrap a result in an object that names its type."""
-    match result := _pick(block, "content", "response", "result", "output"):
-        case {"type": "text" | "json" | "content" | "error-text", "value": value} | [
-            {"json": value}
-        ]:
-            return value
-    return result
+    return "role" not in raw and (is_call(raw) or is_result(raw))
 
 
 def _given_answer(arguments: Any) -> str:
@@ -408,38 +329,3 @@ def _given_answer(arguments: Any) -> str:
         case {"answer": answer, **others} | {"response": answer, **others} if not others:
             return as_text(answer)
     return as_text(arguments)
-
-
-def _with_prompts_opened(blocks: list[dict[str, Any]]) -> Iterable[dict[str, Any]]:
-    """Pydantic AI lists a prompt's text and its media inside one part."""
-    for block in blocks:
-        is_list = block.get("type") == "user-prompt" and isinstance(block.get("content"), list)
-        inner = _blocks(block["content"]) if is_list else []
-        yield from inner if any(map(is_media, inner)) else [block]
-
-
-def _origin(value: Any) -> str:
-    """Returns a media block's content as a `data:` URL, or else its address or path, if any."""
-    if isinstance(value, dict):
-        return next(filter(None, (_origin(value[key]) for key in _HOLDERS if key in value)), "")
-    if not isinstance(value, str):
-        return ""
-    return f"data:;base64,{value}" if _BASE64.fullmatch(value) else value
-
-
-def _block_text(block: dict[str, Any]) -> str:
-    kind = block.get("type")
-    if is_media(block):
-        return f"[{kind}]"
-    text = _pick(block, "text", "content", "refusal") if kind in _TEXTS else None
-    if kind == "user-prompt" and isinstance(text, list):
-        return "\n".join(map(_block_text, _blocks(text)))
-    # The Assistants API keeps a text beside its annotations.
-    return as_text(text["value"] if isinstance(text, dict) and "annotations" in text else text)
-
-
-def _pick(raw: dict[str, Any], *names: str) -> Any:
-    for name in names:
-        if (value := raw.get(name)) is not None:
-            return value
-    return None

@@ -7,8 +7,11 @@ import re
 from typing import Any
 
 from evalclimb.ground.base.conversation import Message
+from evalclimb.ground.formats.blocks import is_block
 from evalclimb.ground.formats.fields import (
     INPUTS,
+    REPLIES,
+    as_list,
     as_text,
     by_name,
     decoded,
@@ -17,7 +20,7 @@ from evalclimb.ground.formats.fields import (
     is_empty,
     unpacked,
 )
-from evalclimb.ground.formats.messages import Chat, is_block, is_shorthand, role_named, role_of
+from evalclimb.ground.formats.messages import Chat, is_shorthand, role_named, role_of
 
 HISTORIES = ("chathistory", "history", "messagehistory", "conversationhistory")
 _HIDDEN = {"__REDACTED__", "<redacted>", "[REDACTED]", "REDACTED"}
@@ -30,6 +33,9 @@ _ANSWERED = [*_ALTERNATIVES, "messages", "output", "outputs", "answer", "finalou
 _ANSWERED += ["finalanswer", "response", "reply", "result", "completion", "generation", "message"]
 _ANSWERED += ["content", "text", "outputtext", "update"]
 _ABOUT_A_RESPONSE = {*_ALTERNATIVES, "usage", "usagemetadata", "finishreason", "stopreason"}
+_PAIR_QUESTIONS = ("user", "human", "user_content", "inputs", *INPUTS)
+_PAIR_REPLIES = ("assistant", "ai", "bot", "answer", *REPLIES)
+_IN_A_REQUEST = ("messages", "contents", "parts", "args", "kwargs")
 _PASSAGE = ("page_content", "content", "text", "document", "kwargs", "node")
 _WRITTEN_OUT = re.compile(r"""\s*([{\["<]|\w+\(\w+=|content=)""")
 _ROLE = re.compile(
@@ -40,7 +46,7 @@ _MARKER = re.compile(
     r"(Human|AI|Chat)Message[(\"]|Message\(role=|additional_kwargs=|part_kind"
     r"|<\|(im_start|start_header_id)\|>|\[INST]"
 )
-_SCRIPT = re.compile(r"(?is)\s*(system|human|user|customer): .*\n(user|assistant|agent|ai|bot):")
+_SCRIPT = re.compile(r"(?is)\s*(system|human|user): .*\n(user|human|assistant|ai):")
 
 
 def as_messages(value: Any) -> list[Any]:
@@ -51,6 +57,50 @@ def as_messages(value: Any) -> list[Any]:
     if any(map(role_of, value)) or all(map(_is_pair, value)) or all(map(_is_exchange, value)):
         return value
     return as_messages(value[0]) if isinstance(value[0], list) else []  # LangChain's batch of one
+
+
+def paired(turns: Any) -> list[Any]:
+    """Returns the messages of turns that each hold a question and its reply."""
+    messages: list[Any] = []
+    for turn in as_list(decoded(turns)):
+        if isinstance(turn, list) and len(turn) == 2:
+            turn = {"user": turn[0], "assistant": turn[1]}
+        question = asked(first(turn, *_PAIR_QUESTIONS)) if isinstance(turn, dict) else None
+        if not question:
+            return []
+        messages += question + as_replies(first(turn, *_PAIR_REPLIES))
+    return messages if "assistant" in map(role_of, messages) else []
+
+
+def as_history(value: Any) -> list[Any]:
+    return as_messages(value) or paired(value)
+
+
+def as_replies(output: Any) -> list[Any]:
+    """Returns an output's messages, fit to stand in one list with the user's."""
+    replies = ({"content": one} if isinstance(one, str) else one for one in answered(output))
+    return [one if role_of(one) else one | {"role": "assistant"} for one in replies]
+
+
+def opened(value: Any) -> list[Any]:
+    """Returns the messages of a value that is only messages, their content or a model's request.
+
+    Anything else gives none, since an app may well take JSON of its own.
+    """
+    value = decoded(value)
+    if isinstance(value, list):
+        messages = as_messages(value)
+        is_content = any(isinstance(it, dict) and it.keys() == {"type", "text"} for it in value)
+        is_chat = all(role_of(it) or _is_pair(it) or _is_exchange(it) for it in messages)
+        return asked(value) if is_content or (messages and is_chat) else []
+    if not isinstance(value, dict):
+        return []
+    if role_of(value):
+        return [value] if looks_serialised(as_text(value)) else []
+    others = (as_text(it) for key, it in value.items() if key not in _IN_A_REQUEST)
+    is_bare = any(isinstance(value.get(key), list) for key in _IN_A_REQUEST)
+    is_call = "model" in value and first(value, "messages", "contents", "input", "prompt")
+    return asked(value) if is_call or (is_bare and not any(" " in it for it in others)) else []
 
 
 def asked(value: Any) -> list[Any]:
@@ -66,7 +116,7 @@ def asked(value: Any) -> list[Any]:
     if not isinstance(value, dict):
         return []
     named = by_name(value)
-    earlier = next((found for key in HISTORIES if (found := as_messages(named.get(key)))), [])
+    earlier = next((found for key in HISTORIES if (found := as_history(named.get(key)))), [])
     # A function's one argument is the question, unless it is an id.
     only = [key for key in named if len(named) == 1 and not key.endswith("id")]
     for key in [key for key in _ASKED if key in named] or only:

@@ -4,32 +4,34 @@ A suite is data. Its code is never run.
 """
 
 import math
-import mimetypes
 import re
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from dataclasses import field as default
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import product
-from pathlib import PurePosixPath
 from typing import Any
 
 from evalclimb.ground.base.conversation import Message
 from evalclimb.ground.base.errors import InputError
 from evalclimb.ground.base.files import Attachment
+from evalclimb.ground.formats.column_names import ANSWER_MEANINGS, meaning
+from evalclimb.ground.formats.columns import named_columns, unused_note
 from evalclimb.ground.formats.conversation import Conversation, Format, Found, as_object
 from evalclimb.ground.formats.fields import (
-    ANSWERS,
     MISSING,
-    as_list,
     as_text,
     field,
     fold,
-    unpacked,
 )
-from evalclimb.ground.formats.files import File, find_files
 from evalclimb.ground.formats.messages import Chat
+from evalclimb.ground.formats.promptfoo_assertions import (
+    MEASURES,
+    VARIABLE,
+    filled,
+    flat,
+    is_optional,
+    to_grader,
+)
+from evalclimb.ground.formats.promptfoo_suite import Suite, Test, is_config
 from evalclimb.ground.formats.record import (
-    MAX_YAML_BYTES,
     MISSHAPEN,
     BadRecordError,
     Note,
@@ -37,255 +39,23 @@ from evalclimb.ground.formats.record import (
     Skipped,
     skip,
 )
-from evalclimb.ground.formats.records import read_records
-from evalclimb.ground.formats.table import as_graders, input_messages, metadata_tags
+from evalclimb.ground.formats.table import input_messages, metadata_tags
 from evalclimb.ground.spec.cases import SourceSpec
-
-Test = dict[str, Any]
-_FILE = "file://"
-_NOT_TEXT = re.compile(r"image/(?!svg)|audio/|video/|application/pdf")
-_CODE_FILE = re.compile(r"\.(py|[cm]?[jt]s|rb|sh|go)(:[\w.]+)?$")
-
-
-@dataclass
-class Suite:
-    """One record of a file: a whole configuration, or a single test."""
-
-    record: Record
-    referred: list[str] = default(default_factory=list)
-
-    def tests(self) -> Iterator[Record | Skipped]:
-        config, place = self.record.data, self.record.place
-        if not _is_config(config):
-            yield self.record
-            return
-        place = place.removesuffix(", item 1")
-        yield from self._listed(config.get("tests"), f"{place}, test")
-        for number, scenario in enumerate(self._loaded(config.get("scenarios")), 1):
-            for variant, shared in enumerate(self._loaded(scenario.get("config")), 1):
-                where = f"{place}, scenario {number}.{variant}, test"
-                for test in self._listed(scenario.get("tests") or [{}], where):
-                    if isinstance(test, Record):
-                        test = Record(test.place, self._over(shared, test.data))
-                    yield test
-        if not config.get("tests") and not config.get("scenarios"):
-            yield Skipped(place=place, reason="the configuration has no tests")
-
-    def whole(self, test: Test) -> Test:
-        """The test with the suite's defaults, and with its references resolved."""
-        config = self.record.data if _is_config(self.record.data) else {}
-        defaults = self._loaded(config.get("defaultTest"))
-        return self._over(defaults[0] if defaults else {}, test)
-
-    def prompt_text(self) -> str:
-        """Empty if any prompt is code, or cannot be read."""
-        prompts = self.record.data.get("prompts") if _is_config(self.record.data) else None
-        named = [field(prompt, "raw") or field(prompt, "id", prompt) for prompt in as_list(prompts)]
-        try:
-            return "\n".join(as_text(self.text(prompt)) for prompt in named)
-        except BadRecordError:
-            return ""
-
-    def text(self, value: Any) -> Any:
-        """The content of the files that a value names; any other value as it is."""
-        if not (isinstance(value, str) and value.startswith(_FILE)):
-            return value
-        texts = []
-        for file in self._files(value):
-            with file.open() as content:
-                texts.append(file.read_text(content, MAX_YAML_BYTES).text.strip())
-        return "\n".join(texts)
-
-    def attachments(self, value: Any) -> list[Attachment]:
-        """The files that a value names, if they are not text."""
-        name = value if isinstance(value, str) and value.startswith(_FILE) else ""
-        if not _NOT_TEXT.match(mimetypes.guess_type(name.removeprefix(_FILE))[0] or ""):
-            return []
-        folder = self.record.url.rpartition("/")[0]
-        paths = (file.url.removeprefix(f"{folder}/") for file in self._files(name))
-        return [Attachment(name="", origin=path) for path in paths]
-
-    def _over(self, shared: Test, test: Test) -> Test:
-        shared, test = self._plain(shared), self._plain(test)
-        if as_text(field(test, "options.disableDefaultAsserts")).lower() == "true":
-            shared["assert"] = []
-        merged = {key: shared[key] | test[key] for key in ("vars", "metadata", "options")}
-        return shared | test | merged | {"assert": shared["assert"] + test["assert"]}
-
-    def _plain(self, written: Test) -> Test:
-        test: Test = self._resolved(written)
-        if not any(key in test for key in ("vars", "assert", "options", "description")) or any(
-            str(key).startswith("__") for key in test
-        ):
-            test = _from_row(test)
-        variables = {k: v for part in self._loaded(test.get("vars")) for k, v in part.items()}
-        assertions = [self._resolved(one) for one in as_list(self._resolved(test.get("assert")))]
-        mappings = {key: test.get(key) or {} for key in ("metadata", "options")}
-        return test | mappings | {"vars": variables, "assert": assertions}
-
-    def _listed(self, tests: Any, place: str) -> Iterator[Record | Skipped]:
-        for number, test in enumerate(as_list(tests), 1):
-            try:
-                if isinstance(name := field(test, "path", test), str):
-                    yield from self._records(name)
-                else:
-                    yield Record(f"{place} {number}", test)
-            except BadRecordError as error:
-                yield Skipped(place=f"{place} {number}", reason=str(error))
-
-    def _loaded(self, value: Any) -> list[Any]:
-        loaded = []
-        for item in as_list(self._resolved(value)):
-            found = self._records(item) if isinstance(item, str) else [Record("", item)]
-            loaded += [record.data for record in found if isinstance(record, Record)]
-        return loaded
-
-    def _resolved(self, value: Any) -> Any:
-        if not (isinstance(value, dict) and "$ref" in value):
-            return value
-        file, _, pointer = value["$ref"].partition("#")
-        target = self._loaded(file)[0] if file else self.record.data
-        for key in filter(None, pointer.split("/")):
-            target = target[int(key) if isinstance(target, list) else key.replace("~1", "/")]
-        return self._resolved(target)
-
-    def _records(self, name: str) -> Iterator[Record | Skipped]:
-        items = (item for file in self._files(name) for item in read_records(file))
-        return (item for item in items if isinstance(item, Record | Skipped))
-
-    def _files(self, name: str) -> list[File]:
-        """A suite is data: it may name only plain files in its own folder, or below it."""
-        path = PurePosixPath(name.removeprefix(_FILE))
-        if "://" in name.removeprefix(_FILE) or _CODE_FILE.search(path.name):
-            raise BadRecordError(f"{name:.80} is code or a remote source, which is never loaded")
-        if path.is_absolute() or any(part.startswith((".", "~")) for part in path.parts):
-            raise BadRecordError(f"{name:.80} is hidden, or outside the suite's folder")
-        try:
-            files = find_files(str(path), self.record.url.rpartition("/")[0])
-        except InputError:
-            raise BadRecordError(f"{name:.80} was not found beside the suite") from None
-        self.referred += [file.url for file in files]
-        return files
-
-
-def prompt_files(file: File) -> list[str]:
-    """Returns the addresses of a suite's prompts, which are the app's and hold no answers."""
-    first = next(iter(read_records(file)), None)
-    if not isinstance(first, Record):
-        return []
-    suite = Suite(first)
-    suite.prompt_text()
-    return suite.referred
-
-
-def _is_config(data: Any) -> bool:
-    keys = ("tests", "scenarios", "providers", "defaultTest")
-    return isinstance(data, dict) and any(key in data for key in keys) and "vars" not in data
-
-
-def _from_row(row: dict[str, Any]) -> Test:
-    """Ordinary columns are variables; those that start with two underscores are promptfoo's."""
-    test: Test = {"vars": {}, "assert": [], "metadata": {}, "options": {}}
-    for name, value in row.items():
-        special, _, key = str(name).partition(":")
-        key = key.lower()
-        if special.lower().startswith("__expected"):
-            cells = value if isinstance(value, list) else [value]
-            test["assert"] += [_from_cell(as_text(cell)) for cell in cells if as_text(cell).strip()]
-        elif special.lower() == "__metadata" and key.endswith("[]"):
-            items = re.split(r"(?<!\\),", as_text(value))
-            test["metadata"][key[:-2]] = [item.strip().replace("\\,", ",") for item in items]
-        elif special.lower() == "__metadata":
-            test["metadata"][key] = value
-        elif special.lower() in ("__prefix", "__suffix"):
-            test["options"][special.lower()[2:]] = value
-        elif special.startswith("__"):
-            test[special[2:]] = value
-        else:
-            test["vars"][name] = value
-    return test
-
-
-_CODE_TYPES = ("javascript", "python", "ruby", "webhook")
-_SHORT_NAMES = {"grade": "llm-rubric", "fn": "javascript", "eval": "javascript"}
-_CONTAINS = re.compile(r"(i?)contains(?:-(all|any))?")
-# In a cell, a prefix that promptfoo does not know is part of the text that must be equalled.
-_TYPES = (
-    r"equals|i?contains(?:-[a-z]+)?|starts-with|regex|is-[a-z-]+|llm-rubric|grade|fn|eval"
-    r"|javascript|python|ruby|webhook|similar(?::(?:cosine|dot|euclidean))?|cost|latency|bleu|gleu"
-    r"|levenshtein|meteor|rouge-n|perplexity(?:-score)?|classifier|moderation|factuality|g-eval"
-    r"|answer-relevance|context-[a-z]+|model-graded-[a-z]+|conversation-relevance|finish-reason"
-    r"|guardrails|word-count|select-best|max-score|search-rubric|tool-call-f1|trace-[a-z-]+"
-)
-_CELL = re.compile(rf"(not-)?({_TYPES})(?:\(([\d.]+)\))?(?::(.*))?", re.DOTALL)
-
-
-def _from_cell(cell: str) -> dict[str, Any]:
-    """Reads `[not-]type[(threshold)]:value`."""
-    if cell.startswith("file://"):
-        return {"type": "javascript", "value": cell}
-    if not (match := _CELL.fullmatch(cell)):
-        return {"type": "equals", "value": cell}
-    negated, kind, _, value = match.groups("")
-    return {"type": negated + _SHORT_NAMES.get(kind, kind), "value": value.strip()}
-
-
-def _to_grader(assertion: dict[str, Any]) -> dict[str, Any]:
-    """Raises `BadRecordError` or `ValidationError` with the reason why no grader does the same."""
-    written = as_text(assertion.get("type")).lower()
-    kind, value = written.removeprefix("not-"), assertion.get("value")
-    if kind in _CODE_TYPES or assertion.get("transform") or "file://" in as_text(value):
-        raise BadRecordError("it runs code or loads a file")
-    if re.search(r"\{\{|\{%", as_text(value)) and not isinstance(value, dict):
-        raise BadRecordError("its value is a template with more than plain variables")
-    grader = _grader(kind, value)
-    if kind != written:
-        grader["negate"] = True
-    if _is_optional(assertion):
-        grader["required"] = False
-    return as_graders([grader])[0]
-
-
-def _is_optional(assertion: dict[str, Any]) -> bool:
-    return as_text(assertion.get("weight")) in ("0", "0.0")
-
-
-def _grader(kind: str, value: Any) -> dict[str, Any]:
-    if kind in ("is-json", "contains-json"):
-        schema = {"schema": unpacked(value)} if value else {}
-        if isinstance(schema.get("schema"), str):
-            raise BadRecordError("its schema is not JSON")
-        return {"type": "json_schema", "embedded": kind == "contains-json", **schema}
-    if not as_text(value):
-        raise BadRecordError("no grader does the same")
-    if contains := _CONTAINS.fullmatch(kind):
-        listed = value.split(",") if contains[2] and isinstance(value, str) else value
-        values = [as_text(v).strip() for v in listed] if contains[2] else [as_text(value)]
-        how = {"match": contains[2] or "all", "case_sensitive": not contains[1]}
-        return {"type": "contains", "value": values, **how}
-    if kind == "equals" and isinstance(value, dict):
-        return {"type": "json_fields", "fields": value, "case_sensitive": True}
-    text = as_text(value)
-    graders: dict[str, dict[str, Any]] = {
-        "equals": {"type": "exact", "value": text, "case_sensitive": True},
-        "starts-with": {"type": "regex", "pattern": f"^{re.escape(text)}"},
-        "regex": {"type": "regex", "pattern": text},
-        "llm-rubric": {"type": "rubric", "criteria": [text]},
-    }
-    if kind not in graders:
-        raise BadRecordError("no grader does the same")
-    return graders[kind]
-
+from evalclimb.ground.spec.section import restore
 
 _MAX_COMBINATIONS = 1000
-_VARIABLE = re.compile(r"\{\{\s*([\w.]+)\s*\}\}")
+_ANSWER_KEYS = ("gold", "answer", "label")
+_NOT_MEASURED = (
+    "The cost and latency assertions fail no case here. Each run reports both, and a climb can "
+    "lower them."
+)
 
 
 def _recognises(data: dict[str, Any]) -> bool:
     is_row = any(re.match("(?i)__(expected|metadata|description)", str(key)) for key in data)
     is_test = isinstance(data.get("vars"), dict) or isinstance(data.get("assert"), list)
     names_tests = "file://" in as_text(data.get("tests"))
-    is_suite = _is_config(data) and ("prompts" in data or "defaultTest" in data or names_tests)
+    is_suite = is_config(data) and ("prompts" in data or "defaultTest" in data or names_tests)
     return is_row or is_test or is_suite
 
 
@@ -310,28 +80,38 @@ def _cases(suite: Suite, record: Record, prompts: str, source: SourceSpec) -> It
     test = suite.whole(as_object(record))
     if as_text(test.get("threshold")):
         yield Note(text=f"{record.place}: its threshold is not kept; every assertion must pass.")
-    for variables in _combinations(test["vars"]):
+    expands = as_text(test["options"].get("disableVarExpansion")).lower() != "true"
+    chosen = source.input or _input_names(record.place, test, prompts, source)
+    used = {*map(fold, (*chosen, *_asserted(test))), *named_columns(source)}
+    if unused := [str(name) for name in test["vars"] if fold(name) not in used]:
+        yield unused_note(source, unused)
+    for variables in _combinations(test["vars"]) if expands else [test["vars"]]:
         files = {name: suite.attachments(value) for name, value in variables.items()}
         variables = {name: "" if files[name] else suite.text(it) for name, it in variables.items()}
         graders, answers, unchecked = [], [], []
-        for written in _flat(test["assert"]):
-            assertion = written | {"value": _filled(written.get("value"), variables)}
+        for written in flat(test["assert"]):
+            if as_text(written.get("type")).lower() in MEASURES:
+                yield Note(text=_NOT_MEASURED)
+                continue
+            assertion = written | {"value": filled(written.get("value"), variables)}
             assertion.setdefault("transform", test["options"].get("transform"))
             try:
-                graders.append(_to_grader(assertion))
+                graders.append(to_grader(assertion))
             except MISSHAPEN as error:
                 kind, why = as_text(written.get("type")), skip(record.place, error).reason
                 note = f"{record.place}: the {kind} assertion is not checked: {why}."
-                if not _is_optional(assertion):
+                if not is_optional(assertion):
                     unchecked.append(f"{kind}: {as_text(assertion['value'])}".removesuffix(": "))
                     note += " The case will not run, unless that assertion has `weight: 0`."
                 yield Note(text=note)
             else:
-                answers += [as_text(assertion["value"])] * (written["type"].lower() == "equals")
+                if written["type"].lower() == "equals":
+                    value = assertion["value"]
+                    answers.append(as_text(value if isinstance(value, str) else restore(value)))
         logged = Chat().extend([as_text(test.get("providerOutput"))], "assistant").messages
         yield Conversation(
             place=record.place,
-            messages=(*_input(test, variables, files, prompts, source), *logged),
+            messages=(*_input(test, variables, files, chosen, source), *logged),
             is_case=True,
             answers=tuple(answers[:1]),
             graders=tuple(graders),
@@ -347,10 +127,9 @@ def _input(
     test: Test,
     variables: dict[str, Any],
     files: dict[str, list[Attachment]],
-    prompts: str,
+    chosen: Sequence[str],
     source: SourceSpec,
 ) -> Any:
-    chosen = source.input or _input_names(test, variables, prompts, source)
     if source.input:
         values = [field(variables, name, MISSING) for name in chosen]
         if MISSING in values:
@@ -372,16 +151,33 @@ def _input(
     return messages
 
 
-def _input_names(test: Test, variables: dict[str, Any], prompts: str, source: SourceSpec) -> Any:
-    """A variable that only an assertion uses is the answer key, and must not reach the app."""
-    words = set(re.findall(r"\w+", " ".join(re.findall(r"\{[{%][^{}]*\}", prompts))))
-    if in_prompts := [name for name in variables if name in words]:
+def _input_names(place: str, test: Test, prompts: str, source: SourceSpec) -> list[str]:
+    """A variable that holds the answer key must not reach the app."""
+    variables = list(map(str, test["vars"]))
+    if in_prompts := [name for name in variables if name in _in_templates(prompts)]:
         return in_prompts
-    whole_values = (_VARIABLE.fullmatch(as_text(one.get("value"))) for one in _flat(test["assert"]))
-    keys = {*ANSWERS, *(fold(match[1]) for match in whole_values if match)}
-    keys |= {fold(name) for names in source.columns.values() for name in names}
-    inputs = [n for n in variables if fold(n) not in keys and not fold(n).startswith("expected")]
-    return inputs or list(variables)[:1]
+    whole_values = (VARIABLE.fullmatch(as_text(one.get("value"))) for one in flat(test["assert"]))
+    keys = {fold(match[1]) for match in whole_values if match} | named_columns(source)
+    inputs = [it for it in variables if fold(it) not in keys and meaning(it) not in _ANSWER_KEYS]
+    inputs = [it for it in inputs if not fold(it).startswith("expected")]
+    asserted = [it for it in _asserted(test) if meaning(it) in ("unknown", "remark")]
+    doubtful = [it for it in inputs if meaning(it) in ANSWER_MEANINGS or it in asserted]
+    if doubtful and doubtful != inputs:
+        others = ", ".join(it for it in inputs if it not in doubtful)
+        raise InputError(
+            f"{place}: {' or '.join(map(repr, doubtful))} could be the answer key, or a part of "
+            f"the question. On the source, name what the app gets: `input: [{others}]`."
+        )
+    return inputs or variables[:1]
+
+
+def _in_templates(text: str) -> set[str]:
+    return set(re.findall(r"\w+", " ".join(re.findall(r"\{[{%][^{}]*\}", text))))
+
+
+def _asserted(test: Test) -> set[str]:
+    """Returns the words in the assertions' templates, among them the variables that they use."""
+    return _in_templates(as_text(test["assert"]))
 
 
 def _combinations(variables: dict[str, Any]) -> list[dict[str, Any]]:
@@ -393,22 +189,6 @@ def _combinations(variables: dict[str, Any]) -> list[dict[str, Any]]:
     if math.prod(map(len, options)) > _MAX_COMBINATIONS:
         raise BadRecordError(f"its lists combine into more than {_MAX_COMBINATIONS:,} tests")
     return [dict(zip(variables, values, strict=True)) for values in product(*options)]
-
-
-def _flat(assertions: list[Any]) -> Iterator[dict[str, Any]]:
-    for assertion in assertions:
-        if assertion.get("type") == "assert-set" and "threshold" not in assertion:
-            yield from _flat(as_list(assertion.get("assert")))
-        else:
-            yield assertion
-
-
-def _filled(value: Any, variables: dict[str, Any]) -> Any:
-    if isinstance(value, list):
-        return [_filled(item, variables) for item in value]
-    if not isinstance(value, str):
-        return value
-    return _VARIABLE.sub(lambda match: as_text(field(variables, match[1], match[0])), value)
 
 
 PROMPTFOO = Format("promptfoo", "handwritten", _recognises, _read)

@@ -18,6 +18,7 @@ MAX_CASE_BYTES = 20_000_000  # in base64, that still fits the 32 MB of a request
 MAX_WORKDIR_FILES = 1000
 TOO_DEEP = f"it is nested more than {MAX_NESTING} levels deep, which is the limit"
 TOO_LARGE = f"it is longer than {MAX_RECORD_CHARS:,} characters, the limit for one record"
+AS_IT_IS = "If the app takes it as it is, set `kind: handwritten`, and `redact: true` for a log"
 
 
 @dataclass(frozen=True, slots=True)

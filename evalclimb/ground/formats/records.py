@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Collection, Iterator
-from itertools import chain
+from itertools import chain, count
 from typing import IO, Any
 
 from ruamel.yaml.error import YAMLError
@@ -28,7 +28,9 @@ from evalclimb.ground.spec.load import parse_yaml
 _HEAD_BYTES = 8192
 _JSON = re.compile(r'\s*(\{\s*["}]|\[\s*([\[{"\]]|$))|.*\n\{".*\}\s*\n\{"')
 _YAML = re.compile(r"(\s*#.*\n)*\s*(---|%YAML|- +[\w\"'{&]|-\s*\n|\w+:\s*\n\s*(- |\w+:))")
-_BINARY = re.compile(r"[\x01-\x08]|\x1a\n\0")
+_CONTROL = re.compile(r"[\x01-\x08\x0e-\x1a]")
+_NOT_TEXT = (b"\x89PNG", b"%PDF-", b"\xd0\xcf\x11\xe0", b"SQLite format")
+_LFS_POINTER = b"version https://git-lfs."
 # As in `input: Order #12 is late`. A comment that is meant has a space after its #.
 _CUT_BY_HASH = re.compile(r"""[ -]*(?:- |\w+: +)(?![ "'|>\[{]|\w+: )[^#]* #\w""")
 _PAGES = {"cases", "tickets", "issues", "requests", "samples", "examples", "runs", "traces"}
@@ -65,7 +67,13 @@ def _read(
         return read_workbook(file, content, wanted, sheet)
     json_encoding = encoding or json.detect_encoding(head)
     start = head.decode(json_encoding, "replace").lstrip("\ufeff")
-    if _BINARY.search(start):
+    if head.startswith(_LFS_POINTER):
+        raise InputError(
+            f"{file.name}: this is a Git LFS pointer, and not the file itself. Fetch the file with "
+            "`git lfs pull`."
+        )
+    # Pasted text brings a few control characters with it. Binary data has one in twelve bytes.
+    if head.startswith(_NOT_TEXT) or len(_CONTROL.findall(start)) > max(5, len(start) / 30):
         raise InputError(
             f"{file.name}: not a type of file that evalclimb reads. Save it as CSV, xlsx, JSON, "
             "JSON Lines, YAML or Parquet."
@@ -88,15 +96,34 @@ def _read_parquet(file: File, content: IO[bytes]) -> Iterator[Record]:
     import pyarrow.parquet as pq
 
     try:
-        table = pq.ParquetFile(content)
-        groups = map(table.metadata.row_group, range(table.num_row_groups))
-        file.check_unpacked(sum(group.total_byte_size for group in groups), content.seek(0, 2))
-        batches = table.iter_batches(batch_size=500)
-        rows = (row for batch in batches for row in batch.to_pylist(maps_as_pydicts="lossy"))
-        for number, row in enumerate(rows, 1):
-            yield Record(f"{file.name}, row {number}", row, file.url)
+        packed, about = content.seek(0, 2), pq.read_metadata(content)
+        groups = map(about.row_group, range(about.num_row_groups))
+        chunks = [group.column(at) for group in groups for at in range(group.num_columns)]
+        stored = sum(max(it.total_uncompressed_size, it.num_values) for it in chunks)
+        file.check_unpacked(stored, packed)
+        # A dictionary stores a repeated text once, so it is measured before it is written out.
+        encoded = {it.path_in_schema for it in chunks if it.has_dictionary_page}
+        encoded -= {it.path_in_schema for it in chunks if "DELTA" in "".join(it.encodings)}
+        numbers, unpacked = count(1), 0
+        for batch in pq.ParquetFile(content, read_dictionary=[*encoded]).iter_batches(500):
+            unpacked += sum(map(_unpacked_bytes, batch.columns))
+            file.check_unpacked(unpacked, packed)
+            for row in batch.to_pylist(maps_as_pydicts="lossy"):
+                yield Record(f"{file.name}, row {next(numbers)}", row, file.url)
     except pa.ArrowException as error:
         raise InputError(f"{file.name}: not a readable Parquet file: {error}") from None
+
+
+def _unpacked_bytes(array: Any) -> int:
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    if pa.types.is_dictionary(array.type) and not pa.types.is_primitive(array.type.value_type):
+        return pc.sum(pc.binary_length(array.dictionary).take(array.indices)).as_py() or 0
+    if pa.types.is_nested(array.type):
+        inner = array.flatten() if pa.types.is_struct(array.type) else [array.values]
+        return sum(map(_unpacked_bytes, inner))
+    return int(array.nbytes)
 
 
 def _is_chat(data: Any) -> bool:

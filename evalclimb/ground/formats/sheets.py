@@ -20,6 +20,7 @@ from evalclimb.ground.formats.record import MAX_RECORD_CHARS, Note, Record, Skip
 HEADER_ROWS = 30
 _USUAL = {*INPUTS, *TITLES, *ANSWERS, "id", "issuekey", "recordattributes", "traceid"}
 _TOTALS = re.compile(r"(?i)(grand |sub)?totals?:?[\d.,%$€£-]*")
+_NOT_XML = re.compile(r"[\0-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
 _SEPARATORS = (",", "\t", ";", "|")
 
 
@@ -177,6 +178,20 @@ def read_workbook(
             "or unpack it if it is a zip archive. Convert an Inspect log with "
             "`inspect log convert --to json`."
         ) from None
+
+
+def write_workbook(content: IO[bytes], rows: Iterable[Sequence[str]]) -> None:
+    """Every cell is formatted as text, so that 007 also stays as it is when someone types it."""
+    import openpyxl
+
+    book = openpyxl.Workbook()
+    sheet = book.worksheets[0]
+    for row in rows:
+        sheet.append([_NOT_XML.sub(lambda it: f"_x{ord(it[0]):04X}_", text) for text in row])
+    for cell in chain.from_iterable(sheet.iter_rows()):
+        cell.data_type, cell.number_format = "s", "@"
+    sheet.freeze_panes = "A2"
+    book.save(content)
 
 
 def _choose(file: File, sheets: list[Any], wanted: Collection[str], name: str | None) -> Any:

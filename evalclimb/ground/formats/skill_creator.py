@@ -6,6 +6,7 @@ from typing import Any
 
 from evalclimb.ground.base.batches import batched
 from evalclimb.ground.base.files import StoredFile
+from evalclimb.ground.formats.columns import named_columns
 from evalclimb.ground.formats.conversation import Conversation, Format, Found, as_object, attempt
 from evalclimb.ground.formats.fields import (
     as_list,
@@ -19,7 +20,7 @@ from evalclimb.ground.formats.fields import (
 )
 from evalclimb.ground.formats.files import folder_files
 from evalclimb.ground.formats.record import MAX_WORKDIR_FILES, BadRecordError, Note, Record, Skipped
-from evalclimb.ground.formats.table import as_answers, as_graders, input_messages, named_columns
+from evalclimb.ground.formats.table import as_answers, as_graders, input_messages
 from evalclimb.ground.spec.cases import SourceSpec
 from evalclimb.ground.spec.graders import MOST_CRITERIA
 

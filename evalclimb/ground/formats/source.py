@@ -1,9 +1,10 @@
 """Reads a source: recognises each file's format, and gives its conversations."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
@@ -12,18 +13,21 @@ from evalclimb.ground.base.errors import InputError
 from evalclimb.ground.base.workers import Workers
 from evalclimb.ground.formats import chat_exports, chat_logs, telemetry, tickets, trace_exports
 from evalclimb.ground.formats.case_files import with_files
-from evalclimb.ground.formats.cautions import Doubts, sign_of_a_log
+from evalclimb.ground.formats.cautions import Doubts, is_logged, with_plain_input
+from evalclimb.ground.formats.column_names import meaning
+from evalclimb.ground.formats.columns import (
+    Guess,
+    by_column,
+    input_column,
+    named_columns,
+    no_column,
+    with_lists_read,
+)
 from evalclimb.ground.formats.conversation import Conversation, Format, OneByOne, attempt
+from evalclimb.ground.formats.data_sets import INSPECT_LOG, LANGSMITH_DATASET
+from evalclimb.ground.formats.documents import lists_inside, records_at, with_implied_records
 from evalclimb.ground.formats.fields import fold, has
 from evalclimb.ground.formats.files import File
-from evalclimb.ground.formats.handwritten import (
-    HANDWRITTEN,
-    INSPECT,
-    INSPECT_LOG,
-    LANGSMITH_DATASET,
-    is_authored,
-    read_cases,
-)
 from evalclimb.ground.formats.marks import Marks
 from evalclimb.ground.formats.message_rows import MESSAGE_ROWS
 from evalclimb.ground.formats.personal import personal_values
@@ -32,7 +36,16 @@ from evalclimb.ground.formats.promptfoo import PROMPTFOO
 from evalclimb.ground.formats.record import MAX_RECORD_CHARS, MISSHAPEN, Note, Record, Skipped
 from evalclimb.ground.formats.records import read_records
 from evalclimb.ground.formats.skill_creator import SKILL_CREATOR
-from evalclimb.ground.formats.table import TABLE, read_rows, with_columns
+from evalclimb.ground.formats.table import (
+    GRADING_KEYS,
+    HANDWRITTEN,
+    INSPECT,
+    TABLE,
+    Rows,
+    is_authored,
+    misspelt,
+    with_columns,
+)
 from evalclimb.ground.formats.threads import Part, as_part
 from evalclimb.ground.spec.cases import SourceSpec
 
@@ -67,13 +80,9 @@ _FORMATS = (
     HANDWRITTEN,
     TABLE,
 )
-# In a log, a column such as `response` is the logged answer.
-_LOG_READERS = {
-    TABLE: partial(read_rows, is_log=True),
-    HANDWRITTEN: partial(read_cases, is_log=True),
-}
 _TELLING_RECORDS = 200
 _EMPTY = "it is empty, or has a header and no rows"
+_NO_INPUT = "no known format, and no column with a usual name for an input"
 _NOT_DATA = (".md", ".rst", ".py", ".html", ".crc", "license", "_success")
 _ATTACHMENTS = (".pdf", ".png", ".jpg", ".jpeg", ".gif", ".webp")
 
@@ -122,13 +131,15 @@ def read_parts(
 
     `marks`, if given, gets those of each file's records. The folder `spool` gets their attachments.
     """
+    yield from _note_choices(source, form.source or source)
+    source = form.source or source
     remarks: list[Skipped | Note] = []
 
     def records() -> Iterator[Record]:
         for file in files:
             marked = Marks()
             whole = [Record(file.name, {}, file.url)]  # a case of several files
-            for item in whole if form is PLUGIN_EVAL else _records(file, source):
+            for item in whole if form is PLUGIN_EVAL else source_records(file, source):
                 if isinstance(item, Record):
                     if marks is not None:
                         marks.setdefault(file, marked).add(item)
@@ -149,14 +160,17 @@ def read_parts(
         missing = {name: key for name, key in so_far.items() if name in reading.columns_missing}
     if missing and seen:
         name, key = next(iter(missing.items()))
-        raise _no_column(files[0], f"{key}: there is no column {name!r}", list(seen))
-    if form.sign_of_a_log and source.redact is None:
-        yield Note(
-            text=f"{files[0].name}: its {form.sign_of_a_log!r} makes it look like a log, so it is "
-            "redacted. If it is none, set `kind: handwritten`."
-        )
+        raise no_column(files[0].name, f"{key}: there is no column {name!r}", [seen])
     yield from doubts.notes(source)
     yield from remarks
+
+
+def _note_choices(given: SourceSpec, chosen: SourceSpec) -> Iterator[Note]:
+    keys = {"records": (chosen.records,)} if chosen.records and not given.records else {}
+    added = {key: names for key, names in chosen.columns.items() if key not in given.columns}
+    told = [f"{key}: {' + '.join(it)}" for key, it in {**keys, **added}.items() if it != (key,)]
+    if listed := ", ".join(told):
+        yield Note(text=f"Columns chosen by their names ({listed}). Name others to override.")
 
 
 def _read_batch(
@@ -175,9 +189,12 @@ def _read_batch(
                 missing = {
                     name: key for name, key in missing.items() if not has(found.fields, name)
                 }
-            found = attempt(found.place, with_columns, found, columns)
+            found = attempt(found.place, with_columns, found, columns, source.first_option)
         if isinstance(found, Conversation):
-            attempt(found.place, doubts.count, found, form.kind)
+            found = attempt(found.place, with_plain_input, found, source)
+        if isinstance(found, Conversation):
+            if form.kind != "handwritten" and not isinstance(form.read, Rows):
+                attempt(found.place, doubts.count, found, form.kind, source)
             if personal := personal_values(found.fields):
                 found = found.model_copy(update={"personal": personal | found.personal})
             found = attempt(found.place, with_files, found, source, form.kind, spool)
@@ -185,9 +202,21 @@ def _read_batch(
     return _Reading(parts, doubts, seen, missing)
 
 
-def _records(file: File, source: SourceSpec) -> Any:
-    wanted = [name for names in source.columns.values() for name in names]
-    return read_records(file, wanted, source.sheet, source.encoding)
+def source_records(
+    file: File, source: SourceSpec
+) -> Generator[Record | Skipped | Note, None, None]:
+    """Yields a file's records, or those of the list inside it that the source names."""
+    path = source.records.split(".") if source.records else []
+    wanted = [*path[:1], *(name for names in source.columns.values() for name in names)]
+    for item in read_records(file, wanted, source.sheet, source.encoding):
+        if not (path and isinstance(item, Record)):
+            yield item
+            continue
+        place, number = item.place.removesuffix(", item 1"), 0
+        for number, data in enumerate(records_at(item.data, path), 1):
+            yield Record(f"{place}, {path[-1]} item {number}", data, item.url)
+        if not number:
+            yield Skipped(place=item.place, reason=f"it has no records under {source.records!r}")
 
 
 def _chars(item: Record | Skipped | Note) -> int:
@@ -196,27 +225,63 @@ def _chars(item: Record | Skipped | Note) -> int:
 
 def _recognise(file: File, source: SourceSpec, alone: bool) -> Format | str:
     """Returns the file's format, or the reason why it gives nothing."""
-    with closing(_records(file, source)) as items:
+    with closing(source_records(file, source)) as items:
         top = next(batched_within(items, _TELLING_RECORDS, MAX_RECORD_CHARS, _chars), [])
     values = [item.data for item in top if isinstance(item, Record)]
     objects = [data for data in values if isinstance(data, dict)]
     if not objects:
         if not values and (bad := next((item for item in top if isinstance(item, Skipped)), None)):
             raise InputError(f"{bad.place}: {bad.reason}. No record of this file can be read.")
-        return HANDWRITTEN if any(isinstance(value, str) for value in values) else _EMPTY
-    found = next((form for form in _FORMATS if _first_found(form.recognises, objects)), None)
+        is_text = any(isinstance(value, str) for value in values)
+        return replace(HANDWRITTEN, source=source) if is_text else _EMPTY
+    found = _format_of(objects)
     if found is PROMPTFOO or (found is SKILL_CREATOR and has(objects[0], "evals")):
-        return found
+        return replace(found, source=source)
+    if (inside := _with_records(file, source, found, objects)) is not source:
+        return _recognise(file, inside, alone)
     if source.input or (source.scenario and not found):
         found = _by_column(file, source, found, objects)
-    elif not found and alone:
-        problem = "no known format, and no column has a usual name for an input"
-        raise _no_column(file, problem, _names(objects))
-    if not found:
-        return "it has no known format, and no column with a usual name for an input"
-    return (
-        found if found.kind != "handwritten" or source.kind else _if_a_log(found, source, objects)
-    )
+    if found and isinstance(found.read, Rows):
+        found = _with_columns_chosen(file, source, found, found.read, objects)
+    if not found and alone:
+        raise no_column(file.name, _NO_INPUT, objects)
+    return replace(found, source=found.source or source) if found else f"it has {_NO_INPUT}"
+
+
+def _format_of(objects: list[dict[str, Any]]) -> Format | None:
+    return next((form for form in _FORMATS if _first_found(form.recognises, objects)), None)
+
+
+def _with_records(
+    file: File, source: SourceSpec, found: Format | None, objects: list[dict[str, Any]]
+) -> SourceSpec:
+    """Returns a source that names the list of records inside these objects, if they have one."""
+    if any("." in name for name in source.input):
+        return with_implied_records(source, objects[0])
+    has_input = all(has(objects[0], name) for name in source.input) if source.input else False
+    if source.records or has_input or found not in (None, TABLE) or _asks(objects[0]):
+        return source
+    paths: list[str] = []
+    for path in lists_inside(objects[0]):
+        items = islice(records_at(objects[0], path.split("."), inherit=False), _TELLING_RECORDS)
+        inner = [item for item in items if isinstance(item, dict)]
+        # A list of texts may be a ticket's comments, unless the file holds nothing else.
+        is_all = len(objects) == 1 and "." not in path and not found
+        form = _format_of(inner)
+        holds_records = form and (is_all or _asks(inner[0]) or not (found or form is TABLE))
+        if source.input:
+            holds_records = has(inner[0], source.input[-1])
+        is_new = not path.startswith(tuple(f"{outer}." for outer in paths))
+        if holds_records and is_new and meaning(path) != "history":
+            paths.append(path)
+    if paths[1:]:
+        choices = " or ".join(f"`records: {path}`" for path in paths[:10])
+        raise InputError(f"{file.name}: several lists hold records. On the source, set {choices}.")
+    return source.model_copy(update={"records": paths[0]}) if paths else source
+
+
+def _asks(data: dict[str, Any]) -> bool:
+    return fold(input_column(data) or "") in ("input", "question", "prompt", "query")
 
 
 def _by_column(
@@ -224,21 +289,45 @@ def _by_column(
 ) -> Format:
     for name in source.input:
         if not any(has(data, name) for data in objects):
-            raise _no_column(file, f"input: there is no column {name!r}", _names(objects))
+            raise no_column(file.name, f"input: there is no column {name!r}", objects)
     if found in (HANDWRITTEN, INSPECT) and list(map(fold, source.input)) == ["input"]:
         return found
-    # An export read by column is still an export, and is redacted as one.
+    # An export read by column is still an export.
     return replace(TABLE, kind=found.kind) if found else TABLE
 
 
-def _if_a_log(form: Format, source: SourceSpec, objects: list[dict[str, Any]]) -> Format:
-    def sign(data: dict[str, Any]) -> str | None:
-        return sign_of_a_log(data, bool(source.expected) or is_authored(data))
-
-    if not (key := _first_found(sign, objects)):
-        return form
-    read = _LOG_READERS.get(form, form.read)
-    return replace(form, kind="transcript", read=read, sign_of_a_log=key)
+def _with_columns_chosen(
+    file: File, source: SourceSpec, form: Format, rows: Rows, objects: list[dict[str, Any]]
+) -> Format | None:
+    """Chooses the columns that the source leaves open. Returns None if no input is among them."""
+    looks_logged = _first_found(
+        lambda data: is_logged(data, bool(source.expected) or is_authored(data)), objects
+    )
+    columns, has_own_keys = by_column(objects), "input" in rows.keys
+    read = {*named_columns(source), *map(fold, rows.columns(source))} - {"expected"}
+    read -= set() if source.input else {"input"} if has(columns, "logged") else {"input", "context"}
+    guess = Guess(
+        source,
+        unused={
+            name: values
+            for name, values in columns.items()
+            if fold(name) not in read and not (has_own_keys and misspelt(name) not in (None, name))
+        },
+        is_log=looks_logged or source.kind == "transcript",
+        is_authored=has_own_keys and any(has(columns, it) for it in ("expected", *GRADING_KEYS)),
+    )
+    if not source.input:
+        guess.choose_input()
+        if not ("input" in guess.chosen or has_own_keys or source.scenario):
+            return None
+    elif form is INSPECT:
+        guess.choose_options()
+    if has_own_keys or not source.input:
+        own = ("expected", "target") if form is INSPECT else ("expected",) * has_own_keys
+        guess.choose_answer([name for key in own for name in columns if fold(name) == key][:1])
+    source = with_lists_read(guess.settled(file.name), objects, file.name)
+    kind = "transcript" if looks_logged and form.kind == "handwritten" else form.kind
+    return replace(form, kind=form.kind if source.kind else kind, source=source)
 
 
 def _first_found(find: Callable[[dict[str, Any]], Any], objects: list[dict[str, Any]]) -> Any:
@@ -247,15 +336,3 @@ def _first_found(find: Callable[[dict[str, Any]], Any], objects: list[dict[str, 
             if found := find(data):
                 return found
     return None
-
-
-def _names(objects: list[dict[str, Any]]) -> list[str]:
-    return list(dict.fromkeys(str(name) for data in objects for name in data))
-
-
-def _no_column(file: File, problem: str, names: list[str]) -> InputError:
-    shown = ", ".join(f"{name!r:.60}" for name in names[:60])
-    return InputError(
-        f"{file.name}: {problem}. The columns found: {shown}. "
-        "Name one of them in the eval file, or to `preview`, as `input` and `expected`."
-    )

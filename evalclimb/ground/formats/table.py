@@ -1,29 +1,39 @@
-"""Plain tables, and the columns that a source names in a table or in any export."""
+"""Plain tables and handwritten cases, and the columns that a source names in any export."""
 
+import difflib
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from evalclimb.ground.base.case import SPLITS
+from evalclimb.ground.base.case import KINDS, SPLITS
 from evalclimb.ground.base.conversation import Message
+from evalclimb.ground.formats.column_names import meaning
+from evalclimb.ground.formats.columns import (
+    input_column,
+    named_columns,
+    unused_columns,
+    unused_note,
+)
 from evalclimb.ground.formats.conversation import Conversation, Format, Found, as_object, attempt
 from evalclimb.ground.formats.fields import (
-    ANSWERS,
-    INPUTS,
-    REPLIES,
-    TITLES,
-    Repeated,
     as_list,
     as_tags,
     as_text,
+    as_texts,
     as_time,
+    cell,
+    decoded,
     field,
     fold,
+    has,
     is_empty,
     unpacked,
+    unquoted,
 )
-from evalclimb.ground.formats.given import listed_attachments, with_given
-from evalclimb.ground.formats.messages import read_messages, role_of
+from evalclimb.ground.formats.given import GIVEN_KEYS, listed_attachments, with_given
+from evalclimb.ground.formats.messages import Chat, read_messages, role_of
+from evalclimb.ground.formats.options import as_letter, read_options
 from evalclimb.ground.formats.payloads import (
     after_last_user,
     answered,
@@ -31,23 +41,32 @@ from evalclimb.ground.formats.payloads import (
     exchange,
     is_response,
 )
-from evalclimb.ground.formats.record import BadRecordError, Note, Record
+from evalclimb.ground.formats.record import BadRecordError, Record
 from evalclimb.ground.spec.cases import SourceSpec
 from evalclimb.ground.spec.graders import CaseGraders
 from evalclimb.ground.spec.section import restore
 
 _MAX_TAG_CHARS = 40
-_OF_MANY = ("tags", "metadata")
-
-UNSPOKEN = (Message(role="user"),)
-"""The input of a case that has only attachments, or a scenario that its simulated user opens."""
+GRADING_KEYS = ("also_accepted", "graders", "must_pass", "expects_refusal")
+_TABLE_KEYS = (*GIVEN_KEYS, *GRADING_KEYS)
+"""Any table may have these columns."""
+_AS_COLUMNS = ("expected", "tags", "split", "group", "context", "created_at", "scenario")
+_CASE_KEYS = (*_TABLE_KEYS, *_AS_COLUMNS, "input", "logged", "kind", "metadata")
+"""A file with an `input` key may have all of these."""
+# Files have always been free to hold keys such as `scenarios` or `metadata_v2`.
+_SUGGESTED = [key for key in _CASE_KEYS if key not in ("scenario", "metadata", "workdir")]
+_OF_AN_AUTHOR = {*GRADING_KEYS, "follow_ups", "fixtures", "hidden_tests", "split", "group"}
+_OF_AN_AUTHOR = set(map(fold, {*_OF_AN_AUTHOR, "logged", "scenario"}))
 
 Columns = Mapping[str, tuple[str, ...]]
 
 
-def with_columns(conversation: Conversation, columns: Columns) -> Conversation:
+def with_columns(
+    conversation: Conversation, columns: Columns, first_option: int | None = None
+) -> Conversation:
     data = conversation.fields
-    cells = {key: cell(data, names[0]) for key, names in columns.items() if key not in _OF_MANY}
+    single = (key for key in columns if key not in ("tags", "metadata", "options"))
+    cells = {key: cell(data, columns[key][0]) for key in single}
     changes: dict[str, Any] = {}
     if "tags" in columns:
         tags = (tag for name in columns["tags"] for tag in as_tags(field(data, name)))
@@ -72,6 +91,14 @@ def with_columns(conversation: Conversation, columns: Columns) -> Conversation:
         changes["context"] = {len(conversation.user_turns) - 1: tuple(map(as_text, passages))}
     if not is_empty(logged := cells.get("logged")):
         changes["messages"] = conversation.messages + logged_reply(logged)
+    if "options" in columns and (options := read_options(data, columns["options"])):
+        messages = list(changes.get("messages", conversation.messages))
+        asked = messages[at := conversation.user_turns[-1]]
+        listed = "\n".join(f"{letter}) {text}" for letter, text in options.items())
+        messages[at] = asked.model_copy(update={"text": f"{asked.text}\n\n{listed}".lstrip()})
+        answers = changes.get("answers", conversation.answers)
+        changes["answers"] = tuple(as_letter(it, options, first_option) for it in answers)
+        changes["messages"] = tuple(messages)
     return conversation.model_copy(update=changes) if changes else conversation
 
 
@@ -79,17 +106,6 @@ def logged_reply(value: Any) -> tuple[Message, ...]:
     """A cell holds the answer itself, or a response, which may repeat the conversation."""
     messages = exchange([], answered(value) if is_response(value) else [as_text(value)])
     return messages[after_last_user(messages) :]
-
-
-def cell(data: Any, name: str) -> Any:
-    value = field(data, name)
-    if not isinstance(value, Repeated):
-        return value
-    if len(filled := set(filter(None, value))) > 1:
-        raise BadRecordError(
-            f"{len(value)} columns are named {name!r}, and they differ; rename one"
-        )
-    return next(iter(filled), "")
 
 
 def as_answers(value: Any) -> tuple[str, ...]:
@@ -117,26 +133,10 @@ def as_graders(written: list[Any]) -> tuple[dict[str, Any], ...]:
     return tuple(spec.model_dump(mode="json", exclude_unset=True) for spec in specs)
 
 
-def named_columns(source: SourceSpec) -> set[str]:
-    """Returns the folded names of the columns that a source names."""
-    return {fold(name.partition(".")[0]) for names in source.columns.values() for name in names}
-
-
-def usual_columns(data: Any, is_log: bool = False) -> Columns:
-    """Returns the input, the right answer and a log's answer, going by their names."""
-    return _usual_among(tuple(data) if isinstance(data, dict) else (), is_log)
-
-
-@lru_cache(maxsize=256)
-def _usual_among(columns: tuple[Any, ...], is_log: bool) -> Columns:
-    names = {fold(name): str(name) for name in columns}
-
-    def find(usual: tuple[str, ...]) -> tuple[str, ...]:
-        return tuple(names[name] for name in usual if name in names)[:1]
-
-    found = {"input": find(TITLES) + find(INPUTS), "expected": find(ANSWERS)}
-    found["logged"] = find(REPLIES) if is_log else ()
-    return {key: columns for key, columns in found.items() if columns}
+def is_authored(data: dict[str, Any]) -> bool:
+    """Says whether a record holds what only a case's author would write, such as its answer."""
+    keys = (key for key, value in data.items() if not is_empty(value))
+    return any(fold(k) in _OF_AN_AUTHOR or meaning(k) in ("gold", "answer", "label") for k in keys)
 
 
 def input_messages(values: list[Any]) -> tuple[Message, ...]:
@@ -148,42 +148,109 @@ def input_messages(values: list[Any]) -> tuple[Message, ...]:
     return (Message(role="user", text=text),) if text else ()
 
 
-def read_rows(
-    records: Iterable[Record], source: SourceSpec, is_log: bool = False
-) -> Iterator[Found]:
-    told: list[Columns] = [{}]
-    for record in records:
-        usual = {} if source.input else usual_columns(record.data, is_log)
-        guessed = {key: names for key, names in usual.items() if key not in source.columns}
-        if guessed not in told:
-            told.append(guessed)
-            choices = ", ".join(f"{key}: {' + '.join(names)}" for key, names in guessed.items())
-            yield Note(text=f"Columns chosen by their names ({choices}). Name others to override.")
-        yield attempt(record.place, _row, record, source, guessed)
+@dataclass(frozen=True)
+class Rows:
+    """Reads each row as a case. `keys` are the columns that it reads under their own names."""
 
+    keys: tuple[str, ...]
+    tags_metadata: bool = False
 
-def _row(record: Record, source: SourceSpec, guessed: Columns) -> Conversation:
-    data, names = as_object(record), source.input or guessed.get("input", ())
-    messages = input_messages([cell(data, name) for name in names])
-    has_scenario = source.scenario and not is_empty(cell(data, source.scenario))
-    if not messages and (has_scenario or listed_attachments(cell(data, "attachments"))):
-        messages = UNSPOKEN
-    if not messages:
-        raise BadRecordError(f"its input ({', '.join(names) or 'no such column'}) is empty")
-    # A list of messages that ends in an answer is a log; anything else was written as a case.
-    is_case = messages[-1].role == "user"
-    graders = as_list(cell(data, "graders"))
-    row = Conversation(
-        place=record.place,
-        messages=messages,
-        is_case=is_case,
+    def columns(self, source: SourceSpec) -> dict[str, str]:
+        """Returns the column for each of the keys, leaving out those that have another use."""
+        taken = {*named_columns(source), *map(fold, source.columns)} - {"metadata"}
+        own = {key: key for key in self.keys if fold(key) not in taken}
+        return own | {key: source.columns[key][0] for key in GIVEN_KEYS if key in source.columns}
+
+    def __call__(self, records: Iterable[Record], source: SourceSpec) -> Iterator[Found]:
+        columns, unused = self.columns(source), dict[str, None]()
+        used = {*named_columns(source), *map(fold, columns.values())}
+        for record in records:
+            if isinstance(record.data, str):
+                record = Record(record.place, {"input": record.data}, record.url)
+            extra = list(unused_columns(record.data, used))
+            unused |= dict.fromkeys(extra)
+            yield attempt(record.place, self._row, record, source, columns, extra)
+        if unused:
+            yield unused_note(source, unused)
+
+    def _row(
+        self, record: Record, source: SourceSpec, columns: dict[str, str], extra: list[str]
+    ) -> Conversation:
+        data = as_object(record)
+        for key in extra if "input" in self.keys else ():
+            if (meant := misspelt(key)) and not has(data, meant):
+                raise BadRecordError(f"it has the unknown key {key!r}. Did you mean `{meant}`?")
+        if source.logged and (said := cell(data, source.logged)) != unquoted(said):
+            data = {key: unquoted(value) for key, value in data.items()}  # all is serialised
+        present = set(map(fold, data))
+        own = {
+            key: cell(data, it) for key, it in columns.items() if fold(it) in present or "." in it
+        }
+        names = source.input or ("input",)
+        values = [cell(data, name) for name in names]
+        if source.follow_ups in names:
+            turns = as_list(decoded(own["follow_ups"]))
+            values[names.index(source.follow_ups)], own["follow_ups"] = field(turns, "0"), turns[1:]
+        if names[1:] or (names != ("input",) and not as_texts(values[0])[1:]):
+            values = [it for value in values for it in as_texts(value) or [value]]
+        messages = input_messages(values)
+        scenario = own.get("scenario") or (source.scenario and cell(data, source.scenario))
+        if not messages and (scenario or listed_attachments(own.get("attachments"))):
+            messages = (Message(role="user"),)  # a simulated user opens it, or the files do
+        if not messages:
+            raise BadRecordError(f"its input ({', '.join(names)}) is empty")
+        graders, metadata = as_list(own.get("graders")), unpacked(own.get("metadata"))
         # In someone else's table, a column of this name may list people.
-        graders=as_graders(graders) if any(isinstance(it, dict) for it in graders) else (),
-        must_pass=cell(data, "must_pass") or False,
-        expects_refusal=cell(data, "expects_refusal") or False,
-        fields=data,
-    )
-    return with_columns(with_given(row, record, named_columns(source)), guessed)
+        has_graders = "input" in self.keys or any(isinstance(it, dict) for it in graders)
+        row = Conversation(
+            place=record.place,
+            messages=(*messages, *_written_reply(own.get("logged"))),
+            # In a table, a list of messages that ends in an answer is a log.
+            is_case="input" in self.keys or messages[-1].role == "user",
+            tags=metadata_tags(metadata) if self.tags_metadata else (),
+            metadata=restore(metadata)
+            if isinstance(metadata, dict) and not self.tags_metadata
+            else {},
+            graders=as_graders(graders) if has_graders else (),
+            must_pass=own.get("must_pass") or False,
+            expects_refusal=own.get("expects_refusal") or False,
+            kind=own["kind"] if own.get("kind") in KINDS else None,
+            fields=data,
+        )
+        as_columns = {key: (key,) for key in _AS_COLUMNS if key in own}
+        if isinstance(own.get("logged"), dict) and "context" in own["logged"]:
+            as_columns["context"] = ("logged.context",)
+        row = with_given(row, record, {key: own[key] for key in GIVEN_KEYS if key in own})
+        return with_columns(row, as_columns)
 
 
-TABLE = Format("table", "handwritten", lambda data: "input" in usual_columns(data), read_rows)
+@lru_cache(maxsize=256)
+def misspelt(key: str) -> str | None:
+    """Returns the key of a case that this one is very like."""
+    return next(iter(difflib.get_close_matches(key.lower(), _SUGGESTED, n=1, cutoff=0.85)), None)
+
+
+def _written_reply(logged: Any) -> tuple[Message, ...]:
+    """An answer, or an object with `answer` and any of `tool_calls` and `context`."""
+    if logged is None:
+        return ()
+    parts = logged if isinstance(logged, dict) else {"answer": logged}
+    if unknown := set(parts) - {"answer", "tool_calls", "context"}:
+        raise BadRecordError(f"logged: {min(unknown)!r} is not answer, tool_calls or context")
+    reply = [{"tool_calls": parts.get("tool_calls")}, as_text(parts.get("answer"))]
+    return Chat().extend(reply, "assistant").messages
+
+
+def _is_case(data: dict[str, Any]) -> bool:
+    if has(data, "input"):
+        return not has(data, "instruction")
+    return (has(data, "scenario") or has(data, "attachments")) and not input_column(data)
+
+
+def _is_sample(data: dict[str, Any]) -> bool:
+    return has(data, "input", "target") or has(data, "input", "choices")
+
+
+TABLE = Format("table", "handwritten", lambda data: bool(input_column(data)), Rows(_TABLE_KEYS))
+HANDWRITTEN = Format("handwritten", "handwritten", _is_case, Rows(_CASE_KEYS))
+INSPECT = Format("inspect", "handwritten", _is_sample, Rows(_CASE_KEYS, tags_metadata=True))

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
+from evalclimb.ground.formats.blocks import with_blocks
 from evalclimb.ground.formats.conversation import Format, Found
 from evalclimb.ground.formats.feedback import score_tags
 from evalclimb.ground.formats.fields import (
@@ -25,7 +26,6 @@ from evalclimb.ground.formats.fields import (
     unpacked,
     unquoted,
 )
-from evalclimb.ground.formats.messages import with_blocks
 from evalclimb.ground.formats.record import MISSHAPEN, BadRecordError, Record
 from evalclimb.ground.formats.traces import Step, StepKind, read_traces
 from evalclimb.ground.spec.cases import SourceSpec

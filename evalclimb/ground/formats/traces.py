@@ -6,9 +6,10 @@ from typing import Any, Literal, NamedTuple
 
 from evalclimb.ground.base.conversation import Message, ToolCall
 from evalclimb.ground.base.frozen import Frozen, fingerprint
+from evalclimb.ground.formats.blocks import text_of
 from evalclimb.ground.formats.conversation import Conversation, Found, attempt, collect
 from evalclimb.ground.formats.fields import as_text, decoded, is_empty, unpacked
-from evalclimb.ground.formats.messages import read_messages, text_of
+from evalclimb.ground.formats.messages import read_messages
 from evalclimb.ground.formats.packed import pack, unpack
 from evalclimb.ground.formats.payloads import (
     after_last_user,
@@ -20,17 +21,13 @@ from evalclimb.ground.formats.payloads import (
     said,
 )
 from evalclimb.ground.formats.personal import PersonalKind, personal_values
-from evalclimb.ground.formats.record import BadRecordError, Note, Record, TracePart
+from evalclimb.ground.formats.record import AS_IT_IS, BadRecordError, Record, TracePart
 from evalclimb.ground.spec.cases import SourceSpec
 
 StepKind = Literal["model", "tool", "retrieval", "aside", "other"]
 """An aside, such as a judge, a guardrail or an embedding, is no part of the conversation."""
 Messages = tuple[Message, ...]
 _UNKNOWN_TIME = datetime.max.replace(tzinfo=UTC)
-_WHOLE_INPUT = (
-    "Some traces name no question, so their whole input was kept as JSON. If one of its fields is "
-    "what the person said, name it under `input`, as in `input: input.{key}`."
-)
 
 
 class Step(Frozen):
@@ -63,7 +60,6 @@ class Traces:
     def __init__(self, no_input_hint: str, source: SourceSpec) -> None:
         self._steps: dict[str, list[bytes]] = {}
         self._hint, self._source = no_input_hint, source
-        self._unnamed_key = ""
 
     def add(self, trace: Any, step: Step) -> None:
         if is_empty(trace):
@@ -80,8 +76,6 @@ class Traces:
             found = attempt(place, self._conversation, place, trace)
             parts = _trace_parts(name, steps) if self._source.block else {}
             yield found.model_copy(update={"traces": parts})
-        if self._unnamed_key:
-            yield Note(text=_WHOLE_INPUT.format(key=self._unnamed_key))
 
     def _conversation(self, place: str, trace: "_Trace") -> Conversation:
         steps = trace.steps
@@ -118,7 +112,12 @@ class Traces:
                 return step, whole[: after_last_user(whole)]
         for step in candidates[:1]:
             if isinstance(given := decoded(step.input), dict) and given:
-                self._unnamed_key = max(given, key=lambda key: len(as_text(given[key])))
+                if self._source.kind != "handwritten":
+                    key = max(given, key=lambda key: len(as_text(given[key])))
+                    raise BadRecordError(
+                        "its input is an object that names no question. Name the field with the "
+                        f"person's words, as in `input: input.{key}`. {AS_IT_IS}"
+                    )
                 return step, (Message(role="user", text=as_text(step.input)),)
         raise BadRecordError(f"the trace holds no user message. {self._hint}")
 

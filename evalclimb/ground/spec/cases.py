@@ -44,10 +44,23 @@ class SourceSpec(Section):
     kind: Kind | None = None
     """Where the cases come from. Default: inferred from the format. Setting `handwritten` turns
     redaction off."""
+    records: str | None = Field(None, min_length=1)
+    """The list inside a document that holds the records, such as `paragraphs.questions`. Each
+    record also has the fields of the objects around it. `*` stands for every key."""
     input: Names = ()
     """The column of inputs, or several to join."""
     expected: str | None = None
     """The column of right answers. A JSON list in a cell gives alternatives."""
+    options: Names = ()
+    """The column that lists a question's options, or one column for each. They follow the input,
+    as a lettered list."""
+    first_option: int | None = Field(None, ge=0, le=1)
+    """Whether `expected` counts the options from 0 or from 1, if it gives a position."""
+    history: str | None = None
+    """The column that holds the earlier turns, as messages or as pairs of question and answer."""
+    follow_ups: str | None = None
+    """The column that lists the user's later messages. If `input` names it too, the first in the
+    list is the input."""
     split: str | None = None
     """A column of `train`, `heldout` or `sealed`. Empty cells are assigned automatically."""
     tags: Names = ()
@@ -81,8 +94,9 @@ class SourceSpec(Section):
     def columns(self) -> dict[str, tuple[str, ...]]:
         """The column names given, by key."""
         single = ("expected", "split", "group", "logged", "context", "created_at", "scenario")
-        named = {key: (name,) for key in single if (name := getattr(self, key))}
-        several = ("input", "tags", "metadata")
+        turns = ("history", "follow_ups")
+        named = {key: (name,) for key in (*single, *turns) if (name := getattr(self, key))}
+        several = ("input", "options", "tags", "metadata")
         return {key: names for key in several if (names := getattr(self, key))} | named
 
     def redacts(self, stated: Kind | None = None) -> bool:

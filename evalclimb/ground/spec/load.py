@@ -4,6 +4,7 @@ import difflib
 import json
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,6 +14,7 @@ from pydantic_core import ErrorDetails
 from ruamel.yaml import YAML, MappingNode, Node, ScalarNode
 from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import YAMLError
+from ruamel.yaml.tokens import ScalarToken
 
 from evalclimb.ground.base.errors import InputError
 from evalclimb.ground.spec.section import Unquoted
@@ -21,6 +23,7 @@ MAX_BYTES = 1_000_000
 MAX_ALIASED_VALUES = 1_000_000
 MAX_ALIASED_CHARS = 50_000_000
 SECRET_KEYS = {"headers", "env", "api_key"}
+_NO_BREAK_SPACE = re.compile(r"^[ -]*(?:\w+:)?\xa0+(?![\xa0\n])", re.MULTILINE)
 _PLAIN = re.compile(r"[\w./@-]+(?::[\w./@-]+)*")
 
 Settings = TypeVar("Settings", bound=BaseModel)
@@ -45,6 +48,7 @@ def parse_yaml(content: str | bytes, place: str) -> list[Any]:
 
     Aliases are measured before any value is built, because building is what copies merge keys.
     """
+    _refuse_no_break_spaces(content, place)
     parser = YAML(typ="safe", pure=True)
     parser.Constructor = _AsTyped
     documents, sizes = list(parser.compose_all(content)), dict[int, tuple[int, int]]()
@@ -55,6 +59,22 @@ def parse_yaml(content: str | bytes, place: str) -> list[Any]:
             f"{MAX_ALIASED_CHARS:,} characters. Look for anchors that repeat other anchors."
         )
     return [parser.constructor.construct_document(document) for document in documents]
+
+
+def _refuse_no_break_spaces(content: str | bytes, place: str) -> None:
+    """Text copied from a web page is often indented with them, and YAML takes them for letters."""
+    text = content if isinstance(content, str) else content.decode(errors="replace")
+    lines = {text.count("\n", 0, found.start()) for found in _NO_BREAK_SPACE.finditer(text)}
+    with suppress(YAMLError):
+        for token in YAML(typ="safe", pure=True).scan(text) if lines else ():
+            if isinstance(token, ScalarToken) and not token.plain:  # there, they are text
+                end = token.end_mark
+                lines -= set(range(token.start_mark.line + 1, end.line + bool(end.column)))
+    if lines:
+        raise InputError(
+            f"{place}, line {min(lines) + 1}: it has a no-break space (U+00A0) where YAML needs a "
+            "plain one. Replace them all with plain spaces."
+        )
 
 
 def _expanded_size(nodes: list[Node], known: dict[int, tuple[int, int]]) -> tuple[int, int]:

@@ -1,6 +1,7 @@
 """The files that we wrote outside the store, such as a workspace, so that a purge reaches them."""
 
 import html
+import zipfile
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from hashlib import sha256
@@ -62,10 +63,17 @@ def clean_exports(store: Store, erasure: Erasure, exports: Iterable[Export]) -> 
 
 def holds_purged(path: Path, erasure: Erasure) -> bool:
     try:
-        text = f"{path.name}\n{html.unescape(path.read_text('utf-8', errors='replace'))}"
-    except OSError:  # it is another user's
+        text = f"{path.name}\n{html.unescape(_content(path).decode(errors='replace'))}"
+    except (OSError, zipfile.BadZipFile):  # it is another user's, or damaged
         return False
     return erasure.is_named_in(text) or erasure.quotes.scrub(text) != text
+
+
+def _content(path: Path) -> bytes:
+    if not zipfile.is_zipfile(path):
+        return path.read_bytes()
+    with zipfile.ZipFile(path) as workbook:
+        return b"\n".join(map(workbook.read, workbook.namelist()))
 
 
 def _clean(store: Store, path: Path, erasure: Erasure) -> bool:

@@ -10,8 +10,7 @@ from evalclimb.ground.base.case import Case
 from evalclimb.ground.formats.fields import as_text
 from evalclimb.ground.formats.files import File
 from evalclimb.ground.formats.record import MAX_INPUT_CHARS, Record
-from evalclimb.ground.formats.records import read_records
-from evalclimb.ground.formats.source import sort_by_format
+from evalclimb.ground.formats.source import sort_by_format, source_records
 from evalclimb.ground.spec.cases import SourceSpec
 from evalclimb.stages.cases.sources import Candidate, Gatherer
 
@@ -49,11 +48,9 @@ class Reading(NamedTuple):
                 yield from ((candidate, texts) for candidate in by_record[record.place])
 
     def _records(self) -> Iterator[Record]:
-        source = self.source
-        columns = [name for names in source.columns.values() for name in names]
-        for files in sort_by_format(self.files, source)[0].values():
+        for form, files in sort_by_format(self.files, self.source)[0].items():
             for file in files:
-                items = read_records(file, columns, source.sheet, source.encoding)
+                items = source_records(file, form.source or self.source)
                 yield from (item for item in items if isinstance(item, Record))
 
 

@@ -20,7 +20,8 @@ from evalclimb.ground.base.errors import (
     WrongModelError,
 )
 from evalclimb.ground.base.frozen import fingerprint, now
-from evalclimb.ground.formats.messages import role_of, text_of
+from evalclimb.ground.formats.blocks import text_of
+from evalclimb.ground.formats.messages import role_of
 from evalclimb.ground.spec.evalfile import Price
 from evalclimb.ground.spec.section import ModelSpec, ProviderName
 
