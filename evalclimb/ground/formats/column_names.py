@@ -53,7 +53,8 @@ _REMARK = _set("note comment remark explanation rationale reasoning reason metad
 _DETAIL = _set(
     "id uuid number no index idx unnamed date time timestamp at created updated type kind tag "
     "topic subject category subcategory domain section difficulty level language split dataset "
-    "version source name author owner email address status group count length tokens score model"
+    "version source name author owner email address status group count length tokens score model "
+    "from to cc sender requester reporter assignee customer contact company product street agent"
 )
 _OF_A_RUN = _set("model score rating verdict grade feedback judge acceptable passed latency tokens")
 
