@@ -26,7 +26,7 @@ async def ingest(context: RunContext) -> StepResult[BuildResult]:
         last = await read_source.named(source_name(position + 1, source))(context, last, position)
     cases = await gather_cases(last)
     for pulled in last.value.pulls:
-        pulled.commit()
+        pulled.commit(last.value.sources.pulled_at)
 
     # A model's work comes last: it is shown only real cases that have landed outside sealed.
     spec, context = context.spec.build, context.for_run(new_run_id("build"))

@@ -2,7 +2,9 @@
 
 import asyncio
 import logging
+from collections.abc import Collection
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path, PurePath
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
@@ -68,6 +70,9 @@ async def read_source(
         pulled = await pull(context, source)
         sources.add_pulled(position, pulled.files)
         pulls += (pulled,)
+        if earlier := sources.pulls_to_repeat(position):
+            repeated = await pull(context, source, earlier)
+            sources.add_repeated(position, repeated.files)
     account = None if sources.are_built else sources.read(position)[1]
     publish(steps.source(context.store, position + 1, len(sources.files[position]), account))
     return StepResult(Intake(sources, pulls))
@@ -119,13 +124,16 @@ class Pulled:
     def files(self) -> list[str]:
         return sorted(str(path) for path in Path(self.folder.name).rglob("*") if path.is_file())
 
-    def commit(self) -> None:
+    def commit(self, pulled_at: datetime) -> None:
         """Advances the watermark. Call it only once the cases are stored."""
-        advance_watermark(self.context.history, self.receipts)
+        advance_watermark(self.context.history, self.receipts, pulled_at)
         self.folder.cleanup()
 
 
-async def pull(context: RunContext, source: SourceSpec) -> Pulled:
+async def pull(
+    context: RunContext, source: SourceSpec, repeat: Collection[datetime] = ()
+) -> Pulled:
+    """Takes the block's new records, and again those of the pulls to `repeat`."""
     assert source.block
     installed_sources()  # a block can be loaded once its class is imported
     place = f"{context.eval_file.path}: cases: block {source.block!r}"
@@ -134,7 +142,7 @@ async def pull(context: RunContext, source: SourceSpec) -> Pulled:
     task = _pull.named(f"pull {source.block}")
     try:
         # A corrected column name reads the source again, from its start.
-        return await task(context, block, fingerprint(source))
+        return await task(context, block, fingerprint(source), repeat)
     except (InputError, TransientError, OSError, BotoCoreError) as error:
         kind = InputError if isinstance(error, InputError) else ServiceError
         failed = kind(f"{place}: {error}")
@@ -143,9 +151,11 @@ async def pull(context: RunContext, source: SourceSpec) -> Pulled:
 
 
 @step("pull")
-async def _pull(context: RunContext, block: Source, source: str) -> Pulled:
+async def _pull(
+    context: RunContext, block: Source, source: str, repeat: Collection[datetime]
+) -> Pulled:
     folder = TemporaryDirectory(dir=scratch_root())
-    watermark = load_watermark(context.history, source)
+    watermark = load_watermark(context.history, source, repeat)
     receipts = await asyncio.to_thread(
         lambda: spool(block.read(watermark), watermark, source, Path(folder.name))
     )

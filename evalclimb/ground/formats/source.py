@@ -116,6 +116,8 @@ def sort_by_format(
             passed_over.append(Skipped(place=file.name, reason=found))
         else:
             by_format.setdefault(found, []).append(file)
+    if telemetry.OPENINFERENCE in by_format:  # one trace may have spans in files of both kinds
+        by_format[telemetry.OPENINFERENCE] += by_format.pop(telemetry.OTEL_GENAI, [])
     return by_format, passed_over
 
 

@@ -205,7 +205,7 @@ _COLUMNS = {
     "pins": "name run pinned_at eval eval_file",
     "placements": "name file case_id split group family wording context",
     "purged": "id purged_at core source_id",
-    "receipts": "name file source key at",
+    "receipts": "name file source key at pulled_at",
     "review_outputs": "id case_id output by_verdict whole",
     "reviews": "id at reviewer case_id note undoes by_model output criterion verdict answer "
     "settling",
@@ -235,6 +235,7 @@ _ADDED: dict[tuple[str, str], tuple[Any, Any]] = {
     ("placements", "context"): (pa.string(), ""),
     ("purged", "core"): (pa.string(), ""),
     ("purged", "source_id"): (pa.string(), ""),
+    ("receipts", "pulled_at"): (pa.timestamp("us", tz="UTC"), None),
     ("review_outputs", "by_verdict"): (pa.bool_(), True),  # format 1 did not say, so it may be
     ("review_outputs", "whole"): (pa.bool_(), False),
     ("rounds", "declined"): (pa.bool_(), False),

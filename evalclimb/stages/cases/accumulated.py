@@ -33,43 +33,26 @@ def pulled_files(source: SourceSpec, paths: Sequence[str]) -> list[File]:
 
 def load_accumulated(history: History, partition: str) -> list[Candidate]:
     """Returns the cases in the order in which they came."""
-    first, newer = [], {}
+    return [versions[-1] for versions in load_versions(history, partition)]
+
+
+def load_versions(history: History, partition: str) -> list[list[Candidate]]:
+    """Returns each case as it came, followed by any better redacted copies of it."""
+    cases, newer = [], {}
     for row in read_own(history, ACCUMULATED, partition):
         candidate = Candidate.of(row.case, row.family, row.pinned)
         if row.supersedes:
             newer[row.supersedes] = candidate
         else:
-            first.append(candidate)
-
-    def latest(candidate: Candidate) -> Candidate:
-        if better := newer.get(candidate.digest):
-            return latest(better._replace(family=candidate.family))
-        return candidate
-
-    return list(map(latest, first))
+            cases.append([candidate])
+    for versions in cases:
+        while better := newer.get(versions[-1].digest):
+            versions.append(better._replace(family=versions[0].family))
+    return cases
 
 
 def accumulate(history: History, partition: str, cases: Iterable[Candidate]) -> None:
     append_own(history, ACCUMULATED, map(_row, cases), partition)
-
-
-def unseen(new: list[Candidate], earlier: list[Candidate], build: int) -> list[Candidate]:
-    """Leaves out what a block delivers again, after a crash that left its watermark behind.
-
-    A case's newest answer is kept if it follows another, or if its record came with this `build`.
-    """
-    seen = {(case.digest, case.family) for case in earlier}
-    latest = {case.id: case for case in earlier}
-    newest = {case.id: case for case in new}
-    return [
-        case
-        for case in new
-        if (case.digest, case.family) not in seen
-        or (
-            case is newest[case.id]
-            and (case.arrival == build or case.digest != latest[case.id].digest)
-        )
-    ]
 
 
 def redact_again(history: History, source: SourceSpec, gatherer: Gatherer) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
+from datetime import datetime
 from functools import cache, cached_property
 from importlib.resources import files as package_files
 from itertools import chain, cycle
@@ -38,10 +39,8 @@ from evalclimb.stages.cases.accumulated import (
     CONFIRMED,
     accumulate,
     load_accumulated,
-    partition_of,
     pulled_files,
     redact_again,
-    unseen,
 )
 from evalclimb.stages.cases.arrivals import Arrivals
 from evalclimb.stages.cases.assemble import CaseSet, Past, assemble, barred, resembling
@@ -49,6 +48,7 @@ from evalclimb.stages.cases.audit import BuildResult, Synthesis, audit
 from evalclimb.stages.cases.drafts import labelling, with_drafts
 from evalclimb.stages.cases.lineage import find_replacements
 from evalclimb.stages.cases.originals import Reading
+from evalclimb.stages.cases.pulled import PulledCases
 from evalclimb.stages.cases.purged_records import follow_purges
 from evalclimb.stages.cases.sources import Candidate, Gatherer
 
@@ -108,6 +108,8 @@ class Sources:
         self._read: dict[int, tuple[list[Candidate], Gatherer]] = {}
         self.marks: dict[File, Marks] = {}
         self._spool = TemporaryDirectory(dir=scratch_root())
+        self.pulled_at = now()
+        self._pulled: dict[int, PulledCases] = {}
 
     def stamp(self, reader: str, referred: Sequence[str], purged: Collection[str]) -> str:
         """Fingerprints all that a build depends on."""
@@ -125,6 +127,27 @@ class Sources:
         """Takes the new files of a block source."""
         self.files[position] = pulled_files(self.eval_file.spec.cases[position], paths)
         self.has_pulled = self.has_pulled or bool(paths)
+
+    def pulled(self, position: int) -> PulledCases:
+        if position not in self._pulled:
+            source = self.eval_file.spec.cases[position]
+            self._pulled[position] = PulledCases(self.history, source, self.pulled_at)
+        return self._pulled[position]
+
+    def pulls_to_repeat(self, position: int) -> set[datetime]:
+        """Returns the earlier pulls that held other spans of the traces in a block's new files."""
+        found = self.read(position)[1].traces if self.files[position] else {}
+        if not found:
+            return set()
+        known = self.pulled(position).traces
+        return known.pulls_of(known.to_read_again(found))
+
+    def add_repeated(self, position: int, paths: Sequence[str]) -> None:
+        """Takes the files of those pulls."""
+        files = pulled_files(self.eval_file.spec.cases[position], paths) + self.files[position]
+        read, account = self.read(position)
+        joined = self.pulled(position).joined(read, account, files, self._spool.name)
+        self._read[position] = joined, account
 
     @property
     def are_built(self) -> bool:
@@ -189,20 +212,19 @@ def build_case_set(sources: Sources) -> BuildResult:
 
     gatherer = Gatherer.of(spec)
     candidates: list[Candidate] = []
-    pulled: dict[str, list[Candidate]] = {}
+    pulled: list[PulledCases] = []
     readings = [sources.read(position) for position in range(len(spec.cases))]
     all_read = (candidate for read, _ in readings for candidate in read)
     arrivals = Arrivals(history, latest, sources.marks, all_read, sources.is_unedited)
-    for source, (read, account) in zip(spec.cases, readings, strict=True):
-        gatherer.add(account)
-        if source.block:
+    for position, (read, account) in enumerate(readings):
+        if spec.cases[position].block:
             if is_read_anew:
-                redact_again(history, source, gatherer)
-            earlier = load_accumulated(history, partition_of(source))
-            pulled[partition_of(source)] = unseen(arrivals.numbered(read), earlier, arrivals.number)
-            candidates += earlier + pulled[partition_of(source)]
+                redact_again(history, spec.cases[position], gatherer)
+            pulled.append(sources.pulled(position))
+            candidates += pulled[-1].take(arrivals.numbered(read), account, arrivals.number)
         else:
             candidates += arrivals.numbered(read)
+        gatherer.add(account)
     if spec.build.synthetic:
         candidates += load_accumulated(history, spec.build.synthetic.recipe)
     candidates += load_accumulated(history, CONFIRMED)
@@ -228,13 +250,13 @@ def build_case_set(sources: Sources) -> BuildResult:
     if not case_set.placed:
         raise gatherer.nothing_found(str(eval_file.path))
     # A pulled case is kept even if it is not chosen, and its record is never read again.
-    kept = (case for new in pulled.values() for case in new if case.id not in case_set.purged)
+    kept = (case for block in pulled for case in block.new if case.id not in case_set.purged)
     stored = chain(kept, (placed.candidate for placed in case_set.placed))
     files = gatherer.files_of(candidate.case for candidate in stored)
     result = _result(eval_file, history, case_set, gatherer, len(files))
 
-    for partition, arrived in pulled.items():
-        accumulate(history, partition, (case for case in arrived if case.id not in case_set.purged))
+    for block in pulled:
+        block.save(case_set.purged)
     _save(history, case_set, placements, past)
     gatherer.store_files(store, files)
     if case_sets.purged_ids(store) != past.purged:  # a case was purged meanwhile

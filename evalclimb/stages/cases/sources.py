@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple, Self, TypeVar
@@ -19,9 +19,15 @@ from evalclimb.ground.formats.conversation import Conversation, Found, Made, att
 from evalclimb.ground.formats.files import File
 from evalclimb.ground.formats.marks import Marks
 from evalclimb.ground.formats.packed import as_json, compress, unpack
-from evalclimb.ground.formats.record import MAX_INPUT_CHARS, BadRecordError, Note, Skipped
+from evalclimb.ground.formats.record import (
+    MAX_INPUT_CHARS,
+    BadRecordError,
+    Note,
+    Skipped,
+    TracePart,
+)
 from evalclimb.ground.formats.source import read_parts, sort_by_format
-from evalclimb.ground.formats.threads import join_threads
+from evalclimb.ground.formats.threads import Part, join_threads
 from evalclimb.ground.spec.cases import SourceSpec
 from evalclimb.ground.spec.evalfile import EvalSpec
 from evalclimb.stages.cases.redaction.losses import Redacted, find_loss, what_changed
@@ -57,6 +63,8 @@ class Candidate(NamedTuple):
     packed: bytes
     arrival: int = 0
     """For a logged app, the number of the build that first read its record."""
+    traces: tuple[str, ...] = ()
+    """Those that a block's reading made it of."""
 
     @classmethod
     def of(cls, case: Case, family: str = "", pinned: Split | None = None) -> "Candidate":
@@ -206,7 +214,8 @@ class CaseMaker:
         family = fingerprint(name) if name else ""
         made = [attempt(case.source, _if_whole, case, family, conversation.split) for case in cases]
         account.skipped += [item for item in made if isinstance(item, Skipped)]
-        return [item for item in made if isinstance(item, Candidate)]
+        traces = tuple(conversation.traces)
+        return [item._replace(traces=traces) for item in made if isinstance(item, Candidate)]
 
 
 def _if_whole(case: Case, family: str, pinned: Split | None) -> Candidate:
@@ -233,6 +242,7 @@ class Gatherer:
     referred: set[str] = field(default_factory=set)
     origins: dict[str, str] = field(default_factory=dict)
     """Where the content of each file of a case lies, by its hash."""
+    traces: dict[str, TracePart] = field(default_factory=dict)
     labelled: int = 0
     changed: list[Redacted] = field(default_factory=list)
 
@@ -246,19 +256,35 @@ class Gatherer:
         files: Sequence[File],
         marks: dict[File, Marks] | None = None,
         spool: str | None = None,
+        only_traces: Collection[str] = (),
     ) -> Iterator[Candidate]:
         by_format, passed_over = sort_by_format(files, source)
-        self.skipped += passed_over
+        self.skipped += [] if only_traces else passed_over
         with Workers() as workers:
             for form, members in by_format.items():
                 self.formats[form.name] += 0
-                whole = join_threads(read_parts(form, members, source, workers, marks, spool))
+                parts = read_parts(form, members, source, workers, marks, spool)
+                whole = join_threads(self._take_traces(parts, source, only_traces))
                 maker = CaseMaker(
                     self.new_redactor, source, form.kind, form.name, self.plays_scenarios
                 )
                 for candidates, account in workers.in_batches(maker.make, whole):
                     self.add(account)
                     yield from candidates
+
+    def _take_traces(
+        self, found: Iterable[Part | Skipped | Note], source: SourceSpec, only: Collection[str]
+    ) -> Iterator[Part | Skipped | Note]:
+        """Notes the traces of what passes, even of what gives no case."""
+        redactor = self.new_redactor() if source.block and source.redacts() else None
+        for item in found:
+            traces = {} if isinstance(item, Note) else item.traces or {}
+            if only and not any(trace in only for trace in traces):
+                continue
+            for trace, part in traces.items():
+                ratings = redactor.value(part.ratings) if redactor else part.ratings
+                self.traces[trace] = TracePart(marks=part.marks, ratings=ratings)
+            yield item
 
     def add(self, other: "Gatherer") -> None:
         """Takes in the account of another reading."""

@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path, PurePosixPath
@@ -36,6 +36,7 @@ class Receipt(Owned):
     source: str
     key: str
     at: datetime | None
+    pulled_at: datetime | None = None
 
 
 RECEIPTS = Table("receipts", Receipt)
@@ -52,14 +53,18 @@ class Watermark:
         return fingerprint(key) in self._keys
 
 
-def load_watermark(history: History, source: str) -> Watermark:
-    times = {receipt.key: receipt.at for receipt in read_own(history, RECEIPTS, source)}
-    return Watermark(times, max(filter(None, times.values()), default=None))
+def load_watermark(history: History, source: str, repeat: Collection[datetime] = ()) -> Watermark:
+    """With pulls to `repeat`, their records count as not taken."""
+    receipts = [it for it in read_own(history, RECEIPTS, source) if it.pulled_at not in repeat]
+    before = [it for it in receipts if not (repeat and it.pulled_at and it.pulled_at > min(repeat))]
+    latest = max(filter(None, (receipt.at for receipt in before)), default=None)
+    return Watermark((receipt.key for receipt in receipts), latest)
 
 
-def advance_watermark(history: History, receipts: Sequence[Receipt]) -> None:
+def advance_watermark(history: History, receipts: Sequence[Receipt], pulled_at: datetime) -> None:
     if receipts:
-        append_own(history, RECEIPTS, receipts, receipts[0].source)
+        rows = (receipt.model_copy(update={"pulled_at": pulled_at}) for receipt in receipts)
+        append_own(history, RECEIPTS, rows, receipts[0].source)
 
 
 def spool(
