@@ -11,6 +11,7 @@ from pydantic import Field
 from evalclimb.blocks.access import S3Keys
 from evalclimb.blocks.source import Source
 from evalclimb.ground.base.errors import InputError
+from evalclimb.ground.formats.files import s3_objects
 from evalclimb.stages.cases.watermark import Record, Watermark
 
 
@@ -27,7 +28,9 @@ class FileSource(Source):
             raise InputError(f"{self.path!r} is relative; give the block an absolute path.")
         if not has_magic(self.path) and not path.exists():
             raise InputError(f"{self.path!r} does not exist; correct the block's path.")
-        return _new_files(fsspec.filesystem("file"), str(path), watermark, version="mtime")
+        fs = fsspec.filesystem("file")
+        listed = (fs.glob if has_magic(str(path)) else fs.find)(str(path), detail=True)
+        return _new_files(fs, listed, watermark, version="mtime")
 
 
 class S3Source(S3Keys, Source):
@@ -44,14 +47,17 @@ class S3Source(S3Keys, Source):
     def read(self, watermark: Watermark) -> Iterator[Record]:
         options = {name: value.get_secret_value() for name, value in self.s3_options().items()}
         fs, path = fsspec.url_to_fs(self.url, use_listings_cache=False, **options)
-        # An empty listing would hide a misspelt bucket.
-        fs.call_s3("list_objects_v2", Bucket=path.partition("/")[0], MaxKeys=1)
-        return _new_files(fs, path, watermark, version="ETag")
+        if fs.isfile(path):
+            listed = {path: fs.info(path)}
+        else:
+            listed = s3_objects(fs, path if has_magic(path) else f"{path}/**")
+        return _new_files(fs, listed, watermark, version="ETag")
 
 
-def _new_files(fs: Any, path: str, watermark: Watermark, version: str) -> Iterator[Record]:
-    """Lists everything each time, so a file is never too late, whatever its name or date."""
-    listed = fs.glob(path, detail=True) if has_magic(path) else fs.find(path, detail=True)
+def _new_files(
+    fs: Any, listed: dict[str, Any], watermark: Watermark, version: str
+) -> Iterator[Record]:
+    """Everything is listed each time, so a file is never too late, whatever its name or date."""
     for name, about in sorted(listed.items()):
         # Writers keep unfinished files and markers such as _SUCCESS beside their output.
         is_marker = PurePosixPath(name).name.startswith((".", "_"))

@@ -59,6 +59,20 @@ def test_a_crash_in_mid_compaction_doubles_no_row_and_erasing_leaves_no_copy(tmp
     assert list(pd.read_parquet(tmp_path / "store/notes").case_id) == ["a", "c"]
 
 
+def test_thousands_of_parts_are_fetched_once(tmp_path, monkeypatch):
+    store = Store(str(tmp_path))
+    store.append(NOTES, notes("a"), "r")
+    (part,) = (tmp_path / "notes" / "r").iterdir()
+    for number in range(2100):
+        part.with_name(f"{number:020}-00000000.parquet").hardlink_to(part)
+    store.arrow(NOTES, "r")
+    fetched, fetch = [], store.files.fs.cat_file
+    monkeypatch.setattr(store.files.fs, "cat_file", lambda it: fetched.append(it) or fetch(it))
+
+    assert len(store.arrow(NOTES, "r")) == 2101
+    assert fetched == [str(tmp_path / "format.json")]
+
+
 def test_a_large_table_is_left_in_its_parts(tmp_path, monkeypatch):
     store = Store(str(tmp_path))
     for case_id in "abc":

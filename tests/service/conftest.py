@@ -64,7 +64,12 @@ def s3(tmp_path_factory, pytestconfig):
     folder = tmp_path_factory.mktemp("s3")
     credentials = [{"accessKey": S3_KEY, "secretKey": S3_SECRET}]
     identity = {"name": "team", "credentials": credentials, "actions": ["Admin"]}
-    (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
+    reader = {
+        "name": "reader",
+        "credentials": [{"accessKey": "reader", "secretKey": S3_SECRET}],
+        "actions": ["Read:team/logs/chat/*", "List:team/logs/chat/*"],
+    }
+    (folder / "s3.json").write_text(json.dumps({"identities": [identity, reader]}))
     names = [
         f"{p}.port{kind}" for p in ("s3", "master", "volume", "filer") for kind in ("", ".grpc")
     ]

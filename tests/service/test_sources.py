@@ -7,10 +7,12 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
+from s3fs import S3FileSystem
 
 from evalclimb.api.runtime import open_context
 from evalclimb.blocks import FileSource, Record, S3Source, SqlSource
 from evalclimb.ground.base.errors import InputError, TransientError
+from evalclimb.ground.formats.files import find_files
 from evalclimb.stages.cases.watermark import Watermark, advance_watermark, load_watermark, spool
 from tests.service.conftest import DATABASE_PASSWORD
 from tests.service.processes import free_ports
@@ -26,7 +28,7 @@ def take(tmp_path, write_eval):
         watermark = load_watermark(context.history, "source")
         receipts = spool(source.read(watermark), watermark, "source", folder)
         if commit:
-            advance_watermark(context.history, receipts)
+            advance_watermark(context.history, receipts, datetime.now(UTC))
         return {path.name: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
     return pull
@@ -178,6 +180,25 @@ def test_s3_objects_are_taken_once_and_a_wrong_key_or_bucket_is_an_error(s3, tak
     for wrong in ({"secret_access_key": "wrong"}, {"url": "s3://no-such-bucket/logs"}):
         with pytest.raises(OSError):
             take(S3Source(**{"url": folder, **s3.keys, **wrong}))
+
+
+@pytest.mark.slow
+def test_an_s3_source_needs_no_right_outside_its_prefix(s3, take, monkeypatch):
+    keys, folder = s3.keys | {"access_key_id": "reader"}, "s3://team/logs/chat"
+    assert take(S3Source(url=folder, **keys)) == {}
+    s3.fs.pipe({f"{folder}/{name}": b"text\nhi\n" for name in ("a.csv", "day/b.csv")})
+    with pytest.raises(PermissionError):
+        take(S3Source(url="s3://team/logs", **keys))
+    for name, value in keys.items():
+        monkeypatch.setenv(f"AWS_{name.upper()}", value)
+    S3FileSystem.clear_instance_cache()
+    counts = {"": 2, "/": 2, "/*.csv": 1, "/**/*.csv": 2, "/d*/*.csv": 1, "/a.csv": 1}
+    try:
+        for ending, count in counts.items():
+            assert len(take(S3Source(url=folder + ending, **keys), commit=False)) == count
+            assert len(find_files(folder + ending, ".")) == count
+    finally:
+        S3FileSystem.clear_instance_cache()
 
 
 def test_a_key_is_stored_only_as_a_hash(tmp_path):

@@ -4,6 +4,7 @@ import glob
 import gzip
 import hashlib
 import os
+import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,6 +15,7 @@ from typing import IO, Any, NamedTuple, cast
 
 import fsspec
 from botocore.exceptions import BotoCoreError
+from fsspec.utils import glob_translate
 
 from evalclimb.ground.base.errors import InputError, ServiceError
 from evalclimb.ground.formats.record import MAX_PACKING_RATIO, MAX_UNPACKED_BYTES, MAX_WORKDIR_FILES
@@ -101,6 +103,8 @@ def find_files(path: str, root: Path | str) -> list[File]:
             return [File(path if remote else full, path)]
         if fs.isdir(full):
             found = fs.find(full)
+        elif "s3" in fs.protocol:
+            found = [*s3_objects(fs, full), *s3_objects(fs, f"{full}/**")]
         else:
             # The root is a name, even if it holds brackets.
             pattern = full if remote else str(glob.escape(str(root)) / Path(path).expanduser())
@@ -117,6 +121,18 @@ def find_files(path: str, root: Path | str) -> list[File]:
     if remote:
         return [File(url, url) for url in map(fs.unstrip_protocol, visible)]
     return [File(name, name.removeprefix(f"{root}/")) for name in visible]
+
+
+def s3_objects(fs: Any, pattern: str) -> dict[str, dict[str, Any]]:
+    """Returns what is known of each object that matches, by its path.
+
+    It lists only the pattern's own prefix. `glob` also asks about the folders above, which a policy
+    that is limited to that prefix refuses.
+    """
+    bucket, _, prefix = re.split(r"[*?\[]", pattern)[0].partition("/")
+    matches = re.compile(glob_translate(pattern)).match
+    listed = fs.find(bucket, prefix=prefix, detail=True)
+    return {name: listed[name] for name in listed if matches(name) and not name.endswith("/")}
 
 
 def folder_files(url: str, most: int) -> list[str]:

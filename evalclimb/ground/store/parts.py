@@ -9,11 +9,12 @@ import time
 import uuid
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from functools import lru_cache
+from threading import Lock
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from cachetools import RRCache, cached
 
 from evalclimb.ground.base.errors import InputError
 from evalclimb.ground.base.frozen import fingerprint
@@ -21,6 +22,7 @@ from evalclimb.ground.store.marker import FORMAT
 
 _REWRITTEN = "+"
 _CACHED_PART_BYTES = 100_000
+_CACHE_BYTES = 300_000_000
 _FORMAT_MARK = {b"format": str(FORMAT).encode()}
 
 
@@ -86,15 +88,20 @@ def opened_part(fs: Any, path: str) -> Iterator[Any]:
         ) from None
 
 
-# A part never changes, and a climb rereads its small ones at every step.
-_read_cached = lru_cache(maxsize=2048)(_read)
+def _bytes_held(rows: Any) -> int:
+    return int(rows.get_total_buffer_size() + 1000 * rows.num_columns)
+
+
+# A part never changes, and a climb rereads its small ones at every step. They are read in order, so
+# a full cache that dropped the oldest would always have just dropped the next.
+_read_cached = cached(RRCache[Any, Any](_CACHE_BYTES, getsizeof=_bytes_held), lock=Lock())(_read)
 
 
 def _replaces(fs: Any, path: str) -> list[str]:
     return _read_replaces(fs, path) if _REWRITTEN in _name(path) else []
 
 
-@lru_cache(maxsize=4096)
+@cached(RRCache(100_000), lock=Lock())
 def _read_replaces(fs: Any, path: str) -> list[str]:
     with opened_part(fs, path) as file:
         return list(json.loads((file.schema_arrow.metadata or {})[b"replaces"]))
