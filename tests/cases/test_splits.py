@@ -7,7 +7,8 @@ from evalclimb.engine.dataset.case_sets import latest_case_set, load_cases
 from evalclimb.ground.base.case import Case, case_id
 from evalclimb.ground.base.errors import InputError
 from evalclimb.ground.spec.cases import BuildSpec
-from evalclimb.stages.cases.assemble import Past, assemble
+from evalclimb.stages.cases.assemble import assemble
+from evalclimb.stages.cases.past import Past
 from evalclimb.stages.cases.similarity import find_alike
 from evalclimb.stages.cases.sources import Candidate
 from evalclimb.stages.cases.splits import assign_splits

@@ -9,6 +9,8 @@ from datetime import datetime
 from functools import cache
 from typing import Any, TypeVar
 
+import pyarrow as pa
+import pyarrow.compute as pc
 from pydantic import JsonValue
 
 from evalclimb.ground.base.batches import batched
@@ -237,18 +239,26 @@ def arrived_between(history: History, start: datetime, end: datetime) -> set[str
     return {row.case_id for row in read_own(history, ARRIVALS) if start < row.at <= end}
 
 
-def every_case(store: Store) -> Iterator[Case]:
-    """Yields the cases of every version and every eval, some of them more than once."""
-    yield from store.rows(CASES)
-    yield from (row.case for row in store.rows(ACCUMULATED))
+def every_case(store: Store, ids: Collection[str] | None = None) -> Iterator[Case]:
+    """Yields the cases of every version and eval, or those with these `ids`. Some come twice."""
+
+    def rows(table: Table[Any], key: str) -> Iterator[Any]:
+        if ids is None:
+            return store.rows(table)
+        stored = store.arrow(table)
+        return table.decode(stored.filter(pc.is_in(stored[key], pa.array(ids, pa.string()))))
+
+    yield from rows(CASES, "id")
+    yield from (row.case for row in rows(ACCUMULATED, "case_id"))
 
 
 def files_only_of(store: Store, case_ids: Collection[str]) -> set[str]:
     """Gives the hashes of the files that these cases have, and no other case has."""
-    theirs, others = set[str](), set[str]()
-    for case in every_case(store) if store.case_files.hashes() else ():
-        (theirs if case.id in case_ids else others).update(case.file_hashes)
-    return theirs - others
+    theirs = {sha256 for case in every_case(store, case_ids) for sha256 in case.file_hashes}
+    for case in every_case(store) if theirs else ():
+        if case.id not in case_ids:
+            theirs -= case.file_hashes
+    return theirs
 
 
 def purged_ids(store: Store) -> set[str]:

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from evalclimb.engine.models.model import Prompt
 from evalclimb.ground.base.conversation import Message
-from evalclimb.ground.base.files import JPEG, PDF, Attachment
+from evalclimb.ground.base.files import JPEG, PDF, Attachment, as_data_url
 from evalclimb.ground.formats import media
 from evalclimb.ground.formats.record import MAX_CASE_BYTES
 from evalclimb.ground.store.case_files import CaseFiles
@@ -37,7 +37,7 @@ def _fitted(attachment: Attachment) -> Attachment:
     content = base64.b64decode(encoded := attachment.base64)
     if len(encoded) <= MOST_IMAGE_BASE64 and media.longer_side(content) <= MOST_IMAGE_SIDE:
         return attachment
-    origin = media.as_data_url(media.picture(content, SHRUNK_SIDE))
+    origin = as_data_url(media.picture(content, SHRUNK_SIDE))
     return attachment.model_copy(update={"origin": origin, "media_type": JPEG})
 
 

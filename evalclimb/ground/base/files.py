@@ -1,5 +1,6 @@
 """The files of a case. A case holds their hashes, and the store holds their content."""
 
+import base64
 import math
 from operator import not_
 
@@ -60,3 +61,7 @@ class Attachment(StoredFile):
     def base64(self) -> str:
         """Its content, once `origin` holds that."""
         return self.origin.partition(",")[2]
+
+
+def as_data_url(content: bytes, media_type: str = JPEG) -> str:
+    return f"data:{media_type};base64,{base64.b64encode(content).decode()}"

@@ -101,10 +101,10 @@ def find_files(path: str, root: Path | str) -> list[File]:
         fs, full = _locate(path if remote else str(root / Path(path).expanduser()))
         if fs.isfile(full):
             return [File(path if remote else full, path)]
-        if fs.isdir(full):
-            found = fs.find(full)
-        elif "s3" in fs.protocol:
+        if "s3" in fs.protocol and ("*" in full or not fs.isdir(full)):
             found = [*s3_objects(fs, full), *s3_objects(fs, f"{full}/**")]
+        elif fs.isdir(full):
+            found = fs.find(full)
         else:
             # The root is a name, even if it holds brackets.
             pattern = full if remote else str(glob.escape(str(root)) / Path(path).expanduser())
@@ -183,5 +183,5 @@ def _reachable(name: str) -> Iterator[None]:
     except BotoCoreError as error:
         raise ServiceError(f"Cannot read {name}: {error}") from error
     except (OSError, EOFError, zlib.error) as error:
-        problem = getattr(error, "strerror", None) or error
+        problem = getattr(error, "strerror", None) or str(error).removesuffix(".")
         raise InputError(f"{name}: cannot be read: {problem}.") from None

@@ -1,6 +1,5 @@
 """Looks inside images and PDFs. Their libraries are slow to import, and most evals need neither."""
 
-import base64
 import io
 import threading
 import warnings
@@ -8,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import Any
 
-from evalclimb.ground.base.files import JPEG, PDF
+from evalclimb.ground.base.files import PDF
 from evalclimb.ground.formats.record import BadRecordError
 
 _IMAGE_FORMATS = ("PNG", "JPEG", "GIF", "WEBP")
@@ -63,10 +62,6 @@ def picture(content: bytes, side: int, page: int = 0) -> bytes:
         saved, "JPEG", quality=85, optimize=True
     )
     return saved.getvalue()
-
-
-def as_data_url(content: bytes, media_type: str = JPEG) -> str:
-    return f"data:{media_type};base64,{base64.b64encode(content).decode()}"
 
 
 @contextmanager

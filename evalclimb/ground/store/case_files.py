@@ -3,7 +3,6 @@
 A file is named by the hash of its content, so it is stored once however many cases have it.
 """
 
-import base64
 import hashlib
 from collections.abc import Iterable
 from itertools import count
@@ -12,7 +11,7 @@ import pyarrow as pa
 
 from evalclimb.ground.base.conversation import Message
 from evalclimb.ground.base.errors import CallError
-from evalclimb.ground.base.files import SUFFIXES, Attachment, StoredFile
+from evalclimb.ground.base.files import SUFFIXES, Attachment, StoredFile, as_data_url
 from evalclimb.ground.store.files import CASE_FILE, StoreFiles
 from evalclimb.ground.store.parts import encode_part, opened_part
 
@@ -55,8 +54,7 @@ class CaseFiles:
         numbers = count(1)
 
         def loaded(attachment: Attachment) -> Attachment:
-            content = base64.b64encode(self.read(attachment.sha256)).decode()
-            origin = f"data:{attachment.media_type};base64,{content}"
+            origin = as_data_url(self.read(attachment.sha256), attachment.media_type)
             name = f"attachment-{next(numbers)}{SUFFIXES[attachment.media_type]}"
             return attachment.model_copy(update={"origin": origin, "name": name})
 

@@ -6,7 +6,8 @@ from itertools import islice
 
 from evalclimb.ground.base.case import Case
 from evalclimb.ground.base.errors import CallError
-from evalclimb.ground.formats.media import as_data_url, picture
+from evalclimb.ground.base.files import as_data_url
+from evalclimb.ground.formats.media import picture
 from evalclimb.ground.formats.record import BadRecordError
 from evalclimb.ground.store.case_files import CaseFiles
 

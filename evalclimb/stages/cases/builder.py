@@ -21,7 +21,7 @@ from evalclimb.engine.dataset.case_sets import (
     read_own,
 )
 from evalclimb.ground.base.batches import batched
-from evalclimb.ground.base.case import SPLITS, Case, Split
+from evalclimb.ground.base.case import Case, Split
 from evalclimb.ground.base.figures import counted
 from evalclimb.ground.base.frozen import fingerprint, now
 from evalclimb.ground.base.scratch import scratch_root
@@ -43,11 +43,12 @@ from evalclimb.stages.cases.accumulated import (
     redact_again,
 )
 from evalclimb.stages.cases.arrivals import Arrivals
-from evalclimb.stages.cases.assemble import CaseSet, Past, assemble, barred, resembling
+from evalclimb.stages.cases.assemble import CaseSet, assemble
 from evalclimb.stages.cases.audit import BuildResult, Synthesis, audit
 from evalclimb.stages.cases.drafts import labelling, with_drafts
 from evalclimb.stages.cases.lineage import find_replacements
 from evalclimb.stages.cases.originals import Reading
+from evalclimb.stages.cases.past import Past, barred, load_past, resembling
 from evalclimb.stages.cases.pulled import PulledCases
 from evalclimb.stages.cases.purged_records import follow_purges
 from evalclimb.stages.cases.sources import Candidate, Gatherer
@@ -240,7 +241,7 @@ def build_case_set(sources: Sources) -> BuildResult:
         found = find_replacements(store, of_files, present, unedited_since)
         replacements = (Replacement(case_id=new, was=old) for old in found for new in found[old])
         store.append(case_sets.LINEAGE, replacements)
-    past = _past(history)
+    past = load_past(history)
     assembled = assemble(candidates, past, spec.build, spec.seed, spec.graders)
     case_set = with_drafts(eval_file, history, assembled)
     placements = case_set.placements()  # they stay sealed until a run uses them
@@ -260,7 +261,7 @@ def build_case_set(sources: Sources) -> BuildResult:
     _save(history, case_set, placements, past)
     gatherer.store_files(store, files)
     if case_sets.purged_ids(store) != past.purged:  # a case was purged meanwhile
-        gone = barred((placed.candidate for placed in case_set.placed), _past(history))
+        gone = barred((placed.candidate for placed in case_set.placed), load_past(history))
         store.erase(Erasure(gone, Quotes([], []), case_sets.files_only_of(store, gone)))
         sources.has_new_purges = True
         return build_case_set(sources)
@@ -284,7 +285,7 @@ def seen_before(history: History, cases: Iterable[Case]) -> set[str]:
 
     A case resembles another if a build would keep the two in one split.
     """
-    return resembling(map(Candidate.of, cases), _past(history))
+    return resembling(map(Candidate.of, cases), load_past(history))
 
 
 def add_unsealed_cases(history: History, cases: Iterable[Case]) -> int:
@@ -302,7 +303,7 @@ def unseal_for_good(history: History, case_set: str) -> None:
     used = set(store.arrow(case_sets.CASES, case_set, ["group"])["group"].to_pylist())
     moved = (
         row.model_copy(update={"split": "heldout"})
-        for row in _past(history).placements.values()
+        for row in load_past(history).placements.values()
         if row.split == "sealed" and row.group in used
     )
     append_own(history, case_sets.PLACEMENTS, moved)
@@ -323,23 +324,6 @@ def source_files(eval_file: EvalFile, source: SourceSpec) -> list[File]:
         if file.url != str(eval_file.path)
         and not (file.url.startswith(root) and is_ours(file.url.removeprefix(root)))
     ]
-
-
-def _past(history: History) -> Past:
-    store, latest = history.store, case_sets.latest_manifest(history)
-    rows = store.read(case_sets.PLACEMENTS)[::-1]
-    rows.sort(key=lambda row: -SPLITS.index(row.split))  # a case's least sealed row stands
-    owns = cache(history.owns)
-    own = {row.case_id: row for row in rows if owns(row.name, row.file)}
-    purges = store.read(PURGED)
-    return Past(
-        placements=own,
-        current=case_sets.case_places(store, latest.case_set).keys() if latest else (),
-        purged={row.id for row in purges},
-        purged_cores={row.core for row in purges},
-        elsewhere={row.case_id: row for row in rows if row.case_id not in own},
-        replacement_ids=case_sets.replacement_ids(store),
-    )
 
 
 def _save(history: History, case_set: CaseSet, placements: Iterable[Placement], past: Past) -> None:

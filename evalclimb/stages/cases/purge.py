@@ -1,11 +1,11 @@
 """Erases cases from a store, with all that repeats their text, and keeps them from returning."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 
 from evalclimb.engine.context.targets import Targets
 from evalclimb.engine.dataset import case_sets
-from evalclimb.ground.base.case import turn_ids
+from evalclimb.ground.base.case import Case, turn_ids
 from evalclimb.ground.base.errors import EvalclimbError, InputError
 from evalclimb.ground.base.frozen import Result, fingerprint, now
 from evalclimb.ground.spec.evalfile import EvalFile
@@ -35,17 +35,28 @@ class PurgeResult(Result):
     """Cases that share an attachment with a purged one. It stays until they are purged too."""
 
 
+class _Index:
+    """What ties the stored cases to each other, from one pass over them."""
+
+    def __init__(self, cases: Iterable[Case]) -> None:
+        self.wordings: dict[str, str] = {}
+        self.attachments: dict[str, list[str]] = {}
+        self.turns: set[tuple[str, str]] = set()
+        self.sources: set[tuple[str, str]] = set()
+        for case in cases:
+            self.wordings[case.id] = wording(case)
+            if case.all_attachments:
+                self.attachments[case.id] = [file.sha256 for file in case.all_attachments]
+            self.turns.update((case.id, turn) for turn in turn_ids(case) - {case.id})
+            self.sources.add((case.id, case.source))
+
+
 def purge_cases(eval_file: EvalFile, history: History, names: Sequence[str]) -> PurgeResult:
     """Safe to run again after a crash: the ids are barred first, and their rows erased last."""
     store = history.store
-    wordings = {case.id: wording(case) for case in case_sets.every_case(store)}
-    barred = case_sets.purged_ids(store)
+    index, barred = _Index(case_sets.every_case(store)), case_sets.purged_ids(store)
+    wordings, attachments = index.wordings, index.attachments
     named = {_resolve(name, wordings.keys() | barred) for name in names}
-    attachments = {
-        case.id: [attachment.sha256 for attachment in case.all_attachments]
-        for case in case_sets.every_case(store)
-        if case.all_attachments
-    }
     # The same words about another document are another case.
     theirs = [attachments.get(case_id) for case_id in named]
     copies = {
@@ -53,9 +64,9 @@ def purge_cases(eval_file: EvalFile, history: History, names: Sequence[str]) -> 
         for case_id in _copies(store, named, wordings)
         if None in theirs or attachments.get(case_id) in (None, *theirs)
     }
-    doomed = copies | {case.id for case in case_sets.every_case(store) if copies & turn_ids(case)}
+    doomed = copies | {case_id for case_id, turn in index.turns if turn in copies}
     # A climb of the judge keeps each labelled output as a case, whose source is the original.
-    doomed |= {case.id for case in case_sets.every_case(store) if case.source in doomed}
+    doomed |= {case_id for case_id, source in index.sources if source in doomed}
 
     # Words that another case shares, or too few to tell, would bar cases that nobody named.
     cores = {case_id: core(wordings[case_id]) for case_id in copies & wordings.keys()}
@@ -68,7 +79,7 @@ def purge_cases(eval_file: EvalFile, history: History, names: Sequence[str]) -> 
     rows = (Purged(id=new, purged_at=now(), core=prints.get(new, "")) for new in doomed - barred)
     store.append(PURGED, rows)
     barred |= doomed  # an interrupted purge may have left rows of the earlier ones
-    cases = [case for case in case_sets.every_case(store) if case.id in barred]
+    cases = list(case_sets.every_case(store, barred))
     staying = (case for case in case_sets.every_case(store) if case.id not in barred)
     erasure = Erasure(barred, Quotes(cases, staying), case_sets.files_only_of(store, barred))
     cleaned = clean_exports(store, erasure, store.read(EXPORTS))
