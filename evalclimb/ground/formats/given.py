@@ -5,7 +5,7 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from evalclimb.ground.base.conversation import Message
-from evalclimb.ground.base.files import Attachment, StoredFile
+from evalclimb.ground.base.files import Attachment, StoredFile, as_data_url
 from evalclimb.ground.formats.conversation import Conversation
 from evalclimb.ground.formats.fields import (
     as_list,
@@ -16,7 +16,6 @@ from evalclimb.ground.formats.fields import (
     is_empty,
     unpacked,
 )
-from evalclimb.ground.formats.media import as_data_url
 from evalclimb.ground.formats.messages import read_messages
 from evalclimb.ground.formats.payloads import as_history
 from evalclimb.ground.formats.record import BadRecordError, Record
