@@ -1,6 +1,6 @@
 """Runs one search on a real task, and scores its winner on cases that it never saw.
 
-python -m benchmarks.real.beside_gepa TASK SEARCH [--calls N]
+python -m benchmarks.real.beside_gepa TASK SEARCH [--calls N] [--revisions N]
 
 SEARCH is `evalclimb`, `gepa`, `none` for the starting files, `pasted` for those with every labelled
 case pasted in, or `cost` for a cost climb. It needs a running `model_server`. A search asks its
@@ -63,11 +63,11 @@ class Graded(NamedTuple):
 class Bench:
     """One task's app and grader. They are evalclimb's own for every search."""
 
-    def __init__(self, task: Task, folder: Path, url: str) -> None:
+    def __init__(self, task: Task, folder: Path, url: str, **settings: int) -> None:
         self.task, self.folder, self.calls, self.requests = task, folder, 0, 0
         self.file, *self.context = task.files
         proposer = {"model": PROPOSER, "base_url": url}
-        climb = {"proposer": proposer, "context": self.context, "min_gain": 0.15}
+        climb = {"proposer": proposer, "context": self.context, "min_gain": 0.15, **settings}
         sections = {"budget_calls": task.budget, "faults": {"silence_s": 3600}}
         if folder.name.startswith("cost"):
             climb |= {"objective": "cost", "ladder": [SMALL_MODEL]}
@@ -214,10 +214,10 @@ SEARCHES: dict[str, Callable[[Bench], Found]] = {
 
 
 @contextmanager
-def serving(task: Task, folder: Path) -> Iterator[Bench]:
+def serving(task: Task, folder: Path, **settings: int) -> Iterator[Bench]:
     """Serves the relay as a Messages API, and the local model to an app that is code."""
     with ScriptedServer() as server:
-        bench = Bench(task, folder, server.url)
+        bench = Bench(task, folder, server.url, **settings)
 
         async def answer(request: Any) -> object:
             if request.model == PROPOSER:
@@ -234,10 +234,12 @@ def serving(task: Task, folder: Path) -> Iterator[Bench]:
         yield bench
 
 
-def measure(name: str, search: str, calls: int | None, out: Path) -> None:
+def measure(name: str, search: str, calls: int | None, out: Path, **settings: int) -> None:
+    """`settings` replace the defaults under `climb`."""
     task = (TASKS | TUNING_TASKS)[name]()
-    folder = out / name / (f"{search}-{calls}" if calls else search)
-    with serving(task._replace(budget=calls or task.budget), folder) as bench:
+    parts = [search, calls, *(f"{value}-{key}" for key, value in settings.items())]
+    folder = out / name / "-".join(str(part) for part in parts if part)
+    with serving(task._replace(budget=calls or task.budget), folder, **settings) as bench:
         found = SEARCHES[search](bench)
         unseen = bench.grade(found.text, list(task.unseen.items()), found.details.get("model"))
     scores = [graded.score for graded in unseen]
@@ -270,13 +272,15 @@ def main() -> None:
     parser.add_argument("task", choices=[*TASKS, *TUNING_TASKS, "table"])
     parser.add_argument("search", choices=SEARCHES, nargs="?", default="evalclimb")
     parser.add_argument("--calls", type=int, help="the budget, in place of the task's own")
+    parser.add_argument("--revisions", type=int, help="in place of the default, for an ablation")
     parser.add_argument("--out", type=Path, default=Path("build/benchmarks"))
     given = parser.parse_args()
     if given.task == "table":
         print("\n".join(table(given.out)))
     else:
         model_server.connect()
-        measure(given.task, given.search, given.calls, given.out)
+        settings = {} if given.revisions is None else {"revisions": given.revisions}
+        measure(given.task, given.search, given.calls, given.out, **settings)
 
 
 if __name__ == "__main__":

@@ -113,7 +113,7 @@ async def propose(climb: Climb, executor: Executor) -> OpenRound:
         playing = replace(playing, move=move, parent=parent)
         if move == "switch":
             return playing
-        await _gather_evidence(climb, executor, playing, parent, _ENOUGH_FAILURES)
+        await _gather_evidence(climb, executor, playing, parent)
         await _remeasure(climb, executor, playing)
         drafts = await executor.draft(parent, "shorten" if move == "shorten" else "quality")
     except BudgetError:
@@ -152,7 +152,7 @@ async def revise(climb: Climb, executor: Executor, playing: OpenRound) -> OpenRo
         for _ in range(revisions(climb, playing)):
             finalist, screened = playing.screened.finalist, playing.screened
             assert finalist
-            await _gather_evidence(climb, executor, playing, finalist, BATCH)
+            await _gather_evidence(climb, executor, playing, finalist)
             trials_left = playing.trials_left(climb, finalist)
             if trials_left < 3 * BATCH:
                 break
@@ -225,11 +225,11 @@ def decide(climb: Climb, playing: OpenRound) -> Round:
 
 
 async def _gather_evidence(
-    climb: Climb, executor: Executor, playing: OpenRound, variant: str, failures: int
+    climb: Climb, executor: Executor, playing: OpenRound, variant: str
 ) -> None:
-    """Runs a variant on more of train until it shows so many failures, as the budget allows."""
+    """Runs a variant on more of train until it shows enough failures, as the budget allows."""
     scores, most = climb.train[variant], playing.trials_left(climb, variant) * _EVIDENCE_SHARE
-    while (scores.means() < 1).sum() < failures and not (ran := scores.attempts > 0).all():
+    while (scores.means() < 1).sum() < _ENOUGH_FAILURES and not (ran := scores.attempts > 0).all():
         size = max(BATCH, ran.sum() // 2)
         if size > most and ran.any():
             return

@@ -56,7 +56,8 @@ entry for each label or field. A word draws inputs to the answer that it stands 
 described at most length, so keep entries balanced, and narrow the one that it picks too often. It \
 cannot follow chains of conditions, or think without writing. It imitates examples far better \
 than it obeys rules: teach a format or a convention with several short, varied examples in exactly \
-the wanted form. End on what to output. General advice and emphasis do nothing for it.
+the wanted form. End on what to output. General advice and emphasis do nothing for it, and a chat \
+template's control tokens reach it as ordinary text.
 - A strong model does best with the facts, the policy and the reasons behind it, and the order of \
 steps where that matters. It overdoes whatever is shouted.
 - Where a file is code, mend faults in the code, and let code do what it can do exactly: parsing, \
