@@ -190,6 +190,23 @@ def test_definitions_may_share_phrases_with_cases_and_a_list_of_openings_may_not
         admit(definitions(train[:14]), max_growth=20_000)
 
 
+def test_a_cases_id_is_refused_whole_and_its_digits_are_free():
+    sources = CopyCheck([Case(id="cdebc2e0a71a2280", input="Where is my tent?")])
+    assert admit(append("Example: 2280 Elm Street."), copying=sources)
+    with pytest.raises(CopiedError):
+        admit(append("Mind cdebc2e0a71a2280."), copying=sources)
+
+
+def test_an_invented_example_may_have_the_lines_of_the_inputs_template():
+    form = "Asked for: first name, last name\n"
+    replies = ["Last name is Ode and the first name is Ada", "Bo Lind", "It is under Cy"]
+    sources = CopyCheck([Case(id=f"c{n}", input=form + it) for n, it in enumerate(replies)])
+    assert admit(append(f"{form}Last name Park"), copying=sources)
+    for reply in replies:
+        with pytest.raises(CopiedError):
+            admit(append(form + reply), copying=sources)
+
+
 def test_the_form_of_a_json_answer_and_the_words_of_a_context_file_are_no_copy():
     answer = '{"object_type": "novel", "rating_value": "4", "best_rating": "6", "note": "%s"}'
     policy = "Goods that were bought in a sale cannot be sent back"

@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -140,6 +140,7 @@ class CopyCheck:
 
     def _identifiers(self, case: Case, addition: _Addition) -> list[Copy]:
         rare = _identifiers("\n".join(self._texts(case))) - self._terms
+        rare |= _identifiers(case.id) & {_squashed(case.id)}  # a hash's digits are no number
         return [Copy("a rare identifier", case, code) for code in addition.brought(rare)]
 
     def _short_ids(self, cases: Sequence[Case], addition: _Addition) -> list[Copy]:
@@ -160,7 +161,8 @@ class CopyCheck:
         return not is_label or row.is_quoted or (is_whole and row.is_bare)
 
     def _texts(self, case: Case) -> Iterator[str]:
-        yield from (case.id, case.input, *case.follow_ups, *case.fixtures.values())
+        yield "\n".join(line for line in case.input.splitlines() if line not in self._form)
+        yield from (*case.follow_ups, *case.fixtures.values())
         yield from (message.text for message in case.history)
         yield case.scenario
         yield from _values(json.dumps(case.metadata)) if case.metadata else ()
@@ -169,14 +171,28 @@ class CopyCheck:
                 yield from _values(answer)
 
     @cached_property
+    def _form(self) -> set[str]:
+        """The lines of the inputs' template, which an invented example has too."""
+        return self._common(lambda case: case.input.splitlines())
+
+    @cached_property
     def _terms(self) -> set[str]:
-        """The labels, and the codes and phrases that several groups of train cases share."""
+        """The labels, and the task's own codes and phrases."""
+        return self._labels | self._common(
+            lambda case: (
+                term
+                for text in (case.input, *self._texts(case))
+                for term in (*_identifiers(text), *_short_ids(text), *_runs(text, RUN_WORDS))
+            )
+        )
+
+    def _common(self, pieces_of: Callable[[Case], Iterable[str]]) -> set[str]:
+        """Returns the pieces that several groups of train cases share."""
         groups = defaultdict(set)
         for case in self._train:
-            for text in self._texts(case):
-                for term in (*_identifiers(text), *_short_ids(text), *_runs(text, RUN_WORDS)):
-                    groups[term].add(case.group or case.id)
-        return self._labels | {term for term, held in groups.items() if len(held) >= COMMON}
+            for piece in pieces_of(case):
+                groups[piece].add(case.group or case.id)
+        return {piece for piece, held in groups.items() if len(held) >= COMMON}
 
 
 def _rows(cases: Sequence[Case], addition: _Addition) -> list[_Row]:
