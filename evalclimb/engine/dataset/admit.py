@@ -48,9 +48,8 @@ def admit(eval_file: EvalFile, history: History, cases: Iterable[Case]) -> Itera
             continue
         # One reviewer's answer is better than none, and `unreviewed` marks the result provisional.
         needed = required or (1 if case.expected is None else TRUSTED_BY)
-        settled = len(support) >= needed
         admitted += 1
-        yield _with_answer(case, support[0].answer) if settled else case
+        yield with_agreed_answer(case, answers, needed)
     if seen and not admitted:
         raise InputError(
             f"{eval_file.path}: review: none of the {seen:,} cases is admitted, with "
@@ -109,8 +108,16 @@ def unreviewed(history: History, case_ids: Iterable[str]) -> int:
     return sum(standing(reviews.get(today.get(name, name), [])) != "trusted" for name in case_ids)
 
 
-def _with_answer(case: Case, answer: str | None) -> Case:
-    accepted = [normalise(text) for text in (case.expected or "", *case.also_accepted)]
-    if not answer or normalise(answer) in accepted:
+def with_agreed_answer(case: Case, reviews: list[Review], needed: int) -> Case:
+    """Returns the case with the answer that so many reviewers agree on, in each one's spelling."""
+    written = [review.answer for review in majority(reviews) if review.answer]
+    if len(written) < needed:
         return case
-    return case.model_copy(update={"expected": answer, "also_accepted": ()})
+    on_file = list(filter(None, (case.expected, *case.also_accepted)))
+    known = set(map(normalise, on_file))
+    new = {normalise(text): text for text in reversed(written) if normalise(text) not in known}
+    if not new:
+        return case
+    still_right = on_file if known & set(map(normalise, written)) else []
+    expected, *others = [*still_right, *sorted(new.values(), key=written.index)]
+    return case.model_copy(update={"expected": expected, "also_accepted": tuple(others)})

@@ -1,6 +1,7 @@
 """What reviewers have said. Nothing is overwritten: a later row replaces or undoes an earlier."""
 
 import re
+import unicodedata
 import uuid
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
@@ -22,6 +23,7 @@ from evalclimb.ground.store.table import Table
 OVERALL = "This is a good answer."
 MOST_NAME_CHARACTERS = 80
 _MOST_NAMED = 9
+_INVISIBLE = "Cf"  # joiners and direction marks, which many scripts need
 _MODEL_NAME = re.compile(
     r"(?:the )?(?:model|judge|llm|ai|bot|claude|gemini|llama|mistral|haiku|sonnet|opus|gpt)"
     r"(?:[-_:/].*| ?\d.*| (?:judge|model|haiku|sonnet|opus).*)?|chatgpt.*|local:.*"
@@ -109,7 +111,7 @@ def load_reviews(history: History) -> list[Review]:
 
 def person(name: str) -> str:
     """Returns a name in the form that makes `Ada` and ` ada ` one reviewer."""
-    return normalise(name)
+    return normalise("".join(char for char in name if unicodedata.category(char) != _INVISIBLE))
 
 
 def names_a_model(spec: EvalSpec, name: str) -> bool:
@@ -121,7 +123,7 @@ def names_a_model(spec: EvalSpec, name: str) -> bool:
 
 def check_name(reviewer: str) -> str:
     name = " ".join(reviewer.split())
-    if not 0 < len(name) <= MOST_NAME_CHARACTERS or not name.isprintable():
+    if not person(name) or len(name) > MOST_NAME_CHARACTERS or not person(name).isprintable():
         raise InputError(f"Give the reviewer's name, in 1 to {MOST_NAME_CHARACTERS} characters.")
     return name
 

@@ -44,14 +44,12 @@ MOST_CHARACTERS = 20_000
 _PREVIEW = 80
 _PICTURE_SIDE = 2000
 _USUAL_PORTS = range(20_000, 30_000)
+_SCRIPTS = ("review", "question", "note", "drafts", "draw")
 _PAGE = {
     "/": ("index.html", "text/html"),
     "/review.css": ("review.css", "text/css"),
-    "/review.js": ("review.js", "text/javascript"),
-    "/question.js": ("question.js", "text/javascript"),
-    "/note.js": ("note.js", "text/javascript"),
-    "/draw.js": ("draw.js", "text/javascript"),
     "/icon.svg": ("icon.svg", "image/svg+xml"),
+    **{f"/{name}.js": (f"{name}.js", "text/javascript") for name in _SCRIPTS},
 }
 COOKIE = "evalclimb_review"
 HEADERS = {

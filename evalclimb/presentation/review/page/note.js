@@ -1,14 +1,15 @@
-// The box for a comment or a note. What is typed stays in the browser until the server has it.
+// The box for a comment or a note.
 
 import { $, element, prose } from "./draw.js";
+import { draft, dropDraft, keepDraft } from "./drafts.js";
 
-let key;
+let id;
 
 export const noteText = () => $("note").value.trim();
 
-export function showNote(view, draftKey) {
-  key = draftKey;
-  $("note").value = localStorage[key] ?? view.note;
+export function showNote(view) {
+  id = view.id;
+  $("note").value = draft("note", id) ?? view.note;
   $("note").rows = view.takes_notes ? 3 : 1;
   $("note-title").textContent = view.takes_notes ? "What went wrong? One problem on each line" : "Comment on this one (optional)";
   $("note-keys").hidden = true;
@@ -25,7 +26,7 @@ export function showNote(view, draftKey) {
 
 // Call it once the server has this text. Anything typed since then is still kept.
 export function noteSaved(text) {
-  if (localStorage[key]?.trim() === text) localStorage.removeItem(key);
+  if (draft("note", id)?.trim() === text) dropDraft("note", id);
 }
 
 // A fail should say why, so the first try without a note only opens the box.
@@ -46,7 +47,7 @@ function addLine(text) {
 }
 
 function keep() {
-  localStorage[key] = $("note").value;
+  keepDraft("note", id, $("note").value);
 }
 
 $("note").oninput = keep;

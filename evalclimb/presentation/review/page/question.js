@@ -1,12 +1,11 @@
 // The question beside the conversation: its options, the search among labels, and a written answer.
 
 import { $, element, prose, reference } from "./draw.js";
+import { draft, dropDraft, keepDraft } from "./drafts.js";
 import { asksForNote } from "./note.js";
 
 const MOST_NUMBERED = 9;
 const SHORT_LABEL = 14;
-// Among many labels every letter goes to the search, or typing "pin" would answer N.
-const WHILE_SEARCHING = { y: "Enter", n: "?" };
 const UNCLEAR = { key: "n", label: "Not clear: ambiguous or incomplete", verdict: false };
 
 let view, labels, onlyLabels, give;
@@ -15,7 +14,10 @@ let found = [];
 let highlighted = -1;
 
 const asAnswer = (answer) => ({ label: answer, verdict: true, answer });
-const numbered = (list) => list.slice(0, MOST_NUMBERED).map((option, index) => ({ ...option, key: `${index + 1}` }));
+export const writtenAnswer = () => ({ ...asAnswer($("typed").value), written: true });
+const numbered = (list) => list.map((option, index) => ({ ...option, key: index < MOST_NUMBERED ? `${index + 1}` : "" }));
+const headed = (heading, list) => list.map((option, index) => (index ? option : { ...option, heading }));
+const commented = (side) => side?.note && `Comment: ${side.note}`;
 const searches = () => labels.length > MOST_NUMBERED && !view.output && !view.sides?.length;
 
 function pairOptions() {
@@ -34,28 +36,32 @@ function caseOptions({ expected, disputed, needs_answer: needsAnswer }) {
   const label = expected === null ? "Clear, and I will write the answer" : "Clear, but the answer is different";
   const written = searches() || onlyLabels || isWritingOnly() ? [] : [{ key: "e", label, writes: true }];
   const few = searches() ? [] : labels;
-  if (disputed.length) {
-    const given = disputed.map(({ verdict, answer, note }) => ({
-      label: verdict ? (answer ?? "Clear, with no answer written") : UNCLEAR.label,
-      detail: note && `Comment: ${note}`, verdict, answer,
-    }));
-    const others = few.filter((each) => disputed.every(({ answer }) => answer !== each)).map(asAnswer);
-    return [...numbered([...given, ...others]), ...written, ...(disputed.every((side) => side.verdict) ? [UNCLEAR] : [])];
-  }
+  if (disputed.length) return disputeOptions(disputed, few, written);
   const accept = { key: "y", label: expected === null ? "Yes, it is clear" : "Clear, and this answer is right", verdict: true, answer: expected };
   const compact = few.every((each) => each.length <= SHORT_LABEL);
   const picks = numbered(few.map((each) => ({ ...asAnswer(each), compact })));
-  if (picks.length && !needsAnswer) picks[0].heading = "Or pick the right answer";
-  return [...(needsAnswer ? [] : [accept]), ...picks, ...written, UNCLEAR];
+  return [...(needsAnswer ? picks : [accept, ...headed("Or pick the right answer", picks)]), ...written, UNCLEAR];
+}
+
+// The answers that were given come first. A label keeps the key that it has on every other case.
+function disputeOptions(disputed, few, written) {
+  const answers = new Set([...few, ...disputed.filter((side) => side.verdict).map((side) => side.answer)]);
+  const picks = [...answers].map((answer) => ({ ...asAnswer(answer), label: answer ?? "Clear, with no answer written" }));
+  const sideOf = (option) => disputed.find((side) => side.verdict === option.verdict && side.answer === (option.answer ?? null));
+  const every = [...numbered(picks), ...written, UNCLEAR];
+  return [
+    ...headed("What reviewers answered", every.filter(sideOf).map((option) => ({ ...option, detail: commented(sideOf(option)) }))),
+    ...headed("Or another answer", every.filter((option) => !sideOf(option))),
+  ];
 }
 
 const isWritingOnly = () => view.needs_answer && !labels.length && !view.disputed.length;
 
 function outputOptions({ takes_notes: takesNotes, disputed }) {
   return [true, false].map((verdict) => {
-    const note = disputed.find((side) => side.verdict === verdict)?.note;
+    const detail = commented(disputed.find((side) => side.verdict === verdict));
     const label = (takesNotes ? ["Fail", "Pass"] : ["No", "Yes"])[Number(verdict)];
-    return { key: verdict ? "y" : "n", label, verdict, compact: takesNotes && !disputed.length, detail: note && `Comment: ${note}` };
+    return { key: verdict ? "y" : "n", label, verdict, compact: takesNotes && !disputed.length, detail };
   });
 }
 
@@ -71,7 +77,8 @@ function title() {
 
 function optionButton(option, chosen) {
   const text = element("span", "", prose(option.label), option.detail ? element("small", "", prose(option.detail)) : null);
-  const button = element("button", option.compact ? "option compact" : "option", element("kbd", "", option.key.replace(/^./, (first) => first.toUpperCase())), text);
+  const key = option.key ? element("kbd", "", option.key.replace(/\b\w/g, (first) => first.toUpperCase())) : null;
+  const button = element("button", option.compact ? "option compact" : "option", key, text);
   button.setAttribute("aria-pressed", chosen);
   button.onclick = () => choose(option);
   return option.heading ? [element("h3", "", option.heading), button] : [button];
@@ -81,7 +88,8 @@ export function ask(asked, queues, onAnswer) {
   [view, labels, onlyLabels, give] = [asked, queues.choices, queues.only_choices, onAnswer];
   if (view.output) options = outputOptions(view);
   else options = view.sides ? pairOptions() : caseOptions(view);
-  if (searches()) options = options.map((option) => ({ ...option, key: WHILE_SEARCHING[option.key] ?? option.key }));
+  // Among many labels, whatever is typed goes to the search. Only a chord answers at once.
+  if (searches()) options = options.map((option) => ({ ...option, key: option.key && `alt ${option.key}` }));
   document.body.classList.toggle("searching", searches());
   const { own } = view;
   const chosen = own && options.find((option) => option.verdict === own.verdict && (option.answer ?? null) === own.answer);
@@ -90,8 +98,8 @@ export function ask(asked, queues, onAnswer) {
   $("own").hidden = !own || Boolean(chosen);
   $("own").replaceChildren(element("h3", "", "Your answer"), prose(own?.answer ?? ""));
   $("options").replaceChildren(...options.flatMap((option) => optionButton(option, option === chosen)));
-  $("typing").hidden = !isWritingOnly();
-  $("typed").value = own?.answer ?? view.expected ?? "";
+  $("typing").hidden = !isWritingOnly() && !draft("written", view.id);
+  $("typed").value = draft("written", view.id) ?? own?.answer ?? view.expected ?? "";
   $("finding").hidden = !searches();
   $("find-title").textContent = view.needs_answer ? "Find the label" : "Or find another label";
   $("find").value = "";
@@ -108,10 +116,7 @@ function choose(option) {
   $("typed").select();
 }
 
-function takeHighlighted() {
-  const option = found[highlighted] ?? (!$("find").value && options.find(({ key }) => key === "Enter"));
-  if (option) give(option);
-}
+const takeHighlighted = () => found[highlighted] && give(found[highlighted]);
 
 function startSearch(text) {
   $("find").focus();
@@ -120,34 +125,39 @@ function startSearch(text) {
 }
 
 // Returns what a key pressed outside any field does to the question, if anything.
-export function actionFor({ key, target }) {
-  if (key === "Enter") return searches() && target === document.body && takeHighlighted;
-  const option = options.find((candidate) => candidate.key === key.toLowerCase());
+export function actionFor(name, character) {
+  const option = options.find((candidate) => candidate.key === name);
   if (option) return () => choose(option);
-  if (searches()) return /^\S$/u.test(key) && (() => startSearch(key));
-  return key.toLowerCase() === "e" && isWritingOnly() && (() => $("typed").select());
+  if (searches()) return !name.startsWith("alt ") && /^\S$/u.test(character) && (() => startSearch(character));
+  return name === "e" && isWritingOnly() && (() => $("typed").select());
 }
 
 const words = (text) => text.normalize("NFKD").replace(/\p{M}/gu, "").toLowerCase().split(/[\s_\-./:]+/).filter(Boolean);
 
 // Lower is closer: the label itself, its start, the starts of its words, then any part of a word.
+const [SAME, WITHIN_A_WORD] = [0, 3];
+
 function distance(label, typed) {
   const parts = words(label);
   const [whole, start] = [parts.join(" "), typed.join(" ")];
   return [
     whole === start,
     whole.startsWith(start),
-    typed.every((word) => parts.some((part) => part.startsWith(word))),
-    typed.every((word) => parts.some((part, at) => part.includes(word) || parts.slice(at).join("").startsWith(word))),
+    typed.every((word) => parts.some((_, at) => parts.slice(at).join("").startsWith(word))),
+    typed.every((word) => whole.includes(word)),
   ].indexOf(true);
 }
 
 function search() {
   const text = $("find").value.trim();
   const typed = words(text);
-  const rank = (label) => (label === text ? 0 : distance(label, typed) + 1 || Infinity);
-  const matching = labels.filter((label) => rank(label) < Infinity);
-  found = (text ? matching.sort((one, other) => rank(one) - rank(other) || one.length - other.length) : labels).map(asAnswer);
+  const rank = (label) => distance(label, typed);
+  const matching = labels.filter((label) => rank(label) >= 0);
+  if (text) matching.sort((one, other) => (other === text) - (one === text) || rank(one) - rank(other) || one.length - other.length);
+  found = matching.map(asAnswer);
+  // Enter alone takes a label only if nothing else can be meant, so that a typo saves nothing.
+  const likely = matching.filter((label) => rank(label) < WITHIN_A_WORD);
+  const isSure = typed.length && likely.length && (likely.length === 1 || rank(likely[0]) === SAME);
   if (text && !onlyLabels && !labels.includes(text)) found.push({ ...asAnswer(text), shown: `A new label: ${text}` });
   $("found").replaceChildren(...found.map((option, index) => {
     const row = element("li", "", prose(option.shown ?? option.label));
@@ -156,8 +166,9 @@ function search() {
   }));
   $("found").scrollTop = 0;
   $("found").hidden = !found.length;
-  $("unfound").hidden = Boolean(found.length);
-  highlight(text && found.length ? 0 : -1);
+  $("unsure").hidden = !text || isSure;
+  $("unsure").textContent = matching.length ? "Type more, or choose one from the list." : "No label has those letters.";
+  highlight(isSure ? 0 : -1);
 }
 
 function highlight(index) {
@@ -186,7 +197,12 @@ $("find").onkeydown = (event) => {
   search();
 };
 $("typed").onkeydown = (event) => onEnter(event, () => $("typing").requestSubmit());
+$("typed").oninput = () => {
+  if ($("typed").value.trim()) return keepDraft("written", view.id, $("typed").value);
+  dropDraft("written", view.id);
+  dropDraft("answer", view.id); // an empty box must not be sent on a retry
+};
 $("typing").onsubmit = (event) => {
   event.preventDefault();
-  give(asAnswer($("typed").value));
+  give(writtenAnswer());
 };

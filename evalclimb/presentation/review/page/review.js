@@ -1,7 +1,8 @@
 // The reviewer's way through the queues: saving, moving, undoing, and what happens when that fails.
 
 import { $, conversation, element, parse, prose } from "./draw.js";
-import { actionFor, ask } from "./question.js";
+import { draft, dropDraft, keepDraft, openDrafts } from "./drafts.js";
+import { actionFor, ask, writtenAnswer } from "./question.js";
 import { isAskingForNote, noteSaved, noteText, showNote } from "./note.js";
 
 const KINDS = { notes: "Conversations", cases: "Cases", outputs: "Replies", pairs: "Pairs" };
@@ -61,6 +62,32 @@ const keepingComment = {
   },
 };
 
+// An answer that could not be saved is sent before anything else is done, even after a reload.
+const keepingAnswer = {
+  failure: "Your answer is not saved yet.",
+  async run() {
+    const unsaved = view && draft("answer", view.id);
+    if (!unsaved) return;
+    // The boxes may have been edited since the first try.
+    const { verdict, answer: text, label } = unsaved.written ? writtenAnswer() : unsaved;
+    const said = { id: view.id, entry: unsaved.entry, verdict, answer: text ?? "", note: noteText() };
+    await call("answer", said).catch((error) => {
+      if (error instanceof Refusal) dropDraft("answer", said.id);
+      throw error;
+    });
+    dropDraft("answer", said.id);
+    dropDraft("written", said.id);
+    noteSaved(said.note);
+    steps.push({ id: said.id, entry: said.entry });
+    queues[kind][position].done = true;
+    view.note = said.note;
+    $("saved").textContent = `Saved: ${label}`;
+  },
+};
+const hasUnsavedAnswer = () => Boolean(view && draft("answer", view.id));
+const KEEPING = [keepingAnswer, keepingComment];
+
+const hasDraft = ({ id }) => Boolean(draft("answer", id) || draft("written", id));
 const open = (queue) => queue.filter((item) => !item.done).length;
 const placeKey = () => JSON.stringify([queues.eval, queues.settling, reviewer]);
 
@@ -78,8 +105,11 @@ function nextOpen(from) {
 
 async function loadQueues() {
   queues = { notes: [], cases: [], outputs: [], pairs: [], ...await call("queue") };
+  openDrafts(queues.eval, queues.settling, reviewer);
+  for (const item of everyItem().filter(hasDraft)) item.done = false;
 }
 
+const everyItem = () => Object.keys(KINDS).flatMap((each) => queues[each]);
 const kindOf = (id) => Object.keys(KINDS).find((each) => queues[each].some((item) => item.id === id));
 
 async function start(name) {
@@ -95,7 +125,8 @@ async function start(name) {
   $("desk").hidden = false;
   const place = JSON.parse(sessionStorage[placeKey()] ?? "{}");
   steps = (place.steps ?? []).filter((step) => kindOf(step.id));
-  if (kindOf(place.id)) return visit(place.id);
+  const { id } = everyItem().find((item) => draft("answer", item.id)) ?? place;
+  if (kindOf(id)) return visit(id);
   const kinds = Object.keys(KINDS);
   await enter(kinds.find((each) => open(queues[each])) ?? kinds.find((each) => queues[each].length) ?? "cases");
 }
@@ -124,7 +155,7 @@ async function go(to, among = kind) {
   const lead = `Is this true of the ${view.whole ? "conversation" : "reply"}?`;
   $("place").replaceChildren(view.output && !view.takes_notes ? lead : counted, ...view.tags.map((tag) => element("bdi", "tag", tag)));
   $("place").title = `Case ${view.case_id}`;
-  showNote(view, JSON.stringify([queues.eval, reviewer, view.id]));
+  showNote(view);
   ask(view, queues, answer);
 }
 
@@ -185,32 +216,33 @@ function drawFinished() {
 const isShared = () => kind === "pairs" || queues.settling;
 const newId = () => [...crypto.getRandomValues(new Uint8Array(16))].map((byte) => byte.toString(16).padStart(2, "0")).join("");
 
-function answer({ verdict, answer: text, label }) {
-  const said = { id: view.id, entry: newId(), verdict, answer: text ?? "" };
-  const item = () => queues[kind].find(({ id }) => id === said.id);
-  return act({
-    failure: "Your answer is not saved yet.",
-    async run() {
-      said.note = noteText(); // it may have been edited before a retry
-      await call("answer", said);
-      noteSaved(said.note);
-      steps.push({ id: said.id, entry: said.entry });
-      item().done = true;
-      view.note = said.note;
-    },
-  }, keepingComment, {
-    failure: "Your answer is saved, but the next question could not be loaded.",
-    async run() {
-      if (isShared()) await loadQueues();
-      $("saved").textContent = "disputed" in item() ? "Saved, but that one is still disputed." : `Saved: ${label}`;
-      await go(nextOpen(queues[kind].indexOf(item()) + 1));
-    },
-  });
+function answer(option) {
+  if (busy) return;
+  keepDraft("answer", view.id, { ...option, entry: newId() });
+  return act(...KEEPING, movingOn);
 }
+
+const movingOn = {
+  failure: "Your answer is saved, but the next question could not be loaded.",
+  async run() {
+    if (isShared()) await loadQueues();
+    const at = queues[kind].findIndex(({ id }) => id === view.id);
+    if ("disputed" in queues[kind][at]) $("saved").textContent = "Saved, but that one is still disputed.";
+    await go(nextOpen(at + 1));
+  },
+};
 
 function move(run) {
   $("saved").textContent = "";
-  return act(keepingComment, loading(run));
+  return act(...KEEPING, loading(async () => {
+    const item = queues[kind][position];
+    await run();
+    if (!item || !hasDraft(item)) return;
+    item.done = false;
+    $("saved").textContent = "The answer that you typed is kept for when you come back. It is not saved yet.";
+    drawProgress();
+    if (!view) drawFinished();
+  }));
 }
 
 function skip() {
@@ -224,10 +256,11 @@ function skip() {
 const back = () => position && move(() => go(position - 1));
 
 function undo() {
-  const step = steps.at(-1);
-  return step && act(keepingComment, {
+  let step;
+  return (steps.length || hasUnsavedAnswer()) && act(...KEEPING, {
     failure: "Nothing is undone yet.",
     async run() {
+      step = steps.at(-1);
       if (step.entry) await call("undo", { entry: step.entry });
       steps.pop();
     },
@@ -249,9 +282,15 @@ function toggleFolds() {
 
 const KEYS = { arrowleft: back, arrowright: skip, u: undo, o: toggleFolds, j: jump, c: () => $("note").focus() };
 
+// A key that types no Latin letter, as on a Hebrew keyboard, goes by its place on the keyboard.
+function keyName({ key, code }) {
+  const place = /^(?:Key|Digit)(.)$/.exec(code);
+  return (place && !/^[a-z\d]$/i.test(key) ? place[1] : key).toLowerCase();
+}
+
 addEventListener("keydown", (event) => {
-  if ($("desk").hidden || event.isComposing || event.altKey) return;
-  const [key, field] = [event.key.toLowerCase(), event.target.closest("input, textarea")];
+  if ($("desk").hidden || event.isComposing) return;
+  const [key, field] = [keyName(event), event.target.closest("input, textarea")];
   // A phone has no Shift, and a note needs its lines.
   const addsLine = event.shiftKey || (view?.takes_notes && matchMedia("(pointer: coarse)").matches);
   const endsNote = key === "enter" && field === $("note") && !addsLine;
@@ -261,8 +300,9 @@ addEventListener("keydown", (event) => {
     return endsNote && isAskingForNote() ? answer({ verdict: false, label: "Fail" }) : act(keepingComment);
   }
   const isChord = event.ctrlKey || event.metaKey;
-  if (field && (field.value || !(isChord || key.startsWith("arrow")))) return;
-  const action = isChord ? key === "z" && undo : (view && actionFor(event)) || KEYS[key];
+  if (field && (field.value || !(isChord || event.altKey || key.startsWith("arrow")))) return;
+  const name = event.altKey ? `alt ${key}` : key;
+  const action = isChord ? key === "z" && !event.altKey && undo : (view && actionFor(name, event.key)) || KEYS[name];
   if (!action) return;
   event.preventDefault();
   if (!event.repeat && !busy) action(); // a held key must not answer a run of questions
@@ -281,9 +321,14 @@ addEventListener("beforeunload", () => {
 });
 document.addEventListener("visibilitychange", () => document.hidden && hasNewComment() && act(keepingComment));
 
+async function signIn(name) {
+  await act({ run: () => start(name), failure: "" });
+  if (hasUnsavedAnswer()) await act(...KEEPING, movingOn);
+}
+
 $("welcome").onsubmit = (event) => {
   event.preventDefault();
-  act({ run: () => start($("name").value.trim()), failure: "" });
+  signIn($("name").value.trim());
 };
 Object.entries({ back, skip, undo, jump, unfold: toggleFolds }).forEach(([id, action]) => { $(id).onclick = action; });
 $("leave").onclick = () => move(() => {
@@ -291,4 +336,4 @@ $("leave").onclick = () => move(() => {
   location.reload();
 });
 for (const name of Object.keys(KINDS)) $(`tab-${name}`).onclick = () => move(() => enter(name));
-if (sessionStorage.reviewer) act(loading(() => start(sessionStorage.reviewer)));
+if (sessionStorage.reviewer) signIn(sessionStorage.reviewer);

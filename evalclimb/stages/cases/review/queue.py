@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import zip_longest
 
 from evalclimb.engine.context.run_context import RunContext
+from evalclimb.engine.dataset.admit import TRUSTED_BY, with_agreed_answer
 from evalclimb.engine.dataset.case_sets import FLAGS, latest_cases, successors
 from evalclimb.engine.dataset.criteria import named_criteria
 from evalclimb.engine.dataset.human_labels import reviews_by_name
@@ -134,6 +135,9 @@ class ReviewQueue:
             return case, case.logged, case.later_turns
         shown = self.outputs[question.output]
         later_turns = case.later_turns if shown.output == case.logged else ()
+        answers = by_question(it for it in self.reviews if it.question == Question(case.id))
+        # One reviewer's answer stays unseen, since the next must give theirs blind.
+        case = with_agreed_answer(case, answers.get(Question(case.id), []), TRUSTED_BY)
         return shown.answers(case), shown.output, later_turns
 
     def wording(self, question: Question) -> str:
