@@ -21,6 +21,7 @@ from evalclimb.engine.models.local.checkpoint import ModelConfig, download
 from evalclimb.engine.models.local.engine import Generated, Request
 
 _BATCH, _ROWS, _WORTH_SHARING = 128, 192, 16
+_PROMPTS = 32  # about 100 MB each; reading one again costs more than a batch of calls
 _CACHED_TOKENS = 32_000  # 2.4 GB
 Cache = list[Tensor]
 """For each layer, the keys and values: 2 x calls x heads x tokens x head size."""
@@ -101,7 +102,7 @@ class TorchEngine(engine.Engine):
         )
         theta = config.rope.rope_theta or config.rope_theta
         self._speeds = theta ** -(torch.arange(0, self._size, 2) / self._size)
-        self._read_prefix = lru_cache(maxsize=8)(self._read)
+        self._read_prefix = lru_cache(maxsize=_PROMPTS)(self._read)
 
     def _read(self, prefix: tuple[int, ...]) -> Cache:
         cache = self._empty(1, len(prefix))
@@ -119,7 +120,7 @@ class TorchEngine(engine.Engine):
     def _generate(self, batch: list[Request]) -> list[Generated]:
         columns = zip(*(request.rest[:-1] for request in batch), strict=False)
         alike = len(list(takewhile(lambda column: len(set(column)) == 1, columns)))
-        alike *= alike >= _WORTH_SHARING and len(batch) > 1
+        alike = alike // _WORTH_SHARING * _WORTH_SHARING * (len(batch) > 1)
         shared = self._read_prefix((*batch[0].prefix, *batch[0].rest[:alike]))
         longest = max(len(request.rest) for request in batch)
         padded = [[-1] * (longest - len(it.rest)) + list(it.rest[alike:]) for it in batch]
