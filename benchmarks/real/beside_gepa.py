@@ -67,7 +67,12 @@ class Bench:
         self.task, self.folder, self.calls, self.requests = task, folder, 0, 0
         self.file, *self.context = task.files
         proposer = {"model": PROPOSER, "base_url": url}
-        climb = {"proposer": proposer, "context": self.context, "min_gain": 0.15, **settings}
+        climb = {
+            "proposer": proposer,
+            "context": self.context,
+            "min_gain": task.min_gain,
+            **settings,
+        }
         sections = {"budget_calls": task.budget, "faults": {"silence_s": 3600}}
         if folder.name.startswith("cost"):
             climb |= {"objective": "cost", "ladder": [SMALL_MODEL]}

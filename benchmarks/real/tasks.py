@@ -58,6 +58,8 @@ class Task(NamedTuple):
     budget: int = 600
     group: Callable[[str], str] = lambda text: ""
     """Gives the group of an input."""
+    min_gain: float = 0.15
+    """The least that lets so few cases, or groups of them, past the noise gate."""
 
     def write(self, folder: Path, **sections: Any) -> Path:
         """Writes the task as an eval, with any further sections of the eval file."""
@@ -169,7 +171,7 @@ def tables() -> Task:
         side, size = min((known, 160), (others, UNSEEN), key=lambda it: len(it[0]) / it[1])
         side |= dict(islice(by_table[table].items(), size - len(side)))
     task = _code("tables", {"type": "number", "tolerance": "0.011"}, known, others)
-    return task._replace(group=lambda text: text.rpartition("\n\n")[0])
+    return task._replace(group=lambda text: text.rpartition("\n\n")[0], min_gain=0.25)
 
 
 def addresses() -> Task:
