@@ -128,7 +128,7 @@ async def noise_floor(
         await _reuse_baseline(run)
     sampled = gates is not None and is_sampled(run.spec, Splits.of(run.facts.values()))
     noise = await _measure_noise(run, inputs, sampled)
-    if gates and sampled and not (noise.ready or gates.force):  # no climb is refused on a sample
+    if gates and sampled and noise.is_in_doubt and not gates.force:
         noise = await _measure_noise(run, inputs, sampled=False)
     page = steps.trials(run, f"Noise floor: {size(noise.floor)}", *noise.advice)
     publish(page)

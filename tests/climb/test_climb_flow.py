@@ -76,11 +76,11 @@ def test_the_gate_refuses_14_held_out_cases_for_5_points_until_forced(cli, serve
     assert refused.json["confirm"]["floor"] > 0
     assert "102 are held-out and 102 sealed" in refused.err
     assert "repeats alone cannot" in refused.err
-    paid = len(server.requests)
+    assert len(server.requests) == 24 + 12  # the whole baseline could not make up for so few cases
 
     forced = cli("climb", path, "--resume", "--force")
 
-    assert forced.code == 0 and len(server.requests) == paid
+    assert forced.code == 0 and len(server.requests) == 30 + 12  # the rest of train
     assert "The noise gate was forced" in forced.out and "Nothing to ship" in forced.out
     assert not asked(server, "sealed")
 

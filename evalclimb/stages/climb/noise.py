@@ -78,6 +78,11 @@ class NoiseResult(Result):
     def exit_code(self) -> int:
         return 0 if self.ready else InconclusiveError.exit_code
 
+    @property
+    def is_in_doubt(self) -> bool:
+        """Whether more trials could overturn a refusal. They cannot if the cases are too few."""
+        return not self.ready and floor.noise_floor(self.cases, self.shift) < self.min_gain
+
 
 def baseline_trials(
     splits: Splits, repeats: int, seed: int, sampled: bool
