@@ -18,6 +18,7 @@ from evalclimb.stages.climb.confirm.result import (
     confirm_result,
     draw_more,
     labelled_cases,
+    pair_comments,
     result_of_climb,
     save_conclusion,
 )
@@ -72,7 +73,7 @@ def report_confirmation(
     """Exchanges sheets, and returns the result after writing it into the climb's report."""
     from evalclimb.presentation.report.write import store_report  # matplotlib is slow to import
 
-    done: dict[str, object] = {}
+    done: dict[str, object] = {"comments": pair_comments(confirmation)}
     if import_from:
         done["imported"] = import_labels(confirmation, Path(import_from), reviewer)
     if export_to and confirmation.is_ready:

@@ -1,6 +1,7 @@
 """The `confirm` command."""
 
 from pathlib import Path
+from textwrap import shorten
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -101,6 +102,9 @@ def _show(result: "ConfirmResult") -> None:
     stdout.print(
         f"{result.run} took {counted(result.calls, 'call')}; cost: {dollars(result.cost_usd)}."
     )
+    for comment in result.comments:
+        about = shorten(comment.input, 60, placeholder="…")
+        stdout.print(f"{comment.reviewer} on “{about}”: {comment.text}")
     stdout.print(confirmed_headline(result))
     stdout.print(result.recommendation, style="bold green" if result.recommend else "bold yellow")
     if result.added is not None:

@@ -68,7 +68,7 @@ def test_40_pairs_are_labelled_blind_by_keyboard_and_expose_a_gamed_judge(
     assert result.strata["fixed"] == 24 and 19 <= winner_is_a <= 21
 
 
-def test_two_people_share_a_label_task_with_one_choice_a_pair(sign_in, server, write_eval):
+def test_two_people_share_a_label_task_with_one_choice_a_pair(sign_in, server, write_eval, cli):
     server.script = sort
     app = {"model": "claude-haiku-5-5", "system": "prompt.md", "labels": [*LABELS, *"stuvwxyz"]}
     confirmation = begun(path := write_desk(write_eval, inbox=20, app=app))
@@ -77,7 +77,7 @@ def test_two_people_share_a_label_task_with_one_choice_a_pair(sign_in, server, w
         one, two = (sign_in(link, f"Reviewer {name}") for name in "AB")
         first = asked(one)
         one.locator("#note").fill("a hard one")
-        press(one, "Enter", "?", "Control+z")
+        press(one, "Enter", "Alt+n", "Control+z")
         reload(one)
         expect(one.locator("#note")).to_have_value("a hard one")
         assert asked(one) == first and not confirmation.labels()
@@ -91,3 +91,5 @@ def test_two_people_share_a_label_task_with_one_choice_a_pair(sign_in, server, w
 
     result = Eval(path).confirm(status=True)
     assert (result.labelled, result.gain) == (7, pytest.approx(0.2))
+    assert [(it.input, it.text) for it in result.comments] == [(first, "a hard one")]
+    assert "a hard one" in cli("confirm", path, "--status").out

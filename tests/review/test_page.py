@@ -111,10 +111,103 @@ def test_one_of_77_labels_takes_a_few_letters_and_enter(sign_in, write_eval):
         press(page, "Control+z")
         expect(page.locator("#tab-cases")).to_have_text("Cases 3 of 4 done")
         wanted[asked(page)] = "pin_lost"
-        press(page, "Enter")
+        press(page, "Alt+y")
         expect(page.locator("#problem")).to_be_hidden()
 
     assert {text: review.answer for text, review in stored(queue).items()} == wanted
+
+
+def test_among_many_labels_no_slip_of_the_hand_is_saved(sign_in, write_eval):
+    rows = [{"text": f"Ticket {n}", "answer": INTENTS[n % 12]} for n in range(24)]
+    queue = ReviewQueue(built(write_eval(rows, build={"near_duplicates": False})))
+
+    with served(ReviewApi(queue)) as link:
+        page = sign_in(link)
+        first = asked(page)
+        press(page, *"card arr", "Enter", "Enter")
+        for slip in ("?", "card arrivla", "card", "rriv"):
+            press(page, *slip, "Enter", "Enter", "Escape")
+        assert {text: it.answer for text, it in stored(queue).items()} == {first: "card_arrival"}
+
+        second = asked(page)
+        press(page, *"brand new", "ArrowDown", "Enter")
+    assert stored(queue)[second].answer == "brand new"
+
+
+def test_with_the_server_down_nothing_chosen_or_typed_is_lost(sign_in, write_eval):
+    queue = ReviewQueue(built(write_eval(odd_rows(5))))
+
+    def while_down(*keys):
+        page.route("**/api/*", lambda route: route.abort())
+        press(page, *keys)
+        expect(page.get_by_role("alert")).to_contain_text("Your answer is not saved yet.")
+        page.unroute("**/api/*")
+
+    with served(ReviewApi(queue)) as link:
+        page, wanted = sign_in(link), {}
+        wanted[asked(page)] = None
+        while_down("n", "ArrowRight")
+        press(page, "ArrowRight")
+
+        wanted[asked(page)] = "edited"
+        while_down("e", *"old", "Enter")
+        page.locator("#typed").fill("edited")
+        page.get_by_role("button", name="Retry").click()
+        settle(page)
+
+        wanted[asked(page)] = "reloaded"
+        while_down("e", *"reloaded", "Enter")
+        page.reload()
+        expect(page.locator("#place")).to_have_text("Case 4 of 5")
+        assert {text: review.answer for text, review in stored(queue).items()} == wanted
+
+        press(page, "e", *"half a tho", "Escape", "ArrowRight")
+        expect(page.locator("#saved")).to_contain_text("not saved yet")
+        press(page, "y", "Enter")
+        reload(page)
+        expect(page.locator("#typed")).to_be_visible()
+        expect(page.locator("#typed")).to_have_value("half a tho")
+
+
+def test_a_dispute_shows_the_given_answers_under_fixed_keys(sign_in, write_eval):
+    labels = ["billing", "delivery", "returns"]
+    app = {"model": "claude-haiku-5-5", "labels": labels}
+    rows = [{"text": f"Ticket {n}", "answer": "billing", "said": "returns"} for n in "AB"]
+    files = {"rows.jsonl": "\n".join(json.dumps(row | {"part": "train"}) for row in rows)}
+    columns = {"input": "text", "expected": "answer", "logged": "said", "split": "part"}
+    path = write_eval(files=files, cases=[{"path": "rows.jsonl", **columns}], app=app)
+    queue = ReviewQueue(built(path))
+    for question, other in zip(queue.in_order(), labels[1:], strict=False):
+        said = {"Reviewer B": "billing", "Reviewer C": other}
+        queue.save([queue.review(name, question, True, label) for name, label in said.items()])
+
+    with served(ReviewApi(ReviewQueue(queue.context, settling=True))) as link:
+        page, settled = sign_in(link), {}
+        for key, given, other in (("2", "2delivery", "3returns"), ("3", "3returns", "2delivery")):
+            parts = ["What reviewers answered", "1billing", given, "Or another answer", other]
+            expect(page.locator("#options")).to_contain_text("".join(parts))
+            settled[asked(page)] = given[1:]
+            press(page, key)
+
+    with served(ReviewApi(ReviewQueue(queue.context))) as link:
+        page = sign_in(link)
+        page.locator("#tab-outputs").click()
+        expect(page.locator("#place")).to_contain_text("Is this true")
+        expect(page.locator("#reference .text")).to_have_text(settled[asked(page)])
+
+
+def test_a_name_with_a_joiner_and_a_hebrew_keyboard_work(sign_in, queue):
+    name = "\u0d05\u0d28\u0d3f\u0d32\u0d4d\u200d"
+
+    with served(ReviewApi(queue)) as link:
+        page = sign_in(link, name)
+        for key, code in (("\u05d8", "KeyY"), ("\u05de", "KeyN"), ("\u05de", "KeyN")):
+            page.dispatch_event("body", "keydown", {"key": key, "code": code})
+            settle(page)
+        page.dispatch_event("body", "keydown", {"key": "\u05d5", "code": "KeyU"})
+        settle(page)
+
+    assert [review.verdict for review in stored(queue, name).values()] == [True, False]
 
 
 def test_a_double_click_gives_one_answer(sign_in, queue):
@@ -174,7 +267,7 @@ def test_settling_says_what_is_still_disputed_and_undoes_one_step(sign_in, queue
 
     with served(ReviewApi(settling)) as link:
         page, texts = sign_in(link), []
-        for keys in (["1"], ["n"], ["ArrowRight"]):  # a majority, a third opinion, a skip
+        for keys in (["3"], ["n"], ["ArrowRight"]):  # a majority, a third opinion, a skip
             texts.append(asked(page))
             press(page, *keys)
         expect(page.get_by_role("heading", name="2 are still disputed")).to_be_visible()

@@ -51,6 +51,19 @@ def test_a_person_is_not_taken_for_a_model(queue, name):
     assert not names_a_model(queue.context.spec, name)
 
 
+@pytest.mark.parametrize(
+    ("spellings", "accepted"),
+    [(("Paris.", "Paris"), ("Paris.", "Paris")), (("Yes.", "yes"), ("yes", "Yes."))],
+)
+def test_every_spelling_of_an_agreed_answer_is_accepted(queue, spellings, accepted):
+    for name, spelling in zip("AB", spellings, strict=True):
+        say(queue, name, answer=spelling)
+
+    cases = admit(queue.context.eval_file, queue.context.history, queue.cases.values())
+    case = next(case for case in cases if case.input == "Is 1 odd?")
+    assert (case.expected, *case.also_accepted) == accepted
+
+
 def test_a_disputed_case_leaves_until_a_majority_settles_its_answer(queue):
     say(queue, "A")
     say(queue, "B", answer="always")

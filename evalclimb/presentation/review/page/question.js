@@ -88,8 +88,9 @@ export function ask(asked, queues, onAnswer) {
   [view, labels, onlyLabels, give] = [asked, queues.choices, queues.only_choices, onAnswer];
   if (view.output) options = outputOptions(view);
   else options = view.sides ? pairOptions() : caseOptions(view);
-  // Among many labels, whatever is typed goes to the search. Only a chord answers at once.
-  if (searches()) options = options.map((option) => ({ ...option, key: option.key && `alt ${option.key}` }));
+  // A key that could begin a search must not answer at once.
+  const couldSearch = (key) => searches() && key && (/[a-z]/.test(key) || labels.some((label) => label.includes(key)));
+  options = options.map((option) => (couldSearch(option.key) ? { ...option, key: `alt ${option.key}` } : option));
   document.body.classList.toggle("searching", searches());
   const { own } = view;
   const chosen = own && options.find((option) => option.verdict === own.verdict && (option.answer ?? null) === own.answer);

@@ -5,11 +5,12 @@ from collections.abc import Collection, Iterator
 from typing import Literal
 
 from evalclimb.engine.context.run_context import RunContext
+from evalclimb.engine.dataset.reviews import comments
 from evalclimb.engine.verdicts.verdict import Verdict
 from evalclimb.ground.base.case import Case
 from evalclimb.ground.base.errors import InconclusiveError, InputError
 from evalclimb.ground.base.figures import counted, listed, points, points_range
-from evalclimb.ground.base.frozen import Result
+from evalclimb.ground.base.frozen import Frozen, Result
 from evalclimb.ground.stats.interval import Estimate
 from evalclimb.ground.stats.strata import Stratum, stratified
 from evalclimb.ground.store.runs import load_result
@@ -19,6 +20,13 @@ from evalclimb.stages.climb.result import ClimbResult
 from evalclimb.stages.climb.sealed import Earlier, Sealed, SealedFinding
 
 ConfirmFinding = SealedFinding | Literal["unfinished", "unlabelled"]
+
+
+class PairComment(Frozen):
+    case: str
+    input: str
+    reviewer: str
+    text: str
 
 
 class ConfirmResult(Result):
@@ -59,6 +67,8 @@ class ConfirmResult(Result):
     imported: int | None = None
     added: int | None = None
     """Rows written to a sheet, labels read from one, and inputs that joined the cases."""
+    comments: list[PairComment] = []
+    """What labellers wrote beside pairs. They are kept with the labels, and not in a result."""
     report: str | None = None
 
     @property
@@ -110,6 +120,17 @@ def confirm_result(confirmation: Confirmation) -> ConfirmResult:
         calls=spend.calls,
         cost_usd=spend.usd,
     )
+
+
+def pair_comments(confirmation: Confirmation) -> list[PairComment]:
+    cases = confirmation.run.cases
+    return [
+        PairComment(
+            case=it.case_id, input=cases[it.case_id].subject, reviewer=it.reviewer, text=it.note
+        )
+        for it in comments(confirmation.entries()).values()
+        if it.note and it.case_id in cases
+    ]
 
 
 def result_of_climb(context: RunContext, climb: str) -> ConfirmResult | None:
