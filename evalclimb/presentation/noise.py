@@ -64,7 +64,7 @@ def _remedies(noise: NoiseResult, usd_per_trial: float | None, more_room: str) -
     if cases := noise.cases_needed:
         lines.append(
             f"You need about {4 * cases:,} cases in all, of which {cases:,} are held-out and "
-            f"{cases:,} sealed. {outlay(cases, noise.repeats)}"
+            f"{cases:,} sealed. A group counts as one. {outlay(cases, noise.repeats)}"
         )
     if repeats := noise.repeats_needed:
         lines.append(f"Or set `repeats: {repeats}`. {outlay(noise.cases, repeats)}")
