@@ -108,7 +108,7 @@ def difference_lines(found: Difference) -> list[str]:
         f"{percent(found.after_score)} in {found.after}, on {cases}.",
         f"Change in the score: {points(found.change)} points "
         f"(95% interval {points_range(found.interval)}).",
-        _evidence(found),
+        evidence(found),
         *filter(None, [changed_line(found)]),
     ]
     if isinstance(found, RunComparison) and (figure := deciding_figure(found.decided_by, 0.95)):
@@ -122,7 +122,7 @@ def difference_lines(found: Difference) -> list[str]:
     return lines + [f"{label} ({len(ids)}): {listed(ids)}." for label, ids in named.items() if ids]
 
 
-def _evidence(found: Difference) -> str:
+def evidence(found: Difference) -> str:
     if isinstance(found, RunComparison) and found.rerun_cases:
         rerun = f"{RERUN_REPEATS} more trials of {counted(found.rerun_cases, 'case')}"
         return f"These figures include {rerun}, run to tell a regression from noise."

@@ -52,13 +52,13 @@ def _check_sealed(decision, sealed, baseline, winner):
     scores, costs = units(sealed), units(sealed, "cost_usd")
     gains = scores[winner] - scores[baseline]
     assert figure(decision, "gain") == in_points(gains.mean())
-    assert figure(decision, "interval") == in_points(*interval(gains, -1))
-    assert figure(decision, "cases") == [len(gains)]
+    assert figure(decision, "gain-note")[1:] == in_points(*interval(gains, -1))
+    assert figure(decision, "cases")[0] == len(gains)
     assert figure(decision, "score") == in_points(*scores[[baseline, winner]].mean())
     assert figure(decision, "scored") == [sealed.passed.count(), len(sealed)]
     before, after = costs[[baseline, winner]].mean()
     assert figure(decision, "cost") == pytest.approx([before, after], rel=0.005)
-    if saving := figure(decision, "saving"):
+    if saving := figure(decision, "deciding"):
         assert saving == in_points(after / before - 1)
 
 

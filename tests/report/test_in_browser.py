@@ -92,7 +92,7 @@ def side_by_side(cli, router, tmp_path):
 
 def verdicts(page):
     """Returns the verdicts in the one open case, side by side."""
-    outcomes = page.locator("#found .outcome .decision")
+    outcomes = page.locator("#found .outcome > .decision")
     outcomes.first.wait_for()
     return [text.split(",")[0] for text in outcomes.all_inner_texts()]
 
@@ -117,7 +117,7 @@ def test_a_gain_shows_the_figures_of_the_tables(first_climb, page):
 def test_a_cost_climb_shows_the_saving_and_the_margin(cost_climb, page):
     path, result = cost_climb
     with opened(page, result.report):
-        assert page.inner_text("h1") == "Ship this change" and figure(page, "saving")
+        assert page.inner_text("h1") == "Ship this change" and figure(page, "deciding")
         check_climb(page, path, result.run)
         assert "margin, -20" in page.text_content("#interval")
         assert page.inner_text("#change .added") == "model: claude-sonnet-5-6"
@@ -129,14 +129,14 @@ def test_a_climb_that_found_nothing_says_so_and_why(fruitless_climb, page):
         assert page.inner_text("h1") == "Nothing to ship"
         check_climb(page, path, result.run)
         assert "apply" not in page.inner_text("#decision")
-        assert "Never opened" in page.inner_text("[data-check='Sealed set']")
+        assert "Never used" in page.inner_text("[data-check='Sealed cases']")
         page.click("#causes a")
         assert f"of {result.stall.causes[0].count} shown" in page.inner_text("#count")
 
 
 def test_a_climb_whose_proposer_failed_says_why_and_what_to_try(refused_climb, page):
     with opened(page, refused_climb.report):
-        assert "the proposer gave no usable patch" in page.inner_text(".verdict")
+        assert "The proposer gave no usable patch" in page.inner_text(".verdict")
         assert "adds the placeholder {language}" in page.inner_text("#last-refusal")
         assert "climb.proposer" in page.inner_text("#decision .next")
 
@@ -179,8 +179,8 @@ def test_a_night_leads_with_the_comparison_that_raised_the_alarm_and_its_history
     assert fell.baseline.change > 0 and fell.fell_from == "last_good"
     with opened(page, fell.report):
         assert page.inner_text("h1") == "Regression"
-        assert "from the last good night" in page.inner_text("#decision h2")
-        assert figure(page, "change") == in_points((after - before).mean())
+        assert "with the last good night" in page.inner_text("#decision h2")
+        assert figure(page, "gain") == in_points((after - before).mean())
         assert figure(page, "other") == in_points(fell.baseline.change)
         assert "evalclimb pin" in page.inner_text("#decision .next")
         page.click("#damage a")
@@ -190,7 +190,7 @@ def test_a_night_leads_with_the_comparison_that_raised_the_alarm_and_its_history
         assert figure(latest, "night") == in_points(after.mean())
         for row in (latest, gained):
             start, end, change = figure(row, "moved")
-            assert end - start == pytest.approx(change, abs=0.11) and "shared" in row.inner_text()
+            assert end - start == pytest.approx(change, abs=0.11)
         assert outage.verdict == "inconclusive" and "Inconclusive" in failed.inner_text()
 
 
@@ -198,8 +198,8 @@ def test_a_run_against_another_leads_with_the_comparison(gated_run, page):
     found = gated_run[0].comparison
     with opened(page, gated_run[1]):
         assert page.inner_text("h1") == "Regression" and found.reason in page.inner_text(".verdict")
-        assert figure(page, "change") == in_points(found.change)
-        assert figure(page, "interval") == in_points(*found.interval)
+        assert figure(page, "gain") == in_points(found.change)
+        assert figure(page, "gain-note")[1:] == in_points(*found.interval)
         assert figure(page, "tally") == [found.cases, 0, len(found.worse)]
 
 
@@ -209,12 +209,12 @@ def test_one_tags_failures_are_found_with_a_finding_for_each_criterion(judged_ru
         assert figure(polite, "rate") == in_points(18 / 20)
         page.select_option("#tag", "email")
         assert page.inner_text("[data-status=failing] small") == "0"
-        page.locator("[data-split=All] [data-tag]", has_text="onerror").click()
+        page.locator("[data-split=All] [data-by=tag] a", has_text="onerror").click()
         page.click("[data-status=failing]")
         assert page.inner_text("#count") == "2 of 2 shown."
         assert page.inner_text("#unmet").endswith("It is polite. (2).")
         page.click("#found summary")
-        reason = page.inner_text("#found .reason")
+        reason = page.inner_text("#found .outcome")
         assert "Not met: It is polite." in reason and "Met: It names a queue." in reason
 
 
@@ -225,7 +225,7 @@ def test_variants_side_by_side_are_named_and_fit_a_phone(side_by_side, page):
         assert figure(page.locator("#variants"), "score") == in_points(
             *(v["score"] for v in variants)
         )
-        page.click("#damage a")
+        page.click("#found summary")
         verdicts(page)
         assert page.locator("#found h4").all_inner_texts() == ["Variant 1", "Variant 2"]
         assert variants[1]["name"] in page.locator("#variants tbody th").last.inner_text()
@@ -233,7 +233,7 @@ def test_variants_side_by_side_are_named_and_fit_a_phone(side_by_side, page):
 
 
 def test_each_term_is_explained_by_the_end_of_the_section_that_first_uses_it(first_climb, page):
-    jargon = "sealed held-out train trial interval points variant overfit grader gate canary flaky"
+    jargon = "sealed held-out train trial interval points variant overfit grader gate flaky"
     with opened(page, first_climb[1].report):
         explained = ""
         for section in page.locator("section").all():

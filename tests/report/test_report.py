@@ -51,8 +51,8 @@ def test_the_decision_comes_first_and_every_round_is_told(climbed):
     assert sorted(order, key=text.index) == order
     assert "Reverted as suspected overfitting. On train the score rose" in text
     assert "Refused. The patch adds the placeholder {language}" in text
-    assert "Unscored trials 4 of all 704 trials" in text and "4 api error" in text
-    assert "64 of 64 known-right answers pass" in text and "Opened once" in text
+    assert "Unscored trials 4 of 704 trials" in text and "4 api error" in text
+    assert "64 of 64 known-right answers pass" in text and "Used once" in text
 
 
 def test_sealed_text_is_absent_from_the_file_unless_asked_for(climbed):
@@ -133,7 +133,7 @@ def test_reviewers_agreement_is_shown(climbed):
 
     text = words(source(climbed))
 
-    assert "3 of all 96 cases checked" in text and "first and second agree on 75.0%" in text
+    assert "3 of 96 cases checked" in text and "first and second agree on 75.0%" in text
 
 
 def test_graders_that_passed_no_right_answer_are_only_partly_checked(first_climb, climbed):

@@ -63,7 +63,7 @@ def case(number, expected="yes", text="", **fields):
 def embedded(page):
     return json.loads(
         re.search(r'"transcripts" type="application/json">(.*?)</script>', page, re.DOTALL)[1]
-    )
+    )["cases"]
 
 
 def results(run):
@@ -141,8 +141,33 @@ def test_a_transcript_has_its_tool_calls_and_passages_and_equal_repeats_once(sto
     page, side = render(run), Records(run).side("Score", run.baseline)
 
     turns = [["passage", "FAQ"], ["tool call", 'find {"id":7}'], ["tool error", "gone"]]
-    assert embedded(page)[0]["sides"] == [[["pass", 2, [*turns, ["assistant", "yes"]], []]]]
+    assert embedded(page)[0]["sides"] == [[["pass", 2, [*turns, ["assistant", "yes"]], [], []]]]
     assert turned.turns(side, side, [case(1).id]).quoted[0].after == "[called find] yes"
+
+
+@pytest.mark.parametrize(
+    ("ended", "why"),
+    [
+        ({"ended_by": "turn_limit"}, "reached its limit of turns (`app.user.max_turns`)"),
+        ({"stop_reason": "max_turns"}, "reached its limit of turns (`app.max_turns`)"),
+        ({"ended_by": "user"}, "The simulated user ended"),
+    ],
+)
+def test_a_conversation_says_why_it_ended(stored, ended, why):
+    [entry] = embedded(render(stored([(case(1), ["yes"])], **ended)))
+
+    [[who, text]] = entry["sides"][0][0][3]
+    assert who == "ended" and why in text
+
+
+def test_long_answers_that_start_alike_are_cut_to_where_they_differ(stored, monkeypatch):
+    monkeypatch.setattr("evalclimb.presentation.report.transcripts.MOST_BYTES", 1000)
+    opening = "Thank you for writing. " * 200
+
+    [entry] = embedded(render(stored([(case(1), [f"{opening}Yes.", f"{opening}No."])])))
+
+    answers = [turns[-1][1] for _, _, turns, _, _ in entry["sides"][0]]
+    assert [(answer[0], answer.split()[-1]) for answer in answers] == [("…", "Yes."), ("…", "No.")]
 
 
 @pytest.mark.parametrize("answers", [[], [None]])

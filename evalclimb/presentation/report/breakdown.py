@@ -7,12 +7,15 @@ from math import comb
 from statistics import fmean
 from typing import NamedTuple
 
+import numpy as np
+
 from evalclimb.engine.graders.text import normalise
 from evalclimb.engine.trials.score import Score
 from evalclimb.engine.trials.score_table import Measure, Metric, PassRate
 from evalclimb.ground.base.case import KINDS
 from evalclimb.ground.stats.interval import Estimate, paired
 from evalclimb.presentation.report.records import Records, Side, compare
+from evalclimb.presentation.report.turned import share_of
 from evalclimb.stages.climb.proposers.brief import Example
 from evalclimb.stages.climb.proposers.evidence import task_labels
 
@@ -27,6 +30,8 @@ class Row(NamedTuple):
     rates: list[PassRate]
     """One for each side."""
     change: Estimate | None
+    basis: str
+    """How many cases it is of."""
 
 
 class Confusion(NamedTuple):
@@ -51,7 +56,8 @@ class Confusion(NamedTuple):
 
 class Breakdown(NamedTuple):
     name: str
-    sides: list[str]
+    is_listed: bool
+    """Whether the page holds these cases' transcripts."""
     overall: Row
     sections: dict[str, list[Row]]
     more_tags: int
@@ -78,10 +84,11 @@ def breakdown(name: str, sides: Sequence[Side], ids: Collection[str]) -> Breakdo
     labels = _labels(sides[-1])
     confusions = [_confusion(side, labels) for side in real]
     kind = "" if name == "All" else f"{name.lower()} "
-    left_out = ", but for synthetic ones" if len(records.real(ids)) < len(ids) else ""
+    synthetic = len(ids) - len(records.real(ids))
+    left_out = f" except {synthetic:,} synthetic" if synthetic else ""
     return Breakdown(
         name,
-        [side.name for side in sides],
+        all(id_ in records.readable for id_ in ids),
         _row(f"All {kind}cases{left_out}", real),
         {title: rows for title, rows in sections.items() if rows},
         more_tags=max(len(tags) - MOST_TAGS, 0),
@@ -110,13 +117,13 @@ def _ks(side: Side) -> list[int]:
 def _row(name: str, sides: Sequence[Side], measure: Measure = "quality") -> Row:
     """Two sides show the comparison's own means, so that the row adds up."""
     rates, comparison = [side.summed.rate(measure) for side in sides], compare(sides)
-    if len(sides) == 1 or not len(differences := comparison.differences(measure)):
-        return Row(name, rates, None)
+    cases = rates[-1].cases
+    if len(sides) != 2 or not len(differences := comparison.differences(measure)):
+        return Row(name, rates, None, share_of(cases, cases))
     means = zip(rates, comparison.means(measure), strict=True)
-    paired_rates = [
-        it.model_copy(update={"score": m, "cases": len(differences)}) for it, m in means
-    ]
-    return Row(name, paired_rates, paired(differences))
+    paired_rates = [it.model_copy(update={"score": mean}) for it, mean in means]
+    compared = np.count_nonzero(~np.isnan(np.add(*comparison.case_means(measure))))
+    return Row(name, paired_rates, paired(differences), share_of(int(compared), cases))
 
 
 def _criteria(sides: Sequence[Side]) -> list[Row]:

@@ -1,28 +1,38 @@
 """What the pages of a run, a climb and a night hold. The templates in `page/` lay it out."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from markupsafe import Markup
-
-from evalclimb.engine.trials.score_table import Measure, Metric
+from evalclimb.engine.trials.run import LoadedRun
+from evalclimb.engine.trials.score_table import Measure
 from evalclimb.engine.verdicts.verdict import Verdict
 from evalclimb.ground.base.case import UNSEALED
+from evalclimb.ground.base.figures import counted, listed
 from evalclimb.ground.base.frozen import Frozen, Result
+from evalclimb.ground.base.variant import Variant
 from evalclimb.ground.store.runs import JUDGE_CLIMB, NIGHTLY, NOISE, VALIDATE, Run
 from evalclimb.presentation.advice import Reader, advice
-from evalclimb.presentation.climb import judge_rates
+from evalclimb.presentation.climb import judge_rates, setbacks
 from evalclimb.presentation.presenter import Headline, present, worded
 from evalclimb.presentation.report import charts, trust
 from evalclimb.presentation.report.breakdown import Breakdown, breakdown
-from evalclimb.presentation.report.changes import changes
+from evalclimb.presentation.report.changes import Changes, changes
+from evalclimb.presentation.report.lead import Lead, lead
 from evalclimb.presentation.report.outlays import CaseOutlay, outlays
 from evalclimb.presentation.report.pictures import pictures
-from evalclimb.presentation.report.records import SPLIT_NAMES, Records, Side, earlier_side
-from evalclimb.presentation.report.rounds import course, story
-from evalclimb.presentation.report.transcripts import transcripts
-from evalclimb.presentation.report.turned import confirmed_tally, damage
-from evalclimb.presentation.runs import numbered
+from evalclimb.presentation.report.records import (
+    SPLIT_NAMES,
+    Records,
+    Side,
+    compare,
+    compared_sides,
+)
+from evalclimb.presentation.report.rounds import Story, course, story
+from evalclimb.presentation.report.transcripts import clip, transcripts
+from evalclimb.presentation.report.turned import Tally, confirmed_tally, damage, share_of
+from evalclimb.presentation.runs import earlier_name, numbered
+from evalclimb.presentation.verdicts import Figure, deciding_figure
 from evalclimb.stages.climb.confirm.confirmation import Confirmation
 from evalclimb.stages.climb.confirm.result import ConfirmResult, confirm_result
 from evalclimb.stages.climb.noise import NoiseResult
@@ -34,7 +44,7 @@ from evalclimb.stages.climb.start import AWAITING_APPROVAL, START, Start
 from evalclimb.stages.monitor.compare import Difference, RunComparison
 from evalclimb.stages.monitor.corrected import Correction
 from evalclimb.stages.monitor.history import stored_night
-from evalclimb.stages.monitor.night import NightResult
+from evalclimb.stages.monitor.night import REFERENCES, NightResult
 from evalclimb.stages.monitor.side_by_side import SideBySide, summarise_sides
 from evalclimb.stages.monitor.summary import GatedRun, RunResult, summarise
 from evalclimb.stages.validation.findings import Validation
@@ -48,12 +58,15 @@ def common_sections(
     """`variant` is that of the last side, which the page is about."""
     records, stalled = sides[-1].records, climb.stall if climb else None
     is_of_judge = records.run.record.command == JUDGE_CLIMB
+    seeks_quality = climb is None or climb.objective == "quality"
     return {
+        "lead": None,
+        "against": None,
         "run": records.run.record,
         "start_model": records.run.variants[records.run.baseline].model,
         "spend": records.run.spend,
         "sides": [side.name for side in sides],
-        "damage": damage(sides, {"shared case": records.cases}),
+        "damage": damage(sides, {"case": records.cases}),
         "has_groups": sides[-1].summed.cases.units < len(sides[-1].by_case),
         "checks": [
             *([] if is_of_judge else [trust.graders(records), trust.reviews(records)]),
@@ -61,12 +74,13 @@ def common_sections(
             trust.sealed_set(records, climb.sealed if climb else None),
             *(trust.gaming(climb.sealed) if climb else ()),
         ],
-        "causes": stalled or _causes_by_code(records, variant),
+        "causes": (stalled or _causes_by_code(records, variant)) if seeks_quality else None,
         "stalled": stalled is not None,
         "transcripts": (listed := transcripts(sides)),
         "pictures": pictures(records.run.store.case_files, listed.cases),
         "hidden": len(sides[-1].by_case.keys() - records.readable.keys()),
         "shows_sealed": records.show_sealed,
+        "wordings": {name: text for (_, name), text in records.wordings.items()},
     }
 
 
@@ -118,8 +132,8 @@ def run_page(records: Records) -> PageValues:
     result = result or summarise(run)
     if not run.has_other_graders:  # people may have labelled its outputs since
         result = result.model_copy(update={"criteria": Correction(run).rates()})
-    app = records.side("After" if against else "Score", run.baseline)
-    sides = [*earlier_side("Before", app, against), app]
+    names = [clip(against.before_name or "Before", 20), "This run"] if against else ["Score"]
+    sides = compared_sides(records, against, *names)
     rates = {
         "All": result,
         **{
@@ -129,8 +143,7 @@ def run_page(records: Records) -> PageValues:
         },
     }
     return common_sections(sides, run.baseline) | {
-        "against": against,
-        **_change(sides, against, against.decided_by if against else None),
+        **(_against(sides, against, against.decided_by, earlier_name(against)) if against else {}),
         "headline": _headline(records, stored and result),
         "result": result,
         "finished": stored is not None,
@@ -144,16 +157,38 @@ def run_page(records: Records) -> PageValues:
 def side_by_side_page(records: Records) -> PageValues:
     stored = records.run.result(SideBySide)
     result = stored or worded(summarise_sides(records.run))
-    first, *others = result.variants
-    rival = max(others, key=lambda row: row.score or 0)
-    sides = [records.side(numbered(result, it.name), it.variant) for it in (first, rival)]
-    return common_sections(sides, rival.variant) | {
+    sides = {it.name: records.side(numbered(result, it.name), it.variant) for it in result.variants}
+    every, best = list(sides.values()), result.best or result.variants[0].name
+    leaders = [sides[name] for name in (result.runner_up, result.best) if name]
+    winner = next(row.variant for row in result.variants if row.name == best)
+    return common_sections(every, winner) | {
         "headline": _headline(records, stored),
         "start_model": None,
         "result": result,
+        "leaders": [side.name for side in leaders],
+        "damage": damage(leaders, {"case": records.real(records.cases)}),
+        "prompts": _prompts(records, result),
+        "causes_of": sides[best].name,
         "warnings": [],
-        "breakdowns": [breakdown("All", sides, records.cases), *by_split(sides)],
+        "breakdowns": [breakdown("All", every, records.cases), *by_split(every)],
     }
+
+
+def _prompts(records: Records, result: SideBySide) -> list[tuple[str, dict[str, str], Changes]]:
+    """Returns who uses each distinct prompt, its files, and how they differ from the first's."""
+    users = defaultdict(list)
+    for number, row in enumerate(result.variants, 1):
+        users[tuple(records.run.variants[row.variant].files.items())].append(str(number))
+    first = Variant(files=dict(next(iter(users))))
+    return [
+        (
+            f"Variant{'s' * (len(numbers) > 1)} {listed(numbers)}",
+            dict(files),
+            changes(first, Variant(files=dict(files))),
+        )
+        for files, numbers in users.items()
+        if files or len(users) > 1
+    ]
 
 
 def climb_page(records: Records) -> PageValues:
@@ -177,31 +212,36 @@ def climb_page(records: Records) -> PageValues:
     page["checks"] += [trust.gates(start.forced)] if start else []
     confirmation = Confirmation.of_climb(run.context, run.id)
     confirmed = confirm_result(confirmation) if confirmation else None
-    sets = {"sealed case": records.ids("sealed"), "train or held-out case": records.ids(*UNSEALED)}
+    sets = {
+        "sealed case": records.real(records.ids("sealed")),
+        "train or held-out case": records.ids(*UNSEALED),
+    }
     broke = damage(sides, sets)
     if broke and confirmation and confirmed and confirmed.gain is not None:
         broke.tallies.insert(0, confirmed_tally(confirmation))
-    lead = _headline(records, confirmed or result)
+    headline = _headline(records, confirmed or result)
     if objections:
         next_step = advice("force_gate", _reader(records))
-        lead = Headline(
+        headline = Headline(
             "caution", "Nothing to ship: a gate stopped the climb", objections[0], next_step
         )
+    stories = [story(records, played, len(rounds)) for played in rounds]
     asked = None if result else run.result(Round, AWAITING_APPROVAL)
     return page | {
         "awaiting": story(records, asked, 1) if asked and asked.number > len(rounds) else None,
-        "headline": lead,
+        "headline": headline,
         "confirmed": confirmed,
         "damage": broke,
         "result": result,
         "judge_rates": judge_rates(result) if result else [],
         "noise": noise,
         "stopped_at_gate": bool(objections),
-        "interval_chart": _gain_chart(result, confirmed) if result and kept else None,
+        "lead": _climb_lead(sides, result, confirmed) if result and kept else None,
+        "vetoed": _vetoed(result, stories) if result and not kept else None,
         "outlays": per_case,
         "warnings": [text for each in (confirmed, result) if each for text in each.warnings],
         "changes": changes(records.run.variants[run.baseline], records.run.variants[winner]),
-        "stories": [story(records, played, len(rounds)) for played in rounds],
+        "stories": stories,
         "charts": _round_charts(records, rounds, noise, per_case) if noise and rounds else None,
         "breakdowns": by_split(sides)[::-1],
     }
@@ -213,13 +253,28 @@ def _objections(records: Records, noise: NoiseResult | None) -> list[str]:
     return [*problems, *(noise.advice if noise and not noise.ready else [])]
 
 
-def _gain_chart(result: ClimbResult, confirmed: ConfirmResult | None) -> Markup | None:
-    proof = confirmed or result.sealed
-    gain, interval = proof.gain, proof.interval
-    if gain is None or interval is None:
+def _climb_lead(
+    sides: Sequence[Side], result: ClimbResult, confirmed: ConfirmResult | None
+) -> Lead | None:
+    records, proof = sides[-1].records, confirmed or result.sealed
+    if confirmed:
+        basis = counted(confirmed.inputs, "fresh input")
+    elif result.sealed.opening:
+        sealed = records.real(records.ids("sealed"))
+        basis = Tally.of("sealed case", compare([side.on(sealed) for side in sides])).basis
+    else:
         return None
     margin = 0 if result.objective == "quality" else result.noise.margin
-    return charts.interval_chart(gain, interval, margin)
+    return lead(proof.decided_by, sides, basis, proof.gain, proof.interval, proof.level, margin)
+
+
+def _vetoed(result: ClimbResult, stories: Sequence[Story]) -> tuple[Figure, Story] | None:
+    """Returns the round that only a guardrail or a must-pass case stopped, with its figure."""
+    for closest, *_ in setbacks(result)[:1]:
+        verdict = closest.decided_by
+        if verdict and verdict.is_guardrail and (figure := deciding_figure(verdict)):
+            return figure, next(it for it in stories if it.round.number == closest.number)
+    return None
 
 
 def _round_charts(
@@ -248,16 +303,18 @@ def night_page(records: Records) -> PageValues:
     night = stored_night(store, run.id)
     differences = night.differences if night else {}
     reference, against = next(iter(differences.items()), (None, None))
-    tonight = records.side("Tonight", run.baseline)
     name = "Last good night" if reference == "last_good" else "Baseline"
-    sides = [*earlier_side(name, tonight, against), tonight]
+    sides = compared_sides(records, against, name, "Tonight")
+    change = {}
+    if night and reference and against:
+        change = _against(sides, against, night.decided_by, REFERENCES[reference])
     return {
         **common_sections(sides, run.baseline),
         **_history_charts(records, nights),
         "headline": _headline(records, night),
         "result": night,
         "reference": reference,
-        **_change(sides, against, night.decided_by if night else None),
+        **change,
         "outlays": outlays(sides),
         "warnings": [*list(night.findings.values())[1:], *night.notes] if night else [],
         "nights": [(each, found, _headline(records, found)) for each, found in reversed(nights)],
@@ -265,21 +322,19 @@ def night_page(records: Records) -> PageValues:
     }
 
 
-def _change(sides: Sequence[Side], found: Difference | None, verdict: Verdict | None) -> PageValues:
-    """The change from another run: that of a guardrail if it decided, and else the score's."""
-    if not (found and verdict and found.change is not None):
-        return {"interval_chart": None}
-    if verdict.is_guardrail and verdict.change:
-        cases = {"shared case": sides[-1].records.cases}
-        return {
-            "guardrail": verdict,
-            "interval_chart": charts.interval_chart(
-                verdict.change.mean, verdict.change.interval, 0
-            ),
-            "damage": damage(sides, cases, Metric(verdict.metric)),
-        }
-    chart = charts.interval_chart(found.change, found.interval, verdict.limit or 0)
-    return {"guardrail": None, "interval_chart": chart}
+def _against(sides: Sequence[Side], found: Difference, verdict: Verdict, name: str) -> PageValues:
+    """Returns the change from an earlier run, in the scores and in the app."""
+    run, noun = sides[-1].records.run, "case" if found.paired else "new answer"
+    earlier = LoadedRun(run.context, found.before)
+    cases = len(sides[-1].by_case) if found.paired else found.cases
+    basis = f"{share_of(found.cases, cases, noun)}, compared with {name}"
+    margin = 0 if verdict.is_guardrail else verdict.limit or 0
+    return {
+        "against": found,
+        "earlier": name,
+        "lead": lead(verdict, sides, basis, found.change, found.interval, margin=margin),
+        "changes": changes(earlier.variants[earlier.baseline], run.variants[run.baseline]),
+    }
 
 
 def _history_charts(

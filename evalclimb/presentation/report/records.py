@@ -2,28 +2,47 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeVar
 
+from evalclimb.engine.graders.specs import GraderSpecs, eval_graders
 from evalclimb.engine.trials.run import LoadedRun
 from evalclimb.engine.trials.score import Score
 from evalclimb.engine.trials.score_table import CaseIndex, VariantScores, real_cases
 from evalclimb.engine.trials.trial import Grade, Trial, TrialKey
 from evalclimb.engine.verdicts.comparison import Comparison
 from evalclimb.ground.base.case import Case, Split
-from evalclimb.stages.monitor.compare import Difference
+from evalclimb.ground.spec.graders import CaseRubricSpec
+from evalclimb.stages.monitor.compare import RERUNS, Difference, RunComparison, stored_rerun
 from evalclimb.stages.monitor.run_scores import corrected_cases
 
 SPLIT_NAMES: dict[Split, str] = {"train": "Train", "heldout": "Held-out", "sealed": "Sealed"}
+_REPEATS_APART = 1_000_000
+Row = TypeVar("Row")
 
 
 class Records:
-    """A run with its cases unpacked, and its transcripts and reasons read once."""
+    """A run with its cases unpacked, and its transcripts and reasons read once.
 
-    def __init__(self, run: LoadedRun, show_sealed: bool = False) -> None:
+    The trials of a gate's `reruns` count as further repeats, as they do in its verdict.
+    """
+
+    def __init__(
+        self, run: LoadedRun, show_sealed: bool = False, reruns: Sequence[LoadedRun] = ()
+    ) -> None:
         self.run, self.show_sealed, self.cases = run, show_sealed, dict(run.cases)
-        self.scores = [run.scores[key] for key in sorted(run.scores) if key.case_id in self.cases]
+        self._reruns = reruns
+        scores = sorted(self._pooled(lambda part: part.scores).items())
+        self.scores = [it._replace(key=key) for key, it in scores if key.case_id in self.cases]
+
+    def _pooled(self, read: Callable[[LoadedRun], Mapping[TrialKey, Row]]) -> dict[TrialKey, Row]:
+        rows = dict(read(self.run))
+        for number, rerun in enumerate(self._reruns, 1):
+            first = number * _REPEATS_APART
+            rows |= {key._replace(repeat=first + key.repeat): it for key, it in read(rerun).items()}
+        return rows
 
     @cached_property
     def readable(self) -> dict[str, Case]:
@@ -36,11 +55,18 @@ class Records:
 
     @cached_property
     def trials(self) -> dict[TrialKey, Trial]:
-        return self.run.trials(files=False)
+        return self._pooled(lambda part: part.trials(files=False))
 
     @cached_property
     def grades(self) -> dict[TrialKey, list[Grade]]:
-        return self.run.grades()
+        return self._pooled(LoadedRun.grades)
+
+    @cached_property
+    def wordings(self) -> dict[tuple[str, str], str]:
+        """The text of each named criterion, by grader and name, unless it may have changed."""
+        if self.run.has_other_graders:
+            return {}
+        return wordings_of(eval_graders(self.run.spec.graders))
 
     def side(self, name: str, variant: str, until_round: float = math.inf) -> "Side":
         scores = [s for s in self.scores if s.key.variant == variant and s.round <= until_round]
@@ -78,16 +104,33 @@ class Side:
         return Side(self.name, self.records, scores)
 
 
-def earlier_side(name: str, after: Side, against: Difference | None) -> list[Side]:
-    """Returns the run that `after` was held against, if it has the same cases and graders."""
-    if not (against and against.paired):
-        return []
-    run = after.records.run
-    earlier = Records(LoadedRun(run.context, against.before))
-    if earlier.run.panel != run.panel:
-        return []
-    alike = after.by_case.keys() - corrected_cases(earlier.cases, after.records.cases)
-    return [earlier.side(name, earlier.run.baseline).on(alike)]
+def wordings_of(graders: GraderSpecs) -> dict[tuple[str, str], str]:
+    return {
+        (grader, criterion.name): criterion.text
+        for grader, spec in graders.items()
+        if isinstance(spec, CaseRubricSpec)
+        for criterion in spec.criteria
+        if criterion.name
+    }
+
+
+def compared_sides(records: Records, against: Difference | None, *names: str) -> list[Side]:
+    """Returns the run, after the one that it was held against if their cases can be paired."""
+    run = records.run
+    earlier = LoadedRun(run.context, against.before) if against and against.paired else None
+    if earlier is None or earlier.panel != run.panel:
+        return [records.side(names[-1], run.baseline)]
+
+    def reruns(side: LoadedRun) -> list[LoadedRun]:
+        was_rerun = isinstance(against, RunComparison) and against.rerun_cases
+        found = (stored_rerun(name, side, earlier, run) for name in RERUNS if was_rerun)
+        return list(filter(None, found))
+
+    if own := reruns(run):
+        records = Records(run, records.show_sealed, own)
+    before, after = Records(earlier, reruns=reruns(earlier)), records.side(names[-1], run.baseline)
+    alike = after.by_case.keys() - corrected_cases(before.cases, records.cases)
+    return [before.side(names[0], earlier.baseline).on(alike), after]
 
 
 def compare(sides: Sequence[Side]) -> Comparison:

@@ -64,6 +64,8 @@ class Story(NamedTuple):
     changes: Changes
     fixed: Turns
     broken: Turns
+    vetoed: Turns
+    """The cases behind a guardrail or must-pass objection."""
     transcripts: Markup
     """Of those cases, as the round saw them."""
 
@@ -78,11 +80,14 @@ def story(records: Records, played: Round, rounds: int) -> Story:
 
     fixed = turns(before, after, [id_ for it in splits for id_ in it.fixed], now_passes=True)
     broken = turns(before, after, [id_ for it in splits for id_ in it.broken])
-    turned = [side.on([*fixed.ids, *broken.ids]) for side in (before, after)]
+    veto = played.decided_by if played.decided_by and played.decided_by.is_guardrail else None
+    vetoed = turns(before, after, veto.cases if veto else (), grader=veto.metric if veto else "")
+    turned = [side.on({*fixed.ids, *broken.ids, *vetoed.ids}) for side in (before, after)]
     return Story(
         played,
         attempted(played.patch) if played.patch and not played.variant else made,
         fixed,
         broken,
+        vetoed,
         transcripts(turned, ROUNDS_SHARE / rounds).json,
     )

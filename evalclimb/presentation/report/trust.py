@@ -8,17 +8,22 @@ from evalclimb.engine.dataset.human_labels import reviews_by_name
 from evalclimb.engine.graders.specs import GRADERS
 from evalclimb.engine.trials.score import by_outcome
 from evalclimb.ground.base.figures import counted
-from evalclimb.ground.store.runs import FINAL, RUNS, VALIDATE, load_result
+from evalclimb.ground.store.runs import CLIMBS, FINAL, RUNS, VALIDATE, load_result
 from evalclimb.presentation.climb import headline, wear
 from evalclimb.presentation.report.records import Records
 from evalclimb.presentation.runs import by_class
 from evalclimb.presentation.validation import between_reviewers, findings, show_kappa, show_rate
-from evalclimb.presentation.verdicts import Tone
+from evalclimb.presentation.verdicts import Tone, sentence
 from evalclimb.stages.cases.review.status import reviewer_agreement
 from evalclimb.stages.climb.gaming import describe_gaming
 from evalclimb.stages.climb.noise import NoiseResult
 from evalclimb.stages.climb.sealed import Sealed, earlier_openings
 from evalclimb.stages.validation.findings import Validation
+
+_GATES = (
+    "Before the first round, the climb checked the graders, that edits reach the app, and that "
+    "there are enough cases."
+)
 
 
 class Assurance(NamedTuple):
@@ -69,19 +74,20 @@ def graders(records: Records) -> Assurance:
 
 
 def reviews(records: Records) -> Assurance:
-    """As they stand when the report is written."""
-    cases = records.cases
+    """As they stand when the report is written, of the cases that the run used."""
+    is_climb = records.run.record.command in CLIMBS
+    cases = records.cases.keys() if is_climb else {score.key.case_id for score in records.scores}
     waiting = unreviewed(records.run.history, cases)
     given = reviews_by_name(records.run.history, records.run.spec.graders)
     lines = list(between_reviewers(reviewer_agreement(given)))
     lines = lines or ["No two reviewers have answered one question, so agreement is unknown."]
-    verdict = f"{len(cases) - waiting:,} of all {counted(len(cases), 'case')} checked by two people"
+    verdict = f"{len(cases) - waiting:,} of {counted(len(cases), 'case')} checked by two people"
     return Assurance("Review", "caution" if waiting else "good", verdict, lines)
 
 
 def unscored(records: Records) -> Assurance:
     lost = by_outcome(records.scores, "infrastructure")
-    verdict = f"{sum(map(len, lost.values())):,} of all {counted(len(records.scores), 'trial')}"
+    verdict = f"{sum(map(len, lost.values())):,} of {counted(len(records.scores), 'trial')}"
     if not lost:
         return Assurance("Unscored trials", "good", verdict)
     classes = by_class({name: len(keys) for name, keys in lost.items()})
@@ -102,7 +108,7 @@ def noise_floor(noise: NoiseResult) -> Assurance:
 
 def gates(forced: Mapping[str, str]) -> Assurance:
     if not forced:
-        return Assurance("Gates", "good", "None forced", ["Grader, canary and noise gates passed."])
+        return Assurance("Gates", "good", "All passed", [_GATES])
     return Assurance("Gates", "caution", f"Forced: {', '.join(forced)}", list(forced.values()))
 
 
@@ -111,8 +117,7 @@ def gaming(sealed: Sealed) -> Iterator[Assurance]:
     if found := sealed.gaming:
         verdict = {"clear": "None found", "gamed": "Suspected"}.get(found.outcome, "Not checked")
         tone: Tone = "good" if found.outcome == "clear" else "bad"
-        clause = describe_gaming(found)
-        yield Assurance("Gaming", tone, verdict, [f"{clause[0].upper()}{clause[1:]}."])
+        yield Assurance("Gaming", tone, verdict, [sentence(describe_gaming(found))])
     if second := sealed.second_judge:
         tone, verdict = ("good", "Agrees") if second.recommend else ("bad", "Does not confirm it")
         yield Assurance("Second judge", tone, verdict, [headline(second)])
@@ -127,12 +132,12 @@ def sealed_set(records: Records, sealed: Sealed | None) -> Assurance:
     climbs = len(openings) - runs
     lines = [f"By {counted(climbs, 'climb')} and {counted(runs, 'run')}."] if runs else []
     if sealed and sealed.opening:
-        first = "This climb was the first to open it, after the winner was named."
+        first = "This climb was the first to use them, and only after it chose its winner."
         lines.append(wear(sealed) or first)
     elif sealed and not ids:
-        return Assurance("Sealed set", "neutral", "None", ["Every case served the search."])
+        return Assurance("Sealed cases", "neutral", "None", ["The search used every case."])
     elif sealed:
         lines.append("This climb kept nothing, so it left the sealed cases unused.")
     uses = climbs + runs
-    verdict = {0: "Never opened", 1: "Opened once"}.get(uses, f"Opened {uses} times")
-    return Assurance("Sealed set", "good" if uses <= 1 else "caution", verdict, lines)
+    verdict = {0: "Never used", 1: "Used once"}.get(uses, f"Used {uses} times")
+    return Assurance("Sealed cases", "good" if uses <= 1 else "caution", verdict, lines)

@@ -4,6 +4,7 @@ import hashlib
 import re
 import shlex
 from base64 import b64encode
+from functools import partial
 from importlib.resources import files
 from pathlib import Path
 
@@ -24,8 +25,8 @@ from evalclimb.presentation.report.pages import climb_page, night_page, run_page
 from evalclimb.presentation.report.records import SPLIT_NAMES, Records
 from evalclimb.presentation.report.rounds import mark
 from evalclimb.presentation.report.terms import Glossary
-from evalclimb.presentation.runs import corrected
-from evalclimb.presentation.verdicts import confidence
+from evalclimb.presentation.report.transcripts import TAG_CHARS, clip
+from evalclimb.presentation.runs import changed_line, corrected, evidence
 from evalclimb.stages.climb.confirm.confirmation import CONFIRM
 from evalclimb.stages.monitor.night import REFERENCES
 from evalclimb.stages.monitor.pins import named_run
@@ -114,10 +115,12 @@ _TEMPLATES.filters |= {
     "number": "{:,}".format,
     "amount": amount,
     "prose": _prose,
-    "confidence": confidence,
     "subject": wording.subject,
     "mark": mark,
     "corrected": corrected,
+    "changed_line": changed_line,
+    "evidence": evidence,
+    "tag": partial(clip, limit=TAG_CHARS),
 }
 _TEMPLATES.globals |= {
     "REFERENCES": REFERENCES,

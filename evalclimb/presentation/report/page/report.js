@@ -2,7 +2,8 @@
 const FIRST_PAGE = 12;
 const PAGE = 100;
 const MOST_UNMET = 8;
-const MARKS = { fixed: "kept", passing: "kept", pass: "kept", broken: "reverted", lower: "reverted", failing: "reverted", fail: "reverted" };
+const LEAST_ALIKE = 120;
+const MARKS = { met: "kept", unmet: "reverted", fixed: "kept", passing: "kept", pass: "kept", broken: "reverted", lower: "reverted", failing: "reverted", fail: "reverted" };
 
 const one = (selector) => document.querySelector(selector);
 const all = (selector) => [...document.querySelectorAll(selector)];
@@ -22,11 +23,17 @@ function marked(status, text = status) {
   return element("span", "decision", element("i", `mark ${MARKS[status] ?? "none"}`), text);
 }
 
-function turn([who, text], className = "turn") {
+// `alike` is how many characters at its start are the same in the answers beside it.
+function turn([who, text], className = "turn", alike = 0) {
   const body = element("div", text ? "text" : "quiet", text || "(empty)");
   body.dir = "auto";
   body.classList.toggle("code", who === "diff");
-  return element("div", className, element("small", "", who), body);
+  if (alike) {
+    const differs = element("mark", "", text.slice(alike));
+    body.replaceChildren(element("span", "quiet", text.slice(0, alike)), differs);
+    requestAnimationFrame(() => (body.scrollTop = differs.offsetTop - 60));
+  }
+  return element("div", className, element("small", "", alike ? `${who} (the answers differ from the marked part on)` : who), body);
 }
 
 let pictures;
@@ -39,16 +46,32 @@ function attachment([label, key]) {
   return element("div", "turn attachment", element("small", "", label), shown);
 }
 
-function outcome([verdict, count, turns, notes], trials) {
-  const title = marked(verdict, trials > 1 ? `${verdict}, ${count} of ${trials} trials` : verdict);
-  const said = [...turns.map((each) => turn(each)), ...notes.map((note) => turn(note, "turn reason"))];
-  return element("div", "outcome", title, ...said);
+function check({ label, met, wording, why }) {
+  const lines = [wording && element("div", "wording", wording), why && element("div", "text quiet", why)];
+  return element("div", "finding", marked(met ? "met" : "unmet", label), ...lines);
+}
+
+const answerOf = ({ turns }) => turns.findLast(([who]) => who === "assistant");
+
+// Returns the length of the long opening that different answers share, up to a whole word, or 0.
+function sharedStart(answers) {
+  const [first, ...others] = new Set(answers);
+  let length = 0;
+  while (others.length && first[length] && others.every((text) => text[length] === first[length])) length++;
+  return length < LEAST_ALIKE ? 0 : length - first.slice(0, length).match(/\S{0,20}$/u)[0].length;
+}
+
+function outcome(seen, trials, alike) {
+  const title = marked(seen.verdict, trials > 1 ? `${seen.verdict}, ${seen.count} of ${trials} trials` : seen.verdict);
+  const said = seen.turns.map((each) => turn(each, "turn", each === answerOf(seen) ? alike : 0));
+  return element("div", "outcome", title, ...said, ...seen.notes.map((note) => turn(note, "turn reason")), ...seen.checks.map(check));
 }
 
 function transcript(item, names) {
+  const alike = sharedStart(item.sides.flat().map(answerOf).filter(Boolean).map(([, text]) => text));
   const sides = item.sides.map((outcomes, place) => {
-    const trials = outcomes.reduce((sum, [, count]) => sum + count, 0);
-    const shown = trials ? outcomes.map((each) => outcome(each, trials)) : [element("p", "quiet", "Not run.")];
+    const trials = outcomes.reduce((sum, { count }) => sum + count, 0);
+    const shown = trials ? outcomes.map((each) => outcome(each, trials, alike)) : [element("p", "quiet", "Not run.")];
     return element("div", "", names.length > 1 ? element("h4", "", names[place]) : "", ...shown);
   });
   return element(
@@ -57,7 +80,7 @@ function transcript(item, names) {
     ...item.turns.map((each) => turn(each)),
     ...(item.attachments ?? []).map(attachment),
     item.expected === null ? "" : turn(["expected", item.expected]),
-    element("div", "pair", ...sides),
+    element("div", sides.length > 2 ? "pair many" : "pair", ...sides),
     element("p", "quiet", [item.id, item.kind, ...item.tags].join(" · ")),
   );
 }
@@ -73,8 +96,10 @@ function row(item, names, open) {
 }
 
 function searchable(item) {
-  const turns = [...item.turns, ...item.sides.flat().flatMap(([, , said, notes]) => [...said, ...notes])];
-  const texts = [item.id, item.split, item.kind, item.expected, ...item.tags, ...(item.attachments ?? []).map(([label]) => label), ...turns.map(([, text]) => text)];
+  const outcomes = item.sides.flat();
+  const turns = [...item.turns, ...outcomes.flatMap((seen) => [...seen.turns, ...seen.notes])];
+  const checks = outcomes.flatMap((seen) => seen.checks.flatMap(({ label, why }) => [label, why]));
+  const texts = [item.id, item.split, item.kind, item.expected, ...item.tags, ...(item.attachments ?? []).map(([label]) => label), ...turns.map(([, text]) => text), ...checks];
   return texts.join("\n").toLowerCase();
 }
 
@@ -84,10 +109,37 @@ function commonest(names) {
   return [...counts].sort(([, a], [, b]) => b - a);
 }
 
+// Returns the cases in a script element, each with the values that it has for each filter.
+function readCases(selector) {
+  const { checks: shared, cases } = JSON.parse(one(selector).textContent);
+  const readCheck = ([named, met, why]) => {
+    const [name, wording] = Array.isArray(named) ? named : shared[named];
+    return { name, wording, met, why, label: `${met ? "Met" : "Not met"}: ${name}` };
+  };
+  for (const item of cases) {
+    item.sides = item.sides.map((outcomes) =>
+      outcomes.map(([verdict, count, turns, notes, checks]) => ({ verdict, count, turns, notes, checks: checks.map(readCheck) })),
+    );
+    const current = "rivals" in one("#cases").dataset ? item.sides.flat() : item.sides.at(-1);
+    const checks = current.flatMap((seen) => seen.checks);
+    item.unmet = [...new Set(checks.filter(({ met }) => !met).map(({ name }) => name))];
+    const kind = item.kind === "synthetic" ? [item.kind] : [item.kind, "real"];
+    item.values = { split: [item.split], kind, tag: item.tags, check: [...new Set(checks.map(({ label }) => label))] };
+  }
+  return cases;
+}
+
+function fillSelect(select, cases) {
+  const counts = commonest(cases.flatMap((item) => item.values[select.id]));
+  const telling = counts.filter(([, count]) => count < cases.length || select.id === "check");
+  if (select.id === "check") telling.sort(([a], [b]) => b.startsWith("Not") - a.startsWith("Not"));
+  for (const [name] of telling) select.append(new Option(name === "real" && select.id === "kind" ? "All but synthetic" : name, name));
+  select.hidden = !telling.length;
+}
+
 function setUpCases() {
-  const read = (selector) => JSON.parse(one(selector).textContent);
-  const whole = { cases: read("#transcripts"), names: JSON.parse(one("#cases").dataset.sides), title: "" };
-  const [search, tag, statuses] = [one("#search"), one("#tag"), all("[data-status]")];
+  const whole = { cases: readCases("#transcripts"), names: JSON.parse(one("#cases").dataset.sides), title: "" };
+  const [search, selects, statuses] = [one("#search"), all(".filters select"), all("[data-status]")];
   const number = (count) => count.toLocaleString("en");
   // The list is of the whole page's cases, unless a link has picked some.
   let source = whole;
@@ -96,7 +148,8 @@ function setUpCases() {
   function show(most = FIRST_PAGE) {
     const words = search.value.toLowerCase().split(/\s+/).filter(Boolean);
     const matches = (item) =>
-      (!tag.value || item.tags.includes(tag.value)) && words.every((word) => (item.text ??= searchable(item)).includes(word));
+      selects.every(({ id, value }) => !value || item.values[id].includes(value)) &&
+      words.every((word) => (item.text ??= searchable(item)).includes(word));
     const counts = new Map(commonest(whole.cases.filter(matches).map((item) => item.status)));
     for (const button of statuses.slice(1)) button.lastChild.textContent = number(counts.get(button.dataset.status) ?? 0);
     press(statuses, source === whole && statuses.find((button) => button.dataset.status === status));
@@ -108,19 +161,25 @@ function setUpCases() {
     list.hidden = !found.length;
     const unmet = commonest(found.flatMap((item) => item.unmet)).slice(0, MOST_UNMET);
     const failed = unmet.map(([name, count]) => `${name} (${number(count)})`).join("; ");
-    one("#unmet").textContent = source.title + (failed && `Checks that these cases fail, with the number of cases: ${failed}.`);
+    one("#unmet").textContent = source.title + (failed && `Not met, with the number of cases: ${failed}.`);
     const count = `${number(list.children.length)} of ${number(found.length)} shown.`;
     one("#count").textContent = source.title + (found.length ? count : "No case matches.");
     one("#more").hidden = found.length <= most;
   }
 
-  function showOnly(picked, tagged = "") {
-    [source, status, search.value, tag.value] = [picked, "", "", tagged];
+  function showOnly(picked, filter = {}) {
+    [source, status, search.value] = [picked, "", ""];
+    for (const select of selects) {
+      // A value that every case has, or a criterion that none fails, is no option yet.
+      const value = filter[select.id] ?? "";
+      if (select.id === "check" && ![...select.options].some((option) => option.value === value)) select.append(new Option(value));
+      select.value = value;
+      if (select.selectedIndex < 0) select.value = "";
+    }
     show();
   }
 
-  for (const [name] of commonest(whole.cases.flatMap((item) => item.tags))) tag.append(new Option(name, name));
-  tag.hidden = tag.length === 1;
+  for (const select of selects) fillSelect(select, whole.cases);
   for (const button of statuses) {
     button.addEventListener("click", () => {
       [source, status] = [whole, button.dataset.status];
@@ -132,12 +191,12 @@ function setUpCases() {
       const { cases, round, title } = link.dataset;
       const ids = new Set(cases.split(" "));
       const names = [`Before round ${round}`, `With round ${round}'s change`];
-      const from = round ? { cases: read(`#transcripts-${round}`), names } : whole;
+      const from = round ? { cases: readCases(`#transcripts-${round}`), names } : whole;
       showOnly({ ...from, cases: from.cases.filter((item) => ids.has(item.id)), title: `${title}: ` });
     });
   }
-  for (const link of all("[data-tag]")) link.addEventListener("click", () => showOnly(whole, link.dataset.tag));
-  for (const field of [search, tag]) field.addEventListener("input", () => show());
+  for (const link of all("[data-filter]")) link.addEventListener("click", () => showOnly(whole, JSON.parse(link.dataset.filter)));
+  for (const field of [search, ...selects]) field.addEventListener("input", () => show());
   one("#more").addEventListener("click", () => show(one("#found").children.length + PAGE));
   show();
 }
@@ -148,4 +207,5 @@ for (const button of all("[data-shows]")) {
     for (const part of all("[data-split]")) part.hidden = part.dataset.split !== button.dataset.shows;
   });
 }
+for (const link of all("a[href^='#round-']")) link.addEventListener("click", () => (one(link.hash).open = true));
 if (one("#transcripts")) setUpCases();
