@@ -33,8 +33,9 @@ STOPS: dict[Stop, str] = {
 }
 _MOST_SETBACKS = 3
 FLAGS: dict[Flag, str] = {
-    "widening_gap": "train keeps gaining more than held-out, so the patches may fit train alone",
-    "implausible_jump": "one patch gained very much; read some new passes, as it may game a grader",
+    "widening_gap": "train keeps gaining more than held-out, so the patches may be overfitting",
+    "implausible_jump": "the gain is unusually large. Read some of the cases that now pass, in case "
+    "the patch only fools a grader",
 }
 
 

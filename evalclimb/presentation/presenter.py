@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
 from evalclimb.engine.verdicts.verdict import Verdict
-from evalclimb.ground.base.figures import counted, percent, percent_range, points_range, size
+from evalclimb.ground.base.figures import counted, percent, percent_range
 from evalclimb.ground.base.frozen import Result
 from evalclimb.presentation import climb, runs, validation
 from evalclimb.presentation.advice import Reader, advice
@@ -73,14 +73,14 @@ def worded(result: Worded) -> Worded:
     texts: dict[str, object] = {}
     match result:
         case ClimbResult():
-            texts["recommendation"] = _recommendation(result)
+            texts["recommendation"] = in_full(result, Reader("page", "climb")).finding
             texts["warnings"] = [*dict.fromkeys([*result.warnings, *climb.cautions(result)])]
             if result.winner == result.baseline:
                 next_step = climb.why_nothing_was_kept(result)[1]
                 verdict = Verdict(finding="nothing_kept", next_step=next_step)
                 texts["sealed"] = result.sealed.model_copy(update={"decided_by": verdict})
         case ConfirmResult():
-            texts["recommendation"] = _recommendation(result)
+            texts["recommendation"] = in_full(result, Reader("page", "climb")).finding
         case GatedRun():
             texts["comparison"] = worded(result.comparison)
         case RunComparison(decided_by=verdict):
@@ -104,12 +104,14 @@ def _headline(verdict: Verdict, title: str, why: str, reader: Reader, run: str |
     return Headline(tone(verdict), title, why, advice(verdict.next_step, reader, run))
 
 
-def _recommendation(result: ClimbResult | ConfirmResult) -> str:
-    """Returns the headline, and any account of gaming, which quotes the winner's answers."""
-    found = present(result, Reader("page", "climb")).finding
-    gaming = result.sealed.gaming if isinstance(result, ClimbResult) else None
-    is_gamed = gaming and gaming.outcome == "gamed"
-    return f"{found} {sentence(describe_gaming(gaming))}" if gaming and is_gamed else found
+def in_full(result: Result, reader: Reader) -> Headline:
+    """Returns the headline with any account of gaming. It quotes answers: keep it from Prefect."""
+    found = present(result, reader)
+    if isinstance(result, ClimbResult) and (gaming := result.sealed.gaming):
+        if gaming.outcome == "gamed":
+            why = f"{sentence(describe_gaming(gaming))} {climb.code_note(result)}"
+            return found._replace(reason=why.strip())
+    return found
 
 
 def _of_change(
@@ -163,36 +165,13 @@ def _of_night(night: NightResult) -> str:
 
 
 def _of_sides(result: SideBySide) -> Headline:
-    rows = {row.name: row for row in result.variants}
     if result.best is None:
         why = "Each lacks too many scores, fails a case that must pass, or breaks a guardrail."
         return Headline("caution", "No variant can be called the best", why)
-    best, lead = rows[result.best], result.lead
-    name = runs.numbered(result, best.name)
-    passed_over = [
-        f"{runs.numbered(result, row.name)} scores higher, but "
-        f"{reason(row.vetoes[0]) if row.vetoes else 'too many of its trials are unscored'}."
-        for row in result.variants
-        if row.name not in (best.name, result.runner_up) and (row.score or 0) > (best.score or 0)
-    ]
-    title = f"{name} is the best that qualifies" if passed_over else f"{name} scores highest"
-    sentences = [f"{name} is `{best.name}`.", *passed_over]
-    if not (lead and lead.change and result.runner_up):
-        return Headline("neutral", title, " ".join([*sentences, result.caution]))
-    rival = runs.numbered(result, result.runner_up)
-    leads = (
-        f"{name} leads {rival} by {size(lead.change.mean)} "
-        f"(95% interval {points_range(lead.change.interval)})"
-    )
-    if lead.passed:
-        sentences += [f"{leads}, which is statistically significant.", result.caution]
-        return Headline("good", title, " ".join(sentences))
-    if lead.finding == "depends_on_unscored":
-        sentences.append(f"Its lead over {rival} depends on trials that are unscored.")
-    elif round(lead.change.mean, 3) > 0:
-        sentences.append(f"{leads}, which is not statistically significant.")
-    else:
-        title = f"{name} and {rival} tie"
-        sentences.append("Neither is ahead of the other, so choose by cost or latency.")
-        return Headline("neutral", title, " ".join(sentences))
-    return Headline("neutral", f"{title}, but has no clear lead", " ".join(sentences))
+    name, ruled_out = runs.numbered(result, result.best), runs.higher_scorers(result)
+    among = " of those that qualify" if ruled_out else ""
+    sentences = [f"{name} (`{result.best}`) scores highest{among}.", runs.lead_over_rest(result)]
+    if result.lead and not result.lead.passed:
+        return Headline("neutral", "No clear winner", " ".join([*sentences, *ruled_out]))
+    why = " ".join(filter(None, [*sentences, *ruled_out, result.caution]))
+    return Headline("good" if result.lead else "neutral", f"{name} is the best{among}", why)

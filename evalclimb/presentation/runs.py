@@ -1,5 +1,6 @@
 """Comparisons and nights in words: for a terminal, a notification, a pull request and CI."""
 
+from collections import defaultdict
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -15,11 +16,12 @@ from evalclimb.ground.base.figures import (
     points,
     points_range,
     printable,
+    size,
 )
 from evalclimb.ground.spec.service import NightFinding
 from evalclimb.ground.store.exports import export
 from evalclimb.presentation.validation import show_rate
-from evalclimb.presentation.verdicts import Tone, deciding_figure
+from evalclimb.presentation.verdicts import Tone, deciding_figure, reason
 from evalclimb.stages.monitor.compare import RERUN_REPEATS, Difference, RunComparison
 from evalclimb.stages.monitor.corrected import CriterionRate
 from evalclimb.stages.monitor.night import REFERENCES, NightResult
@@ -99,6 +101,39 @@ def corrected(rate: CriterionRate) -> str:
 def numbered(result: SideBySide, name: str) -> str:
     """A variant's own name may be a long path, which no heading has room for."""
     return f"Variant {[row.name for row in result.variants].index(name) + 1}"
+
+
+def lead_over_rest(result: SideBySide) -> str:
+    """Returns whether the best variant's lead is significant, if another qualifies."""
+    lead = result.lead
+    if not (lead and lead.change and result.runner_up):
+        return ""
+    rival = numbered(result, result.runner_up)
+    if lead.finding == "depends_on_unscored":
+        return f"Its lead over {rival} depends on trials that are unscored."
+    if round(lead.change.mean, 3) <= 0:
+        return f"{rival} does as well, so choose between them by cost or latency."
+    return (
+        f"It leads {rival} by {size(lead.change.mean)} (95% interval "
+        f"{points_range(lead.change.interval)}), which is{'' if lead.passed else ' not'} "
+        "statistically significant."
+    )
+
+
+def higher_scorers(result: SideBySide) -> list[str]:
+    """Returns why each variant that outscores the best is not the best."""
+    best = next(row.score for row in result.variants if row.name == result.best) or 0
+    by_reason = defaultdict(list)
+    for number, row in enumerate(result.variants, 1):
+        if (row.score or 0) > best:
+            why = reason(row.vetoes[0]) if row.vetoes else "too many trials are unscored"
+            by_reason[why].append(str(number))
+    return [
+        f"Variants {listed(numbers)} score higher, but {why}."
+        if numbers[1:]
+        else f"Variant {numbers[0]} scores higher, but {why}."
+        for why, numbers in by_reason.items()
+    ]
 
 
 def difference_lines(found: Difference) -> list[str]:

@@ -73,8 +73,8 @@ def test_a_guardrail_that_decides_leads_with_its_cases_and_the_diff_from_main(ag
         assert found["change"] > 0.5 and figure(page, "gain") == in_points(found["change"])
         assert page.locator(".large").all_inner_texts() == ["-50.0 points"]
         assert "Change in the guardrail no_promise: -50.0 points" in printed
-        assert "guarantee it by Friday" in page.inner_text("#lead .turned")
-        page.click("#lead .all a")
+        assert "guarantee it by Friday" in page.inner_text("#behind .turned")
+        page.click("#behind .all a")
         assert f"of {len(found['decided_by']['cases'])} shown" in page.inner_text("#count")
 
         assert (found["before_name"], found["changed"]) == ("main", ["prompt.md"])
@@ -84,9 +84,9 @@ def test_a_guardrail_that_decides_leads_with_its_cases_and_the_diff_from_main(ag
         assert found["before"] not in page.inner_text("main") + printed
 
         # Two long replies start alike.
-        quoted = page.locator("#lead .turned li").first.inner_text()
+        quoted = page.locator("#behind .turned li").first.inner_text()
         assert quoted.count(OPENING[:30]) < 2 and "Before: …" in quoted
-        page.locator("#lead .turned a").first.click()
+        page.locator("#behind .turned a").first.click()
         before, after = page.locator("#found mark").nth(0), page.locator("#found mark").nth(1)
         assert (before.inner_text()[:6], after.inner_text()[:7]) == ("Please", "We will")
 
@@ -106,7 +106,7 @@ def test_a_must_pass_case_that_decides_a_night_leads_with_the_diff(bad_night, pa
         assert night["findings"]["regression"] in printed and night["baseline"]["change"] > 0.5
         assert page.inner_text("#lead h2").startswith("Must-pass cases that failed")
         assert page.locator(".large").all_inner_texts() == ["1"]
-        assert page.inner_text("#lead .turned a").startswith("#0 ")
+        assert page.inner_text("#behind .turned a").startswith("#0 ")
         assert page.locator("#changed .added").all_inner_texts() == [HELP, PROMISE]
         assert night["baseline"]["changed"] == ["prompt.md"]
         assert page.inner_text("#changed > p") in printed
@@ -158,10 +158,9 @@ def test_two_prompts_by_two_models_show_every_answer_and_a_true_headline(two_by_
     printed, result, report = two_by_two
     with opened(page, report):
         assert said(page) == result["recommendation"] and said(page) in printed
-        assert (
-            page.inner_text("h1") == "Variant 2 is the best that qualifies, but has no clear lead"
-        )
-        assert "Variant 4 scores higher, but the must_pass case" in said(page)
+        assert page.inner_text("h1") == "No clear winner"
+        assert "on claude-opus-5-6`) scores highest of those that qualify" in said(page)
+        assert "Variants 3, 4 score higher, but the must_pass case" in said(page)
         assert "leads Variant 1 by 12.5 points" in said(page) and "not statistically" in said(page)
         assert result["runner_up"] == result["variants"][0]["name"]
 
@@ -171,7 +170,7 @@ def test_two_prompts_by_two_models_show_every_answer_and_a_true_headline(two_by_
         scores = [variant["score"] for variant in result["variants"]]
         assert figure(page.locator("[data-split=All] .total"), "rate") == in_points(*scores)
 
-        page.click("#found summary")
+        page.locator("#variants a").first.click()
         answers = page.locator("#found .outcome")
         answers.first.wait_for()
         assert [round(it.bounding_box()["y"]) for it in answers.all()].count(

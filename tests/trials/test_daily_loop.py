@@ -91,7 +91,7 @@ def test_two_prompts_by_two_models_is_one_command(cli, server, write_eval, tmp_p
     assert result["best"].endswith("think.md on big")
     assert len({(request.model, request.system) for request in server.requests[:20]}) == 4
     page = Path(result["report"]).read_text()
-    assert "Variant 4 leads Variant 2 by 20 points" in page and "+50.0" in page
+    assert "It leads Variant 2 by 20 points" in page and "+50.0" in page
 
 
 def test_an_eval_of_python_values_keeps_each_app_and_every_graders_reason(tmp_path, monkeypatch):

@@ -40,7 +40,8 @@ def listed(names: Sequence[str], most: int = 20) -> str:
 
 
 def size(share: float) -> str:
-    return f"{round(share * 100, 1):g} points"
+    amount = round(share * 100, 1)
+    return f"{amount:g} point{'' if amount == 1 else 's'}"
 
 
 def fenced(text: str, language: str = "") -> str:

@@ -71,12 +71,13 @@ def breakdown(name: str, sides: Sequence[Side], ids: Collection[str]) -> Breakdo
     ids = [id_ for id_ in ids if id_ in sides[-1].by_case]
     real = [side.on(records.real(ids)) for side in sides]
     kinds = {kind: [id_ for id_ in ids if records.cases[id_].kind == kind] for kind in KINDS}
+    kinds = {kind: of for kind, of in kinds.items() if 0 < len(of) < len(ids)}
     tags = _tags(records, records.real(ids))
     # A hidden case's own grader may be named after its text.
     readable = sides[-1].on(records.readable)
     graders = [metric for metric in real[-1].summed.metrics if metric in readable.summed.metrics]
     sections = {
-        "kind": [_row(kind, [s.on(of) for s in sides]) for kind, of in kinds.items() if of],
+        "kind": [_row(kind, [s.on(of) for s in sides]) for kind, of in kinds.items()],
         "tag": [_row(tag, [s.on(tags[tag]) for s in sides]) for tag in list(tags)[:MOST_TAGS]],
         "grader": [_row(metric.grader, real, metric) for metric in graders if graders[1:]],
         "criterion": _criteria(real),

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
+from evalclimb.engine.models.spend import spent
 from evalclimb.engine.trials.run import LoadedRun
 from evalclimb.engine.trials.score_table import Measure
 from evalclimb.engine.verdicts.verdict import Verdict
@@ -14,7 +15,7 @@ from evalclimb.ground.base.variant import Variant
 from evalclimb.ground.store.runs import JUDGE_CLIMB, NIGHTLY, NOISE, VALIDATE, Run
 from evalclimb.presentation.advice import Reader, advice
 from evalclimb.presentation.climb import judge_rates, setbacks
-from evalclimb.presentation.presenter import Headline, present, worded
+from evalclimb.presentation.presenter import Headline, in_full, worded
 from evalclimb.presentation.report import charts, trust
 from evalclimb.presentation.report.breakdown import Breakdown, breakdown
 from evalclimb.presentation.report.changes import Changes, changes
@@ -41,7 +42,7 @@ from evalclimb.stages.climb.proposers.evidence import train_evidence
 from evalclimb.stages.climb.result import ClimbResult
 from evalclimb.stages.climb.rounds import ROUNDS, Round
 from evalclimb.stages.climb.start import AWAITING_APPROVAL, START, Start
-from evalclimb.stages.monitor.compare import Difference, RunComparison
+from evalclimb.stages.monitor.compare import Difference, RunComparison, side_runs
 from evalclimb.stages.monitor.corrected import Correction
 from evalclimb.stages.monitor.history import stored_night
 from evalclimb.stages.monitor.night import REFERENCES, NightResult
@@ -57,21 +58,22 @@ def common_sections(
 ) -> PageValues:
     """`variant` is that of the last side, which the page is about."""
     records, stalled = sides[-1].records, climb.stall if climb else None
-    is_of_judge = records.run.record.command == JUDGE_CLIMB
+    run = records.run
+    is_of_judge = run.record.command == JUDGE_CLIMB
     seeks_quality = climb is None or climb.objective == "quality"
     return {
         "lead": None,
         "against": None,
-        "run": records.run.record,
-        "start_model": records.run.variants[records.run.baseline].model,
-        "spend": records.run.spend,
+        "run": run.record,
+        "start_model": run.variants[run.baseline].model,
+        "spend": spent(run.store, run.id, *side_runs(run.history)[run.id]),
         "sides": [side.name for side in sides],
         "damage": damage(sides, {"case": records.cases}),
         "has_groups": sides[-1].summed.cases.units < len(sides[-1].by_case),
         "checks": [
             *([] if is_of_judge else [trust.graders(records), trust.reviews(records)]),
             trust.unscored(records),
-            trust.sealed_set(records, climb.sealed if climb else None),
+            *trust.sealed_set(records, climb.sealed if climb else None),
             *(trust.gaming(climb.sealed) if climb else ()),
         ],
         "causes": (stalled or _causes_by_code(records, variant)) if seeks_quality else None,
@@ -94,7 +96,7 @@ def _reader(records: Records) -> Reader:
 
 def _headline(records: Records, result: Result | None) -> Headline:
     if result:
-        return present(result, _reader(records))
+        return in_full(result, _reader(records))
     command = _reader(records).command
     title = {"climb": "Don't ship yet: the climb is unfinished", NIGHTLY: "Unfinished night"}
     why = "It was stopped, or it is still running. The trials so far may not be a fair sample."
@@ -112,10 +114,11 @@ def by_split(sides: Sequence[Side]) -> list[Breakdown]:
 
 
 def _causes_by_code(records: Records, variant: str) -> stall.StallAnalysis | None:
-    """What can be told without calling a model."""
+    """Returns what can be told without calling a model, if anything can."""
     evidence = train_evidence(records.run, variant)
     labels = records.run.spec.app.labels
-    return stall.summarise(stall.sort_by_code(evidence, labels), None) if evidence else None
+    causes = stall.sort_by_code(evidence, labels)
+    return stall.summarise(causes, None) if set(causes.values()) - {"unsorted"} else None
 
 
 class _Gate(Frozen):
@@ -235,7 +238,7 @@ def climb_page(records: Records) -> PageValues:
         "result": result,
         "judge_rates": judge_rates(result) if result else [],
         "noise": noise,
-        "stopped_at_gate": bool(objections),
+        "remedies": objections[1:],
         "lead": _climb_lead(sides, result, confirmed) if result and kept else None,
         "vetoed": _vetoed(result, stories) if result and not kept else None,
         "outlays": per_case,

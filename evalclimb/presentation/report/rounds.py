@@ -65,7 +65,7 @@ class Story(NamedTuple):
     fixed: Turns
     broken: Turns
     vetoed: Turns
-    """The cases behind a guardrail or must-pass objection."""
+    """The cases behind the verdict, if that went against the change."""
     transcripts: Markup
     """Of those cases, as the round saw them."""
 
@@ -80,7 +80,7 @@ def story(records: Records, played: Round, rounds: int) -> Story:
 
     fixed = turns(before, after, [id_ for it in splits for id_ in it.fixed], now_passes=True)
     broken = turns(before, after, [id_ for it in splits for id_ in it.broken])
-    veto = played.decided_by if played.decided_by and played.decided_by.is_guardrail else None
+    veto = played.decided_by if played.decided_by and not played.decided_by.passed else None
     vetoed = turns(before, after, veto.cases if veto else (), grader=veto.metric if veto else "")
     turned = [side.on({*fixed.ids, *broken.ids, *vetoed.ids}) for side in (before, after)]
     return Story(

@@ -21,7 +21,7 @@ ROUNDS_SHARE = 0.1  # more, for the rounds' own transcripts
 _FIRST_CASES, _FIRST_SHARE = 100, 0.1
 # By interest.
 STATUSES = (
-    "mixed",
+    "differs",
     "broken",
     "lower",
     "fixed",
@@ -114,7 +114,7 @@ def _statuses(sides: Sequence[Side]) -> dict[str, str]:
     statuses = {id_: _status(scores) for id_, scores in sides[-1].by_case.items()}
     if sides[-1].records.run.record.command == SIDE_BY_SIDE:
         for pair in (compare([side, sides[-1]]) for side in sides[:-1]):
-            statuses |= dict.fromkeys([*pair.better(), *pair.worse()], "mixed")
+            statuses |= dict.fromkeys([*pair.better(), *pair.worse()], "differs")
         return statuses
     pair = compare(sides)
     for ids, status in ((pair.worse(), "lower"), (pair.fixed, "fixed"), (pair.broken, "broken")):

@@ -8,7 +8,7 @@ from evalclimb.engine.dataset.human_labels import reviews_by_name
 from evalclimb.engine.graders.specs import GRADERS
 from evalclimb.engine.trials.score import by_outcome
 from evalclimb.ground.base.figures import counted
-from evalclimb.ground.store.runs import CLIMBS, FINAL, RUNS, VALIDATE, load_result
+from evalclimb.ground.store.runs import CLIMBS, FINAL, VALIDATE, load_result
 from evalclimb.presentation.climb import headline, wear
 from evalclimb.presentation.report.records import Records
 from evalclimb.presentation.runs import by_class
@@ -19,11 +19,6 @@ from evalclimb.stages.climb.gaming import describe_gaming
 from evalclimb.stages.climb.noise import NoiseResult
 from evalclimb.stages.climb.sealed import Sealed, earlier_openings
 from evalclimb.stages.validation.findings import Validation
-
-_GATES = (
-    "Before the first round, the climb checked the graders, that edits reach the app, and that "
-    "there are enough cases."
-)
 
 
 class Assurance(NamedTuple):
@@ -80,7 +75,7 @@ def reviews(records: Records) -> Assurance:
     waiting = unreviewed(records.run.history, cases)
     given = reviews_by_name(records.run.history, records.run.spec.graders)
     lines = list(between_reviewers(reviewer_agreement(given)))
-    lines = lines or ["No two reviewers have answered one question, so agreement is unknown."]
+    lines = lines or ["No case has two reviews yet. People can check them in `evalclimb review`."]
     verdict = f"{len(cases) - waiting:,} of {counted(len(cases), 'case')} checked by two people"
     return Assurance("Review", "caution" if waiting else "good", verdict, lines)
 
@@ -97,7 +92,7 @@ def unscored(records: Records) -> Assurance:
 
 def noise_floor(noise: NoiseResult) -> Assurance:
     verdict = f"{noise.floor * 100:.1f} points"
-    measured = noise.advice[:1] if noise.ready else noise.advice
+    measured = noise.advice[:1]
     too_few = (noise.cases_needed or noise.cases + 1) > noise.cases
     too_few = noise.floor > noise.margin if noise.proof == "confirm" else too_few
     too_few = too_few and noise.objective != "quality"
@@ -108,7 +103,7 @@ def noise_floor(noise: NoiseResult) -> Assurance:
 
 def gates(forced: Mapping[str, str]) -> Assurance:
     if not forced:
-        return Assurance("Gates", "good", "All passed", [_GATES])
+        return Assurance("Gates", "good", "All passed")
     return Assurance("Gates", "caution", f"Forced: {', '.join(forced)}", list(forced.values()))
 
 
@@ -123,21 +118,18 @@ def gaming(sealed: Sealed) -> Iterator[Assurance]:
         yield Assurance("Second judge", tone, verdict, [headline(second)])
 
 
-def sealed_set(records: Records, sealed: Sealed | None) -> Assurance:
-    """Counts every use up to today, also those after this run."""
+def sealed_set(records: Records, sealed: Sealed | None) -> Iterator[Assurance]:
+    """Yields how often they have been used up to today, if this is a climb or a run of them."""
     ids = records.real(records.ids("sealed"))
-    openings = earlier_openings(records.run.store, "", ids)
-    # Another eval in the store may have opened the same cases.
-    runs = sum(records.run.store.read(RUNS, each.run)[0].command == "run" for each in openings)
-    climbs = len(openings) - runs
-    lines = [f"By {counted(climbs, 'climb')} and {counted(runs, 'run')}."] if runs else []
-    if sealed and sealed.opening:
-        first = "This climb was the first to use them, and only after it chose its winner."
-        lines.append(wear(sealed) or first)
-    elif sealed and not ids:
-        return Assurance("Sealed cases", "neutral", "None", ["The search used every case."])
-    elif sealed:
-        lines.append("This climb kept nothing, so it left the sealed cases unused.")
-    uses = climbs + runs
-    verdict = {0: "Never used", 1: "Used once"}.get(uses, f"Used {uses} times")
-    return Assurance("Sealed cases", "good" if uses <= 1 else "caution", verdict, lines)
+    if sealed and not ids:
+        yield Assurance("Sealed cases", "neutral", "None", ["The search used every case."])
+    elif sealed or any(score.key.case_id in ids for score in records.scores):
+        uses = len(earlier_openings(records.run.store, "", ids))
+        lines = ["Climbs and runs both count."] if uses > 1 else []
+        if sealed and sealed.opening:
+            first = "This climb was the first to use them, and only after it chose its winner."
+            lines.append(wear(sealed) or first)
+        elif sealed:
+            lines.append("This climb kept nothing, so it left them unused.")
+        verdict = {0: "Never used", 1: "Used once"}.get(uses, f"Used {uses} times")
+        yield Assurance("Sealed cases", "good" if uses <= 1 else "caution", verdict, lines)

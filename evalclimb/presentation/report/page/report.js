@@ -27,13 +27,14 @@ function marked(status, text = status) {
 function turn([who, text], className = "turn", alike = 0) {
   const body = element("div", text ? "text" : "quiet", text || "(empty)");
   body.dir = "auto";
-  body.classList.toggle("code", who === "diff");
+  body.classList.toggle("code", who === "diff" || who.startsWith("tool "));
+  if (who === "diff") body.replaceChildren(...text.split(/^/m).map((line) => element("span", { "+": "good", "-": "bad" }[line[0]] ?? "", line)));
   if (alike) {
     const differs = element("mark", "", text.slice(alike));
     body.replaceChildren(element("span", "quiet", text.slice(0, alike)), differs);
     requestAnimationFrame(() => (body.scrollTop = differs.offsetTop - 60));
   }
-  return element("div", className, element("small", "", alike ? `${who} (the answers differ from the marked part on)` : who), body);
+  return element("div", className, element("small", "", alike ? `${who} (marked from where the answers differ)` : who), body);
 }
 
 let pictures;
@@ -161,7 +162,7 @@ function setUpCases() {
     list.hidden = !found.length;
     const unmet = commonest(found.flatMap((item) => item.unmet)).slice(0, MOST_UNMET);
     const failed = unmet.map(([name, count]) => `${name} (${number(count)})`).join("; ");
-    one("#unmet").textContent = source.title + (failed && `Not met, with the number of cases: ${failed}.`);
+    one("#unmet").textContent = source.title + (failed && `What these cases fail, and how many do: ${failed}.`);
     const count = `${number(list.children.length)} of ${number(found.length)} shown.`;
     one("#count").textContent = source.title + (found.length ? count : "No case matches.");
     one("#more").hidden = found.length <= most;
