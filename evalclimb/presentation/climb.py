@@ -34,8 +34,8 @@ STOPS: dict[Stop, str] = {
 _MOST_SETBACKS = 3
 FLAGS: dict[Flag, str] = {
     "widening_gap": "train keeps gaining more than held-out, so the patches may be overfitting",
-    "implausible_jump": "the gain is unusually large. Read some of the cases that now pass, in case "
-    "the patch only fools a grader",
+    "implausible_jump": "the gain is unusually large. Read some of the cases that now pass, in "
+    "case the patch only fools a grader",
 }
 
 

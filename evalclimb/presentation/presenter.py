@@ -107,11 +107,23 @@ def _headline(verdict: Verdict, title: str, why: str, reader: Reader, run: str |
 def in_full(result: Result, reader: Reader) -> Headline:
     """Returns the headline with any account of gaming. It quotes answers: keep it from Prefect."""
     found = present(result, reader)
-    if isinstance(result, ClimbResult) and (gaming := result.sealed.gaming):
-        if gaming.outcome == "gamed":
-            why = f"{sentence(describe_gaming(gaming))} {climb.code_note(result)}"
-            return found._replace(reason=why.strip())
-    return found
+    if not (isinstance(result, ClimbResult) and (gaming := result.sealed.gaming)):
+        return found
+    why = f"{sentence(describe_gaming(gaming))} {climb.code_note(result)}".strip()
+    return found._replace(reason=why) if gaming.outcome == "gamed" else found
+
+
+def unfinished(reader: Reader) -> Headline:
+    """Returns the headline of a run that has no result."""
+    titles = {"climb": "Don't ship yet: the climb is unfinished", "nightly": "Unfinished night"}
+    title = titles.get(reader.command, "Unfinished run")
+    why = "It was stopped, or it is still running. The trials so far may not be a fair sample."
+    return Headline("caution", title, why, advice("resume", reader))
+
+
+def stopped_at_gate(problem: str, reader: Reader) -> Headline:
+    title = "Nothing to ship: a gate stopped the climb"
+    return Headline("caution", title, problem, advice("force_gate", reader))
 
 
 def _of_change(

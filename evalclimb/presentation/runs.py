@@ -112,7 +112,7 @@ def lead_over_rest(result: SideBySide) -> str:
     if lead.finding == "depends_on_unscored":
         return f"Its lead over {rival} depends on trials that are unscored."
     if round(lead.change.mean, 3) <= 0:
-        return f"{rival} does as well, so choose between them by cost or latency."
+        return f"{rival} does at least as well, so choose by cost or latency."
     return (
         f"It leads {rival} by {size(lead.change.mean)} (95% interval "
         f"{points_range(lead.change.interval)}), which is{'' if lead.passed else ' not'} "
@@ -126,7 +126,7 @@ def higher_scorers(result: SideBySide) -> list[str]:
     by_reason = defaultdict(list)
     for number, row in enumerate(result.variants, 1):
         if (row.score or 0) > best:
-            why = reason(row.vetoes[0]) if row.vetoes else "too many trials are unscored"
+            why = reason(row.vetoes[0]) if row.vetoes else "unscored trials leave that in doubt"
             by_reason[why].append(str(number))
     return [
         f"Variants {listed(numbers)} score higher, but {why}."

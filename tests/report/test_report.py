@@ -22,6 +22,7 @@ from evalclimb.stages.validation.findings import Validation
 from evalclimb.tasks.artifacts import write_report
 from tests.report.helpdesk import GAINS, MARKUP, SEALED_WORD, write_desk
 from tests.report.recompute import interval, trials_of, units
+from tests.report.shop import HELP, agent, write_shop
 
 
 def source(eval_file, *run, **options):
@@ -192,7 +193,19 @@ def test_the_command_reports_a_run_and_a_climb_that_a_gate_stopped(cli, router, 
     low, high = interval(scores, 0)
     assert f"scores {scores.mean():.1%} On more cases like these, expect {low:.1%} to " in text
     assert f"{high:.1%}." in text and "Trusted" in text
-    assert "a gate stopped the climb Too noisy" in words(source(path, "climb"))
+    stopped = words(source(path, "climb")).partition("Noise floor:")[0]
+    assert "a gate stopped the climb Too noisy" in stopped and "cases would do" in stopped
+
+
+def test_a_clear_lead_is_called_significant(cli, prefect, server, tmp_path):
+    path, server.script = write_shop(tmp_path), agent
+    (tmp_path / "better.md").write_text(HELP)
+
+    result = cli("side-by-side", path, "--prompt", tmp_path / "better.md", "--json").json
+
+    assert (result["lead"]["finding"], result["runner_up"]) == ("improved", "as it is")
+    text = words(Path(result["report"]).read_text(encoding="utf-8"))
+    assert "Variant 2 is the best" in text and "which is statistically significant" in text
 
 
 def test_a_wrong_run_or_output_is_refused_and_overwrites_nothing(cli, climbed):

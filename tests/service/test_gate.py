@@ -83,6 +83,7 @@ def test_a_git_ref_runs_its_own_code_with_todays_ignored_dependencies(write_eval
     eval_file = write_eval(rows(10), files | {"app.py": APP.format(odd=0)}, app=own)
     comparison = cli("run", eval_file, "--against", "HEAD", "--json").json["comparison"]
     assert (comparison["before_score"], comparison["after_score"]) == (1, 0)
+    assert (comparison["before_name"], comparison["changed"]) == ("HEAD", ["app.py"])
 
 
 def test_other_graders_are_refused_before_any_call_until_the_run_is_regraded(

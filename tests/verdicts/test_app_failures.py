@@ -193,7 +193,11 @@ def test_a_rerun_of_the_unlucky_cases_does_not_clear_an_app_that_errs_at_random(
     found = gated.json["comparison"]
     assert (gated.code, found["change"], found["rerun_cases"]) == (1, pytest.approx(-0.2), 20)
     assert gated.json["calls"] == 80
-    assert "include 3 more trials of 20 cases" in cli("compare", path).out
+    printed = cli("compare", path).out
+    assert "include 3 more trials of 20 cases" in printed and "in `baseline`" in printed
+    assert "files and settings are the same in both runs" in printed
+    page = Path(cli("report", path, "run", "--json").json["report"]).read_text()
+    assert f"0 broke</strong>, and {len(found['worse'])} more" in page and "took 80 calls" in page
 
 
 def test_new_crashes_on_one_side_never_pass_though_the_score_is_within_noise(

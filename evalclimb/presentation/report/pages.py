@@ -13,9 +13,9 @@ from evalclimb.ground.base.figures import counted, listed
 from evalclimb.ground.base.frozen import Frozen, Result
 from evalclimb.ground.base.variant import Variant
 from evalclimb.ground.store.runs import JUDGE_CLIMB, NIGHTLY, NOISE, VALIDATE, Run
-from evalclimb.presentation.advice import Reader, advice
+from evalclimb.presentation.advice import Reader
 from evalclimb.presentation.climb import judge_rates, setbacks
-from evalclimb.presentation.presenter import Headline, in_full, worded
+from evalclimb.presentation.presenter import Headline, in_full, stopped_at_gate, unfinished, worded
 from evalclimb.presentation.report import charts, trust
 from evalclimb.presentation.report.breakdown import Breakdown, breakdown
 from evalclimb.presentation.report.changes import Changes, changes
@@ -95,13 +95,7 @@ def _reader(records: Records) -> Reader:
 
 
 def _headline(records: Records, result: Result | None) -> Headline:
-    if result:
-        return in_full(result, _reader(records))
-    command = _reader(records).command
-    title = {"climb": "Don't ship yet: the climb is unfinished", NIGHTLY: "Unfinished night"}
-    why = "It was stopped, or it is still running. The trials so far may not be a fair sample."
-    next_step = advice("resume", _reader(records))
-    return Headline("caution", title.get(command, "Unfinished run"), why, next_step)
+    return in_full(result, _reader(records)) if result else unfinished(_reader(records))
 
 
 def by_split(sides: Sequence[Side]) -> list[Breakdown]:
@@ -224,10 +218,7 @@ def climb_page(records: Records) -> PageValues:
         broke.tallies.insert(0, confirmed_tally(confirmation))
     headline = _headline(records, confirmed or result)
     if objections:
-        next_step = advice("force_gate", _reader(records))
-        headline = Headline(
-            "caution", "Nothing to ship: a gate stopped the climb", objections[0], next_step
-        )
+        headline = stopped_at_gate(objections[0], _reader(records))
     stories = [story(records, played, len(rounds)) for played in rounds]
     asked = None if result else run.result(Round, AWAITING_APPROVAL)
     return page | {
