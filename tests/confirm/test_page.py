@@ -1,4 +1,5 @@
 import re
+from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
@@ -93,3 +94,4 @@ def test_two_people_share_a_label_task_with_one_choice_a_pair(sign_in, server, w
     assert (result.labelled, result.gain) == (7, pytest.approx(0.2))
     assert [(it.input, it.text) for it in result.comments] == [(first, "a hard one")]
     assert "a hard one" in cli("confirm", path, "--status").out
+    assert "<bdi>a hard one</bdi>" in Path(result.report).read_text(encoding="utf-8")

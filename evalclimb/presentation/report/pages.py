@@ -35,7 +35,7 @@ from evalclimb.presentation.report.turned import Tally, confirmed_tally, damage,
 from evalclimb.presentation.runs import earlier_name, numbered
 from evalclimb.presentation.verdicts import Figure, deciding_figure
 from evalclimb.stages.climb.confirm.confirmation import Confirmation
-from evalclimb.stages.climb.confirm.result import ConfirmResult, confirm_result
+from evalclimb.stages.climb.confirm.result import ConfirmResult, confirm_result, pair_comments
 from evalclimb.stages.climb.noise import NoiseResult
 from evalclimb.stages.climb.proposers import stall
 from evalclimb.stages.climb.proposers.evidence import train_evidence
@@ -214,8 +214,10 @@ def climb_page(records: Records) -> PageValues:
         "train or held-out case": records.ids(*UNSEALED),
     }
     broke = damage(sides, sets)
+    comments = []  # until every pair has a label, one could sway the other labellers
     if broke and confirmation and confirmed and confirmed.gain is not None:
         broke.tallies.insert(0, confirmed_tally(confirmation))
+        comments = pair_comments(confirmation)
     headline = _headline(records, confirmed or result)
     if objections:
         headline = stopped_at_gate(objections[0], _reader(records))
@@ -225,6 +227,7 @@ def climb_page(records: Records) -> PageValues:
         "awaiting": story(records, asked, 1) if asked and asked.number > len(rounds) else None,
         "headline": headline,
         "confirmed": confirmed,
+        "comments": comments,
         "damage": broke,
         "result": result,
         "judge_rates": judge_rates(result) if result else [],
