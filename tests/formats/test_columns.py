@@ -70,7 +70,10 @@ def test_names_that_leave_no_doubt_are_followed(read, row, wanted):
     ("row", "doubted", "asked", "expected"),
     [
         (QA | {"context": PASSAGE}, "context", f"{PASSAGE}\n\nWhen?", "At ten"),
-        (QA | {"blurb": [PASSAGE, "So"]}, "blurb", f"{PASSAGE}\n\nSo\n\nWhen?", "At ten"),
+        (QA | {"docs": [PASSAGE, "So"]}, "docs", f"{PASSAGE}\n\nSo\n\nWhen?", "At ten"),
+        (QA | {"check": "assert arrival() == 'At ten'"}, "check", "When?", "At ten"),
+        (QA | {"timestamp": "2026-03-02T10:54:59.245"}, "answer", "When?", "At ten"),
+        ({"question": "When?", "intent": "chat"}, "intent", "When?", "chat"),
         (QA | {"model": "m", "score": 0}, "answer", "When?", "At ten"),
         (QA | {"label": "wrong"}, "label", "When?", "At ten"),
         ({"question": "When?", "category": "Travel"}, "category", "When?", "Travel"),
@@ -86,6 +89,12 @@ def test_the_lines_that_a_refusal_shows_settle_it(read, row, doubted, asked, exp
     lines = re.findall(r"^    (\w+: .*)", str(refusal.value), re.MULTILINE)
     (case,) = read([row], **YAML(typ="safe").load("\n".join(lines))).cases
     assert (case.input, case.expected) == (asked, expected)
+
+
+def test_the_answer_in_a_file_named_as_a_log_may_be_the_apps_own(read):
+    with pytest.raises(InputError, match="under `logged`"):
+        read([QA], "chat_log.jsonl")
+    assert read([QA], "chat_log.jsonl", logged="answer").cases[0].expected is None
 
 
 def test_an_answer_column_counts_though_its_first_rows_are_empty(read):

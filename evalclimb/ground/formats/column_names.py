@@ -41,7 +41,9 @@ _LABEL = _set("label intent queue category class")
 _FILLER = _set("ground final text key body message outcome result")
 _PLAIN = _RIGHT | _RIGHT_IF_QUALIFIED | _MACHINE | _ANSWER | _REPLY | _LABEL | _FILLER
 _LIKE_AN_ANSWER = _RIGHT | _RIGHT_IF_QUALIFIED | _ANSWER | _REPLY
-_LIKE_AN_ANSWER |= _set("label solution result outcome summary rubric criteria assertions chosen")
+_LIKE_AN_ANSWER |= _set(
+    "label solution result outcome summary decision rubric criteria assertions chosen"
+)
 _OPTIONS = _set("options choices endings")
 _GIVEN = _set("image img picture photo audio video scenario persona distractor") | _OPTIONS
 _TEXT = _set(
@@ -57,6 +59,7 @@ _DETAIL = _set(
     "from to cc sender requester reporter assignee customer contact company product street agent"
 )
 _OF_A_RUN = _set("model score rating verdict grade feedback judge acceptable passed latency tokens")
+_FILE_OF_A_RUN = _set("log history results predictions outputs responses traces")
 
 
 @lru_cache(maxsize=4096)
@@ -92,6 +95,10 @@ def _kind_of_answer(said: set[str]) -> Meaning | None:
     if said & (_ANSWER | {"reference", "target"}):
         return "answer"
     return "label" if said & _LABEL else None
+
+
+def is_named_as_a_run(file: str) -> bool:
+    return not _FILE_OF_A_RUN.isdisjoint(words(file.rpartition("/")[2]))
 
 
 def tells_of_a_run(name: str) -> bool:

@@ -11,6 +11,7 @@ from evalclimb.ground.base.errors import InputError
 from evalclimb.ground.formats.column_names import (
     ANSWER_MEANINGS,
     Meaning,
+    is_named_as_a_run,
     meaning,
     tells_of_a_run,
     words,
@@ -23,16 +24,22 @@ from evalclimb.ground.formats.record import MISSHAPEN, Note
 from evalclimb.ground.spec.cases import SourceSpec
 
 _BODIES = ("text", "message", "body", "description", "content", "ticket", "utterance")
+_ASKS = ("question", "prompt", "problem", "instruction")
+"""Beside one of these, an intent is as likely the question's topic as its answer."""
+_FRACTION_OF_A_SECOND = re.compile(r":\d\d\.\d*[1-9]")  # as a logger writes, and no author
 _TITLES = ("subject", "title", "shortdescription")
 _WHOLE_INPUTS = ("input", "prompt", "query")
 """A title or a description beside one of these is the test's, and no part of the question."""
 _SURE = ("gold", "answer", "label")
 _SHORT_TEXT_CHARS, _DETAIL_CHARS, _MOST_SHOWN = 24, 200, 60
 _ABOUT_PARTS = (
-    "Leave out of `input` what the app should not be given. Passages that it retrieves itself go "
-    "under `context`."
+    "List under `input` all that the app should be given, and nothing else. Passages that it "
+    "retrieves itself go under `context`."
 )
-_ABOUT_ANSWERS = "What an app answered goes under `logged`, and what is no answer under `metadata`."
+_ABOUT_ANSWERS = (
+    "If a column holds what an app answered, and not the right answer, name it under `logged`. If "
+    "it is no answer, name it under `metadata`."
+)
 
 
 def input_column(names: Iterable[Any]) -> str | None:
@@ -75,6 +82,7 @@ def by_column(rows: Iterable[Any]) -> dict[str, list[Any]]:
 class Guess:
     """The reading of some rows that their columns' names suggest, and the doubts about it."""
 
+    file: str
     source: SourceSpec
     unused: dict[str, list[Any]]
     is_log: bool
@@ -120,7 +128,7 @@ class Guess:
             self._take("expected", own)
             self._take("logged", replies[:1])
             return
-        if gold:
+        if any(set(words(it)).isdisjoint(("label", "intent", "category")) for it in gold):
             replies += [it for it in plain if "answer" in words(it)]
         # Beside a likelier answer, a category or an intent is the question's topic.
         topics = [it for it in labels if "label" not in words(it)]
@@ -136,10 +144,10 @@ class Guess:
         if rivals or has_run:
             self._take("logged", replies[:1])
 
-    def settled(self, file: str) -> SourceSpec:
+    def settled(self) -> SourceSpec:
         """Returns the source with the chosen columns, or raises an error if there is any doubt."""
         if self.question_parts or self.answers:
-            raise self._refusal(file)
+            raise self._refusal()
         several = ("input", "options")
         keys = {key: tuple(it) if key in several else it[0] for key, it in self.chosen.items()}
         return self.source.model_copy(update=keys)
@@ -190,10 +198,15 @@ class Guess:
         if isinstance(inner, dict) and "expected" not in words(name) and _wrapped(inner):
             return False
         if kind == "answer" and "answer" in words(name) and not has_reply:
-            return not has_run
+            times = map(as_text, value_of(self.unused, "timestamp") or ())
+            is_timed = any(_FRACTION_OF_A_SECOND.search(time) for time in times)
+            return not (has_run or is_timed or is_named_as_a_run(self.file))
         if kind == "label":
-            is_question = fold(self.chosen.get("input", ["input"])[-1]) not in _BODIES
-            return not has_reply and not (is_question and "category" in words(name))
+            asked = fold(self.chosen.get("input", ["input"])[-1])
+            is_classified = asked in _BODIES or (
+                asked not in _ASKS and "category" not in words(name)
+            )
+            return not has_reply and (is_classified or "label" in words(name))
         return kind != "like_an_answer"
 
     def _only_other_column(self) -> list[str]:
@@ -202,11 +215,15 @@ class Guess:
         is_pair = len(others) == 1 and len(self.unused) <= 2 and others != self.question_parts
         return others if is_pair and not self.is_authored else []
 
-    def _refusal(self, file: str) -> InputError:
+    def _refusal(self) -> InputError:
         parts = [it for it in self.question_parts if it not in self.answers[:1]]
         scenarios = [it for it in parts if "scenario" in words(it)][:1]
         inputs = self.chosen.get("input") or list(self.source.input)
-        lines = self.chosen | {"input": [*(it for it in parts if it not in scenarios), *inputs]}
+        # A column with an unknown name may as well hold the tests, which the app must not see.
+        named = [
+            it for it in parts if it not in scenarios and meaning(it) not in ("unknown", "detail")
+        ]
+        lines = self.chosen | {"input": [*named, *inputs]}
         lines |= {"scenario": scenarios} if scenarios else {}
         doubts = [f"  {_quoted(parts)} could be a part of the question."] if parts else []
         hints = [_ABOUT_PARTS] if parts else []
@@ -215,10 +232,10 @@ class Guess:
             doubts.append(f"  {_quoted(self.answers)} could be the right answer.")
             hints.append(_ABOUT_ANSWERS)
         message = [
-            f"{file}: its columns can be read in more than one way.",
+            f"{self.file}: its columns can be read in more than one way.",
             *doubts,
             "Name the columns on the source in the eval file, for example:",
-            f"  - path: {_yaml([self.source.path or file])}",
+            f"  - path: {_yaml([self.source.path or self.file])}",
             *([f"    records: {_yaml([self.source.records])}"] if self.source.records else []),
             *(f"    {key}: {_yaml(names)}" for key, names in lines.items() if names),
             " ".join([*hints, "`preview` takes the same keys as options."]),

@@ -309,6 +309,7 @@ def _with_columns_chosen(
     read = {*named_columns(source), *map(fold, rows.columns(source))} - {"expected"}
     read -= set() if source.input else {"input"} if has(columns, "logged") else {"input", "context"}
     guess = Guess(
+        file.name,
         source,
         unused={
             name: values
@@ -327,7 +328,7 @@ def _with_columns_chosen(
     if has_own_keys or not source.input:
         own = ("expected", "target") if form is INSPECT else ("expected",) * has_own_keys
         guess.choose_answer([name for key in own for name in columns if fold(name) == key][:1])
-    source = with_lists_read(guess.settled(file.name), objects, file.name)
+    source = with_lists_read(guess.settled(), objects, file.name)
     kind = "transcript" if looks_logged and form.kind == "handwritten" else form.kind
     return replace(form, kind=form.kind if source.kind else kind, source=source)
 
