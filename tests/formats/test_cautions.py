@@ -63,6 +63,10 @@ def test_an_input_that_holds_messages_is_refused_with_the_key_that_settles_it(re
     [
         json.dumps(ASKED * 9)[:-40],
         "[HumanMessage(content='Hello', additional_kwargs={})]",
+        json.dumps({"model": "m", "messages": ASKED})[:34],
+        f"INFO request: {json.dumps(ASKED)}",
+        "ChatRequest(message='Hello', user='u')",
+        "<start_of_turn>user\nHello<end_of_turn>",
         "<|im_start|>user\nHello<|im_end|>",
         "\n\nHuman: Hello\n\nAssistant:",
     ],
@@ -91,10 +95,19 @@ def test_a_serialised_message_or_request_is_unwrapped_wherever_it_stands(read, w
         assert read([record]).cases[0].input == "Hi"
 
 
+@pytest.mark.parametrize(
+    "content", [{"text": "Hi", "files": []}, [{"kind": "text", "value": "Hi"}]]
+)
+def test_a_logged_object_that_holds_only_the_words_is_unwrapped(read, content):
+    assert read([{"messages": [{"role": "user", "content": content}]}]).cases[0].input == "Hi"
+
+
 def test_a_logs_own_request_is_opened(read):
     row = {"input": {"query": "Hi", "user_id": 7}, "output": "Hello", "latency": 1}
     (case,) = read([row]).cases
     assert (case.input, case.logged.answer) == ("Hi", "Hello")
+    with pytest.raises(InputError, match=r"'input\.complaint'"):
+        read([row | {"input": {"complaint": "Hi"}}])
 
 
 def test_missing_answers_name_the_key_that_settles_it(read):

@@ -53,7 +53,11 @@ def with_plain_input(conversation: Conversation, source: SourceSpec) -> Conversa
         turns = turns[-1:] if conversation.is_case or source.turn == "last" else turns[:1]
     for at in reversed(turns) if source.kind != "handwritten" else ():
         message = messages[at]
-        inner = () if message.attachments else read_messages(opened(message.text))
+        inner = (
+            ()
+            if message.attachments
+            else read_messages(opened(message.text, not conversation.is_case))
+        )
         if any(map(looks_serialised, said(inner) or [message.text])):
             key = _key_of_messages(conversation.fields) or "FIELD"
             raise BadRecordError(

@@ -4,6 +4,8 @@ import re
 from functools import lru_cache
 from typing import Literal
 
+from evalclimb.ground.formats.fields import THREADS
+
 Meaning = Literal[
     "gold",  # the right answer, beyond doubt: `ground_truth`
     "answer",  # the right answer, unless the file is a log: `answer`
@@ -25,7 +27,8 @@ _WORD = re.compile(r"[A-Z]+s?(?![a-z])|[A-Z]?[a-z]+|[^\W\d_]+")
 
 def words(name: str) -> list[str]:
     """Returns the words of `goldAnswers` or `gold_answer_2`, in lower case and the singular."""
-    return [re.sub(r"(?<=\w\w)s$", "", word.lower()) for word in _WORD.findall(name)]
+    found = (re.sub(r"ies$", "y", word.lower()) for word in _WORD.findall(name))
+    return [re.sub(r"(?<=\w\w)s$", "", word) for word in found]
 
 
 def _set(text: str) -> frozenset[str]:
@@ -34,7 +37,9 @@ def _set(text: str) -> frozenset[str]:
 
 _RIGHT = _set("expected gold golden truth groundtruth gt ideal desired")
 _RIGHT_IF_QUALIFIED = _set("correct true right best reference ref target")
-_MACHINE = _set("model actual predicted prediction pred generated ai bot llm assistant agent")
+_MACHINE = _set(
+    "model actual predicted prediction pred generated ai bot llm assistant agent gpt chatgpt"
+)
 _ANSWER = _set("answer ans")
 _REPLY = _set("response output completion reply generation prediction")
 _LABEL = _set("label intent queue category class")
@@ -56,7 +61,8 @@ _DETAIL = _set(
     "id uuid number no index idx unnamed date time timestamp at created updated type kind tag "
     "topic subject category subcategory domain section difficulty level language split dataset "
     "version source name author owner email address status group count length tokens score model "
-    "from to cc sender requester reporter assignee customer contact company product street agent"
+    "from to cc sender requester reporter assignee customer contact company product street agent "
+    "priority severity channel region country city phone ip birth user"
 )
 _OF_A_RUN = _set("model score rating verdict grade feedback judge acceptable passed latency tokens")
 _FILE_OF_A_RUN = _set("log history results predictions outputs responses traces")
@@ -97,10 +103,20 @@ def _kind_of_answer(said: set[str]) -> Meaning | None:
     return "label" if said & _LABEL else None
 
 
+def names_a_machine(name: str) -> bool:
+    return not _MACHINE.isdisjoint(words(name))
+
+
+def is_a_further_check(name: str) -> bool:
+    """Says whether a column, as `expected_tools` does, asks for something beside an answer."""
+    said = set(words(name))
+    return bool(said & _RIGHT) and said.isdisjoint(_ANSWER | _REPLY | {"solution"})
+
+
 def is_named_as_a_run(file: str) -> bool:
     return not _FILE_OF_A_RUN.isdisjoint(words(file.rpartition("/")[2]))
 
 
 def tells_of_a_run(name: str) -> bool:
     """Says whether a column shows that an app has answered already, as `latency` does."""
-    return not _OF_A_RUN.isdisjoint(words(name))
+    return not _OF_A_RUN.isdisjoint(said := words(name)) or "_".join(said) in THREADS

@@ -11,8 +11,10 @@ from evalclimb.ground.base.errors import InputError
 from evalclimb.ground.formats.column_names import (
     ANSWER_MEANINGS,
     Meaning,
+    is_a_further_check,
     is_named_as_a_run,
     meaning,
+    names_a_machine,
     tells_of_a_run,
     words,
 )
@@ -37,8 +39,8 @@ _ABOUT_PARTS = (
     "retrieves itself go under `context`."
 )
 _ABOUT_ANSWERS = (
-    "If a column holds what an app answered, and not the right answer, name it under `logged`. If "
-    "it is no answer, name it under `metadata`."
+    "The right answer goes under `expected`, what an app answered under `logged`, and a column "
+    "that is neither under `metadata`."
 )
 
 
@@ -130,6 +132,7 @@ class Guess:
             return
         if any(set(words(it)).isdisjoint(("label", "intent", "category")) for it in gold):
             replies += [it for it in plain if "answer" in words(it)]
+            others = [it for it in others if not is_a_further_check(it)]
         # Beside a likelier answer, a category or an intent is the question's topic.
         topics = [it for it in labels if "label" not in words(it)]
         topics = topics if gold or plain or topics != labels else []
@@ -185,7 +188,10 @@ class Guess:
             return False  # the input quotes it, so nothing is lost
         phrases = [text for text in texts if " " in text.strip() or not text.isascii()]
         chars = sum(map(len, phrases)) / len(texts)
-        if kind == "text":
+        is_headline = (
+            fold(name) == "subject" and len({it for it in texts if it.split()[2:]}) > len(texts) / 2
+        )
+        if kind == "text" or is_headline:
             return bool(phrases)
         if self.is_log or self.is_authored:
             return any(map(as_messages, values[:3]))
@@ -202,12 +208,14 @@ class Guess:
             is_timed = any(_FRACTION_OF_A_SECOND.search(time) for time in times)
             return not (has_run or is_timed or is_named_as_a_run(self.file))
         if kind == "label":
-            asked = fold(self.chosen.get("input", ["input"])[-1])
-            is_classified = asked in _BODIES or (
-                asked not in _ASKS and "category" not in words(name)
-            )
-            return not has_reply and (is_classified or "label" in words(name))
+            return not has_reply and ("label" in words(name) or not self._may_be_a_topic(name))
         return kind != "like_an_answer"
+
+    def _may_be_a_topic(self, name: str) -> bool:
+        asked = fold(self.chosen.get("input", ["input"])[-1])
+        if "category" in words(name):
+            return asked not in _BODIES or bool(self._meaning("unknown"))
+        return asked in _ASKS
 
     def _only_other_column(self) -> list[str]:
         """In a table of two columns, the second is likely the answer, whatever its name."""
@@ -219,16 +227,17 @@ class Guess:
         parts = [it for it in self.question_parts if it not in self.answers[:1]]
         scenarios = [it for it in parts if "scenario" in words(it)][:1]
         inputs = self.chosen.get("input") or list(self.source.input)
-        # A column with an unknown name may as well hold the tests, which the app must not see.
-        named = [
-            it for it in parts if it not in scenarios and meaning(it) not in ("unknown", "detail")
-        ]
+        # A column with an unknown name may as well hold the tests, and a `query` the right SQL.
+        named = [it for it in parts if meaning(it) in ("text", "given") and fold(it) != "query"]
+        named = [it for it in named if it not in scenarios]
         lines = self.chosen | {"input": [*named, *inputs]}
         lines |= {"scenario": scenarios} if scenarios else {}
         doubts = [f"  {_quoted(parts)} could be a part of the question."] if parts else []
         hints = [_ABOUT_PARTS] if parts else []
         if self.answers:
-            lines["expected"] = [_reaching(self.answers[0], self.unused[self.answers[0]][0])]
+            likeliest = self.answers[0]
+            key = "logged" if names_a_machine(likeliest) else "expected"
+            lines[key] = [_reaching(likeliest, self.unused[likeliest][0])]
             doubts.append(f"  {_quoted(self.answers)} could be the right answer.")
             hints.append(_ABOUT_ANSWERS)
         message = [

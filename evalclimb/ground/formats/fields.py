@@ -32,6 +32,7 @@ INPUTS = (
     "usermessage",
     "userquery",
     "userprompt",
+    "userquestion",
 )
 TITLES = ("instruction", "subject", "title", "summary")
 ANSWERS = (

@@ -8,7 +8,9 @@ from typing import Any
 from evalclimb.ground.formats.fields import as_text, cell, decoded, first, fold, is_empty
 from evalclimb.ground.formats.record import BadRecordError
 
-_IN_A_SERIES = re.compile(r"(|op|opt|option|choice|ending)([a-z])|(opt|option|choice|ending)(\d)")
+_IN_A_SERIES = re.compile(
+    r"(|op|opt|option|choice|ending)([a-z])|(ans|opt|option|choice|ending)(\d)"
+)
 _LETTERED = re.compile(r"\s*\(?([A-Za-z])\s*[).:]\s*")
 _BEFORE_A_LETTER = r"[\s,;|]+(?=\(?[B-Jb-j] ?[).:]\s)"
 

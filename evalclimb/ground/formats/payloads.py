@@ -37,14 +37,17 @@ _PAIR_QUESTIONS = ("user", "human", "user_content", "inputs", *INPUTS)
 _PAIR_REPLIES = ("assistant", "ai", "bot", "answer", *REPLIES)
 _IN_A_REQUEST = ("messages", "contents", "parts", "args", "kwargs")
 _PASSAGE = ("page_content", "content", "text", "document", "kwargs", "node")
-_WRITTEN_OUT = re.compile(r"""\s*([{\["<]|\w+\(\w+=|content=)""")
-_ROLE = re.compile(
-    r"""(role|type|from|sender)\\*["']: ?\\*["'](user|human|assistant|model)\\*["']"""
+# JSON, a tag, Python's way to print an object, or a logger's line that ends in one of them.
+_WRITTEN_OUT = re.compile(
+    r"""\s*([{\["<]|\w+\(\w+=|\w+=[\['"]|(\S*\s?\d\d:\d\d:|INFO|DEBUG).{0,200}[{\[])"""
 )
-_SPOKEN = re.compile(r"""(content|parts|text)\\*["']:""")
+_ROLE = re.compile(
+    r"""(role|type|from|sender)\\*["']: ?\\*["'](?i:user|human|assistant|model)\\*["']"""
+)
+_SPOKEN = re.compile(r"""(content|parts|text|message)\\*["']:""")
 _MARKER = re.compile(
-    r"(Human|AI|Chat)Message[(\"]|Message\(role=|additional_kwargs=|part_kind"
-    r"|<\|(im_start|start_header_id)\|>|\[INST]"
+    r"(Human|AI|Chat)Message[(\"]|^\w*(Message|Request)\(\w+=|Message\(role=|additional_kwargs="
+    r"""|part_kind|messages\\*["']: ?\[\s*\{\s*\\*["']rol|<\|\w+\|>|<start_of_turn>|\[INST]"""
 )
 _SCRIPT = re.compile(r"(?is)\s*(system|human|user): .*\n(user|human|assistant|ai):")
 
@@ -82,12 +85,19 @@ def as_replies(output: Any) -> list[Any]:
     return [one if role_of(one) else one | {"role": "assistant"} for one in replies]
 
 
-def opened(value: Any) -> list[Any]:
+def opened(value: Any, in_a_log: bool = False) -> list[Any]:
     """Returns the messages of a value that is only messages, their content or a model's request.
 
-    Anything else gives none, since an app may well take JSON of its own.
+    Anything else gives none, since an app may well take JSON of its own. In a log, an object that
+    holds nothing but the person's words is a message too.
     """
     value = decoded(value)
+    only = value[0] if isinstance(value, list) and len(value) == 1 else value
+    if in_a_log and isinstance(only, dict):
+        filled = {fold(k): v for k, v in only.items() if v and k not in ("type", "kind")}
+        match list(filled.items()):
+            case [(key, str(text))] if key in (*INPUTS, "value"):
+                return [text]
     if isinstance(value, list):
         messages = as_messages(value)
         is_content = any(isinstance(it, dict) and it.keys() == {"type", "text"} for it in value)

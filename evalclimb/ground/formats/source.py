@@ -321,7 +321,8 @@ def _with_columns_chosen(
     )
     if not source.input:
         guess.choose_input()
-        if not ("input" in guess.chosen or has_own_keys or source.scenario):
+        is_unspoken = source.scenario or (has_own_keys and not has(columns, "input"))
+        if "input" not in guess.chosen and not is_unspoken:
             return None
     elif form is INSPECT:
         guess.choose_options()
