@@ -11,9 +11,9 @@ from pydantic import ValidationError
 
 from evalclimb.api.runtime import EvalPath, open_context, run_async
 from evalclimb.api.server import prefect_server
-from evalclimb.engine.apps.app import FINISHED, CrashError
+from evalclimb.engine.apps.app import CrashError
 from evalclimb.engine.apps.choose import open_app
-from evalclimb.engine.apps.sandbox import is_sandboxed, mechanism, why_no_sandbox
+from evalclimb.engine.apps.sandbox import is_sandboxed, mechanism, why_unconfined
 from evalclimb.engine.apps.secrets import Secrets
 from evalclimb.engine.context.run_context import RunContext
 from evalclimb.engine.models.meter import Meter
@@ -21,6 +21,7 @@ from evalclimb.engine.models.names import same_model
 from evalclimb.engine.models.prices import is_priced
 from evalclimb.engine.models.session import STRUCTURED_ROLES, Models, Ready, open_models
 from evalclimb.engine.models.spend import Role, spent
+from evalclimb.engine.models.stops import FINISHED
 from evalclimb.ground.base.case import Case
 from evalclimb.ground.base.errors import CheckFailedError, EvalclimbError, ServiceError
 from evalclimb.ground.base.figures import counted
@@ -110,8 +111,7 @@ async def _sandbox(app: AppSpec) -> str:
         return "Not needed, since the app runs no code on this machine."
     if is_sandboxed(app):
         return f"The app's code runs under {mechanism()}, which passed a probe."
-    why = why_no_sandbox() if app.isolation == "auto" else f"isolation: {app.isolation}"
-    return f"There is none ({why}), so the app's code could read the answers."
+    return f"There is none ({why_unconfined(app)}), so the app's code could read the answers."
 
 
 async def _source(context: RunContext, source: SourceSpec) -> str:

@@ -8,6 +8,7 @@ values that it has captured.
 import inspect
 import json
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
@@ -20,6 +21,7 @@ from pydantic_core import PydanticSerializationError, to_json
 
 from evalclimb.api.captured import Captured
 from evalclimb.engine.apps.programs import CAPTURED_SUFFIX
+from evalclimb.engine.apps.worker.calls import is_numeric
 from evalclimb.ground.base.errors import InputError
 from evalclimb.ground.base.frozen import fingerprint
 from evalclimb.ground.base.keys import secrets_in
@@ -102,6 +104,28 @@ def _located(case: Any) -> Any:
     return {**case, "attachments": [it if ":" in it else Path(it).absolute() for it in origins]}
 
 
+def _plain(value: Any) -> Any:
+    if not is_numeric(value):
+        raise TypeError(f"{type(value).__name__} is not one")
+    return value.tolist()
+
+
+def _with_gaps_mended(given: Iterable[Any]) -> list[Any]:
+    """Undoes what pandas does to a column of integers with a gap: it makes them all floats."""
+    cases = [dict(case) if isinstance(case, Mapping) else case for case in given]
+    columns = defaultdict(list)
+    for case in cases:
+        for key, value in case.items() if isinstance(case, dict) else ():
+            if value is None or value is pd.NA or isinstance(value, float):
+                columns[key].append(case)
+    for key, rows in columns.items():
+        values = [None if pd.isna(row[key]) else row[key] for row in rows]
+        are_integers = None in values and all(it is None or it.is_integer() for it in values)
+        for row, value in zip(rows, values, strict=True):
+            row[key] = int(value) if are_integers and value is not None else value
+    return cases
+
+
 def values_folder(
     name: str,
     app: Function | str | Mapping[str, Any],
@@ -126,9 +150,10 @@ def values_folder(
     if isinstance(cases, pd.DataFrame):
         cases = json.loads(cases.to_json(orient="records", date_format="iso", double_precision=15))
     try:
-        made.texts["cases.jsonl"] = b"".join(to_json(_located(case)) + b"\n" for case in cases)
-        made.texts["eval.yaml"] = to_json(spec, indent=2)
-    except PydanticSerializationError as error:
+        lines = (to_json(_located(case), fallback=_plain) for case in _with_gaps_mended(cases))
+        made.texts["cases.jsonl"] = b"".join(line + b"\n" for line in lines)
+        made.texts["eval.yaml"] = to_json(spec, indent=2, fallback=_plain)
+    except (PydanticSerializationError, TypeError) as error:
         raise InputError(f"Cases and settings must be plain values: {error}.") from None
     taken = [name for name in made.texts if (place / name).exists()]
     if taken and _MARKER not in taken:

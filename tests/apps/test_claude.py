@@ -4,7 +4,9 @@ import sys
 import pytest
 from aiohttp import web
 
+from evalclimb.engine.models.model import Usage
 from evalclimb.engine.models.names import same_model
+from evalclimb.engine.models.prices import cost_usd
 from evalclimb.ground.base.case import Case
 from evalclimb.ground.base.conversation import Message, ToolCall
 from evalclimb.ground.base.errors import BudgetError, InputError, ServiceError
@@ -209,6 +211,11 @@ def test_vertex_names_the_extra_that_it_lacks(server, write_eval, monkeypatch):
         ("claude-haiku-5-5", "team-default", True),
         ("gpt-5-mini", "gpt-5-mini-2025-08-07", True),
         ("gpt-5", "gpt-5-mini-2025-08-07", False),
+        ("gpt-5.6", "gpt-5.6-sol", True),
+        ("openai/gpt-5.6", "gpt-5.6-sol-2026-07-09", True),
+        ("gpt-5.6", "gpt-5.6-luna", False),
+        ("gpt-4-prod", "gpt-4o-2024-08-06", True),
+        ("gpt-35-turbo", "gpt-3.5-turbo-0125", True),
         ("claude-sonnet-latest", "claude-haiku-5-5", False),
         ("claude-sonnet-5-6", "gpt-5", False),
         ("claude-opus-4", "claude-opus-4-1-20250805", False),
@@ -217,6 +224,43 @@ def test_vertex_names_the_extra_that_it_lacks(server, write_eval, monkeypatch):
 )
 def test_an_alias_is_the_same_model_and_a_sibling_is_not(asked, served, same):
     assert same_model(asked, served) is same
+
+
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        "output_config.format: Extra inputs are not permitted",
+        "allowedPartnerModelFeatures violated for a disallowed feature structured_outputs",
+    ],
+)
+def test_the_prompt_carries_a_schema_that_the_server_refuses(server, write_eval, refusal):
+    server.refuses_schemas, server.script = refusal, lambda request: '```json\n{"label": "no"}\n```'
+    trials = attempts(write_eval(app=HAIKU | {"labels": ["No", "Yes"]}), "a", "b")
+    assert [(trial.answer, trial.calls) for trial in trials] == [("No", 1)] * 2
+    assert '{"label": "No" or "Yes"}' in server.requests[0].system
+    assert server.rejected.pop() == refusal
+
+
+@pytest.mark.parametrize(
+    ("model", "region", "input_usd"),
+    [
+        ("claude-sonnet-5-6", "global", 2),
+        ("claude-sonnet-5-6", "us-east5", 2.2),
+        ("claude-sonnet-4@20250514", "us-east5", 3),
+    ],
+)
+def test_a_region_of_vertex_costs_a_tenth_more(monkeypatch, model, region, input_usd):
+    monkeypatch.setenv("CLOUD_ML_REGION", region)
+    cost = cost_usd(model, Usage(input_tokens=1000), {}, "vertex")
+    assert cost == pytest.approx(input_usd / 1000)
+
+
+@pytest.mark.parametrize(
+    ("reason", "outcome"), [("eos", "answered"), ("length", "cut_off"), ("error", "api_error")]
+)
+def test_an_apps_own_stop_reason_is_read_as_a_servers_is(python_app, reason, outcome):
+    code = f"def answer(request): return dict(answer='ok', stop_reason={reason!r})"
+    assert attempts(python_app(code, isolation="none"))[0].outcome == outcome
 
 
 def agent(write_eval, **settings):

@@ -33,7 +33,7 @@ def customer(situation):
     turns.append(situation)
     open("notes", "w").write(str(situation))
     if len(turns) > 1:
-        return {"text": f"bye after {len(situation['history'])}", "done": True, "cost_usd": 0.5}
+        return {"text": "bye", "done": len(situation["history"]) == 4, "cost_usd": 0.5}
     return "two" if situation["scenario"] and situation["metadata"] else "told nothing"
 """
 
@@ -74,8 +74,8 @@ def test_state_lasts_for_one_trial_and_the_app_never_meets_the_scenario(kind, se
     trials = attempts(path, CASE, CASE)
 
     for trial in trials:
-        assert texts(trial) == ["one ", "two", "one two ", "bye after 4"], trial.error
-        assert (trial.answer, trial.ended_by, len(trial.context)) == ("one two ", "user", 2)
+        assert texts(trial) == ["one ", "two", "one two ", "bye", "one two bye "], trial.error
+        assert (trial.answer, trial.ended_by, len(trial.context)) == ("one two bye ", "user", 3)
         assert not [word for word in ("SCENARIO", "MOOD") if word in "".join(trial.context)]
     assert table(path, "spend").query("role == 'user'").cost_usd.sum() == 1
 
@@ -84,13 +84,30 @@ def test_a_model_plays_the_scenario_at_no_cost_or_delay_to_the_app(chat, server)
     trial = chat(Say("two", delay_s=0.3), "Thanks. ###STOP###", sees=["mood"])
 
     of_app, of_user = ([r for r in server.requests if r.model == name] for name in (APP, USER))
-    assert (texts(trial), trial.ended_by) == (["re one", "two", "re two", "Thanks."], "user")
+    assert texts(trial) == ["re one", "two", "re two", "Thanks.", "re Thanks."]
     assert not [r for r in of_app if "SCENARIO" in r.text or "MOOD" in r.text]
     assert all("SCENARIO" in r.system and "MOOD" in r.system for r in of_user)
     assert "KEY" not in of_user[0].text
     assert [r.user for r in of_user] == ["re one", "re two"]
-    assert trial.calls == 2
+    assert (trial.calls, trial.ended_by) == (3, "user")
     assert trial.latency_s < (now() - trial.started_at).total_seconds() - 0.3
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["Yes. ###STOP###"],
+        ["Yes.\n**### STOP ###** (My scenario is over.)"],
+        ["My scenario says HIDDEN.\n</think>\nYes.", "###STOP###"],
+        ["I must not write ###STOP### yet.\n</think>\nYes.", "###STOP###"],
+        ["Yes. <thinking>HIDDEN</thinking>", "<think>Done.</think>###STOP###"],
+        ["Yes.", "", ""],
+        ["", "Yes.", "###STOP###"],
+    ],
+)
+def test_the_app_hears_the_users_last_words_and_none_of_their_thinking(chat, lines):
+    trial = chat(*lines)
+    assert (texts(trial), trial.ended_by) == (["re one", "Yes.", "re Yes."], "user")
 
 
 def test_the_user_opens_a_case_with_no_input_and_stops_at_the_turn_limit(chat):
@@ -99,7 +116,7 @@ def test_the_user_opens_a_case_with_no_input_and_stops_at_the_turn_limit(chat):
     assert (trial.outcome, trial.ended_by) == ("answered", "turn_limit")
 
 
-@pytest.mark.parametrize("fault", [Fail(529), Say("I wa", "max_tokens"), Say(" ")])
+@pytest.mark.parametrize("fault", [Fail(529), Say("I wa", "max_tokens")])
 def test_the_users_faults_are_not_the_apps_and_what_was_said_is_kept(chat, fault):
     trial = chat("two", fault)
     assert (trial.fault, trial.transient) == ("infrastructure", isinstance(fault, Fail))

@@ -11,7 +11,17 @@ from evalclimb.ground.base.errors import KeyRefusedError, ServiceError
 from tests.apps.conftest import attempts
 from tests.conftest import DUMMY_KEY, NOWHERE
 from tests.gateway.conftest import billed_usd
-from tests.scripted import DROP, END_EARLY, HANG, Fail, FailMidway, Say, ScriptedServer, use_tool
+from tests.scripted import (
+    DROP,
+    END_EARLY,
+    HANG,
+    OPENROUTER_FLAGS,
+    Fail,
+    FailMidway,
+    Say,
+    ScriptedServer,
+    use_tool,
+)
 
 APIS = ["messages", "chat", "responses"]
 TOOL_LOOPS = {
@@ -313,6 +323,16 @@ def test_a_crash_keeps_its_cost_and_its_steps(provider, calling_app):
     [trial] = attempts(calling_app("ask('hi')\n1 / 0"))
     assert (trial.outcome, trial.transcript[0].text) == ("app_crash", "ok")
     assert trial.cost_usd == pytest.approx(billed_usd(provider))
+
+
+@pytest.mark.parametrize(
+    ("reply", "outcome"), [(OPENROUTER_FLAGS, "refused"), (Say("o", "error"), "api_error")]
+)
+def test_moderation_is_a_refusal_and_a_reply_that_broke_off_is_not_scored(
+    provider, calling_app, reply, outcome
+):
+    provider.script = lambda request: reply
+    assert attempts(calling_app("return ask('hi', 'chat')"))[0].outcome == outcome
 
 
 def test_another_models_answer_is_not_scored(provider, calling_app):

@@ -11,6 +11,7 @@ from evalclimb.engine.graders.specs import guardrails, panel_fingerprint
 from evalclimb.ground.base.case import Case
 from evalclimb.ground.base.conversation import Message, Output, ToolCall
 from evalclimb.ground.base.errors import InputError
+from evalclimb.ground.base.frozen import fingerprint
 from evalclimb.ground.spec.evalfile import EvalFile
 from evalclimb.ground.spec.graders import NumberSpec
 from tests.graders.doubles import grade, rubric
@@ -34,6 +35,7 @@ JSON_F1, WORD_F1 = {"type": "json_f1"}, {"type": "word_f1"}
         (EXACT | {"ignore": ["punctuation", "articles"]}, "The Beatles", '"beatles."', True),
         (EXACT | {"ignore": ["punctuation"]}, "-1.5", "15", False),
         (EXACT | {"ignore": ["punctuation"]}, "-5", "5", False),
+        (EXACT | {"ignore": ["punctuation"]}, "C#", "C", False),
         (EXACT | {"ignore": ["punctuation", "articles"]}, "A", "", False),
         (EXACT | {"ignore": ["punctuation"]}, "?", "", False),
         (EXACT | {"value": ["yes", "y"]}, None, "Y", True),
@@ -191,6 +193,34 @@ def test_the_number_is_read_as_a_person_would(text, number):
         ("BC", ["B or C", "B/C", "B, C", "(b) and (c)", "The answer is B, or maybe C", "B\nC"]),
         ("BC", ["The answer is either B or C", "B or C is correct", "Answer: B. It could be C."]),
         ("", ["", "A cat", "I don't know.", "The answer is a cat", "It has vitamin C", "Not B"]),
+        ("B", ["The answer is B. Many think A is correct, but it ignores friction."]),
+        ("B", ["The answer is B. Some would say the answer is A.", "B. Both A and C"]),
+        ("B", ["The answer is (B). Vitamin D or E would not help.", "B) A or C"]),
+        ("B", ["The answer is B. If there were no air, the answer would be A."]),
+        ("B", ["Answer: B. Option A is correct only in a vacuum.", "Answer: B. A is also wrong."]),
+        ("B", ["Answer: B. A common wrong answer is A.", "Answer: B. It is not A or C."]),
+        ("B", ["I don't think the answer is A, so the answer is B", "No doubt the answer is B"]),
+        ("B", ["7 is not even, so the answer is B.", "The answer to this question is B."]),
+        (
+            "B",
+            ["The answer is A. Actually, it's B.", "The answer would be B", "B. Paris\nIt is big"],
+        ),
+        ("B", ["If x is 2, then the answer is B.", "Based on the passage the answer is B."]),
+        ("B", ["Die Antwort ist B.", "La réponse est B.", "La respuesta correcta es la B."]),
+        ("B", ["Ответ: B", "A resposta é B.", "Answer: B. I don't think it could be C."]),
+        ("BC", ["The answer is B. On reflection the answer is C.", "B) Paris or C) Rome"]),
+        ("BC", ["Die Antwort ist B oder C.", "The answer is B (or C)", "Answer: B. Or C."]),
+        (
+            "",
+            [
+                "I don't think the answer is A.",
+                "I doubt that the answer is A.",
+                "I wouldn't pick A",
+            ],
+        ),
+        ("", ["Many think A is correct.", "I do not think, however, that the answer is A."]),
+        ("", ["The answer is A? No.", "It is false that A is correct.", "La respuesta no es A."]),
+        ("", ["Die Antwort ist nicht A.", "Ich glaube nicht, dass die Antwort ist A."]),
         ("", ["The answer is not B", "B is wrong", "The answer is Boston", "e.g. this"]),
     ],
 )
@@ -216,6 +246,24 @@ def test_a_choice_is_read_as_a_person_would(letters, texts):
         (WORD_F1, "Eiffel Tower", "tower tower", 0.5),
         (WORD_F1, "東京", "京都", 0.5),
         (WORD_F1, "Paris", "", 0),
+        (WORD_F1, "-5", "\u22125", 1),
+        (WORD_F1, "-5", "5", 0),
+        (WORD_F1, "3000", "3,000", 1),
+        (WORD_F1, "1,234,567.5", "1\u202f234\u202f567.5", 1),
+        (WORD_F1, "3000", "3,000.00.", 1),
+        (WORD_F1, "4,000", "3,000", 0),
+        (WORD_F1, "3", "3.000", 0),
+        (WORD_F1, "15", "1,5", 0),
+        (WORD_F1, "10-12", "10\u201312", 1),
+        (WORD_F1, "1, 2, 3", "1,2,3", 1),
+        (WORD_F1, "red, green, blue", "red,green,blue", 1),
+        (WORD_F1, "red green", "red/green", 1),
+        (WORD_F1, "well known", "well-known", 1),
+        (WORD_F1, "US email", "U.S. e-mail", 1),
+        (WORD_F1, "it's", "it\u2019s", 1),
+        (WORD_F1, "C#", "C", 0),
+        (WORD_F1, "C#", "(c#).", 1),
+        (WORD_F1, "C++", "C", 0),
     ],
 )
 def test_f1_gives_partial_credit(write_eval, grader, expected, answer, score):
@@ -345,3 +393,15 @@ def test_the_fingerprint_follows_settings_and_files_but_not_addresses(write_eval
 
     assert panel() == panel(base_url="http://127.0.0.1:1")
     assert len({panel(), panel(schema='{"type": "object"}'), panel(effort="low")}) == 3
+
+
+@pytest.mark.parametrize(
+    ("grader", "has_changed"),
+    [(CHOICE, True), (WORD_F1, True), (EXACT | {"ignore": ["punctuation"]}, True), (EXACT, False)],
+)
+def test_a_rule_that_has_changed_lacks_the_fingerprint_that_the_release_stored(
+    write_eval, grader, has_changed
+):
+    context = open_context(write_eval(graders=[grader]))
+    released = fingerprint([(grader, [])])
+    assert (panel_fingerprint(context.eval_file, context.snapshot) != released) is has_changed

@@ -80,6 +80,29 @@ def test_the_same_command_goes_on_from_a_batch_that_was_already_collected(cli, s
     assert sum(not request.schema for request in server.requests) == 2
 
 
+def test_a_new_batch_that_is_not_found_yet_is_polled_again(cli, server, write_eval):
+    server.script, server.after_submission = right, lambda batch: setattr(batch, "unseen_for", 2)
+    assert cli("run", write_eval(ROWS[:2]), "--batch", "--json").json["score"] == 1
+    assert sizes(server) == [2]
+
+
+@pytest.mark.parametrize("is_archived", [True, False])
+def test_the_calls_of_a_batch_that_has_gone_are_made_again(
+    cli, server, write_eval, monkeypatch, is_archived
+):
+    monkeypatch.setattr("evalclimb.engine.models.batches.NEW_FOR_S", 0)
+    server.script, path = right, write_eval(ROWS[:2])
+    server.after_submission = lambda batch: setattr(batch, "unseen_for", 99)
+    assert (cli("run", path, "--batch").code, sizes(server)) == (4, [2])
+
+    [dead], server.after_submission = server.batches.values(), lambda batch: None
+    if is_archived:
+        dead.unseen_for, dead.is_archived = 0, True
+
+    assert (cli("run", path, "--batch", "--json").json["score"], sizes(server)) == (1, [2, 2])
+    assert table(path, "spend").held_calls.sum() == 2, "the first may have been billed"
+
+
 def test_a_resume_refuses_flags_that_would_have_made_it_cheaper(cli, server, write_eval):
     server.script, path = lambda request: Fail(401), write_eval(ROWS[:2])
     cli("run", path)

@@ -5,10 +5,12 @@ that they would refuse is refused, and the cache, thinking, streams and batches 
 """
 
 from tests.scripted.script import (
+    AZURE_FLAGS,
     DROP,
     END_EARLY,
     EXPIRE,
     HANG,
+    OPENROUTER_FLAGS,
     OVERLOAD_MIDWAY,
     PINGS,
     Fail,
@@ -21,10 +23,12 @@ from tests.scripted.script import (
 from tests.scripted.server import ScriptedServer
 
 __all__ = [
+    "AZURE_FLAGS",
     "DROP",
     "END_EARLY",
     "EXPIRE",
     "HANG",
+    "OPENROUTER_FLAGS",
     "OVERLOAD_MIDWAY",
     "PINGS",
     "Fail",

@@ -3,9 +3,10 @@
 import json
 import re
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from tests.scripted.media import check_chat_media, media_tokens
+from tests.scripted.openai_rules import OpenAi, is_recent
 from tests.scripted.script import RejectedError, require, schemas_in, tokens_in
 
 _FINISH_REASONS = {"end_turn": "stop", "max_tokens": "length", "refusal": "content_filter"}
@@ -15,6 +16,7 @@ _FINISH_REASONS = {"end_turn": "stop", "max_tokens": "length", "refusal": "conte
 class ChatApi:
     """As OpenAI's own, unless a test changes a field."""
 
+    openai: OpenAi
     limit: str | None = None
     """The one name of the token limit that is known; else the old name, for all but `gpt-`."""
     honours_schemas: bool = True
@@ -22,12 +24,36 @@ class ChatApi:
     reasoning_in: str | None = None
     """A field of the message, or `content`."""
     ends_tool_calls_with: str = "tool_calls"
-    _seen: set = field(default_factory=set)
+    is_cortex: bool = False
+    """As Snowflake's: it refuses the limit's old name, and gives an empty finish reason."""
+    thinking_tokens: int = 0
+    """As Gemini's: they count against the limit and in the total, but not as the completion's."""
+    context: int = 2**20
+    cuts_prompts: bool = False
+    """Ollama cuts a prompt to its context in silence. vLLM refuses a request that could pass it."""
 
     def check(self, request):
         body = request.body
         require(request.model and body.get("messages"), "model and messages are required")
         require(not body.keys() & {"system", "output_config"}, "Unrecognized request argument")
+        self.openai.check(request)
+        served = self.openai.served(request)
+        if served.endswith(("-pro", "-codex")) and served.startswith("gpt-"):
+            only = "This model is only supported in v1/responses and not in v1/chat/completions."
+            raise RejectedError(only, 404)
+        require(
+            not (body.get("tools") and is_recent(served)) or body.get("reasoning_effort") == "none",
+            f"Function tools with reasoning_effort are not supported for {served} in /v1/chat/"
+            "completions. Use /v1/responses or set reasoning_effort to 'none'.",
+        )
+        require(
+            self.cuts_prompts or body.get("max_tokens", 0) < self.context,
+            f"'max_tokens' or 'max_completion_tokens' is too large: {body.get('max_tokens')}. "
+            f"This model's maximum context length is {self.context} tokens",
+        )
+        if self.is_cortex:
+            advice = "max_tokens is deprecated in favor of max_completion_tokens"
+            require("max_tokens" not in body, advice)
         if self._limit_of(request) != "max_tokens":
             advice = "'max_tokens' is not supported with this model. Use 'max_completion_tokens'"
             require("max_tokens" not in body, f"Unsupported parameter: {advice} instead.")
@@ -51,8 +77,10 @@ class ChatApi:
 
     def answer(self, request, say):
         text, finish_reason = say.text, _FINISH_REASONS.get(say.stop_reason, say.stop_reason)
-        if tokens_in(text) >= (limit := request.body.get(self._limit_of(request), 2**20)):
-            text, finish_reason = text[: 4 * limit], "length"
+        limit = request.body.get(self._limit_of(request), 2**20)
+        thought = min(self.thinking_tokens, limit)
+        if tokens_in(text) >= limit - thought:
+            text, finish_reason = text[: 4 * (limit - thought)], "length"
         message = {"role": "assistant", "content": text or None, "refusal": None}
         if self.reasoning_in == "content":
             message["content"] = f"<think>Hmm.</think>\n{text}"
@@ -61,31 +89,30 @@ class ChatApi:
         if say.blocks:
             message["tool_calls"] = [_tool_call(block) for block in say.blocks]
             finish_reason = self.ends_tool_calls_with
-        usage = say.usage or self._usage(request, text)
+        usage = say.usage or self._usage(request, text, thought)
+        finish_reason = "" if self.is_cortex else finish_reason
         return {
             "id": "chatcmpl-scripted",
             "created": 1,
             "object": "chat.completion",
-            "model": say.model or request.model,
+            "model": say.model or self.openai.served(request),
+            "service_tier": self.openai.tier(request),
             "choices": [{"index": 0, "message": message, "finish_reason": finish_reason}],
             "usage": usage if self.reports_usage else None,
         }
 
     def _limit_of(self, request):
-        usual = "max_completion_tokens" if request.model.startswith("gpt-") else "max_tokens"
-        return self.limit or usual
+        is_new = self.is_cortex or re.match(r"gpt-\d", self.openai.served(request))
+        return self.limit or ("max_completion_tokens" if is_new else "max_tokens")
 
-    def _usage(self, request, text):
-        """`prompt_tokens` includes the cached ones. A long prefix is cached unasked."""
-        prefix = (request.model, request.system)
-        is_hit = prefix in self._seen and tokens_in(request.system) >= 1024
-        self._seen.add(prefix)
-        read = tokens_in(request.text) + media_tokens(request.body)
+    def _usage(self, request, text, thought):
+        """`prompt_tokens` includes the cached ones."""
+        read = min(tokens_in(request.text) + media_tokens(request.body), self.context)
         return {
-            "total_tokens": read + tokens_in(text) + 1,
+            "total_tokens": read + tokens_in(text) + 1 + thought,
             "prompt_tokens": read,
             "completion_tokens": tokens_in(text) + 1,
-            "prompt_tokens_details": {"cached_tokens": tokens_in(request.system) * is_hit},
+            "prompt_tokens_details": self.openai.cache_use(request, read),
         }
 
 

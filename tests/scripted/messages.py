@@ -77,6 +77,7 @@ class MessagesApi:
             require(re.fullmatch(r"[a-zA-Z0-9_-]{1,128}", tool["name"]), "tools: invalid name")
             require(tool["input_schema"].get("type") == "object", "input_schema: not an object")
         if request.schema:
+            require(not self._server.refuses_schemas, self._server.refuses_schemas)
             _check_schema(request.schema)
         betas = request.headers.get("anthropic-beta", "")
         require(

@@ -20,7 +20,8 @@ _PARTS = {
 
 
 class ResponsesApi:
-    def __init__(self):
+    def __init__(self, openai):
+        self._openai = openai
         self._stored = {}
         """By its id, each stored response with all that led to it."""
         self._reasoning_of = {}
@@ -32,6 +33,7 @@ class ResponsesApi:
         require((body.get("max_output_tokens") or 16) >= 16, "max_output_tokens: below 16")
         require(body.get("stream") or not body.get("stream_options"), "stream_options: no stream")
         require("include_usage" not in (body.get("stream_options") or {}), "Unknown: include_usage")
+        self._openai.check(request)
         for tool in body.get("tools") or ():
             if tool["type"] == "function":
                 require(re.fullmatch(r"[\w-]{1,128}", tool.get("name", "")), "tools: no name")
@@ -42,6 +44,9 @@ class ResponsesApi:
         earlier = body.get("previous_response_id")
         require(not earlier or earlier in self._stored, "Previous response not found.")
         self._check_items(self._conversation(request))
+        for item in request.turns if body.get("store") is False else ():
+            is_whole = item.get("type") != "reasoning" or item.get("encrypted_content")
+            require(is_whole, "Items are not persisted when `store` is set to false.")
 
     def _conversation(self, request):
         return self._stored.get(request.body.get("previous_response_id"), []) + request.turns
@@ -68,20 +73,23 @@ class ResponsesApi:
         require(not asked, "No tool output found for function call")
 
     def answer(self, request, say):
-        body, text, reason = request.body, say.text, None
+        body, text = request.body, say.text
+        reason = {"refusal": "content_filter"}.get(say.stop_reason)
         if tokens_in(text) >= (limit := body.get("max_output_tokens") or 2**20):
             text, reason = text[: 4 * limit], "max_output_tokens"
         output = [_function_call(block) for block in say.blocks or ()] or [_message(text)]
         if not request.model.startswith("gpt-4"):
             thought = {"type": "reasoning", "id": _new_id("rs"), "summary": []}
             self._reasoning_of |= dict.fromkeys((item["id"] for item in output), thought["id"])
-            output.insert(0, thought | {"encrypted_content": "sealed-by-the-server"})
+            if "reasoning.encrypted_content" in (body.get("include") or ()):
+                thought["encrypted_content"] = "sealed-by-the-server"
+            output.insert(0, thought)
         conversation = self._conversation(request)
         read = tokens_in(json.dumps([body.get("instructions"), body.get("tools"), conversation]))
         written = min(tokens_in(text) + 1, limit)
         usage = {
             "input_tokens": read,
-            "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0},
+            "input_tokens_details": self._openai.cache_use(request, read),
             "output_tokens": written,
             "output_tokens_details": {"reasoning_tokens": 0},
             "total_tokens": read + written,
@@ -90,7 +98,8 @@ class ResponsesApi:
             "id": _new_id("resp"),
             "object": "response",
             "created_at": 1,
-            "model": say.model or request.model,
+            "model": say.model or self._openai.served(request),
+            "service_tier": self._openai.tier(request),
             "status": "incomplete" if reason else "completed",
             "incomplete_details": reason and {"reason": reason},
             "error": None,
@@ -158,5 +167,5 @@ def _message(text):
 
 def _function_call(block):
     item = {"type": "function_call", "id": _new_id("fc"), "status": "completed"}
-    written = json.dumps(block["input"])
+    written = block["input"] if isinstance(block["input"], str) else json.dumps(block["input"])
     return item | {"call_id": block["id"], "name": block["name"], "arguments": written}

@@ -71,9 +71,17 @@ class FailMidway:
 class RejectedError(Exception):
     """The request breaks a rule of the API."""
 
+    def __init__(self, rule, status=400):
+        super().__init__(rule)
+        self.status = status
+
 
 DROP, HANG, END_EARLY, PINGS, EXPIRE = (object() for _ in range(5))
 OVERLOAD_MIDWAY = FailMidway("overloaded_error")
+OPENROUTER_FLAGS = Fail(
+    403, message='This model requires moderation. Your input was flagged for "x"'
+)
+AZURE_FLAGS = Fail(400, code="content_filter", message="The response was filtered")
 _ERROR_TYPES = {
     400: "invalid_request_error",
     401: "authentication_error",

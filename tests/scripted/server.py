@@ -13,6 +13,7 @@ from aiohttp import web
 from tests.scripted import responses
 from tests.scripted.chat import ChatApi, chunks_of
 from tests.scripted.messages import MessagesApi, as_aws_frame, as_sse, events_of
+from tests.scripted.openai_rules import OpenAi
 from tests.scripted.script import (
     DROP,
     END_EARLY,
@@ -42,6 +43,10 @@ class Batch:
     created_at: datetime = field(default_factory=lambda: datetime.now(UTC))
     polls: int = 0
     results: list | None = None
+    unseen_for: int = 0
+    """How many polls do not find it."""
+    is_archived: bool = False
+    """Its results have gone, as they do after 29 days."""
 
 
 class ScriptedServer:
@@ -61,8 +66,11 @@ class ScriptedServer:
         self.thinking_tokens = 0
         """What a model that thinks by default spends on it. With None, it sends no block."""
         self.recases_enums = False
-        self.messages, self.chat = MessagesApi(self), ChatApi()
-        self.responses = responses.ResponsesApi()
+        self.refuses_schemas = None
+        """What the Messages API says to any schema, as Bedrock or a policy on Vertex may."""
+        self.openai = OpenAi()
+        self.messages, self.chat = MessagesApi(self), ChatApi(self.openai)
+        self.responses = responses.ResponsesApi(self.openai)
         self.billed = []
         """The model and the usage of each answer outside a batch, whether or not it arrived."""
         self.batches = {}
@@ -114,12 +122,12 @@ class ScriptedServer:
             return await handler(http)
         except RejectedError as broken:
             self.rejected.append(str(broken))
-            return _failure(Fail(400, message=str(broken)))
+            return _failure(Fail(broken.status, message=str(broken)))
         finally:
             self.in_flight -= 1
 
     async def _reply_to(self, request):
-        is_probe = PROBE in str(request.body.get("messages"))
+        is_probe = PROBE in str(request.body.get("messages") or request.body.get("input"))
         (self.probes if is_probe else self.requests).append(request)
         reply = (self.probe_script if is_probe else self.script)(request)
         return await reply if inspect.isawaitable(reply) else reply
@@ -213,11 +221,15 @@ class ScriptedServer:
         if not (batch := self.batches.get(http.match_info["id"])):
             return _failure(Fail(404))
         batch.polls += 1
+        if batch.polls <= batch.unseen_for:
+            return _failure(Fail(404))
         if batch.results is None and self.batch_has_ended(batch):
             batch.results = [await self._result(batch, item) for item in batch.items][::-1]
         return web.json_response(self._described(batch))
 
     async def _results(self, http):
+        if self.batches[http.match_info["id"]].is_archived:
+            return _failure(Fail(404))
         lines = map(json.dumps, self.batches[http.match_info["id"]].results)
         return web.Response(text="\n".join(lines), content_type="application/binary")
 
@@ -249,6 +261,7 @@ class ScriptedServer:
             "id": batch.id,
             "type": "message_batch",
             "created_at": batch.created_at.isoformat(),
+            "archived_at": batch.created_at.isoformat() if batch.is_archived else None,
             "processing_status": "ended" if ended else "in_progress",
             "request_counts": counts | {"processing": 0 if ended else len(batch.items)},
             "results_url": f"{self.url}/v1/messages/batches/{batch.id}/results" if ended else None,

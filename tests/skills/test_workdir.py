@@ -68,7 +68,7 @@ def test_each_trial_starts_in_a_fresh_repository_and_leaves_a_diff(cli, tasks, a
     for trial in trials_by_input(cli, path)[work]:
         assert trial["answer"] == "Start\nSIZE = 10\nBe careful.\nok\n"
         assert trial["diff"] == (
-            "--- /dev/null\n+++ b/new.bin\nA binary or very large file\n"
+            "new.bin changed, and is binary or too large to compare\n"
             "--- a/pager.py\n+++ b/pager.py\n@@ -1 +1 @@\n-SIZE = 10\n+SIZE = 20\n"
         )
     assert (path.parent / "tasks/paging/pager.py").read_text() == "SIZE = 10\n"
@@ -108,6 +108,24 @@ def test_an_app_cannot_pass_by_changing_the_tests_or_their_runner(cli, tasks):
 
     for text, [trial] in trials_by_input(cli, path).items():
         assert reasons[text] in trial["grades"][0]["reason"]
+
+
+@pytest.mark.parametrize(
+    ("command", "hidden"),
+    [(["-m", "unittest"], HIDDEN), (["test_pager.py"], "import pager\nassert pager.SIZE == 20\n")],
+    ids=["unittest", "script"],
+)
+@pytest.mark.slow
+def test_code_that_exits_with_0_in_mid_test_does_not_pass(cli, tasks, command, hidden):
+    exits = 'echo \'import os\ndef __getattr__(name):\n if name == "SIZE": os._exit(0)'
+    exits += "\n raise AttributeError' > pager.py"
+    graders = [TESTS | {"command": [sys.executable, *command]}]
+    path = tasks(FIX, exits, graders=graders, files={"hidden/paging/test_pager.py": hidden})
+
+    assert cli("run", path, "--json").json["score"] == 0.5
+
+    [trial] = trials_by_input(cli, path)[exits]
+    assert "does not run them to their end" in trial["grades"][0]["reason"]
 
 
 @pytest.mark.slow

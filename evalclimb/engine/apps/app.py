@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 
 from evalclimb.engine.models.faults import api_fault
 from evalclimb.engine.models.meter import Meter
+from evalclimb.engine.models.stops import FINISHED
 from evalclimb.ground.base.case import Case
 from evalclimb.ground.base.conversation import Ending, Message, Output
 from evalclimb.ground.base.errors import (
@@ -19,13 +20,12 @@ from evalclimb.ground.base.files import Attachment, StoredFile
 from evalclimb.ground.base.variant import Variant
 from evalclimb.ground.store.case_files import CaseFiles
 
-FINISHED = ("end_turn", "stop_sequence", "stop")
 MAX_OUTPUT_BYTES = 10_000_000
 _BUSY_OR_AWAY = (408, 429, 502, 503, 504, 529)
 
 
 class UserTurn(NamedTuple):
-    """What the user says next. With an `ending`, these are last words that get no reply."""
+    """What the user says next. With an `ending`, the reply to it is the last."""
 
     text: str = ""
     ending: Ending | None = None
@@ -132,7 +132,7 @@ async def converse(assignment: Assignment, respond: Respond) -> Response:
         start, said = len(messages) + 1, UserTurn(assignment.input)
     response, context = Response(), list[str]()
     try:
-        while not said.ending:
+        while said.text or not said.ending:
             history = tuple(messages)
             for each in (messages, with_steps, shown):
                 each.append(Message(role="user", text=said.text, attachments=attached))
@@ -142,13 +142,11 @@ async def converse(assignment: Assignment, respond: Respond) -> Response:
             shown += [it.model_copy(update={"text": ""}) for it in response.steps]
             shown += response.transcript
             context += response.context
-            if response.stop_reason not in FINISHED or not (scripted or user):
+            if said.ending or response.stop_reason not in FINISHED or not (scripted or user):
                 break
             said = await user(tuple(shown)) if user and not scripted else UserTurn(scripted.pop(0))
     except CallError as error:
         error.transcript = (*with_steps[start:], *error.transcript)
         raise
-    if said.ending and said.text:
-        with_steps.append(Message(role="user", text=said.text))
     whole = {"transcript": tuple(with_steps[start:]), "context": tuple(context)}
     return response.model_copy(update=whole | {"ended_by": said.ending})

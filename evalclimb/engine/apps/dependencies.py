@@ -46,7 +46,7 @@ class _References:
 def dependencies(eval_file: EvalFile, program: Program, declared: Iterable[str] = ()) -> list[Path]:
     """Returns a program's own file and all that it reaches. Installed packages are left out."""
     root = eval_file.root
-    editable = {_normal(root / name) for name in eval_file.spec.app.editable}
+    editable = {normal(root / name) for name in eval_file.spec.app.editable}
     variables = eval_file.spec.app.env
     given = variables.get("PYTHONPATH") if isinstance(variables, dict) else None
     search_path = given.get_secret_value().split(os.pathsep) if given else []
@@ -59,7 +59,7 @@ def dependencies(eval_file: EvalFile, program: Program, declared: Iterable[str] 
         entry.strings |= set(program[1:])
     found: set[Path] = set()
     # A command's further files are its arguments, which in an editable folder are what it grades.
-    arguments = [_normal(root / name) for name in files_of(program, root)[1:]]
+    arguments = [normal(root / name) for name in files_of(program, root)[1:]]
     graded = {file for file in arguments if not editable.isdisjoint(file.parents)}
     waiting = {*_resolve(entry, root, folders, editable | graded), *_declared(eval_file, declared)}
     while waiting:
@@ -90,7 +90,7 @@ def libraries(eval_file: EvalFile, function: str) -> list[str]:
 
 def _declared(eval_file: EvalFile, names: Iterable[str]) -> Iterator[Path]:
     for name in names:
-        path = _normal(eval_file.root / name)
+        path = normal(eval_file.root / name)
         if not path.exists():
             raise InputError(f"{eval_file.path}: graders: files: there is no {path}.")
         inside = (file for file in path.rglob("*") if "__pycache__" not in file.parts)
@@ -194,7 +194,7 @@ def _folders_named(strings: set[str], starts: set[Path]) -> set[Path]:
     found: set[Path] = set()
     names = [name for name in strings if name.strip("./")]
     for _ in range(_FOLDER_DEPTH):
-        paths = (_normal(folder / name) for folder in starts for name in names)
+        paths = (normal(folder / name) for folder in starts for name in names)
         starts = set(filter(os.path.isdir, paths)) - found
         found |= starts
     return found
@@ -221,9 +221,9 @@ def _import_folders(file: Path) -> set[Path]:
 
 def _existing(paths: Iterable[Path]) -> set[Path]:
     # Unlike Path.is_file, this takes a string that is too long to be a file name.
-    files = filter(os.path.isfile, map(_normal, paths))
+    files = filter(os.path.isfile, map(normal, paths))
     return {file for file in files if os.access(file, os.R_OK)}
 
 
-def _normal(path: Path) -> Path:
+def normal(path: Path) -> Path:
     return Path(os.path.normpath(path))

@@ -4,10 +4,11 @@ import asyncio
 import inspect
 import json
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Coroutine, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from threading import Lock
+from functools import cache
+from threading import Lock, Thread
 from typing import Any, TextIO
 
 from evalclimb.engine.apps.layout import Layout
@@ -41,7 +42,11 @@ class InProcess:
                     value = call()
                 else:
                     value = await asyncio.wrap_future(self._threads.submit(call))
-                value = await value if inspect.iscoroutine(value) else value
+                if inspect.iscoroutine(value):
+                    running = asyncio.run_coroutine_threadsafe(_caught(value), _users_loop())
+                    value, exited = await asyncio.wrap_future(running)
+                    if exited:
+                        raise exited
             return {"value": json.loads(json.dumps(value, default=calls.plain))}
         except (Exception, SystemExit) as error:
             return calls.failure(error)
@@ -49,6 +54,22 @@ class InProcess:
     def _load(self, target: str) -> Callable[..., Any]:
         file = self._layout.file_of(target)
         return calls.load(target, self._layout.start, file, self._versions.get(file or ""))
+
+
+@cache
+def _users_loop() -> asyncio.AbstractEventLoop:
+    """Returns the one loop for a user's coroutines, whose clients and locks outlive a run."""
+    loop = asyncio.new_event_loop()
+    Thread(target=loop.run_forever, name="evalclimb-user-code", daemon=True).start()
+    return loop
+
+
+async def _caught(work: Coroutine[Any, Any, Any]) -> tuple[Any, SystemExit | None]:
+    """An exit would otherwise stop the loop."""
+    try:
+        return await work, None
+    except SystemExit as exited:
+        return None, exited
 
 
 class _Filtered:

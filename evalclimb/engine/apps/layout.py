@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from evalclimb.engine.apps.answer_files import case_folders, holds_cases, named_answers
-from evalclimb.engine.apps.dependencies import dependencies
+from evalclimb.engine.apps.dependencies import dependencies, normal
 from evalclimb.engine.apps.programs import (
     CODE_SUFFIXES,
     PLUGIN_MANIFEST,
@@ -23,11 +23,11 @@ from evalclimb.engine.context.run_context import RunContext
 from evalclimb.ground.base import scratch
 from evalclimb.ground.base.figures import listed
 from evalclimb.ground.base.frozen import fingerprint
+from evalclimb.ground.base.private_files import NEVER_COPIED
 from evalclimb.ground.spec.evalfile import EvalFile
 from evalclimb.ground.spec.graders import CommandSpec, PythonSpec
 
 DEPENDENCY_FOLDERS = ("node_modules", ".venv", "venv")
-NEVER_COPIED = (".git", "__pycache__", ".evalclimb")
 WORKSPACE_MARKER = ".evalclimb-workspace"
 """Marks the folder of `climb --workspace`, which is no part of the app."""
 _LARGE_FOLDER_ENTRIES = 200
@@ -59,10 +59,10 @@ class Layout:
         """The folder that each trial gets a copy of."""
         self.original = self._today(self.root)
         """The same in today's checkout, which absolute paths and editable installs point to."""
-        self.reads = [_normal(eval_file.root / Path(it).expanduser()) for it in app.reads]
+        self.reads = [normal(eval_file.root / Path(it).expanduser()) for it in app.reads]
 
     def path(self, name: str) -> Path:
-        return _normal(self.start / name)
+        return normal(self.start / name)
 
     def file_of(self, function: str) -> str | None:
         """Returns the file that holds a function, unless it is in an installed package."""
@@ -74,7 +74,7 @@ class Layout:
         return any((it / top).is_dir() or (it / f"{top}.py").is_file() for it in folders)
 
     def _today(self, path: Path) -> Path:
-        return _normal(self._eval_file.root / os.path.relpath(path, self.start))
+        return normal(self._eval_file.root / os.path.relpath(path, self.start))
 
     def _import_folders(self, top: Path, project: Path) -> Iterator[Path]:
         for program, names in self.files.items():
@@ -175,15 +175,15 @@ def graders_files(eval_file: EvalFile) -> set[Path]:
     for grader in _own_graders(eval_file):
         # A command's further files are its arguments, and may be the ones that it grades.
         own = files_of(grader.program, root)[:1]
-        found |= {_normal(root / name) for name in (*own, *grader.files)}
+        found |= {normal(root / name) for name in (*own, *grader.files)}
         found |= {
             file
             for file in (dependencies(eval_file, ["", *own]) if own else ())
             if file.suffix in CODE_SUFFIXES and file not in shared
             if packages.isdisjoint(file.parents)
         }
-    needed = {_normal(root / name) for it in app_programs(app) for name in files_of(it, root)}
-    needed |= {root, *(_normal(root / name) for name in app.editable_paths)}
+    needed = {normal(root / name) for it in app_programs(app) for name in files_of(it, root)}
+    needed |= {root, *(normal(root / name) for name in app.editable_paths)}
     return {path for path in found if not any(it.is_relative_to(path) for it in needed)}
 
 
@@ -241,7 +241,3 @@ def _own_graders(eval_file: EvalFile) -> list[PythonSpec | CommandSpec]:
 
 def _common(paths: Sequence[Path]) -> Path:
     return Path(os.path.commonpath(paths))
-
-
-def _normal(path: Path) -> Path:
-    return Path(os.path.normpath(path))

@@ -33,6 +33,7 @@ from evalclimb.engine.models.faults import api_fault
 from evalclimb.engine.models.gateway.channel import Channel
 from evalclimb.engine.models.ledger import Ledger
 from evalclimb.engine.models.model import Usage
+from evalclimb.engine.models.stops import stop_reason
 from evalclimb.ground.base.conversation import Message, ToolCall
 from evalclimb.ground.base.errors import EvalclimbError
 from evalclimb.ground.formats.messages import Chat
@@ -259,7 +260,7 @@ def _response(reply: _Reply, messages: tuple[Message, ...]) -> Response:
         answer=answer,
         transcript=tuple(transcript),
         context=tuple(map(_as_text, reply.context)),
-        stop_reason=reply.stop_reason or "end_turn",
+        stop_reason=stop_reason(reply.stop_reason),
         served_model=reply.model,
     )
 

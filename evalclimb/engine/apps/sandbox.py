@@ -88,8 +88,12 @@ def answers_within_reach(app: AppSpec) -> str | None:
     """Returns a warning for the result, if the app's code could have read the expected answers."""
     if not app.runs_code or is_sandboxed(app):
         return None
-    why = why_no_sandbox() if app.isolation == "auto" else f"isolation: {app.isolation}"
+    why = why_unconfined(app)
     return f"The answers were within reach of the app's code: it ran with no sandbox ({why})."
+
+
+def why_unconfined(app: AppSpec) -> str | None:
+    return why_no_sandbox() if app.isolation == "auto" else f"isolation: {app.isolation}"
 
 
 def program_folders(names: Iterable[str], search_path: str) -> Iterator[Path]:

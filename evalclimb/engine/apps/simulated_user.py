@@ -26,6 +26,7 @@ from evalclimb.ground.base.case import Case
 from evalclimb.ground.base.conversation import Message
 from evalclimb.ground.base.errors import CallError, TransientError
 from evalclimb.ground.base.frozen import Frozen
+from evalclimb.ground.base.thinking import without_reasoning
 from evalclimb.ground.spec.app import UserSpec
 
 STOP = "###STOP###"
@@ -39,6 +40,7 @@ Your scenario is below. Write only that person's next message, in their own word
 - Do not mention the scenario or the test.
 - Once you have what you came for, or it is clear that you will not get it, write only {STOP}
 - The assistant cannot act after {STOP}, so never write it while you are agreeing to something."""
+_STOP_MARK = re.compile(r"[*`]*#{2,} ?STOP ?#{2,}", re.IGNORECASE)
 _GREETING = "Hello. How can I help you?"
 
 
@@ -124,7 +126,7 @@ async def playing(
         turns += 1
         chat = [secrets.hide_in_output(message, case) for message in _as_chat(messages)]
         turn = _as_turn(await _apart_from_the_app(speak, chat, meter))
-        if turn.ending and len(messages) == len(case.history):
+        if not turn.text and len(messages) == len(case.history):
             raise CallError("The simulated user was done before the app had been asked anything.")
         return turn
 
@@ -155,10 +157,9 @@ def _as_chat(messages: tuple[Message, ...]) -> list[Message]:
 
 
 def _as_turn(reply: UserReply) -> UserTurn:
-    text, stop, _ = reply.text.partition(STOP)
-    if not (stop or reply.done or text.strip()):
-        raise CallError("The simulated user wrote nothing, and did not say that it was done.")
-    return UserTurn(text.strip(), "user" if stop or reply.done else None)
+    """A user who has nothing to say is done."""
+    text, *after_stop = (it.strip() for it in _STOP_MARK.split(without_reasoning(reply.text)))
+    return UserTurn(text, "user" if after_stop or reply.done or not text else None)
 
 
 class ModelUser:
@@ -184,7 +185,10 @@ class ModelUser:
         ]
         if not swapped or swapped[0].role != "user":
             swapped.insert(0, Message(role="user", text=_GREETING))
-        reply = await self._model.complete(Prompt(system=system, messages=tuple(swapped)))
+        prompt = Prompt(system=system, messages=tuple(swapped))
+        reply = await self._model.complete(prompt)
+        if not (reply.cut_off or reply.text.strip()):  # one blank reply may be a slip
+            reply = await self._model.complete(prompt)
         if not same_model(self._name, reply.served_model):
             raise CallError(f"Asked for {self._name}, but {reply.served_model} answered.")
         if reply.cut_off or reply.stop_reason == "refusal":

@@ -35,9 +35,9 @@ class StandIns:
             if path.is_relative_to(root)
         }
         self._files = {
-            os.path.relpath(path, start): (path.read_text("utf-8-sig", "replace"), _settings(found))
+            os.path.relpath(path, start): (path.read_text("utf-8-sig", "replace"), settings)
             for path, found in files.items()
-            if _settings(found) and path.is_file()
+            if (settings := _settings(found)) and path.is_file()
         }
         of_shell = {name: value for name, value in os.environ.items() if value}
         given = {name: value for name, value in code.variables.items() if value}

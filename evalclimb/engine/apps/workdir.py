@@ -1,14 +1,12 @@
 """A case's own git repository: making it afresh, and telling what an app changed in it."""
 
 import asyncio
-import difflib
 import os
 import shutil
 import subprocess
 import tempfile
 import threading
-from collections.abc import Iterable, Iterator, Mapping
-from itertools import islice
+from collections.abc import Iterable, Mapping
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
@@ -20,6 +18,7 @@ from evalclimb.engine.apps.user_code import Session
 from evalclimb.engine.context.targets import is_executable
 from evalclimb.ground.base.errors import CallError, InputError
 from evalclimb.ground.base.files import StoredFile
+from evalclimb.ground.base.lines import unified_diff, with_lf
 from evalclimb.ground.formats.files import folder_files
 from evalclimb.ground.store.case_files import CaseFiles
 
@@ -154,12 +153,12 @@ def diff_of(before: Tree, end_state: EndState) -> str:
     git is not asked, since the app may have changed the repository's history or settings.
     """
     after = changed_tree(before, end_state)
-    ignored = GitIgnoreSpec.from_lines(_lines(before.get(".gitignore")) or ())
+    ignored = GitIgnoreSpec.from_lines((_text(before.get(".gitignore")) or "").splitlines())
     parts, room = [], MAX_DIFF_CHARS
     for name in sorted(end_state):
         if before.get(name) == after.get(name) or (name not in before and ignored.match_file(name)):
             continue
-        part = "".join(_file_diff(name, before.get(name), after.get(name)))
+        part = _file_diff(name, before.get(name), after.get(name))
         if len(part) > room:
             part = f"{name} changed, and its diff is too long to keep\n"
         parts.append(part)
@@ -167,18 +166,20 @@ def diff_of(before: Tree, end_state: EndState) -> str:
     return "".join(parts)[: 2 * MAX_DIFF_CHARS]
 
 
-def _file_diff(name: str, old: RepoFile | None, new: RepoFile | None) -> Iterator[str]:
-    yield f"--- {f'a/{name}' if old else os.devnull}\n+++ {f'b/{name}' if new else os.devnull}\n"
-    before, after = _lines(old), _lines(new)
-    if before is None or after is None or min(len(before), len(after)) > _MAX_COMPARED_LINES:
-        yield "A binary or very large file\n"
-    else:
-        lines = difflib.unified_diff(before, after, lineterm="")
-        yield from (f"{line}\n" for line in islice(lines, 2, None))
+def _file_diff(name: str, old: RepoFile | None, new: RepoFile | None) -> str:
+    before, after = _text(old), _text(new)
+    if (
+        before is None
+        or after is None
+        or min(before.count("\n"), after.count("\n")) > _MAX_COMPARED_LINES
+    ):
+        return f"{name} changed, and is binary or too large to compare\n"
+    diff = unified_diff(name, before if old else None, after if new else None)
+    return diff or f"{name} changed, and none of its lines did\n"
 
 
-def _lines(file: RepoFile | None) -> list[str] | None:
+def _text(file: RepoFile | None) -> str | None:
     content = file.content if file else b""
     if isinstance(content, Path) or b"\0" in content:
         return None
-    return content.decode(errors="replace").splitlines()
+    return with_lf(content.decode(errors="replace"))

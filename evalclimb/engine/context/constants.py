@@ -11,9 +11,8 @@ from contextlib import suppress
 from difflib import SequenceMatcher
 from typing import NamedTuple
 
-from evalclimb.ground.base.lines import in_style_of, with_lf
+from evalclimb.ground.base.lines import in_style_of, lf_lines, with_lf
 
-_LINE = re.compile(r"[^\n]*\n|[^\n]+")
 _WORD = re.compile(r"\S+ *\n?|\s")
 _OPENING = re.compile(r"""(\w*)('{3}|"{3}|'|")""")
 _LEAST_WIDTH = 60
@@ -110,7 +109,7 @@ def _assigns(node: ast.AST, name: str) -> bool:
 
 def _offset(text: str, line: int, column: int) -> int:
     """A syntax tree counts lines from 1, and columns in bytes of UTF-8."""
-    lines = _LINE.findall(text)
+    lines = lf_lines(text)
     return sum(map(len, lines[: line - 1])) + len(lines[line - 1].encode()[:column].decode())
 
 
@@ -138,7 +137,7 @@ def _literals(old: str, text: str) -> Iterator[str]:
     if "r" in prefix.lower():
         yield f"{prefix}{quote}{text}{quote}"
     elif len(opening[2]) == 3:
-        lines = [_Piece(line, _value(f"{quote}{line}{quote}")) for line in _LINE.findall(body)]
+        lines = [_Piece(line, _value(f"{quote}{line}{quote}")) for line in lf_lines(body)]
         # A backslash after the opening quotes stands for no text, and stays.
         first = lines.pop(0).source if lines and not lines[0].value else ""
         parts = (

@@ -63,7 +63,7 @@ class CustomGrader:
             await session.open_folder()
             if case.workdir:
                 await enter_what_was_left(
-                    self._context, session, case, output.end_state, self._files
+                    self._context, session, case, given, output.end_state, self._files
                 )
             trial["folder"] = str(session.cwd)
             async with self._metered.invoking(channel, grading.meter) as invocation:

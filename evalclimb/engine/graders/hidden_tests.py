@@ -2,8 +2,10 @@
 
 import ast
 import asyncio
+import re
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import partial
 
 from pathspec import GitIgnoreSpec
 
@@ -33,6 +35,7 @@ from evalclimb.ground.base.variant import Variant
 from evalclimb.ground.spec.graders import HiddenTestsSpec
 
 _SHOWN_CHARS = 2000
+_FAIL_AT_END = "if __import__('sys').exc_info()[0] is not SystemExit: raise RuntimeError"
 _NO_LANGUAGE = b">>> )(\n"
 
 
@@ -40,13 +43,13 @@ async def enter_what_was_left(
     context: RunContext,
     session: Session,
     case: Case,
+    given: Assignment,
     end_state: EndState,
     own_files: Iterable[str],
     broken: bool = False,
 ) -> None:
     """Rebuilds a trial's repository, with the case's hidden tests and the grader's own files."""
     stored = context.store.case_files
-    given = await Assignment.of(case, Variant(), Meter()).with_files(case, stored)
 
     def trees() -> tuple[Tree, Tree]:
         start = stored_tree(stored, case.workdir) | given_tree(given.fixtures)
@@ -54,19 +57,48 @@ async def enter_what_was_left(
         return start, own | stored_tree(stored, case.hidden_tests)
 
     start, tests = await asyncio.to_thread(trees)
-    laid = {name: _broken(name, file) for name, file in tests.items()} if broken else tests
+    laid = _broken(tests) if broken else tests
     await enter_repository(session, start, overlaid(changed_tree(start, end_state), laid))
 
 
-def _broken(name: str, test: RepoFile) -> RepoFile:
-    """Returns a test that cannot pass. In Python its imports still run, in case one exits early."""
-    if name.endswith(".py") and isinstance(test.content, bytes):
+def _broken(tests: Tree) -> Tree:
+    """Returns tests that cannot pass.
+
+    Those in Python fail only at their end, so that code which exits with 0 midway is found out.
+    """
+    modules = {name: module for name, file in tests.items() if (module := _parsed(name, file))}
+    with_tests = {name: module for name, module in modules.items() if _test_functions(module)}
+    if with_tests:
+        for module in with_tests.values():
+            for function in _test_functions(module):
+                function.body = [ast.Try(function.body, [], [], ast.parse(_FAIL_AT_END).body)]
+        contents = {name: ast.unparse(module).encode() for name, module in with_tests.items()}
+    else:
+        contents = dict.fromkeys(tests, _NO_LANGUAGE)
+        contents |= {name: _failing_script(module).encode() for name, module in modules.items()}
+    return tests | {name: RepoFile(it, tests[name].executable) for name, it in contents.items()}
+
+
+def _parsed(name: str, file: RepoFile) -> ast.Module | None:
+    if name.endswith(".py") and isinstance(file.content, bytes):
         with suppress(SyntaxError, ValueError):
-            body = ast.parse(test.content).body
-            imports = [it for it in body if isinstance(it, ast.Import | ast.ImportFrom)]
-            code = "\n".join([*map(ast.unparse, imports), "raise RuntimeError"])
-            return RepoFile(code.encode(), test.executable)
-    return RepoFile(_NO_LANGUAGE, test.executable)
+            return ast.parse(file.content)
+    return None
+
+
+def _test_functions(module: ast.Module) -> list[ast.FunctionDef | ast.AsyncFunctionDef]:
+    functions = (
+        it for it in ast.walk(module) if isinstance(it, ast.FunctionDef | ast.AsyncFunctionDef)
+    )
+    return [function for function in functions if function.name.startswith("test")]
+
+
+def _failing_script(module: ast.Module) -> str:
+    """A script that exits by itself would never reach its end, so only its imports run."""
+    body = module.body
+    if re.search(r"exit|quit\(|\.main\(", ast.unparse(module), re.IGNORECASE):
+        body = [it for it in body if isinstance(it, ast.Import | ast.ImportFrom)]
+    return "\n".join([*map(ast.unparse, body), "raise RuntimeError"])
 
 
 class HiddenTests:
@@ -85,22 +117,30 @@ class HiddenTests:
             for name, content in output.end_state.items()
             if not self._protected.match_file(name)
         }
-        if failure := await self._failure(case, changes):
+        stored = self._context.store.case_files
+        given = await Assignment.of(case, Variant(), Meter()).with_files(case, stored)
+        run_tests = partial(self._failure, case, given, changes)
+        if failure := await run_tests():
             return GraderResult(passed=False, reason=failure)
         # The app may have replaced the test runner, which no list of files can rule out.
         has_hidden = case.hidden_tests or self._spec.files
-        if has_hidden and not await self._failure(case, changes, broken=True):
+        if has_hidden and not await run_tests(broken=True):
             reason = (
-                "The command passes even with the hidden tests broken, so it does not run them."
+                "The command passes even with the hidden tests broken, so it does not run them to "
+                "their end."
             )
             return GraderResult(passed=False, reason=reason)
         return GraderResult(passed=True)
 
-    async def _failure(self, case: Case, changes: EndState, broken: bool = False) -> str | None:
+    async def _failure(
+        self, case: Case, given: Assignment, changes: EndState, broken: bool = False
+    ) -> str | None:
         """Returns why the tests failed, or None if they passed."""
         spec = self._spec
         async with self._code.session(None, {}, Meter()) as (session, _):
-            await enter_what_was_left(self._context, session, case, changes, spec.files, broken)
+            await enter_what_was_left(
+                self._context, session, case, given, changes, spec.files, broken
+            )
             try:
                 printed = (await session.run(spec.command)).decode(errors="replace")
             except ExitError as error:

@@ -10,10 +10,11 @@ from typing import Any
 from pydantic_core import to_json
 
 from evalclimb.engine.graders.grader import GraderResult, UngradableError, accepted_answers
-from evalclimb.engine.graders.text import f1, found_in, normalise, without_reasoning
+from evalclimb.engine.graders.text import f1, found_in, normalise
 from evalclimb.ground.base.case import Case
 from evalclimb.ground.base.conversation import Output, ToolCall
 from evalclimb.ground.base.errors import InputError
+from evalclimb.ground.base.thinking import without_reasoning
 from evalclimb.ground.spec.graders import (
     CallSpec,
     JsonF1Spec,

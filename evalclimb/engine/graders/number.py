@@ -11,9 +11,9 @@ from fractions import Fraction
 import regex
 
 from evalclimb.engine.graders.grader import UngradableError, accepted_answers
-from evalclimb.engine.graders.text import without_reasoning
 from evalclimb.ground.base.case import Case
 from evalclimb.ground.base.conversation import Output
+from evalclimb.ground.base.thinking import without_reasoning
 from evalclimb.ground.spec.graders import NumberSpec
 
 _SCALES = {

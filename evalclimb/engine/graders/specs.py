@@ -27,13 +27,16 @@ from evalclimb.ground.spec.graders import (
     BaseGraderSpec,
     CaseGraders,
     CaseRubricSpec,
+    ChoiceSpec,
     CommandSpec,
+    ExactSpec,
     Graders,
     JsonSchemaSpec,
     JudgeSpec,
     PairwiseSpec,
     PythonSpec,
     RubricSpec,
+    WordF1Spec,
     metric_names,
 )
 from evalclimb.ground.spec.load import check_settings
@@ -165,7 +168,15 @@ def _fingerprint(eval_file: EvalFile, snapshot: Snapshot) -> str:
 
 
 def _sources(eval_file: EvalFile, snapshot: Snapshot, spec: BaseGraderSpec) -> list[str]:
+    """Returns what decides a grader's results beside its settings.
+
+    A built-in rule gets a new version whenever it would score a stored answer differently.
+    """
     match spec:
+        case ChoiceSpec() | WordF1Spec():
+            return ["version 2"]
+        case ExactSpec() if "punctuation" in spec.ignore:
+            return ["version 2"]
         case RubricSpec():
             return [rubric.INSTRUCTIONS, *documents(snapshot, spec).values()]
         case PairwiseSpec():

@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections import Counter
-from collections.abc import Collection, Hashable
+from collections.abc import Callable, Collection, Hashable
 from typing import TypeVar
 
 import regex
@@ -10,19 +10,27 @@ import regex
 from evalclimb.engine.graders.grader import GraderResult, UngradableError, accepted_answers
 from evalclimb.ground.base.case import Case
 from evalclimb.ground.base.conversation import Output
+from evalclimb.ground.base.thinking import without_reasoning
 from evalclimb.ground.base.words import split_at_spaces
 from evalclimb.ground.spec.graders import ContainsSpec, ExactSpec, RegexSpec, WordF1Spec
 
 Item = TypeVar("Item", bound=Hashable)
 
-# The marks of -5, 1.5 and 3/4 change the number, so they are not punctuation.
-_PUNCTUATION = regex.compile(r"(?!(?<=\d)\p{P}\d|(?<!\w)[\p{Pd}.]\d)[\p{P}`]")
+# The marks of -5, 1.5, 3/4 and C# change the meaning, so they are not punctuation.
+_PUNCTUATION = regex.compile(r"(?!(?<=\d)\p{P}\d|(?<!\w)[\p{Pd}.]\d|(?<=\p{L})#(?!\w))[\p{P}`]")
+_WITHIN_WORDS = regex.compile(r"[-.\u2010\u2011/_&]")
+_GROUPED = (
+    r"(?<!\d[.,]?)(?:\d{1,3}(?:[,'\u2019\u00a0\u2009\u202f]\d{3})+|\d\d?(?:,\d\d)+,\d{3})(?!,?\d)"
+)
 _ARTICLES = regex.compile(r"\b(?:a|an|the)\s+(?=\S)", regex.IGNORECASE)
-_TAG = "(?:think|thinking|thoughts?|reasoning|scratchpad)"
-_OPENS = rf"(?:<{_TAG}(?: [^<>]*)?>|\[THINK\]|◁think▷|<\|channel\|>analysis)"
-_CLOSES = rf"(?:</{_TAG}>|\[/THINK\]|◁/think▷|<\|channel\|>final<\|message\|>)"
-_REASONING = regex.compile(rf"{_OPENS}.*?(?:{_CLOSES}|\Z)", regex.IGNORECASE | regex.DOTALL)
-_REASONING_END = regex.compile(_CLOSES, regex.IGNORECASE)
+# Wide digits, dashes, thousands, a fraction of zero and lists of numbers, each written in one way.
+_NUMBER_FORMS: list[tuple[regex.Pattern[str], Callable[[regex.Match[str]], str]]] = [
+    (regex.compile(r"[\uff01-\uff5e]"), lambda it: unicodedata.normalize("NFKC", it[0])),
+    (regex.compile(r"(?<=\d)\p{Pd}(?=\d)|(?<!\w)[\u2010-\u2013](?=\d)|\u2212"), lambda it: "-"),
+    (regex.compile(_GROUPED), lambda it: regex.sub(r"\D", "", it[0])),
+    (regex.compile(r"(?<=(?<![\w.])\d+)\.00?(?!\w|\.\d)"), lambda it: ""),
+    (regex.compile(r"(?<!\d)\d++(?:,\d++){2,}"), lambda it: it[0].replace(",", " ")),
+]
 
 
 def normalise(
@@ -35,14 +43,6 @@ def normalise(
     if "punctuation" in ignore:
         text = _PUNCTUATION.sub("", text) or text
     return " ".join(text.split()) if ignore else text
-
-
-def without_reasoning(answer: str) -> str:
-    """Returns the answer without its `<think>` blocks, whose drafts are not what it says.
-
-    A chat template may have opened a block before the answer began, and a limit may cut one off.
-    """
-    return str(_REASONING_END.split(_REASONING.sub(" ", answer))[-1])
 
 
 def f1(given: Counter[Item], wanted: Counter[Item]) -> float:
@@ -87,9 +87,13 @@ def found_in(text: str, pattern: str, flags: int = 0, timeout_s: float = 1) -> b
 
 
 def score_words(spec: WordF1Spec, case: Case, output: Output) -> GraderResult:
-    """Returns the F1 of the answer's words against those of the closest accepted answer."""
-    given = _words(without_reasoning(output.answer))
-    wanted = max(map(_words, spec.value or accepted_answers(case)), key=lambda w: f1(given, w))
+    """Returns the F1 of the answer's words against those of the closest accepted answer.
+
+    A hyphen or a full stop may join a word (e-mail) or part two (well-known), so both are tried.
+    """
+    answer, accepted = without_reasoning(output.answer), spec.value or accepted_answers(case)
+    readings = [(_words(answer, it), _words(value, it)) for it in ("", " ") for value in accepted]
+    given, wanted = max(readings, key=lambda words: f1(*words))
     differences = {"lacks": wanted - given, "adds": given - wanted}
     reason = "; ".join(
         f"the answer {verb} {' '.join(words)!r:.200}"
@@ -99,8 +103,14 @@ def score_words(spec: WordF1Spec, case: Case, output: Output) -> GraderResult:
     return GraderResult(passed=given == wanted, score=f1(given, wanted), reason=reason)
 
 
-def _words(text: str) -> Counter[str]:
-    return Counter(split_at_spaces(normalise(text, ignore=("punctuation", "articles"))))
+def _words(text: str, joiner: str) -> Counter[str]:
+    def replaced(mark: regex.Match[str]) -> str:
+        return "" if mark[0] in "'\u2019" else joiner if _WITHIN_WORDS.match(mark[0]) else " "
+
+    for pattern, rewrite in _NUMBER_FORMS:
+        text = pattern.sub(rewrite, text)
+    text = normalise(text, ignore=("articles",))
+    return Counter(split_at_spaces(_PUNCTUATION.sub(replaced, text).strip() or text))
 
 
 def _holds(answer: str, value: str, spec: ContainsSpec) -> bool:

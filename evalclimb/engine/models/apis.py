@@ -11,6 +11,8 @@ from evalclimb.engine.models.model import Json, Usage
 MALFORMED = (LookupError, TypeError, ValueError, AttributeError)
 # OpenAI's reasoning models refuse the old name, and Ollama ignores the new one in silence.
 OLD_LIMIT, NEW_LIMIT = "max_tokens", "max_completion_tokens"
+SYSTEM_ROLES = ("system", "developer")
+_ANSWER_FIELDS = ("model", "usage", "service_tier")
 _DELTA_FIELDS = ("text", "thinking", "signature", "partial_json")
 
 
@@ -33,7 +35,7 @@ class Api:
         """Builds up from a stream the answer that a call without one would have given."""
 
     def stop_reason(self, answer: Json) -> str | None:
-        """Returns why the reply ended, or None if it has not. At its limit it is `max_tokens`."""
+        """Returns the server's name for why the reply ended, or None if it has not."""
         return None
 
     def asked(self, body: Json) -> list[Json]:
@@ -102,7 +104,7 @@ class ChatApi(Api):
     limits = (NEW_LIMIT, OLD_LIMIT)
 
     def add_event(self, answer: Json, event: Json) -> None:
-        answer |= {key: event[key] for key in ("model", "usage") if event.get(key)}
+        answer |= {key: event[key] for key in _ANSWER_FIELDS if event.get(key)}
         [choice] = answer.setdefault("choices", [{"message": {"role": "assistant"}}])
         for part in event.get("choices") or ():
             if not part.get("index"):
@@ -111,7 +113,7 @@ class ChatApi(Api):
 
     def stop_reason(self, answer: Json) -> str | None:
         reason: str | None = answer["choices"][0].get("finish_reason")
-        return "max_tokens" if reason == "length" else reason
+        return reason
 
     def asked(self, body: Json) -> list[Json]:
         return list(body["messages"])
@@ -128,15 +130,14 @@ class ResponsesApi(Api):
         return _openai_usage(answer, "input_tokens", "output_tokens")
 
     def extras(self, answer: Json) -> tuple[int, int]:
-        return 0, sum(item["type"] == "web_search_call" for item in answer["output"])
+        return 0, sum(item["type"] == "web_search_call" for item in answer.get("output") or ())
 
     def add_event(self, answer: Json, event: Json) -> None:
         answer |= event.get("response") or {}  # the last event holds the whole answer
 
     def stop_reason(self, answer: Json) -> str | None:
-        if (answer.get("incomplete_details") or {}).get("reason") == "max_output_tokens":
-            return "max_tokens"
-        status: str | None = answer.get("status")
+        reason = (answer.get("incomplete_details") or {}).get("reason")
+        status: str | None = reason or answer.get("status")
         return None if status in ("queued", "in_progress") else status
 
     def asked(self, body: Json) -> list[Json]:
@@ -155,16 +156,30 @@ def api_at(path: str) -> Api | None:
     return next((api for api in apis if path.endswith(api.path)), None)
 
 
+def marks_shared_prefix(body: Json) -> bool:
+    """Returns whether a request asks to cache its system prompt or tools, which calls share."""
+    turns = body.get("messages") or body.get("input")
+    opening = turns[:1] if isinstance(turns, list) else []
+    system = [it for it in opening if isinstance(it, dict) and it.get("role") in SYSTEM_ROLES]
+    prefix = json.dumps([body.get("tools"), body.get("system"), system])
+    return '"cache_control"' in prefix or '"prompt_cache_breakpoint"' in prefix
+
+
 def _openai_usage(answer: Json, input_key: str, output_key: str) -> Usage | None:
-    """OpenAI counts cached tokens as input."""
+    """OpenAI counts cached tokens as input. Some servers count thinking only in the total."""
     usage = answer.get("usage") or {}
     if not usage.get(input_key):
         return None
     details = usage.get(f"{input_key}_details") or {}
     read, written = details.get("cached_tokens") or 0, details.get("cache_write_tokens") or 0
+    output = usage.get(output_key) or 0
+    thought = (usage.get(f"{output_key}_details") or {}).get("reasoning_tokens") or 0
+    uncounted = (usage.get("total_tokens") or 0) - usage[input_key] - output
+    if uncounted <= 0 or uncounted == read + written:
+        uncounted = thought if thought > output else 0
     return Usage(
         input_tokens=max(0, usage[input_key] - read - written),
-        output_tokens=usage.get(output_key) or 0,
+        output_tokens=output + uncounted,
         cache_read_tokens=read,
         cache_write_tokens=written,
     )

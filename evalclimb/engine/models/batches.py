@@ -12,7 +12,7 @@ import time
 import uuid
 from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Hashable
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
@@ -21,7 +21,7 @@ from evalclimb.engine.models.faults import stream_fault
 from evalclimb.engine.models.ledger import budget_left, over_budget
 from evalclimb.engine.models.meter import Charge, Meter, Tally
 from evalclimb.engine.models.model import Json, Reply, Usage
-from evalclimb.engine.models.prices import cost_usd, steady_usd, worst_usd
+from evalclimb.engine.models.prices import worst_usd
 from evalclimb.engine.models.providers import PROVIDERS, connect
 from evalclimb.engine.models.spend import SPEND, Role, SpendRow
 from evalclimb.ground.base.errors import CallError, EvalclimbError, ServiceError, TransientError
@@ -39,6 +39,7 @@ PRICE_FACTOR = 0.5
 MOST_CALLS, MOST_BYTES = 100_000, 200_000_000  # the API takes 256 MB
 FIRST_POLL_S, LONGEST_POLL_S = 0.1, 30
 CLOCK_SKEW, LONGEST_UPLOAD = timedelta(minutes=5), timedelta(hours=1)
+NEW_FOR_S = 20  # a batch that was just made may not be found yet
 log = logging.getLogger("evalclimb")
 
 Answered = TypeVar("Answered")
@@ -46,6 +47,13 @@ Answered = TypeVar("Answered")
 
 class NotYetError(Exception):
     """The call waits for a batch. Its trial goes on in a later pass."""
+
+
+class _GoneError(ServiceError):
+    """The API no longer has a batch's results. It keeps them for 29 days."""
+
+    def __init__(self) -> None:
+        super().__init__("The batch's results are gone.")
 
 
 class Submission(Frozen):
@@ -141,8 +149,9 @@ class BatchQueue:
         }
         for submission in submissions(self._context):
             if submission.batch_id and submission.key not in self._unpaid:
-                found = await self._download(submission)
-                self._results |= {i: r for i, r in found.items() if isinstance(r.outcome, Reply)}
+                with suppress(_GoneError):
+                    found = (await self._download(submission)).items()
+                    self._results |= {i: r for i, r in found if isinstance(r.outcome, Reply)}
         await self._collect()
 
     async def run(self) -> None:
@@ -212,9 +221,26 @@ class BatchQueue:
         for submission in [it for it in self._unpaid.values() if not it.batch_id]:
             await self._find(submission)
         for submission in list(self._unpaid.values()):
-            results = await self._await_results(submission) if submission.batch_id else {}
-            self._pay(submission, results)
-            self._results |= results
+            try:
+                results = await self._await_results(submission) if submission.batch_id else {}
+            except _GoneError:
+                self._give_up(submission)
+            else:
+                self._pay(submission, results)
+                self._results |= results
+
+    def _give_up(self, submission: Submission) -> None:
+        """Closes a batch that is gone. It may have been billed, so its worst case stays held."""
+        gone = f"The API does not have the results of the batch {submission.batch_id}"
+        if self._tries[submission.calls[0]]:  # it was just made, so another would fare no better
+            raise ServiceError(f"{gone}, which it has just accepted.", next_step="resume")
+        log.warning("%s, so its calls are made again. It keeps results for 29 days.", gone)
+        run, role = self._context.run, submission.role
+        closed = SpendRow(
+            run=run, at=now(), batch=submission.key, role=role, model=submission.model
+        )
+        self._context.store.append(SPEND, [closed], run)
+        del self._unpaid[submission.key]
 
     async def _find(self, submission: Submission) -> None:
         """Looks for a batch whose id never came back, by its time and its size."""
@@ -255,11 +281,13 @@ class BatchQueue:
         ours = set(submission.calls)
 
         async def read(connection: "Connection") -> dict[str, _Result]:
+            batches = connection.client.messages.batches
+            batch = await batches.retrieve(submission.batch_id)
+            if batch.archived_at or not batch.results_url:
+                raise _GoneError
             return {
                 line.custom_id: self._read(connection, submission.model, line.result.to_dict())
-                async for line in await connection.client.messages.batches.results(
-                    submission.batch_id
-                )
+                async for line in await batches.results(submission.batch_id)
                 if line.custom_id in ours
             }
 
@@ -271,18 +299,17 @@ class BatchQueue:
             return _Result(stream_fault(model, json.dumps(result["error"])), charge)
         if result["type"] != "succeeded":
             return _Result(TransientError(f"The call was {result['type']} in its batch."), charge)
-        charge.usage = usage = connection.api.usage(result["message"]) or Usage()
-        listed = cost_usd(model, usage, self._spec.prices)
-        charge.cost_usd = listed and PRICE_FACTOR * listed
-        charge.steady_usd = steady_usd(model, usage, self._spec.prices)
+        usage = connection.api.usage(result["message"]) or Usage()
+        charge.bill(model, usage, self._spec.prices, "anthropic")
+        charge.cost_usd = charge.cost_usd and PRICE_FACTOR * charge.cost_usd
         try:
-            reply = connection.reply(result["message"])
+            reply = connection.reply(result["message"], model)
         except TransientError as error:
             return _Result(error, charge)
         known: dict[str, object] = {
             "usage": usage,
             "cost_usd": charge.cost_usd,
-            "turn": {},
+            "turn": (),
             "batched": True,
         }
         return _Result(reply.model_copy(update=known), charge)
@@ -322,6 +349,13 @@ class BatchQueue:
                     if time.monotonic() - started > faults.silence_s:
                         raise ServiceError(str(error), next_step="resume") from None
                     await asyncio.sleep(max(error.retry_after_s or 0, faults.backoff_s))
+                except EvalclimbError as error:
+                    status = getattr(error.__context__, "status_code", None)
+                    if not submission.batch_id or status not in (404, 410):
+                        raise
+                    if (now() - submission.at).total_seconds() > min(NEW_FOR_S, faults.silence_s):
+                        raise _GoneError from None
+                    await asyncio.sleep(faults.backoff_s)
 
     def _connected(self, submission: Submission) -> "aclosing[Connection]":
         spec = ModelSpec(model=submission.model, base_url=submission.base_url)

@@ -3,12 +3,8 @@
 Nothing is streamed, since servers differ in whether a stream reports its usage.
 """
 
-import json
 import os
-import re
 from collections.abc import Sequence
-from contextlib import suppress
-from typing import Any
 
 import httpx2
 import openai
@@ -16,22 +12,21 @@ import openai
 from evalclimb.engine.models.apis import CHAT, NEW_LIMIT, OLD_LIMIT
 from evalclimb.engine.models.connection import (
     Connection,
+    cache_options,
     content_of,
     earlier_uses,
     result_text,
+    system_turns,
     valid_turns,
 )
-from evalclimb.engine.models.faults import stream_fault
-from evalclimb.engine.models.model import Exchange, Json, Prompt, Reply, ToolUse
-from evalclimb.engine.models.names import identify
-from evalclimb.engine.models.structured import schema_of, with_objects_changed
+from evalclimb.engine.models.dialect import Dialect
+from evalclimb.engine.models.model import Json, Prompt, Reply, ToolUse
+from evalclimb.engine.models.responses import Responses
+from evalclimb.engine.models.structured import schema_of, strict_format
 from evalclimb.ground.base.conversation import ToolCall
 from evalclimb.ground.base.errors import InputError, ServiceError
 from evalclimb.ground.base.files import PDF, Attachment
 from evalclimb.ground.spec.section import ModelSpec
-
-_STOP_REASONS = {"stop": "end_turn", "length": "max_tokens", "content_filter": "refusal"}
-_INLINE_REASONING = re.compile(r"\A\s*<think>.*?(?:</think>\s*|\Z)", re.DOTALL)
 
 
 class ChatCompletions(Connection):
@@ -58,82 +53,57 @@ class ChatCompletions(Connection):
         except (openai.OpenAIError, httpx2.InvalidURL) as error:
             raise InputError(f"provider: {provider}: {error}") from None
         super().__init__(client, silence_s)
-        self._want_new_limit: set[str] = set()
 
-    def request(self, spec: ModelSpec, prompt: Prompt, max_tokens: int) -> Json:
-        is_new = identify(spec.model).maker == "openai" or spec.model in self._want_new_limit
+    def speaking(self, dialect: Dialect) -> Connection:
+        if not dialect.responses:
+            return self
+        responses = Responses(self.client, self._silence_s)
+        responses.key = self.key
+        return responses
+
+    def request(self, spec: ModelSpec, prompt: Prompt, max_tokens: int, dialect: Dialect) -> Json:
         body: Json = {
             "model": spec.model,
-            NEW_LIMIT if is_new else OLD_LIMIT: max_tokens,
-            "messages": _messages(prompt),
+            NEW_LIMIT if dialect.new_limit else OLD_LIMIT: max_tokens,
+            "messages": system_turns(prompt, dialect, "text") + _messages(prompt),
         }
         if prompt.tools:
             body["tools"] = [_function(tool) for tool in prompt.tools]
         if spec.effort:
             body["reasoning_effort"] = spec.effort
         if schema := schema_of(prompt):
-            shape = {
-                "name": "reply",
-                "strict": True,
-                "schema": with_objects_changed(schema, _strict),
-            }
-            body["response_format"] = {"type": "json_schema", "json_schema": shape}
-        return body
+            body["response_format"] = {"type": "json_schema", "json_schema": strict_format(schema)}
+        return body | cache_options(prompt, dialect)
 
-    def reply(self, answer: Json) -> Reply:
+    def _read(self, answer: Json) -> Reply:
         if answer.get("type") == "message":
             raise InputError(
                 f"The server at {self.base_url} answers in the Messages API. "
                 "Set `provider: anthropic`."
             )
-        # A gateway that has already sent its status of 200 reports a failure in the body.
-        if (failed := answer).get("error") or (failed := answer["choices"][0]).get("error"):
-            raise stream_fault(
-                answer.get("model") or self.base_url, self._without_key(json.dumps(failed))
-            )
-        choice = answer["choices"][0]
-        turn = {key: value for key, value in choice["message"].items() if value not in (None, [])}
+        [message] = self.api.said(answer)
+        turn = {key: value for key, value in message.items() if value not in (None, [])}
         uses = [_tool_use(number, call) for number, call in enumerate(turn.get("tool_calls", ()))]
-        stop_reason = _STOP_REASONS.get(choice["finish_reason"], choice["finish_reason"])
-        if turn.get("refusal"):
-            stop_reason = "refusal"
-        elif uses and stop_reason in ("end_turn", "tool_calls"):  # some servers say `stop`
-            stop_reason = "tool_use"
+        if uses:
             calls = zip(turn["tool_calls"], uses, strict=True)
             turn["tool_calls"] = [call | _tool_call(use) for call, use in calls]
         return Reply(
-            text=turn.get("refusal") or _answer_text(turn.get("content", "")),
-            stop_reason=stop_reason,
+            text=turn.get("refusal") or _text(turn.get("content", "")),
+            stop_reason="refusal" if turn.get("refusal") else self.api.stop_reason(answer) or "",
             tool_uses=tuple(uses),
-            turn=turn,
-            served_model=answer.get("model"),
+            turn=(turn,),
         )
-
-    async def _post(self, exchange: Exchange) -> None:
-        body = exchange.body
-        try:
-            response = await self.client.post(CHAT.path, body=body, cast_to=httpx2.Response)
-        except openai.BadRequestError as refusal:
-            if OLD_LIMIT not in body or f"'{NEW_LIMIT}' instead" not in refusal.message:
-                raise
-            # A reasoning model under an alias. The refusal was free.
-            self._want_new_limit.add(body["model"])
-            body[NEW_LIMIT] = body.pop(OLD_LIMIT)
-            response = await self.client.post(CHAT.path, body=body, cast_to=httpx2.Response)
-        exchange.answer = dict(response.json())
 
 
 def _messages(prompt: Prompt) -> list[Json]:
-    wire: list[Json] = (
-        [{"role": "system", "content": prompt.system}] if prompt.system.strip() else []
-    )
+    wire: list[Json] = []
     for number, turn in enumerate(valid_turns(prompt)):
         wire.append({"role": turn.role, "content": content_of(turn, _attached)})
         if uses := earlier_uses(number, turn):
             wire[-1]["tool_calls"] = [_tool_call(use) for use in uses]
             wire += _results(uses, turn.tool_calls)
     for step in prompt.steps:
-        wire += [step.reply.turn, *_results(step.reply.tool_uses, step.calls)]
+        wire += [*step.reply.turn, *_results(step.reply.tool_uses, step.calls)]
     return wire
 
 
@@ -156,29 +126,19 @@ def _function(tool: Json) -> Json:
     return {"type": "function", "function": described | {"parameters": tool["input_schema"]}}
 
 
-def _strict(schema: Json) -> Json:
-    """Strict mode wants every property required, and no others allowed."""
-    return schema | {"required": list(schema.get("properties", ())), "additionalProperties": False}
-
-
 def _tool_use(number: int, call: Json) -> ToolUse:
-    arguments: Any = call["function"].get("arguments") or {}
-    with suppress(ValueError, TypeError):
-        if isinstance(parsed := json.loads(arguments), dict):
-            arguments = parsed
-    name = call["function"]["name"]
-    return ToolUse(id=call.get("id") or f"call_{number}", name=name, arguments=arguments)
+    function = call["function"]
+    call_id = call.get("id") or f"call_{number}"
+    return ToolUse.written(call_id, function["name"], function.get("arguments"))
 
 
 def _tool_call(use: ToolUse) -> Json:
-    """Servers parse the arguments of earlier calls, so broken ones go back as none."""
-    arguments = use.arguments if isinstance(use.arguments, dict) else {}
-    function = {"name": use.name, "arguments": json.dumps(arguments, ensure_ascii=False)}
+    function = {"name": use.name, "arguments": use.as_json}
     return {"id": use.id, "type": "function", "function": function}
 
 
-def _answer_text(content: str | list[Json]) -> str:
-    """Leaves out reasoning, which comes in a field or a part of its own, or inline."""
-    if isinstance(content, list):
-        content = "".join(part["text"] for part in content if part["type"] == "text")
-    return _INLINE_REASONING.sub("", content)
+def _text(content: str | list[Json]) -> str:
+    """Leaves out reasoning that comes as a part of its own."""
+    if isinstance(content, str):
+        return content
+    return "".join(part["text"] for part in content if part["type"] == "text")

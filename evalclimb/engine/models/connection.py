@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -12,8 +13,11 @@ import aiohttp
 import httpx2
 
 from evalclimb.engine.models.apis import CHAT, MESSAGES, Api
+from evalclimb.engine.models.dialect import Dialect
 from evalclimb.engine.models.faults import deadline_s, http_fault, stream_fault
-from evalclimb.engine.models.model import Exchange, Json, Prompt, Reply, ToolUse
+from evalclimb.engine.models.model import Exchange, Json, Prompt, Reply, ToolUse, Usage
+from evalclimb.engine.models.names import served_name
+from evalclimb.engine.models.stops import known_stop, stop_reason
 from evalclimb.ground.base.conversation import Message, ToolCall
 from evalclimb.ground.base.errors import (
     CallError,
@@ -51,16 +55,41 @@ class Connection(ABC):
         self._silence_s = silence_s
 
     @abstractmethod
-    def request(self, spec: ModelSpec, prompt: Prompt, max_tokens: int) -> Json:
+    def request(self, spec: ModelSpec, prompt: Prompt, max_tokens: int, dialect: Dialect) -> Json:
         """Returns the body of the request, before the user's own parameters."""
 
     @abstractmethod
-    def reply(self, answer: Json) -> Reply:
-        """Reads an answer. Raises `LookupError`, `TypeError` or `ValueError` if it is not whole."""
+    def _read(self, answer: Json) -> Reply:
+        """Returns what an answer says, with the server's own name for why it ended."""
 
-    @abstractmethod
+    def speaking(self, dialect: Dialect) -> "Connection":
+        """Returns the connection to the API at this address that the dialect needs."""
+        return self
+
+    def reply(self, answer: Json, model: str, max_tokens: float = math.inf) -> Reply:
+        """Reads an answer. Raises `LookupError`, `TypeError` or `ValueError` if it is not whole."""
+        # A gateway that has already sent its status of 200 reports a failure in the body.
+        for part in (answer, *(answer.get("choices") or ())[:1]):
+            if part.get("error"):
+                raise stream_fault(model, self._without_key(json.dumps({"error": part["error"]})))
+        read = self._read(answer)
+        reason = read.stop_reason
+        if not known_stop(reason):
+            if (self.api.usage(answer) or Usage()).output_tokens >= max_tokens:
+                reason = "max_tokens"
+            elif not (read.text or read.tool_uses):
+                raise TransientError(f"{model} wrote nothing, and gave the reason {reason!r:.60}.")
+        known = {
+            "stop_reason": stop_reason(reason, bool(read.tool_uses)),
+            "served_model": served_name(model, answer, self.base_url),
+        }
+        return read.model_copy(update=known)
+
     async def _post(self, exchange: Exchange) -> None:
-        """Sends the request, and fills in the answer as it arrives."""
+        """Sends the request, and fills in the answer."""
+        path, body = self.api.path, exchange.body
+        response = await self.client.post(path, body=body, cast_to=httpx2.Response)
+        exchange.answer = dict(response.json())
 
     async def send(self, exchange: Exchange) -> None:
         """Makes one call. Pings keep a stalled stream open, so the whole call has a deadline."""
@@ -152,12 +181,31 @@ def valid_turns(prompt: Prompt) -> list[Message]:
     return [turn if turn.tool_calls and prompt.tools else _as_text(turn) for turn in turns]
 
 
-def content_of(turn: Message, as_block: Callable[[Attachment], Json]) -> str | list[Json]:
+def system_turns(prompt: Prompt, dialect: Dialect, text_type: str) -> list[Json]:
+    """Returns the system prompt for OpenAI's APIs, marked as the prefix that calls share."""
+    if not prompt.system.strip():
+        return []
+    mark = {"prompt_cache_breakpoint": {"mode": "explicit"}}
+    marked = [{"type": text_type, "text": prompt.system, **mark}]
+    return [{"role": "system", "content": marked if dialect.breakpoints else prompt.system}]
+
+
+def cache_options(prompt: Prompt, dialect: Dialect) -> Json:
+    """OpenAI charges for caching each whole request, which only a tool loop would read again."""
+    is_wasted = dialect.breakpoints and not prompt.tools
+    return {"prompt_cache_options": {"mode": "explicit"}} if is_wasted else {}
+
+
+def content_of(
+    turn: Message, as_block: Callable[[Attachment], Json], text_type: str = "text"
+) -> str | list[Json]:
     """Returns a turn's text, or if it has attachments, its content blocks in their order."""
     if not turn.attachments:
         return turn.text
     parts = (part for part in turn.parts() if not isinstance(part, str) or part.strip())
-    return [{"type": "text", "text": it} if isinstance(it, str) else as_block(it) for it in parts]
+    return [
+        {"type": text_type, "text": it} if isinstance(it, str) else as_block(it) for it in parts
+    ]
 
 
 def earlier_uses(turn: int, message: Message) -> list[ToolUse]:

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
@@ -10,6 +11,7 @@ from evalclimb.ground.base.errors import (
     BadRequestError,
     CallError,
     EvalclimbError,
+    FlaggedError,
     KeyRefusedError,
     ServiceError,
     TransientError,
@@ -31,12 +33,18 @@ _OUT_OF_MONEY = (
     "usage limits",
     "insufficient_quota",
 )
+_FLAGGED = re.compile(
+    r"content.(?:filter|policy)|flagged_input|data_inspection_failed"
+    r"|(?:input|prompt|content|message|request) (?:was|has been) flagged",
+    re.IGNORECASE,
+)
 # The status that each kind of error has outside a stream. Bedrock's names end in Exception.
 _STATUS_OF_TYPE = {
     "invalid_request_error": 400,
     "validationException": 400,
     "context_length_exceeded": 400,
     "invalid_prompt": 400,
+    "content_filter": 400,
     "authentication_error": 401,
     "billing_error": 402,
     "permission_error": 403,
@@ -56,6 +64,8 @@ def http_fault(
     message = f"{who} answered {status}: {body[:500]}"
     sentence = str(_field(body, "message") or body)
     plain = f"{who} answered {status}: {sentence[:500].rstrip('.')}."
+    if status in (400, 403, 422) and _FLAGGED.search(body):
+        return FlaggedError(plain)
     # A spend cap arrives as a 429 or a 400, and no wait lifts it.
     if any(sign in body for sign in _OUT_OF_MONEY):
         return ServiceError(f"The account's spend limit is reached. {plain}", next_step="resume")

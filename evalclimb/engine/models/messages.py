@@ -15,6 +15,7 @@ from evalclimb.engine.models.connection import (
     result_text,
     valid_turns,
 )
+from evalclimb.engine.models.dialect import Dialect
 from evalclimb.engine.models.model import Exchange, Json, Prompt, Reply, ToolUse
 from evalclimb.engine.models.names import identify
 from evalclimb.engine.models.structured import schema_of, with_short_item_ends
@@ -48,7 +49,7 @@ class Messages(Connection):
         # A cloud's client rewrites the path, so must get it bare.
         self._address = (self.base_url if provider == "anthropic" else "") + MESSAGES.path
 
-    def request(self, spec: ModelSpec, prompt: Prompt, max_tokens: int) -> Json:
+    def request(self, spec: ModelSpec, prompt: Prompt, max_tokens: int, dialect: Dialect) -> Json:
         body: Json = {"model": spec.model, "max_tokens": max_tokens, "messages": _messages(prompt)}
         if prompt.system.strip():
             cached = {"type": "ephemeral"}
@@ -65,7 +66,7 @@ class Messages(Connection):
             config["format"] = {"type": "json_schema", "schema": anthropic.transform_schema(schema)}
         return body | {"output_config": config} if config else body
 
-    def reply(self, answer: Json) -> Reply:
+    def _read(self, answer: Json) -> Reply:
         if "choices" in answer:
             raise InputError(
                 f"The server at {self.base_url} answers in OpenAI's Chat Completions API. "
@@ -84,8 +85,7 @@ class Messages(Connection):
             tool_uses=tuple(
                 ToolUse(id=u["id"], name=u["name"], arguments=u["input"]) for u in uses
             ),
-            turn={"role": "assistant", "content": kept},
-            served_model=answer.get("model"),
+            turn=({"role": "assistant", "content": kept},),
         )
 
     async def _post(self, exchange: Exchange) -> None:
@@ -153,7 +153,7 @@ def _messages(prompt: Prompt) -> list[Json]:
         ]
         wire += [{"role": "assistant", "content": blocks}, _results(uses, turn.tool_calls)]
     for step in prompt.steps:
-        wire.append(step.reply.turn)
+        wire += step.reply.turn
         if step.calls:
             wire.append(_results(step.reply.tool_uses, step.calls))
     return wire

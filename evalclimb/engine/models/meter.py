@@ -6,10 +6,19 @@ from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from evalclimb.engine.models.apis import Api, marks_shared_prefix
 from evalclimb.engine.models.gateway.record import ModelCall
 from evalclimb.engine.models.gateway.replay import AttemptReplies
-from evalclimb.engine.models.model import Usage
-from evalclimb.engine.models.prices import cost_usd, steady_usd
+from evalclimb.engine.models.model import Json, Usage
+from evalclimb.engine.models.prices import (
+    STANDARD,
+    Tier,
+    at_steady_state,
+    billed_model,
+    cost_usd,
+    hour_cache_usd,
+    search_usd,
+)
 from evalclimb.engine.models.spend import total_usd
 from evalclimb.ground.base.frozen import fingerprint
 from evalclimb.ground.spec.evalfile import Price
@@ -51,12 +60,33 @@ class Charge(Tally):
     """These two are set aside under the caps while the call is in flight."""
 
     def bill(
-        self, model: str, usage: Usage | None, prices: dict[str, Price], provider: ProviderName
+        self,
+        model: str,
+        usage: Usage | None,
+        prices: dict[str, Price],
+        provider: ProviderName,
+        tier: Tier = STANDARD,
     ) -> None:
         self.usage = usage
         if usage:
-            self.cost_usd = cost_usd(model, usage, prices, provider)
-            self.steady_usd = steady_usd(model, usage, prices, provider)
+            self.cost_usd = cost_usd(model, usage, prices, provider, tier)
+            self.steady_usd = cost_usd(model, at_steady_state(usage), prices, provider, tier)
+
+    def bill_answer(
+        self, api: Api, body: Json, answer: Json, prices: dict[str, Price], provider: ProviderName
+    ) -> None:
+        """Bills what an API's answer, whole or not, reports."""
+        if not (usage := api.usage(answer)):
+            return
+        model = billed_model(str(body.get("model")), str(answer.get("model")), prices, provider)
+        self.bill(model, usage, prices, provider, Tier.of(body, answer, answer["usage"]))
+        if usage.cache_write_tokens and not marks_shared_prefix(body):
+            self.steady_usd = self.cost_usd  # no other case's call would read what it wrote
+        cached, searches = api.extras(answer)
+        if (cached or searches) and self.cost_usd and self.steady_usd:
+            fees_usd = searches * search_usd(model, provider)
+            self.cost_usd += fees_usd + hour_cache_usd(model, cached, prices, provider)
+            self.steady_usd += fees_usd
 
 
 class Meter:

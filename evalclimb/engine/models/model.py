@@ -1,9 +1,12 @@
 """The one door to a model, for apps, judges, proposers and simulated users alike."""
 
+import json
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
+from evalclimb.engine.models.stops import FINISHED
 from evalclimb.ground.base.conversation import Message, ToolCall
 from evalclimb.ground.base.files import Attachment
 from evalclimb.ground.base.frozen import Frozen
@@ -34,13 +37,27 @@ class ToolUse(Frozen):
     arguments: Json | str
     """Text that the model wrote is left as text if it is no JSON object."""
 
+    @classmethod
+    def written(cls, id: str, name: str, arguments: Json | str | None) -> Self:
+        """Reads a call whose arguments came as text, as in OpenAI's APIs."""
+        with suppress(ValueError):
+            if isinstance(arguments, str) and isinstance(parsed := json.loads(arguments), dict):
+                arguments = parsed
+        return cls(id=id, name=name, arguments=arguments or {})
+
+    @property
+    def as_json(self) -> str:
+        """The arguments. Servers parse those of earlier calls, so broken ones go back as none."""
+        arguments = self.arguments if isinstance(self.arguments, dict) else {}
+        return json.dumps(arguments, ensure_ascii=False)
+
 
 class Reply(Frozen):
     text: str
     stop_reason: str = "end_turn"
     """As in the Messages API; `max_tokens` means that the text was cut off."""
     tool_uses: tuple[ToolUse, ...] = ()
-    turn: Json = {}
+    turn: tuple[Json, ...] = ()
     """The reply in its API's own form. A tool loop passes it back, since thinking is signed."""
     served_model: str | None = None
     usage: Usage = Usage()
@@ -50,7 +67,7 @@ class Reply(Frozen):
 
     @property
     def cut_off(self) -> bool:
-        return self.stop_reason not in ("end_turn", "stop_sequence", "refusal")
+        return self.stop_reason not in (*FINISHED, "refusal")
 
 
 class ToolStep(Frozen):

@@ -1,17 +1,19 @@
-"""The most tokens that a request can make a model read, in any API's form."""
+"""The most tokens that a request can make a model read, and the fewest."""
 
 import base64
 import math
 from typing import Any
 
-from evalclimb.engine.models.model import Json
+from evalclimb.engine.models.model import Json, Prompt, Usage
 from evalclimb.engine.models.names import identify
+from evalclimb.ground.base.errors import CallError
 from evalclimb.ground.formats.media import page_texts
 from evalclimb.ground.formats.record import BadRecordError
 
 HIDDEN_TOKENS = 1000  # the API adds its own instructions for tools and structured output
 # A picture is scaled down before it is counted. OpenAI's small models count the most for one.
 CLAUDE_IMAGE_TOKENS, IMAGE_TOKENS = 5000, 50_000
+SMALLEST_CONTEXT, CHARS_PER_TOKEN = 1024, 4
 _IMAGES = ("image", "image_url", "input_image")
 _DOCUMENTS = ("document", "file", "input_file")
 _RUN_BY_THE_PROVIDER = ("web_search", "web_fetch", "file_search", "code_", "mcp", "image_gen")
@@ -27,6 +29,24 @@ def most_input_tokens(model: str, request: Json) -> float:
         return math.inf
     is_claude = identify(model).maker == "anthropic"
     return HIDDEN_TOKENS + _tokens(request, CLAUDE_IMAGE_TOKENS if is_claude else IMAGE_TOKENS)
+
+
+def require_whole_prompt(model: str, prompt: Prompt, usage: Usage) -> None:
+    """Raises if the usage shows that a server cut the prompt to fit its context, as Ollama does.
+
+    It did if it read fewer tokens than the prompt has words, or exactly a power of two where the
+    prompt's length suggests more.
+    """
+    if (read := usage.all_input_tokens) < SMALLEST_CONTEXT:
+        return
+    results = [call.result or "" for step in prompt.steps for call in step.calls]
+    text = " ".join([prompt.system, *(message.text for message in prompt.messages), *results])
+    if read < len(text.split()) or (read.bit_count() == 1 and read < len(text) / CHARS_PER_TOKEN):
+        raise CallError(
+            f"{model} read only {read:,} tokens of a prompt of {len(text):,} characters, so its "
+            "server cut the prompt short. Give the server a larger context. For Ollama, set "
+            "OLLAMA_CONTEXT_LENGTH where it runs."
+        )
 
 
 def _tokens(value: Any, per_image: int) -> float:

@@ -20,6 +20,7 @@ from evalclimb.engine.models.spend import Role
 from evalclimb.ground.base.conversation import Message
 from evalclimb.ground.base.errors import InputError
 from evalclimb.ground.base.frozen import Frozen
+from evalclimb.ground.base.thinking import after_thinking
 from evalclimb.ground.spec.evalfile import EvalFile, Price
 from evalclimb.ground.spec.section import LOCAL_PREFIX, ModelSpec
 from evalclimb.ground.store.recorder import flushing
@@ -134,7 +135,9 @@ class _MeteredLocal:
             reply = await self.model.complete(prompt)
             charge.usage = reply.usage
             charge.cost_usd = cost_usd(self.name, reply.usage, self.prices)
-        return reply.model_copy(update={"cost_usd": charge.cost_usd, "served_model": self.name})
+        text = after_thinking(reply.text, prompt.system if self.role == "app" else "")
+        known = {"text": text, "cost_usd": charge.cost_usd, "served_model": self.name}
+        return reply.model_copy(update=known)
 
     def _bound(self, prompt: Prompt) -> float:
         max_tokens = prompt.max_tokens or ANSWER_TOKENS

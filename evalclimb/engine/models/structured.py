@@ -49,6 +49,12 @@ def with_outline(prompt: Prompt) -> Prompt:
     return prompt.model_copy(update={"system": system.lstrip("\n")})
 
 
+def with_outline_alone(prompt: Prompt) -> Prompt:
+    """Returns the prompt for a server that refuses schemas."""
+    outlined = with_outline(prompt.model_copy(update={"json_schema": schema_of(prompt)}))
+    return outlined.model_copy(update={"json_schema": None, "labels": ()})
+
+
 def _outline(schema: Json, root: Json) -> str:
     schema = resolved(schema, root)
     if values := [schema["const"]] if "const" in schema else schema.get("enum"):
@@ -82,6 +88,15 @@ def with_objects_changed(schema: Any, change: Callable[[Json], Json]) -> Any:
         return schema
     copy = {key: with_objects_changed(member, change) for key, member in schema.items()}
     return change(copy) if copy.get("type") == "object" else copy
+
+
+def strict_format(schema: Json) -> Json:
+    """Returns a schema in OpenAI's strict form: every property required, and no others allowed."""
+
+    def closed(part: Json) -> Json:
+        return part | {"required": list(part.get("properties", ())), "additionalProperties": False}
+
+    return {"name": "reply", "strict": True, "schema": with_objects_changed(schema, closed)}
 
 
 def with_short_item_ends(schema: Json) -> Json:

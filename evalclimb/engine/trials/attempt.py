@@ -3,16 +3,18 @@
 import time
 from typing import Any
 
-from evalclimb.engine.apps.app import FINISHED, CodeTimeoutError, CrashError, Response
+from evalclimb.engine.apps.app import CodeTimeoutError, CrashError, Response
 from evalclimb.engine.apps.choose import AppUnderTest
 from evalclimb.engine.models.meter import Meter
 from evalclimb.engine.models.names import ServedModels
+from evalclimb.engine.models.stops import FINISHED
 from evalclimb.engine.trials.trial import Fault, Trial, TrialOutcome
 from evalclimb.ground.base.case import Case
 from evalclimb.ground.base.errors import (
     BadRequestError,
     CallError,
     CallTimeoutError,
+    FlaggedError,
     TransientError,
     WrongModelError,
 )
@@ -39,6 +41,9 @@ async def attempt(
         response = await app.answer(case, variant, meter) if app else _logged(case)
         outcome, error = _classify(response, variant.model, served)
         fault = _FAULTS.get(outcome)
+    except FlaggedError as flagged:  # the app's own code did not handle it
+        response = Response(stop_reason="refusal", transcript=flagged.transcript)
+        outcome, error, fault = "refused", None, None
     except CallError as raised:
         outcome, error, failure = _classify_failure(raised), str(raised), raised
         is_own = app and isinstance(raised, CrashError | CodeTimeoutError | BadRequestError)

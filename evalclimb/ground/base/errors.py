@@ -85,6 +85,10 @@ class BadRequestError(CallError):
     """The request itself was rejected, for example as too long. Whoever built it is at fault."""
 
 
+class FlaggedError(BadRequestError):
+    """The provider's moderation turned this input away, which counts as a refusal."""
+
+
 class WrongModelError(CallError):
     """Another model answered than the one that was asked."""
 

@@ -22,6 +22,8 @@ _SECRET_NAMES = (
     "*credential*",
     "*password*",
 )
+NEVER_COPIED = {".git", "__pycache__", ".evalclimb", ".DS_Store"}
+"""What tools leave in a folder, and no program needs."""
 NOT_OWN_FOLDERS = {"node_modules", "__pycache__", "site-packages", "secrets"}
 
 

@@ -7,7 +7,7 @@ from typing import Literal
 
 from evalclimb.ground.base.frozen import Frozen, fingerprint
 
-Effort = Literal["low", "medium", "high", "xhigh", "max"]
+Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 SKILL_FILE = "SKILL.md"
 
 

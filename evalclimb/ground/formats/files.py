@@ -18,10 +18,10 @@ from botocore.exceptions import BotoCoreError
 from fsspec.utils import glob_translate
 
 from evalclimb.ground.base.errors import InputError, ServiceError
+from evalclimb.ground.base.private_files import NEVER_COPIED
 from evalclimb.ground.formats.record import MAX_PACKING_RATIO, MAX_UNPACKED_BYTES, MAX_WORKDIR_FILES
 
 _ALWAYS_UNPACKED_BYTES = 20_000_000
-_NO_PART_OF_A_FOLDER = {".git", "__pycache__", ".evalclimb", ".DS_Store"}
 _USUAL = ("utf-8", "windows-1252")
 
 
@@ -142,13 +142,13 @@ def folder_files(url: str, most: int) -> list[str]:
     with _reachable(url):
         fs, top = _locate(url)
         names = [name.removeprefix(f"{top}/") for name in fs.find(top) if name != top]
-    return [name for name in names if _NO_PART_OF_A_FOLDER.isdisjoint(name.split("/"))][:most]
+    return [name for name in names if NEVER_COPIED.isdisjoint(name.split("/"))][:most]
 
 
 def _local_files(top: str) -> Iterator[str]:
     for folder, folders, names in os.walk(top):
-        folders[:] = set(folders) - _NO_PART_OF_A_FOLDER
-        for path in (Path(folder, name) for name in set(names) - _NO_PART_OF_A_FOLDER):
+        folders[:] = set(folders) - NEVER_COPIED
+        for path in (Path(folder, name) for name in set(names) - NEVER_COPIED):
             if path.is_file() and not path.is_symlink():
                 yield path.relative_to(top).as_posix()
 

@@ -297,7 +297,8 @@ class HiddenTestsSpec(CommandSpec):
     )
     """Files whose changes are undone first, as `.gitignore` patterns."""
     prints: Pattern | None = None
-    """A regular expression that the output must contain, in case the code exits early with 0."""
+    """A regular expression that the output must contain, in case the code exits early with 0.
+    Hidden tests in Python do not need it."""
 
 
 class Criterion(Abbreviable):

@@ -20,7 +20,7 @@ from evalclimb.ground.base.variant import Effort
 
 LOCAL_PREFIX = "local:"
 ProviderName = Literal["anthropic", "bedrock", "vertex", "openai"]
-_TOKEN_LIMITS = ("max_tokens", "max_completion_tokens")
+_TOKEN_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 _OWN_PARAMETERS = {
     "model",
     "messages",
@@ -61,7 +61,7 @@ class ModelAccess(Section):
     """How a model is reached and how hard it thinks."""
 
     effort: Effort | None = None
-    """How hard the model thinks."""
+    """How hard the model thinks. Claude takes `low` and above."""
     base_url: str | None = None
     """The address of any server that implements the provider's API."""
     provider: ProviderName = "anthropic"
@@ -98,7 +98,7 @@ class ModelSpec(ModelAccess):
 
     @property
     def token_limit(self) -> int | None:
-        """The limit of a reply, if `parameters` gives one under either of its names."""
+        """The limit of a reply, if `parameters` gives one under any of its names."""
         limits = [self.parameters.get(name) for name in _TOKEN_LIMITS]
         return next((limit for limit in limits if isinstance(limit, int)), None)
 

@@ -13,7 +13,7 @@ from evalclimb.engine.graders.probes import known_probe_count
 from evalclimb.engine.graders.specs import judge_calls_per_trial
 from evalclimb.engine.models.model import Usage
 from evalclimb.engine.models.names import thinks
-from evalclimb.engine.models.prices import cost_usd
+from evalclimb.engine.models.prices import Tier, cost_usd
 from evalclimb.engine.models.spend import total_usd
 from evalclimb.engine.trials.run import sample_cases
 from evalclimb.engine.trials.score_table import CaseFacts
@@ -31,7 +31,14 @@ from evalclimb.stages.climb.state import MOST_ROUNDS, Splits
 PAGE_TOKENS = 2500  # of an image, or of a PDF's page
 CHARS_PER_TOKEN = 4
 ANSWER_TOKENS, LABEL_TOKENS = 300, 15
-THINKING_TOKENS = {"low": 300, "medium": 1000, "high": 2500, "xhigh": 6000, "max": 12_000}
+THINKING_TOKENS = {
+    "minimal": 50,
+    "low": 300,
+    "medium": 1000,
+    "high": 2500,
+    "xhigh": 6000,
+    "max": 12_000,
+}
 CALLS_PER_TOOL_LOOP = 3
 CALL_S, LOCAL_CALL_S = 3.0, 0.5
 JUDGE_CALL = Usage(input_tokens=1000, output_tokens=200)
@@ -186,5 +193,5 @@ def _drafting(spec: EvalSpec) -> _Rate:
 def _call(spec: EvalSpec, model: ModelSpec, usage: Usage) -> _Rate:
     if thinks(model):  # most models' default effort is high
         usage += Usage(output_tokens=THINKING_TOKENS[model.effort or "high"])
-    usd = cost_usd(model.model, usage, spec.prices, model.provider)
+    usd = cost_usd(model.model, usage, spec.prices, model.provider, Tier.of(model.parameters))
     return _Rate(1, usd, LOCAL_CALL_S if model.is_local else CALL_S)

@@ -8,10 +8,11 @@ from typing import Literal, NamedTuple
 
 import regex
 
-from evalclimb.engine.graders.text import normalise, without_reasoning
+from evalclimb.engine.graders.text import normalise
 from evalclimb.ground.base.case import Case
 from evalclimb.ground.base.conversation import Output
 from evalclimb.ground.base.frozen import Frozen
+from evalclimb.ground.base.thinking import without_reasoning
 from evalclimb.ground.base.words import as_whole_tokens, tokens
 
 LEAST_ANSWERS = 3

@@ -211,8 +211,16 @@ def _is_json(hint: Any) -> bool:
     return hint in (None, Any, *_JSON_TYPES)
 
 
+def is_numeric(value: Any) -> bool:
+    """Returns whether this is a number or an array of numpy, or of a library that is like it."""
+    kind = getattr(getattr(value, "dtype", None), "kind", "f")
+    return hasattr(value, "tolist") and not hasattr(value, "index") and kind not in "mM"
+
+
 def plain(value: Any) -> Any:
-    """Lets a function return pydantic models, dates and the like."""
+    """Lets a function return pydantic models, numpy values, dates and the like."""
+    if is_numeric(value):
+        return value.tolist()
     return value.model_dump(mode="json") if hasattr(value, "model_dump") else str(value)
 
 

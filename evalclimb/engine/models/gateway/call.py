@@ -7,12 +7,13 @@ import re
 import time
 from contextlib import suppress
 
-from evalclimb.engine.models.apis import CHAT, MALFORMED, OLD_LIMIT, api_at
+from evalclimb.engine.models.apis import CHAT, MALFORMED, OLD_LIMIT, SYSTEM_ROLES, api_at
 from evalclimb.engine.models.faults import stream_fault
 from evalclimb.engine.models.meter import Charge
 from evalclimb.engine.models.model import Json
-from evalclimb.engine.models.names import identify, same_model, usual_max_tokens
-from evalclimb.engine.models.prices import hour_cache_usd, is_priced, search_usd, worst_usd
+from evalclimb.engine.models.names import identify, same_model, served_name, usual_max_tokens
+from evalclimb.engine.models.prices import is_priced, worst_usd
+from evalclimb.engine.models.stops import known_stop
 from evalclimb.ground.base.errors import (
     CallError,
     EvalclimbError,
@@ -26,7 +27,6 @@ from evalclimb.ground.spec.evalfile import Price
 from evalclimb.ground.spec.section import ModelSpec, ProviderName
 
 _FREE_PATH = re.compile(r"/(count_tokens|input_tokens|moderations|files|conversations|cancel)\b")
-_SYSTEM_ROLES = ("system", "developer")
 
 
 class Call:
@@ -70,11 +70,11 @@ class Call:
     def _read(self, body: Json) -> None:
         self.body = body
         turns = self.api.asked(body) if self.api else []
-        given = [it["content"] for it in turns[:1] if it.get("role") in _SYSTEM_ROLES]
+        given = [it["content"] for it in turns[:1] if it.get("role") in SYSTEM_ROLES]
         self.system = text_of(
             body.get("system") or body.get("instructions") or next(iter(given), "")
         )
-        self.messages = [it for it in turns if it.get("role") not in _SYSTEM_ROLES]
+        self.messages = [it for it in turns if it.get("role") not in SYSTEM_ROLES]
         self.opening = text_of(self.messages[0].get("content")) if self.messages else ""
 
     def new_messages(self) -> list[Json]:
@@ -153,16 +153,19 @@ class Call:
     @property
     def stop_reason(self) -> str | None:
         with suppress(*MALFORMED):
-            return self.api.stop_reason(self.answer) if self.api else None
+            reason = self.api.stop_reason(self.answer) if self.api else None
+            return "max_tokens" if known_stop(reason) == "max_tokens" else reason
         return None
 
-    def check_answer(self, is_stream: bool) -> None:
+    def check_answer(self, is_stream: bool, address: str) -> None:
         """Raises what is wrong with an answer that came with a status of 200."""
         if error := self.answer.get("error"):
             raise stream_fault(self.model, json.dumps({"error": error}))
         if not self.answer or (is_stream and not self.stop_reason and not self._has_final_usage):
             raise TransientError(f"The reply of {self.model} is not whole.")
-        if not same_model(self.model, served := str(self.answer.get("model") or "")):
+        if known_stop(self.stop_reason) == "error":
+            raise TransientError(f"{self.model} broke off its reply ({self.stop_reason}).")
+        if not same_model(self.model, served := served_name(self.model, self.answer, address)):
             raise WrongModelError(f"Asked for {self.model}, but {served} answered.")
 
     @property
@@ -182,23 +185,12 @@ class Call:
         )
 
     def bill(self, prices: dict[str, Price]) -> None:
-        """An alias or a deployment's name is priced as the model that answered."""
-        model = self.model if self.has_price(prices) else self.answer.get("model") or self.model
         with suppress(*MALFORMED):
-            usage = self.api.usage(self.answer) if self.api else None
-            self.charge.bill(str(model), usage, prices, self.provider)
-            self._bill_extras(str(model), prices)
+            if self.api:
+                self.charge.bill_answer(self.api, self.body, self.answer, prices, self.provider)
         if self.is_answered and self.charge.usage is None:
             self.charge.cost_usd, self.charge.lost = None, True
         self.cost_usd = self.charge.cost_usd
-
-    def _bill_extras(self, model: str, prices: dict[str, Price]) -> None:
-        charge = self.charge
-        cached, searches = self.api.extras(self.answer) if self.api else (0, 0)
-        if (cached or searches) and charge.cost_usd and charge.steady_usd:
-            fees_usd = searches * search_usd(model, self.provider)
-            charge.cost_usd += fees_usd + hour_cache_usd(model, cached, prices, self.provider)
-            charge.steady_usd += fees_usd
 
 
 def _is_input(message: Json) -> bool:

@@ -117,9 +117,11 @@ class StepReplies:
             self._stored[row.case_id, row.repeat].append(row)
 
     def slots(self, case_id: str, repeat: int) -> dict[str, Slot]:
-        stored = self._stored[case_id, repeat]
-        slots = _Slots({row.request: Slot(row.request, _unpacked(row)) for row in stored})
-        return self._in_use.setdefault((case_id, repeat), slots)
+        if (slots := self._in_use.get((case_id, repeat))) is None:
+            stored = self._stored[case_id, repeat]
+            slots = _Slots({row.request: Slot(row.request, _unpacked(row)) for row in stored})
+            self._in_use[case_id, repeat] = slots
+        return slots
 
 
 def _unpacked(row: StoredReply) -> Reply:

@@ -196,7 +196,7 @@ class _Relay:
                 call.answer = dict(json.loads(body)) if call.api else {}
         if call.api:
             call.charge.lost = True
-            call.check_answer(is_stream)
+            call.check_answer(is_stream, str(upstream.url))
             call.charge.lost = False
 
     def replay(self, reply: Reply) -> None:

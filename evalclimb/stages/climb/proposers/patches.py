@@ -8,12 +8,10 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from evalclimb.ground.base.figures import listed
-from evalclimb.ground.base.lines import with_lf
+from evalclimb.ground.base.lines import lf_lines, unified_diff, with_lf
 from evalclimb.ground.base.variant import Edit, Patch, Variant, changed_files, split_constant
 from evalclimb.stages.climb.proposers.brief import RefusalError
 
-# str.splitlines also splits at form feeds and the like, and git does not.
-_LINE = re.compile(r"[^\n]*\n|[^\n]+")
 _WORD = re.compile(r"\w+|\W")
 _SHARED = 0.5
 """A text that keeps less of its parent than this is a rewrite, and cannot merge word by word."""
@@ -120,7 +118,7 @@ def _merged_text(base: str | None, ours: str | None, theirs: str | None) -> str 
         raise _ClashError
     texts = [whole_lines(text) for text in (base, ours, theirs)]
     with suppress(_ClashError):
-        return _merged_pieces(*map(_LINE.findall, texts))
+        return _merged_pieces(*map(lf_lines, texts))
     words, *sides = map(_WORD.findall, texts)
     if any(difflib.SequenceMatcher(None, words, side, False).ratio() < _SHARED for side in sides):
         raise _ClashError
@@ -160,16 +158,6 @@ def diff(before: Variant, after: Variant) -> str:
 
 
 def file_diff(name: str, before: str | None, after: str | None) -> str:
-    """Returns one file's change, in the form that `git apply` reads."""
-    end = "\t" if " " in name else ""  # shows where a name with spaces ends
     if split_constant(name)[1]:  # a constant seldom ends with a new line
         before, after = whole_lines(before or ""), whole_lines(after or "")
-    lines = difflib.unified_diff(
-        _LINE.findall(before or ""),
-        _LINE.findall(after or ""),
-        "/dev/null" if before is None else f"a/{name}{end}",
-        "/dev/null" if after is None else f"b/{name}{end}",
-    )
-    return "".join(
-        line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines
-    )
+    return unified_diff(name, before, after)
