@@ -207,6 +207,7 @@ def test_the_number_is_read_as_a_person_would(text, number):
         ),
         ("B", ["If x is 2, then the answer is B.", "Based on the passage the answer is B."]),
         ("B", ["Die Antwort ist B.", "La réponse est B.", "La respuesta correcta es la B."]),
+        ("B", ["B) Paris\n\nWhy not the others:\nA) Too far", "It is safe to say the answer is B"]),
         ("B", ["Ответ: B", "A resposta é B.", "Answer: B. I don't think it could be C."]),
         ("BC", ["The answer is B. On reflection the answer is C.", "B) Paris or C) Rome"]),
         ("BC", ["Die Antwort ist B oder C.", "The answer is B (or C)", "Answer: B. Or C."]),

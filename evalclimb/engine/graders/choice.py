@@ -34,7 +34,7 @@ _STATEMENT = regex.compile(
                                | (?:[ ]\w+)?[ ]?[:=] | [ ]\p{{Pd}} )
            | \b(?:option|choice) (?:[ ](?:{_IS}):? | [ ]?[:=] | [ ]-)
            | \bI(?:'d|[ ]would|[ ]will|'ll)?[ ](?:choose|pick|select|go[ ]with|say)
-           | (?:答案|答え|정답)(?:[是为為は은]:?|:) | \\boxed | <answer> )
+           | (?:答案|答え|正解|정답)(?:[是为為は은]:?|:) | \\boxed | <answer> )
         \s* (?:(?:either|probably|clearly|definitely|therefore|actually|la|die)[ ])? {_OPTION}
       | (?P<indirect> (?i:\bit(?:'s|[ ]is)[ ](?:probably[ ]|actually[ ])?) {_OPTION} (?![ ]is\b)
         | {_OPTION} [ ](?:is|ist)[ ](?:the[ ])?(?:correct|right|best|answer|richtig)\b
@@ -48,6 +48,7 @@ _OPENS_LINE = regex.compile(
     r"(?<=[)\]}']|\w(?=[ ]*(?:$|[^\w ]|because|or[ ])))",
     _FLAGS,
 )
+_THE_OTHERS = regex.compile(r"\n.*\b(?:why not|others?|wrong|incorrect)\b.*:\n", regex.IGNORECASE)
 _OR = "(?:or|oder|ou|o|или)"
 # A second letter hedges if it is joined to the pick, or is offered in words. "D or E" is neither.
 _ALTERNATIVE = regex.compile(
@@ -82,7 +83,7 @@ _DISOWNS = regex.compile(
       n['\u2019]t\b | 不 | \b(?: not | cannot | never | neither | nor | no(?![ ](?:doubt|question))
     | (?<!(?:no|without|a)[ ])doubt\w* | unlikely | unsure | whether | wrong\w* | incorrect\w*
     | false | mistake\w* | misconception | tempt\w+ | nicht | falsche? | pas | não | non | niet | не
-    | (?<!\b(?:I|we|my)\b.*) (?:thinks?|believes?|say|claims?|assumes?|argues?|guess) )\b
+    | (?<!\b(?:I|we|my)\b.*|\bto[ ]) (?:thinks?|believes?|say|claims?|assumes?|argues?|guess) )\b
     """,
     regex.VERBOSE | regex.IGNORECASE,
 )
@@ -112,7 +113,7 @@ def read_choices(text: str) -> set[str]:
     others never does. Without a statement, letters that open a line count.
     """
     text = _MARKUP.sub("", unicodedata.normalize("NFKC", without_reasoning(text))).strip()
-    labels = list(_OPENS_LINE.finditer(text))
+    labels = list(_OPENS_LINE.finditer(_THE_OTHERS.split(text)[0]))
     picks = labels[:] if len(labels) == 1 and labels[0].start() == 0 else []
     asides = []
     for statement in filter(_is_own, _STATEMENT.finditer(text)):
