@@ -122,23 +122,25 @@ class HostedModel:
     ) -> Reply:
         """Makes the call with the eval's limit on tokens, or else with room to think."""
         call = partial(self._call, prompt, on_begin, meter)
-        if limit := self._spec.token_limit or prompt.max_tokens:
-            return await call(limit)
+        limit = self._spec.token_limit or prompt.max_tokens
         short = None
-        if self._room == ANSWER_TOKENS:
+        if not limit and self._room == ANSWER_TOKENS:
             short = await call(ANSWER_TOKENS)
             if not self._may_have_thought(short):
                 return short
             self._room = THINKING_TOKENS
         try:
-            return await call(self._room)
+            return await call(limit or self._room)
         except BadRequestError as refusal:
-            if not refuses_the_size(str(refusal)):
+            is_the_users = self._spec.token_limit or (limit and self._role == "app")
+            if is_the_users or not refuses_the_size(str(refusal)):
                 raise
             if not identify(self._spec.model).maker:  # a server with a small context
                 self._room = ANSWER_TOKENS
             return short or await call(ANSWER_TOKENS)
         except BudgetError:
+            if limit:
+                raise
             # Near the cap the room shrinks, so that the last of a budget still buys calls. A reply
             # that this cuts off is the cap's doing, and never counts against the app.
             reply = short or await call(ANSWER_TOKENS)
