@@ -8,7 +8,7 @@ import re
 import pypdfium2
 from PIL import Image
 
-from tests.scripted.script import RejectedError, require
+from tests.scripted.script import RejectedError, Request, require
 
 PDF = "application/pdf"
 _IMAGES = {"image/jpeg", "image/png", "image/gif", "image/webp"}
@@ -22,16 +22,19 @@ PICTURE_TOKENS = 1600
 
 def _parts(body):
     """Yields each block of a request's messages, with its role."""
-    for turn in body["messages"]:
+    for turn in Request(body, {}).turns:
         if isinstance(turn.get("content"), list):
             yield from ((turn["role"], block) for block in turn["content"])
 
 
 def _inline(block):
-    """Returns the media type and the base64 of a block of either API, if it holds a file."""
+    """Returns the media type and the base64 of a block of any API, if it holds a file."""
     if block["type"] in _KEYS and block["source"]["type"] == "base64":
         return block["source"].get("media_type"), block["source"].get("data")
-    url = block.get("image_url", {}).get("url") or block.get("file", {}).get("file_data")
+    if block["type"] in ("input_image", "input_file"):
+        url = block.get("image_url") or block.get("file_data")
+    else:
+        url = block.get("image_url", {}).get("url") or block.get("file", {}).get("file_data")
     return found.groups() if (found := _DATA_URL.fullmatch(url or "")) else None
 
 

@@ -72,17 +72,18 @@ def judge(request):
     return {"c1": {"evidence": "", "verdict": verdict, "reason": ""}}
 
 
-@pytest.mark.parametrize("api", ["messages", "chat"])
+@pytest.mark.parametrize("api", ["messages", "chat", "responses"])
 def test_an_app_and_its_judge_see_the_files_but_not_their_names(cli, server, invoices, api):
     model = {"model": "claude-haiku-5-5"}
-    if api == "chat":
-        model = {"model": "gpt-5", "provider": "openai", "base_url": f"{server.url}/v1"}
+    if name := {"chat": "gpt-5", "responses": "gpt-5-codex"}.get(api):
+        model = {"model": name, "provider": "openai", "base_url": f"{server.url}/v1"}
     rubric = {"type": "rubric", "criteria": ["The total is right."]} | model
     server.script = lambda request: (judge if request.schema else read_total)(request)
     path = invoices(app=CLAUDE | model, graders=[{"type": "exact"}, rubric], budget_usd=5)
 
     assert cli("run", path, "--sealed", "--json").json["score"] == 1
-    assert {"completions" in request.path for request in server.requests} == {api == "chat"}
+    assert all(api in request.path for request in server.requests)
+    server.rejected = [rule for rule in server.rejected if "only supported in v1/resp" not in rule]
     assert not any("invoices/" in request.text for request in server.requests)
     case = table(path, "cases").set_index("expected").id["0"]
     assert "invoices/0000.pdf (a PDF of 1 page" in cli("show", path, case).out
