@@ -8,6 +8,12 @@ from evalclimb.ground.base.errors import EvalclimbError
 from evalclimb.ground.base.next_step import NextStep
 
 _RESUMABLE = ("run", "climb", "noise", "validate", "regrade", "nightly", "side-by-side")
+# The flags that a deployment's form has a switch for.
+_SWITCHES = {
+    **dict.fromkeys(("run", "climb", "noise", "nightly"), ("--resume",)),
+    "validate": ("--resume", "--accept-drift"),
+    "confirm": ("--more", "--afresh"),
+}
 
 
 @dataclass(frozen=True)
@@ -24,8 +30,21 @@ class Reader:
 
     def run(self, command: str, *arguments: str | None) -> str:
         """Returns the words that tell the reader to run a command."""
-        words = ["evalclimb", command, self.eval_file, *filter(None, arguments)]
-        words += ["--judge", self.judge] if self.judge and command == "climb" else []
+        given, judge = list(filter(None, arguments)), self.judge if command == "climb" else None
+        flags = [word for word in given if word.startswith("--")]
+        if self.interface == "form" and command in _SWITCHES and {*flags} <= {*_SWITCHES[command]}:
+            fields = [f"`{flag[2:].replace('-', '_')}` on" for flag in flags]
+            fields += [f"`climb` set to `{word}`" for word in given if word not in flags]
+            fields += [f"`judge` set to `{judge}`"] if judge else []
+            filled_in = f" with {' and '.join(fields)}" if fields else ""
+            return f"start the `{command}` deployment{filled_in}"
+        words = [
+            "evalclimb",
+            command,
+            self.eval_file,
+            *given,
+            *(["--judge", judge] if judge else []),
+        ]
         return f"run `{shlex.join(words)}`"
 
     def repeat(self, *options: str) -> str:
@@ -38,8 +57,6 @@ class Reader:
         if self.interface == "python":
             keywords = " and ".join(f"`{name}=True`" for name in options)
             return f"call it again with {keywords}" if keywords else "call it again"
-        if self.interface == "form" and set(options) <= {"resume"}:  # its only switch
-            return "start it again with `resume` on" if options else "start it again"
         return self.run(self.command, *flags)
 
 
