@@ -22,7 +22,9 @@ from evalclimb.ground.base.errors import InputError
 from evalclimb.ground.base.frozen import fingerprint, now
 from evalclimb.ground.spec.evalfile import EvalFile
 from evalclimb.ground.spec.service import NightlySpec
+from evalclimb.presentation.summaries import inert
 from evalclimb.stages.monitor.pins import nightly_spec
+from evalclimb.tasks.artifacts import links_of
 
 log = logging.getLogger("evalclimb")
 
@@ -49,10 +51,12 @@ async def _update(eval_file: EvalFile) -> None:
     async with get_client() as client:
         deployed = await client.read_deployment_by_name(f"nightly/{name}")
         owner = f"evalclimb.{deployed.id}"
+        page = (await links_of(eval_file, None)).url(f"/deployments/deployment/{deployed.id}")
         version = fingerprint(
-            nightly_spec(eval_file.spec).model_dump(mode="json"), list(map(str, blocks))
+            nightly_spec(eval_file.spec).model_dump(mode="json"), list(map(str, blocks)), page
         )
-        wanted = {it.name: it for it in _automations(eval_file, deployed.id, blocks) if blocks}
+        made = _automations(eval_file, deployed.id, blocks, page) if blocks else ()
+        wanted = {automation.name: automation for automation in made}
         for stored in await client.read_automations():
             if {owner, version} <= set(stored.tags) and stored.name in wanted:
                 del wanted[stored.name]
@@ -82,19 +86,20 @@ async def _notify_blocks(eval_file: EvalFile) -> list[UUID]:
 
 
 def _automations(
-    eval_file: EvalFile, deployed: UUID, blocks: list[UUID]
+    eval_file: EvalFile, deployed: UUID, blocks: list[UUID], page: str | None
 ) -> Iterator[AutomationCore]:
     name, spec = eval_file.spec.name, nightly_spec(eval_file.spec)
     of_nights = ResourceSpecification({"prefect.resource.id": f"prefect.deployment.{deployed}"})
 
     def automation(title: str, advice: str, trigger: EventTrigger) -> AutomationCore:
-        subject = f"{{% raw %}}{name}: {title}{{% endraw %}}"  # no eval's name holds a %
+        subject = f"{{% raw %}}{inert(name)}: {title}{{% endraw %}}"  # no eval's name holds a %
+        body = f"{advice}\n\nIn Prefect: {page}" if page else advice
         return AutomationCore(
             name=f"{name}: {title}",
             description="evalclimb keeps this in step with `nightly` in the eval file.",
             trigger=trigger.model_copy(update={"match_related": of_nights}),
             actions=[
-                SendNotification(block_document_id=block, subject=subject, body=advice)
+                SendNotification(block_document_id=block, subject=subject, body=body)
                 for block in blocks
             ],
         )

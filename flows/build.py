@@ -2,20 +2,16 @@
 
 from evalclimb.engine.context.run_context import RunContext
 from evalclimb.ground.store.runs import new_run_id
-from evalclimb.presentation import steps
 from evalclimb.stages.cases.audit import BuildResult
 from evalclimb.stages.cases.synthetic import cases_owed
 from evalclimb.tasks.build import find_sources, gather_cases, read_source, source_name
-from evalclimb.tasks.publisher import publish_summary
 from evalclimb.tasks.step import StepResult, flow
 from evalclimb.tasks.synthesise import draft_scenarios, fill_gaps, find_gaps, suggest_labels
 
 
 @flow("build", "build {context.spec.name}")
 async def build(context: RunContext) -> BuildResult:
-    result = (await ingest(context)).value
-    publish_summary(steps.case_set(context.store, result))
-    return result
+    return (await ingest(context)).value
 
 
 async def ingest(context: RunContext) -> StepResult[BuildResult]:

@@ -58,7 +58,8 @@ async def gather(context: RunContext, judge: str | None) -> tuple[RunContext, St
 async def pass_gates(run: LoadedRun, cases: StepResult[object], force: bool) -> StepResult[object]:
     if run.result(Start, START):
         return cases
-    gates, checked = Gates(run, force), await preflight(run, cases)
+    gates = Gates(run, force)
+    checked = await preflight(run, cases, gates)
     if Choices.of(run.store, run.record).approve in ("spend", "both"):
         await approve_spend(run)
     models = await try_models(run, checked, climbing=True)

@@ -40,7 +40,7 @@ from evalclimb.stages.monitor.side_by_side import (
     variant_names,
 )
 from evalclimb.stages.monitor.summary import GatedRun, RunResult, summarise
-from evalclimb.tasks.artifacts import publish_run, write_report
+from evalclimb.tasks.artifacts import write_report
 from evalclimb.tasks.graders import grade_labelled
 from evalclimb.tasks.roles import try_models
 from evalclimb.tasks.runs import open_run
@@ -85,7 +85,6 @@ async def run(
                     comparison = comparison.model_copy(update={"before_name": against})
                 result = GatedRun(**dict(result), comparison=worded(comparison))
             today.finish(result)
-    await publish_run(today, result)
     return result
 
 

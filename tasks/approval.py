@@ -3,12 +3,14 @@
 import asyncio
 import logging
 
+from prefect import get_run_logger
 from prefect.exceptions import FlowPauseTimeout
 from prefect.flow_runs import apause_flow_run
 from prefect.input import RunInput
 from pydantic import Field
 
 from evalclimb.ground.base.errors import InconclusiveError, quoting_no_case
+from evalclimb.tasks.publisher import publish_progress
 
 WAIT_HOURS = 24
 
@@ -19,8 +21,11 @@ class Approval(RunInput):
     approve: bool = Field(True, description="To say no, switch this off, then choose Resume.")
 
 
-async def approve(question: str) -> bool:
-    """Shows `question`, which is Markdown, on the calling flow run's Resume form."""
+async def approve(question: str, so_far: str = "") -> bool:
+    """Shows `question` on the flow run's Resume form, and with `so_far` in its summary."""
+    how = "To answer, choose **Resume** in the flow run's menu."
+    publish_progress(question, how, so_far, heading="Waiting for approval")
+    get_run_logger().info("Waiting for approval. To answer, choose Resume in this run's menu.")
     log.info(
         "Paused for approval. In the Prefect UI, which `evalclimb serve` starts, choose Resume in "
         "this flow run's menu."
@@ -38,4 +43,5 @@ async def approve(question: str) -> bool:
             raise InconclusiveError(
                 f"Nobody answered in {WAIT_HOURS} hours.", next_step="resume"
             ) from None
+    publish_progress(so_far)
     return answer.approve

@@ -1,6 +1,7 @@
 """What a climb checks before its first round."""
 
 import logging
+from functools import cached_property
 
 from evalclimb.engine.graders.specs import judge_calls_per_trial, require_graders
 from evalclimb.engine.models.ledger import spent_beside
@@ -28,6 +29,7 @@ from evalclimb.stages.climb.reuse import (
     FRESH_TRIALS,
     REUSED,
     Reused,
+    StoredBaseline,
     copy_baseline,
     has_same_models,
     reused_keys,
@@ -40,7 +42,7 @@ from evalclimb.stages.climb.state import Splits
 from evalclimb.tasks.approval import approve
 from evalclimb.tasks.build import gather_traffic
 from evalclimb.tasks.canary import prove_check_passes, prove_edits_reach
-from evalclimb.tasks.publisher import publish, publish_summary
+from evalclimb.tasks.publisher import publish
 from evalclimb.tasks.score import score
 from evalclimb.tasks.step import StepResult, step
 
@@ -53,8 +55,13 @@ class Gates:
     """Stops at the first gate that fails, or with `force` notes it and goes on."""
 
     def __init__(self, run: LoadedRun, force: bool) -> None:
-        self._run, self.force = run.id, force
+        self._run, self.force = run, force
         self.forced: dict[str, str] = {}
+
+    @cached_property
+    def reusable(self) -> StoredBaseline | None:
+        """The earlier run whose trials can serve as this climb's baseline."""
+        return stored_baseline(self._run)
 
     def check(
         self,
@@ -67,7 +74,7 @@ class Gates:
     ) -> None:
         """`summary` stands in for the problems in Prefect, if they may quote a case."""
         if problems and not self.force:
-            stopped = {"run": self._run, "stop": gate, "rounds": [], "recommend": False}
+            stopped = {"run": self._run.id, "stop": gate, "rounds": [], "recommend": False}
             error = kind("\n".join(problems), details | stopped, "force_gate")
             error.summary = summary or str(error)
             raise error
@@ -77,9 +84,9 @@ class Gates:
 
 
 @step("preflight")
-async def preflight(run: LoadedRun, cases: StepResult[object]) -> StepResult[None]:
+async def preflight(run: LoadedRun, cases: StepResult[object], gates: Gates) -> StepResult[None]:
     """Checks what can be checked without calling a model."""
-    _check_budget(run)
+    _check_budget(run, gates.reusable)
     await prove_check_passes(run)
     return StepResult(None)
 
@@ -92,7 +99,7 @@ async def canary(run: LoadedRun, after: StepResult[object], gates: Gates) -> Ste
 
 
 @quoting_no_case()
-def _check_budget(run: LoadedRun) -> None:
+def _check_budget(run: LoadedRun, stored: StoredBaseline | None) -> None:
     """Refuses, before any call, a budget that cannot be enough."""
     splits = Splits.of(run.facts.values())
     check_splits(run.eval_file, splits)
@@ -103,7 +110,7 @@ def _check_budget(run: LoadedRun) -> None:
         usd = plan.run.cost_usd and plan.run.cost_usd / plan.run.trials / doubt
     rates = Rates(1 + sum(judge_calls_per_trial(run.spec.graders).values()), usd)
     work = workload(splits, run.spec.climb, run.spec.repeats, is_sampled(run.spec, splits))
-    if stored := stored_baseline(run):
+    if stored:
         work = work._replace(baseline=max(work.baseline - len(stored.keys), FRESH_TRIALS))
     affordable_trials(run.eval_file, work, rates, spent_beside(run.context))
 
@@ -124,15 +131,13 @@ async def noise_floor(
     inputs = run.spec.confirm.inputs
     if run.spec.climb.proof == "confirm":  # traffic that will not do is refused before any trial
         inputs = len((await gather_traffic(run.context)).inputs)
-    if gates and not run.result(Reused, REUSED):
-        await _reuse_baseline(run)
+    if gates and gates.reusable and not run.result(Reused, REUSED):
+        await _reuse_baseline(run, gates.reusable)
     sampled = gates is not None and is_sampled(run.spec, Splits.of(run.facts.values()))
     noise = await _measure_noise(run, inputs, sampled)
     if gates and sampled and noise.is_in_doubt and not gates.force:
         noise = await _measure_noise(run, inputs, sampled=False)
-    page = steps.trials(run, f"Noise floor: {size(noise.floor)}", *noise.advice)
-    publish(page)
-    publish_summary(page)
+    publish(steps.trials(run, f"Noise floor: {size(noise.floor)}", *noise.advice))
     if gates:
         run.save(noise, NOISE)
         if noise.ready:
@@ -142,9 +147,7 @@ async def noise_floor(
     return StepResult(noise)
 
 
-async def _reuse_baseline(run: LoadedRun) -> None:
-    if not (stored := stored_baseline(run)):
-        return
+async def _reuse_baseline(run: LoadedRun, stored: StoredBaseline) -> None:
     if not run.scores:  # else the canary has run the baseline
         first = list(dict.fromkeys(key._replace(repeat=0) for key in stored.keys))
         await score(run, "baseline", first[:FRESH_TRIALS])

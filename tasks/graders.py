@@ -29,7 +29,7 @@ from evalclimb.stages.validation.findings import Validation
 from evalclimb.stages.validation.observations import reviewed, sampled
 from evalclimb.stages.validation.validate import validate_graders
 from evalclimb.tasks.gates import Gates
-from evalclimb.tasks.publisher import publish, publish_summary
+from evalclimb.tasks.publisher import publish
 from evalclimb.tasks.step import StepResult, step
 
 
@@ -47,7 +47,6 @@ async def check_graders(
         result = run.save(await validate_graders(run.context, cases, accept_drift), VALIDATE)
     page = steps.validation(run, result)
     publish(page)
-    publish_summary(page)
     if gates:
         summary = f"{page.heading}. `evalclimb validate` says why."
         gates.check("grader", result.problems, CheckFailedError, summary)

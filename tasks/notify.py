@@ -1,20 +1,19 @@
 """Tells people and automations what a night found. Failing to do so changes no verdict."""
 
 import logging
+from dataclasses import replace
 
 from prefect.blocks.abstract import NotificationBlock
 from prefect.events import emit_event
+from prefect.runtime import flow_run
 
 from evalclimb.blocks.resolve import load_block
 from evalclimb.engine.context.run_context import RunContext
 from evalclimb.ground.base.errors import InputError, TransientError
-from evalclimb.ground.store.runs import NIGHTLY
-from evalclimb.presentation.advice import Reader
-from evalclimb.presentation.presenter import present
-from evalclimb.presentation.runs import night_text, title
+from evalclimb.presentation.summaries import notification
 from evalclimb.stages.monitor.night import NightResult
 from evalclimb.stages.monitor.pins import nightly_spec
-from evalclimb.tasks.artifacts import publish_night
+from evalclimb.tasks.artifacts import links_of, prefect_reader
 from evalclimb.tasks.step import step
 
 log = logging.getLogger("evalclimb")
@@ -25,21 +24,21 @@ SENDING_TRIES = 3
 async def announce(context: RunContext, night: NightResult) -> None:
     name, spec = context.spec.name, nightly_spec(context.spec)
     night = night.model_copy(update={"errors": {}})  # they may quote a case
-    next_step = present(night, Reader("page", NIGHTLY, str(context.eval_file.path))).next_step
-    text = "\n\n".join(filter(None, [night_text(night), next_step]))
-    await publish_night(context, night)
     for finding in night.findings:
         emit_event(
             f"evalclimb.night.{finding}",
             {"prefect.resource.id": f"evalclimb.eval.{name}", "prefect.resource.name": name},
             payload=night.model_dump(mode="json"),
         )
-    if not night.findings.keys() & set(spec.notify_on):
+    if not (spec.notify and night.findings.keys() & set(spec.notify_on)):
         return
+    reader = replace(prefect_reader(context.eval_file), eval_file=context.eval_file.path.name)
+    links = await links_of(context.eval_file, night.run)
+    subject, body = notification(context.eval_file, night, reader, links, flow_run.id)
     for target in spec.notify:
         send = _notify.named(f"notify {target.block}").with_options(retries=SENDING_TRIES - 1)
         try:
-            await send(target.block, f"{name}: {title(night.verdict).lower()}", text)
+            await send(target.block, subject, body)
         except (InputError, TransientError) as error:
             log.warning("Nobody was notified through %r. %s", target.block, error)
 

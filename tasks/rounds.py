@@ -1,6 +1,7 @@
 """The phases of a round as tasks. Each loads the climb afresh, so a retry decides the same."""
 
 import logging
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 from evalclimb.engine.trials.run import LoadedRun
@@ -25,15 +26,15 @@ from evalclimb.stages.climb.start import (
     sealed_reserve,
     stall_step,
 )
-from evalclimb.stages.climb.state import Climb, Contender, Wanted
+from evalclimb.stages.climb.state import Climb, Contender, Executor, Wanted
 from evalclimb.stages.climb.tries import tried_keys
 from evalclimb.tasks.approval import approve
-from evalclimb.tasks.artifacts import report_link
+from evalclimb.tasks.artifacts import links_of
 from evalclimb.tasks.propose import draft, revised
-from evalclimb.tasks.publisher import publish, publish_summary
+from evalclimb.tasks.publisher import publish, publish_progress
 from evalclimb.tasks.score import score
 from evalclimb.tasks.stall import analyse_stall
-from evalclimb.tasks.step import StepResult, step
+from evalclimb.tasks.step import RetryableStep, StepResult, step
 from evalclimb.tasks.tries import try_edits
 
 log = logging.getLogger("evalclimb")
@@ -91,38 +92,26 @@ async def propose(run: LoadedRun, after: StepResult[object], number: int) -> Rou
     return RoundSoFar(playing, executor.trials)
 
 
-@step("screen", "round {so_far.value.number}: screen")
-async def screen(run: LoadedRun, so_far: RoundSoFar) -> RoundSoFar:
-    executor = StoredExecutor(run, so_far.trials)
-    playing = await search.screen(executor.climb, executor, so_far.value)
-    publish(steps.screening(run, playing, executor.climb.train))
-    return RoundSoFar(playing, executor.trials)
+def _phase(
+    name: str,
+    play: Callable[[Climb, Executor, OpenRound], Awaitable[OpenRound]],
+    page: Callable[[LoadedRun, Climb, OpenRound], Page],
+) -> RetryableStep[[LoadedRun, RoundSoFar], RoundSoFar]:
+    """Makes a task of one of the search's phases, with `page` as its artifact."""
+
+    async def phase(run: LoadedRun, so_far: RoundSoFar) -> RoundSoFar:
+        executor = StoredExecutor(run, so_far.trials)
+        playing = await play(executor.climb, executor, so_far.value)
+        publish(page(run, executor.climb, playing))
+        return RoundSoFar(playing, executor.trials)
+
+    return step(name, f"round {{so_far.value.number}}: {name}")(phase)
 
 
-@step("revise", "round {so_far.value.number}: revise")
-async def revise(run: LoadedRun, so_far: RoundSoFar) -> RoundSoFar:
-    executor = StoredExecutor(run, so_far.trials)
-    playing = await search.revise(executor.climb, executor, so_far.value)
-    publish(steps.screening(run, playing, executor.climb.train))
-    return RoundSoFar(playing, executor.trials)
-
-
-@step("train", "round {so_far.value.number}: train")
-async def train(run: LoadedRun, so_far: RoundSoFar) -> RoundSoFar:
-    executor = StoredExecutor(run, so_far.trials)
-    climb = executor.climb
-    playing = await search.train(climb, executor, so_far.value)
-    publish(steps.measurement(run, playing, "train", climb.train, climb.reference))
-    return RoundSoFar(playing, executor.trials)
-
-
-@step("held-out", "round {so_far.value.number}: held-out")
-async def held_out(run: LoadedRun, so_far: RoundSoFar) -> RoundSoFar:
-    executor = StoredExecutor(run, so_far.trials)
-    climb = executor.climb
-    playing = await search.held_out(climb, executor, so_far.value)
-    publish(steps.measurement(run, playing, "held-out", climb.heldout, climb.reference))
-    return RoundSoFar(playing, executor.trials)
+screen = _phase("screen", search.screen, partial(steps.screening, "drafts compared"))
+revise = _phase("revise", search.revise, partial(steps.screening, "the best draft revised"))
+train = _phase("train", search.train, partial(steps.measurement, "train"))
+held_out = _phase("held-out", search.held_out, partial(steps.measurement, "held-out"))
 
 
 @step("decide", "round {so_far.value.number}: decide")
@@ -174,11 +163,9 @@ async def record_round(run: LoadedRun, decided: StepResult[Round]) -> StepResult
 
 async def _is_approved(run: LoadedRun, ruled: Round) -> bool:
     run.save(ruled, AWAITING_APPROVAL)  # for the report, which shows the patch
-    question = steps.patch_question(run, ruled, await report_link(run.eval_file, run.id))
-    how = "To answer, choose **Resume** in the flow run's menu."
-    earlier = steps.rounds(run.store.read(ROUNDS, run.id))
-    publish_summary(Page("Waiting for approval", [question, how, earlier]))
-    return await approve(question)
+    links = await links_of(run.eval_file, run.id)
+    question = steps.patch_question(run, ruled, links.report)
+    return await approve(question, steps.rounds(run.store.read(ROUNDS, run.id)))
 
 
 @step("record the round")
@@ -191,7 +178,8 @@ async def _record(run: LoadedRun, after: StepResult[object], played: Round) -> S
     log.info(
         "Round %d: %s.%s", played.number, wording.outcome(played), moves if played.train else ""
     )
-    publish_summary(Page(f"{counted(len(rounds), 'round')} played so far", [steps.rounds(rounds)]))
+    so_far = f"No result yet, after {counted(len(rounds), 'round')}"
+    publish_progress(steps.rounds(rounds), heading=so_far)
     return StepResult(played)
 
 

@@ -51,6 +51,7 @@ from evalclimb.stages.climb.preflight import (
 from evalclimb.stages.climb.sealed import SEALED, Sealed
 from evalclimb.stages.monitor.case_filter import CaseFilter, filter_of
 from evalclimb.stages.monitor.compare import side_runs
+from evalclimb.tasks.publisher import note_run
 
 log = logging.getLogger("evalclimb")
 Choose = Callable[[Iterable[Case]], Iterable[Case]]
@@ -82,6 +83,7 @@ def open_run(
 ) -> Iterator[LoadedRun]:
     """Yields a new run or the latest unfinished one, which two processes would pay for twice."""
     run = start_run(context, command, resume, sample, options, choose)
+    note_run(run.id)
     with closing(run.context.snapshot), _claimed(run.store, run.id):
         context.budget.runs.update([run.id, *side_runs(run.history)[run.id]])
         yield run

@@ -26,7 +26,7 @@ from evalclimb.stages.climb.sealed import (
 )
 from evalclimb.stages.climb.start import load_climb
 from evalclimb.stages.climb.state import Splits
-from evalclimb.tasks.artifacts import publish_climb, write_report
+from evalclimb.tasks.artifacts import write_report
 from evalclimb.tasks.graders import ask_second_judge, look_for_gaming
 from evalclimb.tasks.publisher import publish
 from evalclimb.tasks.score import score
@@ -49,7 +49,6 @@ async def _seal(
     if result.sealed.is_settled or give_up:
         result = run.finish(result).model_copy(update={"report": await write_report(run)})
     publish(steps.trials(run, "Sealed result", wording.headline(result.sealed)))
-    await publish_climb(run, result)
     return result
 
 

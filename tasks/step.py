@@ -23,7 +23,7 @@ from evalclimb.engine.trials.run import LoadedRun
 from evalclimb.ground.base.errors import CallTimeoutError, ServiceError, TransientError
 from evalclimb.ground.base.frozen import now
 from evalclimb.presentation.steps import failure
-from evalclimb.tasks.publisher import publishing
+from evalclimb.tasks.artifacts import summarising
 
 Params = ParamSpec("Params")
 Returned = TypeVar("Returned")
@@ -168,8 +168,8 @@ def flow(
         async def run(*args: Params.args, **kwargs: Params.kwargs) -> Returned:
             context = args[0]
             assert isinstance(context, RunContext)
-            async with publishing(context.spec.name):
-                return await _withholding(FlowFailedError, function(*args, **kwargs))
+            work = summarising(context, function(*args, **kwargs))
+            return await _withholding(FlowFailedError, work)
 
         return _Flow(run, name=name, flow_run_name=flow_run_name, persist_result=False)
 

@@ -1,12 +1,13 @@
 """The parts of `confirm`: its trials, its sheets, its page and its report."""
 
+import logging
 from collections.abc import Callable
 from pathlib import Path
 
-from evalclimb.api.runtime import EvalPath, open_context, run_flow, serve_page
+from evalclimb.api.runtime import EvalPath, open_context, run_async, run_flow, serve_page
 from evalclimb.engine.context.run_context import RunContext
 from evalclimb.engine.trials.run import LoadedRun
-from evalclimb.ground.base.errors import InputError
+from evalclimb.ground.base.errors import InputError, ServiceError
 from evalclimb.presentation.presenter import worded
 from evalclimb.presentation.review.pairs import PairsApi
 from evalclimb.stages.cases.builder import add_unsealed_cases
@@ -16,13 +17,14 @@ from evalclimb.stages.climb.confirm.labelling import export_pairs, import_labels
 from evalclimb.stages.climb.confirm.result import (
     ConfirmResult,
     confirm_result,
-    draw_more,
     labelled_cases,
     pair_comments,
     result_of_climb,
     save_conclusion,
 )
 from evalclimb.stages.climb.result import ClimbResult, finished_climb
+
+log = logging.getLogger("evalclimb")
 
 
 def open_confirmation(
@@ -36,21 +38,28 @@ def open_confirmation(
         )
     climb = finished_climb(context.history, run).run
     found = None if afresh else Confirmation.of_climb(context, climb)
-    if runs_trials and not more and not (found and found.is_ready):
+    if runs_trials and (more or not (found and found.is_ready)):
         from evalclimb.flows.confirm import confirm
 
-        return Confirmation(context, run_flow(confirm, context, climb=climb, afresh=afresh))
+        result = run_flow(confirm, context, climb=climb, afresh=afresh, more=more)
+        return Confirmation(context, result.run)
     if found is None:
         raise InputError(f"{climb} has no confirmation yet. `evalclimb confirm` begins one.")
-    if more:
-        conclude(found)
-        draw_more(found)
     return found
 
 
 def conclude(confirmation: Confirmation) -> ConfirmResult:
+    """Returns the result. A new verdict also replaces the one that Prefect shows for the climb."""
     result = worded(confirm_result(confirmation))
-    save_conclusion(confirmation, result)
+    if save_conclusion(confirmation, result):
+        from evalclimb.api.server import prefect_server
+        from evalclimb.tasks.artifacts import restate
+
+        try:
+            with prefect_server():
+                run_async(restate(confirmation.context, result))
+        except ServiceError as error:
+            log.warning("Prefect still shows the climb's earlier verdict. %s", error)
     return result
 
 

@@ -1,5 +1,6 @@
 """Runs evals as a team's service."""
 
+import json
 import signal
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -37,15 +38,37 @@ def serve(
             run_async(serve_deployments(evals, lambda: on_ready(ui, password)))
 
 
-def deploy(eval_files: Sequence[EvalPath], *, pool: str) -> Deployed:
-    """Hands the same deployments to a work pool, whose workers must see the same paths."""
+def deploy(
+    eval_files: Sequence[EvalPath],
+    *,
+    pool: str,
+    image: str | None = None,
+    workdir: str | None = None,
+    job_variables: Sequence[str] = (),
+) -> Deployed:
+    """Hands the same deployments to a work pool. Each job variable is written `NAME=VALUE`."""
+    from evalclimb.deployments.catalog import Pool
     from evalclimb.deployments.serving import deploy_to_pool
 
     evals = _load(eval_files)
+    variables = dict(map(_job_variable, job_variables)) | ({"image": image} if image else {})
+    if workdir and not workdir.startswith("/"):
+        raise InputError(f"--workdir: {workdir!r} must be an absolute path, such as /app.")
     if not lasting_server():
         raise InputError("A work pool needs a Prefect server. Set PREFECT_API_URL to your team's.")
     with prefect_server():
-        return Deployed(pool=pool, deployments=run_async(deploy_to_pool(evals, pool)))
+        names = run_async(deploy_to_pool(evals, Pool(pool, variables, workdir)))
+    return Deployed(pool=pool, deployments=names)
+
+
+def _job_variable(text: str) -> tuple[str, object]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise InputError(f"--job-variable: write {text!r} as NAME=VALUE.")
+    try:
+        return name, json.loads(value)
+    except ValueError:
+        return name, value
 
 
 def _load(eval_files: Sequence[EvalPath]) -> list[EvalFile]:

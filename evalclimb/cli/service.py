@@ -51,12 +51,36 @@ def serve(
 def deploy(
     eval_files: EvalsArgument,
     pool: Annotated[str, typer.Option(metavar="NAME", help="The work pool.", show_default=False)],
+    image: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="For a container pool, the image to run the flows in."),
+    ] = None,
+    workdir: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FOLDER",
+            help="Where workers have the current folder, such as /app in the image.",
+        ),
+    ] = None,
+    job_variable: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME=VALUE",
+            help="A job variable of the pool, as text or JSON. Repeat it for more. Those that "
+            "you leave out keep their values.",
+        ),
+    ] = None,
     as_json: JsonOption = False,
 ) -> None:
     """Deploy the evals to a Prefect work pool, instead of running `serve`."""
     from evalclimb.api.service import deploy
 
-    finish(lambda: deploy(eval_files, pool=pool), _show_deploy, as_json)
+    def work() -> "Deployed":
+        return deploy(
+            eval_files, pool=pool, image=image, workdir=workdir, job_variables=job_variable or ()
+        )
+
+    finish(work, _show_deploy, as_json)
 
 
 def _show_deploy(result: "Deployed") -> None:

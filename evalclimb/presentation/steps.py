@@ -20,26 +20,34 @@ from evalclimb.ground.base.errors import (
     InputError,
     TransientError,
 )
-from evalclimb.ground.base.figures import counted, dollars, fenced, percent, percent_range
+from evalclimb.ground.base.figures import counted, dollars, fenced, percent
 from evalclimb.ground.spec.evalfile import EvalFile
 from evalclimb.ground.store.store import Store
 from evalclimb.presentation import climb as wording
+from evalclimb.presentation.advice import Reader
+from evalclimb.presentation.presenter import present
 from evalclimb.presentation.validation import show_kappa
 from evalclimb.stages.cases.audit import BuildResult, tally
 from evalclimb.stages.cases.sources import Gatherer
 from evalclimb.stages.climb.estimate import Plan
 from evalclimb.stages.climb.proposers.stall import StallAnalysis
-from evalclimb.stages.climb.rounds import Round
+from evalclimb.stages.climb.rounds import Move, Round
 from evalclimb.stages.climb.search import OpenRound
-from evalclimb.stages.monitor.summary import RunResult
+from evalclimb.stages.climb.state import Climb
 from evalclimb.stages.validation.findings import ANSWERS, Validation
 
 _CAUSES = {
-    InputError: "The eval file, a source or the code that they name has a mistake.",
+    InputError: "There is a mistake in the eval file, in a source of cases, or in their code.",
     CheckFailedError: "A check failed.",
     InconclusiveError: "There was too little to give an answer.",
     TransientError: "A call failed, and may succeed later.",
     EvalclimbError: "A service could not be used.",
+}
+_MOVES: dict[Move, str] = {
+    "improve": "tries to raise the score",
+    "switch": "tries another model or effort",
+    "repair": "tries to win back the score that another model or effort lost",
+    "shorten": "tries to shorten the prompt or the answers",
 }
 
 
@@ -51,7 +59,10 @@ def failure(error: Exception) -> str:
         return error.summary
     known = (cause for kind, cause in _CAUSES.items() if isinstance(error, kind))
     cause = next(known, f"It failed with {type(error).__name__}.")
-    return f"{cause} The full message may quote a case, so it is in the terminal or worker's log."
+    return (
+        f"{cause} The full message may quote a case, so it is only in the output of the process "
+        "that ran the flow: `evalclimb serve`, the worker or your command."
+    )
 
 
 class Page(NamedTuple):
@@ -74,15 +85,16 @@ def command(eval_file: EvalFile, name: str, *arguments: str) -> str:
     return shlex.join(["evalclimb", name, str(eval_file.path), *arguments])
 
 
-def report(eval_file: EvalFile, run: str, link: str | None) -> str:
-    """Returns a block that leads to a run's report. `link` is None if no server opens reports."""
-    write = fenced(command(eval_file, "report", run, "--output", "report.html"))
-    if link:
-        return f"**[Open the report]({link})**, or write a copy to share:\n\n{write}"
-    return f"To write the report, run this on a machine that reads the store:\n\n{write}"
+def under_way(*blocks: str, heading: str = "No result yet") -> Page:
+    """Returns the summary of a flow run that has not ended. A killed one keeps it."""
+    killed = (
+        "This page changes as the run goes on. If the flow run has crashed, resume it: finished "
+        "work is not paid for again."
+    )
+    return Page(heading, [*blocks, killed])
 
 
-def _table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
+def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
     lines = [header, ["---"] * len(header), *rows]
     return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines) if lines[2:] else ""
 
@@ -99,10 +111,15 @@ def source(store: Store, number: int, files: int, read: Gatherer | None) -> Page
         ("Redacted", read.redacted.total()),
     ]
     heading = f"Source {number}: {counted(read.formats.total(), 'conversation')}"
-    return Page(heading, [_table(["", "Count"], rows), where])
+    return Page(heading, [table(["", "Count"], rows), where])
 
 
 def case_set(store: Store, result: BuildResult) -> Page:
+    heading = f"Case set {result.case_set}: {counted(result.cases, 'case')}"
+    return Page(heading, [*case_counts(result), parquet(store, result.case_set, "cases")])
+
+
+def case_counts(result: BuildResult) -> list[str]:
     rows = [
         ("Splits", tally(result.splits, keep_zeros=True)),
         ("Kinds", tally(result.kinds)),
@@ -111,30 +128,30 @@ def case_set(store: Store, result: BuildResult) -> Page:
         ("With no expected answer", result.no_answer),
         ("Purged", result.purged),
     ]
-    blocks = [_table(["", "Cases"], rows), "`evalclimb build` gives the details."]
-    heading = f"Case set {result.case_set}: {counted(result.cases, 'case')}"
-    return Page(heading, [*blocks, parquet(store, result.case_set, "cases")])
+    return [table(["", "Cases"], rows), "`evalclimb build` gives the details."]
 
 
 def validation(run: LoadedRun, result: Validation) -> Page:
+    heading = present(result, Reader("page", "validate")).title
+    tables = ["results", *(["probes"] if result.criteria else [])]
+    return Page(heading, [*validation_counts(result), parquet(run.store, run.id, *tables)])
+
+
+def validation_counts(result: Validation) -> list[str]:
     known = [
         (ANSWERS[it.kind], "pass" if it.should_pass else "fail", it.graded, len(it.misgraded))
         for it in result.known_answers
     ]
     flips = sum(row.flips for row in result.criteria)
     kappas = ", ".join(show_kappa(it.agreement.kappa) for it in result.against_people)
-    return Page(
-        f"The graders are {'trusted' if result.trusted else 'not trusted'}",
-        [
-            _table(["Known answers", "Should", "Graded", "Misgraded"], known),
-            f"Verdicts that flipped when graded twice: {flips}." if result.criteria else "",
-            kappas and f"Kappa against people's labels: {kappas}.",
-            f"Drift: {result.drift}." if result.drift else "",
-            f"{counted(len(result.problems), 'problem')} and {counted(len(result.notes), 'note')}; "
-            "`evalclimb validate` lists them.",
-            parquet(run.store, run.id, "results", *(["probes"] if result.criteria else [])),
-        ],
-    )
+    found = f"{counted(len(result.problems), 'problem')} and {counted(len(result.notes), 'note')}"
+    return [
+        table(["Known answers", "Should", "Graded", "Graded wrongly"], known),
+        f"Verdicts that changed when graded twice: {flips}." if result.criteria else "",
+        kappas and f"Agreement with people's labels (kappa): {kappas}.",
+        f"Drift: {result.drift}." if result.drift else "",
+        f"`evalclimb validate` lists the {found}." if result.problems or result.notes else "",
+    ]
 
 
 def trials(run: LoadedRun, heading: str, *blocks: str) -> Page:
@@ -145,7 +162,7 @@ def trials(run: LoadedRun, heading: str, *blocks: str) -> Page:
 def scored(run: LoadedRun, label: str, scores: Sequence[Score]) -> Page:
     outcomes = Counter(score.outcome for score in scores)
     heading = f"Ran {counted(len(scores), 'trial')} ({label})"
-    return trials(run, heading, _table(["Outcome", "Trials"], outcomes.most_common()))
+    return trials(run, heading, table(["Outcome", "Trials"], outcomes.most_common()))
 
 
 def proposal(run: LoadedRun, playing: OpenRound) -> Page:
@@ -154,40 +171,40 @@ def proposal(run: LoadedRun, playing: OpenRound) -> Page:
     return Page(
         f"Round {playing.number}: {counted(len(usable), 'draft')}",
         [
-            f"The move is `{playing.move}`, on variant `{playing.parent}`.",
-            f"Drafts: {', '.join(usable) or 'none'}. Refused unrun: {refused}.",
+            f"This round {_MOVES[playing.move]}, starting from variant `{playing.parent}`.",
+            f"Drafts: {', '.join(usable) or 'none'}. Refused before any trial: {refused}.",
             parquet(run.store, run.id, "drafts", "variants"),
         ],
     )
 
 
-def screening(run: LoadedRun, playing: OpenRound, train: ScoreTable) -> Page:
-    finalist, waiting, discarded = playing.screened
-    fates = {"finalist": [finalist], "runner-up": waiting, "discarded": discarded}
+def screening(done: str, run: LoadedRun, climb: Climb, playing: OpenRound) -> Page:
+    best, waiting, discarded = playing.screened
+    fates = {"best draft": [best], "runner-up": waiting, "discarded": discarded}
     named = {name: fate for fate, names in fates.items() for name in names if name}
-    heading = f"Round {playing.number}: screened {counted(len(named), 'candidate')}"
-    return trials(run, heading, _scores(train, named))
+    return trials(run, f"Round {playing.number}: {done}", _scores(climb.train, named))
 
 
-def measurement(
-    run: LoadedRun, playing: OpenRound, split: str, table: ScoreTable, to_beat: str
-) -> Page:
-    named = {to_beat: "to beat", playing.screened.finalist or to_beat: "finalist"}
-    return trials(run, f"Round {playing.number}: the finalist on {split}", _scores(table, named))
+def measurement(split: str, run: LoadedRun, climb: Climb, playing: OpenRound) -> Page:
+    named = {climb.reference: "to beat", playing.screened.finalist or climb.reference: "best draft"}
+    scores = _scores(climb.train if split == "train" else climb.heldout, named)
+    return trials(run, f"Round {playing.number}: the best draft on {split} cases", scores)
 
 
-def _scores(table: ScoreTable, roles: dict[str, str]) -> str:
+def _scores(scores: ScoreTable, roles: dict[str, str]) -> str:
     rows = [
         (
             f"`{name}`",
             role,
-            percent(table[name].mean()),
-            table[name].scored_cases,
-            table[name].attempted,
+            percent(scores[name].mean()),
+            scores[name].scored_cases,
+            scores[name].attempted,
         )
         for name, role in roles.items()
+        if scores[name].attempted
     ]
-    return _table(["Variant", "Role", "Score on its cases", "Cases", "Trials"], rows)
+    shown = table(["Variant", "Role", "Score on its cases", "Cases", "Trials"], rows)
+    return shown or "No trial was run in this step."
 
 
 def decision(run: LoadedRun, played: Round) -> Page:
@@ -207,24 +224,14 @@ def rounds(played: Sequence[Round]) -> str:
         )
         for it in played
     ]
-    table = _table(["Round", "Outcome", "Train", "Held-out", "Trials", "Cost"], rows)
-    return table and f"{table}\n\nChanges are in points, with 95% intervals."
+    shown = table(["Round", "Outcome", "Train", "Held-out", "Trials", "Cost"], rows)
+    return shown and f"{shown}\n\nChanges are in points, with 95% intervals."
 
 
 def stall(run: LoadedRun, analysis: StallAnalysis) -> Page:
-    causes = Counter({group.cause: len(group.cases) for group in analysis.causes})
-    table = _table(["Cause", "Train cases"], causes.most_common())
-    return Page("Why the climb stalled", [table, parquet(run.store, run.id, "results")])
-
-
-def splits(result: RunResult) -> str:
-    rows = [
-        (name, percent(it.score), percent_range(it.interval), f"{it.scored} of {it.attempted}")
-        for name, it in {"all": result, **result.splits}.items()
-    ]
-    table = _table(["Split", "Score", "95% interval", "Trials scored"], rows)
-    unscored = tally(result.unscored) or "none"
-    return f"{table}\n\nCost: {dollars(result.cost_usd)}. Unscored: {unscored}."
+    causes = Counter({group.cause.replace("_", " "): len(group.cases) for group in analysis.causes})
+    shown = table(["Cause", "Train cases"], causes.most_common())
+    return Page("Why the climb stalled", [shown, parquet(run.store, run.id, "results")])
 
 
 def spend_question(plan: Plan) -> str:
@@ -234,7 +241,7 @@ def spend_question(plan: Plan) -> str:
         *([f"{plan.budget_calls:,} calls"] if plan.budget_calls else []),
     ]
     return (
-        f"# Start this climb?\n\n- Calls: about {least.calls:,} to {most.calls:,}\n"
+        f"**Start this climb?**\n\n- Calls: about {least.calls:,} to {most.calls:,}\n"
         f"- Cost: about {dollars(least.cost_usd)} to {dollars(most.cost_usd)}\n"
         f"- Hard cap: {' and '.join(caps) or 'none'}"
     )

@@ -12,6 +12,14 @@ from tests.service.processes import wait_until
 
 PREFECT = [sys.executable, "-m", "prefect"]
 ENDS = ["COMPLETED", "FAILED", "CRASHED"]
+NOTIFY = [{"block": "team-hook"}]
+# Prefect ties a process to the first server that it talks to, so this gets a process of its own.
+SAVE_BLOCK = """
+import sys
+from prefect.blocks.notifications import CustomWebhookNotificationBlock as Webhook
+body = {"subject": "{{subject}}", "body": "{{body}}"}
+Webhook(name="team", url=sys.argv[1], json_data=body).save("team-hook")
+"""
 
 
 def write_eval(folder, name, cases, proposer=PROPOSER, **sections):
@@ -68,9 +76,20 @@ class Team(SimpleNamespace):
         )
         return artifact
 
-    def command(self, *arguments):
+    def add_hook(self, **env):
+        self.command(sys.executable, "-c", SAVE_BLOCK, self.hook.url, **env)
+
+    def told(self, subject):
+        def posted():
+            return [each for each in self.hook.posted if each["subject"] == subject]
+
+        message, *_ = wait_until(posted, subject, seconds=120)
+        self.hook.posted.remove(message)
+        return message["body"]
+
+    def command(self, *arguments, **env):
         done = subprocess.run(
-            arguments, env=self.env, cwd=self.folder, capture_output=True, text=True
+            arguments, env=self.env | env, cwd=self.folder, capture_output=True, text=True
         )
         assert done.returncode == 0, done.stderr
         return done

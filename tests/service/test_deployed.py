@@ -8,12 +8,11 @@ from prefect.settings import PREFECT_API_AUTH_STRING
 
 from evalclimb.api.runtime import open_context
 from evalclimb.blocks import AnthropicKey
-from evalclimb.deployments.catalog import deployments_of
-from evalclimb.ground.spec.evalfile import EvalFile
 from evalclimb.stages.climb.preflight import Choices
 from evalclimb.tasks import approval
+from tests.confirm.desk import filled, read_sheet, sort, write_desk, write_sheet
 from tests.scripted import Fail
-from tests.service.deployed import start
+from tests.service.deployed import serve, shown, start
 from tests.service.parity import CLIMB, PROPOSER, app, rows, sloppy_until_patched, worse
 from tests.service.saving import saved
 
@@ -25,9 +24,7 @@ def deploy(write_eval):
     def deploy(**sections):
         name = f"eval {uuid.uuid4().hex[:8]}"
         path = write_eval(rows(100), {"propose.py": PROPOSER}, name=name, climb=CLIMB, **sections)
-        for deployment in deployments_of(EvalFile.load(path)):
-            deployment.apply()
-            deployment.apply()  # the second time stores its pull step
+        serve(path)
         return open_context(path)
 
     return deploy
@@ -44,8 +41,9 @@ def test_the_noise_gate_gives_its_advice_and_each_resume_keeps_the_changes(
         assert "Too noisy to climb" in text and "`climb.min_gain: " in text
 
     unanswered = start(context, "climb", resume=True, smallest_gain=0.45)
-    assert unanswered.name == "Inconclusive"
-    assert "Nobody answered" in unanswered.message and "with `resume` on" in unanswered.message
+    assert (unanswered.name, unanswered.tags) == ("Failed", {"Inconclusive"})
+    for text in (unanswered.message, unanswered.summary):
+        assert "Nobody answered" in text and "with `resume` on" in text and "Waiting" not in text
 
     finished = start(context, "climb", resume=True, approve="never")
     assert (finished.name, finished.message[:16]) == ("Completed", "Ship this change")
@@ -59,14 +57,57 @@ def test_a_refused_key_is_named(deploy, server, from_block):
     context = deploy(credentials=block) if from_block else deploy()
     server.script = lambda request: Fail(401)
 
-    ended = start(context, "run")
+    ended = start(context, "climb")
 
-    assert ended.name == "KeyRefused"
-    assert (block["block"] if from_block else "ANTHROPIC_API_KEY") in ended.message
+    assert (ended.name, ended.tags) == ("Failed", {"KeyRefused"})
+    assert ended.summary.startswith("# Stopped with no result") and "trusted" not in ended.summary
+    for text in (ended.message, ended.summary):
+        assert (block["block"] if from_block else "ANTHROPIC_API_KEY") in text
+        assert "start the `climb` deployment with `resume` on" in text
     assert "{" not in ended.message and "--" not in ended.message
 
+    server.script = app(sloppy_until_patched)
+    assert start(context, "climb", resume=True).message.startswith("Ship this change")
+    assert len(context.history.runs("climb")) == 1
 
-def test_a_regression_names_its_cases_and_its_report_needs_the_uis_password(
+
+def test_a_confirmation_at_a_terminal_changes_the_verdict_in_prefect(write_eval, server, cli):
+    path, server.script = write_desk(write_eval, name=f"desk {uuid.uuid4().hex[:8]}"), sort
+    serve(path)
+    context, sheet = open_context(path), path.with_name("pairs.csv")
+    assert start(context, "confirm").tags == {"BadInput"}
+    climbed = start(context, "climb")
+    assert (
+        climbed.message.startswith("Don't ship yet") and "`confirm` deployment" in climbed.message
+    )
+
+    assert cli("confirm", path, "--export", sheet).code == 0
+    assert "0 of 40 pairs labelled" in shown(climbed.id).summary
+    write_sheet(sheet, [*map(filled, read_sheet(sheet))])
+    assert cli("confirm", path, "--import", sheet, "--reviewer", "First").code == 0
+
+    by_command = shown(context.history.runs("confirm")[0].flow_run)
+    for text in (shown(climbed.id).message, shown(climbed.id).summary, by_command.summary):
+        assert text.lstrip("# ").startswith("Ship this change") and "evalclimb apply" in text
+
+    further = start(context, "confirm", more=True)
+    assert further.name == "Completed" and "Open the labelling page" in further.summary
+    assert shown(climbed.id).message.startswith("Don't ship yet")
+
+
+def test_side_by_side_takes_prompts_larger_than_prefects_parameters(write_eval, server, cli):
+    prompts = {f"{name}.md": f"{name} \N{SNOWMAN}\n" * 32_000 for name in "abc"}
+    path, server.script = write_eval(rows(12), prompts), app()
+    flags = [word for name in prompts for word in ("--prompt", path.with_name(name))]
+
+    done = cli("side-by-side", path, *flags, "--json")
+
+    assert (done.code, [row["score"] for row in done.json["variants"]]) == (0, [1, 1, 1])
+    summary = shown(open_context(path).history.runs("side-by-side")[0].flow_run).summary
+    assert "| Variant 3 | 100.0% |" in summary and "Open the report" in summary
+
+
+def test_a_regression_gives_its_figures_and_its_report_needs_the_uis_password(
     deploy, server, prefect
 ):
     context, server.script = deploy(), app()
@@ -76,8 +117,9 @@ def test_a_regression_names_its_cases_and_its_report_needs_the_uis_password(
     fell = start(context, "nightly")
 
     night = context.history.runs("nightly")[-1].id
-    assert fell.name == "CheckFailed"
-    assert "Since the baseline, the score fell" in fell.message and "Worse (" in fell.summary
+    assert (fell.name, fell.tags) == ("Failed", {"CheckFailed"})
+    assert "Since the baseline, the score fell" in fell.message
+    assert fell.summary.startswith("# Regression") and "| the baseline | 100.0% to " in fell.summary
     for text in (fell.message, fell.summary):
         assert f"evalclimb pin {context.eval_file.path} {night}" in text
 

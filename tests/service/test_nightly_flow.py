@@ -8,7 +8,7 @@ from evalclimb.api.runtime import open_context
 from evalclimb.blocks import FileSource
 from evalclimb.stages.monitor.history import stored_night
 from evalclimb.tasks.runs import start_run
-from tests.evals import right
+from tests.evals import parity, right
 from tests.scripted import Fail
 from tests.service.parity import app, rows, worse
 from tests.service.processes import free_ports, wait_until
@@ -159,3 +159,22 @@ def test_a_resume_never_passes_an_older_night_off_as_the_latest(write_eval, serv
     server.requests.clear()
 
     assert (cli("nightly", eval_file, "--resume").code, server.requests) == (2, [])
+
+
+def test_a_notification_keeps_text_as_text_and_names_no_path_or_case_id(
+    write_eval, server, cli, webhook
+):
+    loud = "<!channel> @everyone [here](x)"
+    vital = {"input": "Is 903 odd?", "expected": parity(903), "must_pass": True, "split": "train"}
+    table = {"path": "cases.csv", "input": "text", "expected": "answer"}
+    sections = {"name": loud, "nightly": {"notify": [notifier(webhook.url)]}}
+    files = {"vital.jsonl": json.dumps(vital)}
+    path = write_eval(rows(12), files, cases=[table, {"path": "vital.jsonl"}], **sections)
+    for server.script in (app(), app(lambda number, _: number == 903)):
+        night = cli("nightly", path, "--json").json
+    cli("nightly", write_eval(rows(12), cases=[{"block": "no-such-source"}], **sections))
+
+    fell, broke = (f"{posted['subject']} {posted['body']}" for posted in webhook.posted)
+    assert "Must-pass cases that failed: 1." in fell and "no-such-source" in broke
+    for unwanted in ("<!", "@", "](", str(path.parent), "--", *night["decided_by"]["cases"]):
+        assert unwanted not in fell + broke

@@ -12,12 +12,10 @@ from prefect.events import emit_event
 from prefect.logging.handlers import APILogHandler
 
 from evalclimb.api.runtime import open_context
-from evalclimb.deployments.catalog import deployments_of
-from evalclimb.ground.spec.evalfile import EvalFile
 from evalclimb.tasks import approval
 from tests.evals import number_in, parity
 from tests.scripted import Fail
-from tests.service.deployed import start
+from tests.service.deployed import serve, start
 from tests.service.parity import CLIMB, PROPOSER, app, sloppy_until_patched
 from tests.service.processes import wait_until
 from tests.service.saving import notifier
@@ -57,9 +55,8 @@ def test_no_case_error_or_patch_reaches_prefect_or_a_notification(
         nightly={"notify": [notifier(webhook.url)]},
         faults={"backoff_s": 0, "retries": 1},
     )
-    for deployment in deployments_of(EvalFile.load(path)) if deployed else ():
-        deployment.apply()
-        deployment.apply()  # the second time stores its pull step
+    if deployed:
+        serve(path)
 
     def succeeds(flow, **form):
         if deployed:

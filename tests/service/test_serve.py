@@ -2,10 +2,11 @@
 
 import json
 import os
+import re
 import signal
 import sqlite3
 import threading
-from contextlib import closing
+from contextlib import closing, contextmanager
 
 import httpx
 import pandas as pd
@@ -15,12 +16,26 @@ from playwright.sync_api import expect
 from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect
 
+from tests.confirm import desk
+from tests.review.browsing import asked, press
 from tests.scripted import HANG, ScriptedServer
-from tests.service.parity import CLIMB, app, sloppy_until_patched
+from tests.service.conftest import listening
+from tests.service.parity import CLIMB, app, sloppy_until_patched, worse
 from tests.service.processes import EVALCLIMB, free_ports, kill_tree, running, wait_until
-from tests.service.team import ENDS, Team, write_eval
+from tests.service.team import ENDS, NOTIFY, Team, write_eval
 
 pytestmark = pytest.mark.slow
+
+
+def write_tickets(folder):
+    def write(rows, files, **sections):
+        write_eval(folder, "help desk", 1, **sections)
+        pd.DataFrame(rows).to_csv(folder / "cases.csv", index=False)
+        for name, text in files.items():
+            (folder / name).write_text(text)
+
+    desk.write_desk(write)
+    return folder
 
 
 @pytest.fixture(scope="module")
@@ -32,10 +47,16 @@ def team(tmp_path_factory):
         write_eval(folder / "resumed", "resumed", 100, climb=CLIMB | {"max_rounds": 4}),
         write_eval(folder / "cancelled", "cancelled", 100, climb=CLIMB),
         write_eval(folder / "watched", "watched", 12, nightly={"cron": "* * * * *"}),
+        write_eval(folder / "fell", "fell", 60, nightly={"notify": NOTIFY}),
+        write_tickets(folder / "desk"),
     ]
     home = folder / "home"
     home.mkdir(mode=0o755)
-    with ScriptedServer() as claude, httpx.Client(base_url=f"{ui}/api", timeout=60) as api:
+    with (
+        ScriptedServer() as claude,
+        listening() as hook,
+        httpx.Client(base_url=f"{ui}/api", timeout=60) as api,
+    ):
         claude.script = app(sloppy_until_patched)
         env = os.environ | {"PREFECT_HOME": str(home), "ANTHROPIC_BASE_URL": claude.url}
         command = [*EVALCLIMB, "serve", *evals, "--port", port]
@@ -52,6 +73,7 @@ def team(tmp_path_factory):
                 env=env,
                 claude=claude,
                 serve=serve,
+                hook=hook,
             )
 
 
@@ -104,6 +126,36 @@ def resume(page):
     with page.expect_response("**/resume"):
         page.get_by_role("dialog").get_by_role("button", name="Resume").click()
     page.goto("about:blank")  # the run's live graph takes a whole core
+
+
+def assert_says_cancelled(team, run):
+    summary = team.summary(run)
+    assert summary["description"] == "Cancelled" and "Waiting" not in summary["data"]
+    assert "with `resume` on" in summary["data"] and "Open the report" in summary["data"]
+
+
+@contextmanager
+def answering(team, name, script):
+    """Answers one eval's app otherwise. A night of another may be running."""
+    others = team.claude.script
+    team.claude.script = lambda request: (script if name in request.system else others)(request)
+    try:
+        yield
+    finally:
+        team.claude.script = others
+
+
+def test_the_schedule_fires_a_night(team):
+    """It comes first, since it also stops a night from starting every minute."""
+    nightly = team.deployment("nightly/watched")
+    wanted = {"deployment_id": {"any_": [nightly]}, "state": {"type": {"any_": ENDS}}}
+    night, *_ = wait_until(
+        lambda: team.post("/flow_runs/filter", flow_runs=wanted, sort="START_TIME_ASC"), "a night"
+    )
+    team.api.post(f"/deployments/{nightly}/pause_deployment").raise_for_status()
+    assert (night["auto_scheduled"], night["name"]) == (True, "nightly watched")
+    assert night["state_name"] == "Completed"
+    assert len(pd.read_parquet(team.folder / "watched/.evalclimb/pins")) == 1
 
 
 def test_a_climb_is_started_approved_and_read_in_the_ui(team, ui, tmp_path):
@@ -160,6 +212,68 @@ def test_the_first_ui_takes_the_password_and_opens_a_report(team, browser_page):
     assert page.locator("meta[name=generator]").get_attribute("content") == "evalclimb"
 
 
+def test_a_climb_is_confirmed_in_the_ui_and_has_one_verdict(team, ui, browser):
+    with answering(team, "desk", desk.sort):
+        climb = team.start("climb/help desk")
+        assert "start the `confirm` deployment" in team.wait_for(climb, "COMPLETED")["message"]
+        open_form(team, ui, "confirm/help desk")
+        confirm = submit(ui)
+        waiting = team.wait_for(confirm, "COMPLETED")["message"]
+
+    ui.goto(f"{team.ui}/v2/artifacts/artifact/{team.summary(confirm)['id']}")
+    link = ui.get_by_role("link", name="Open the labelling page").evaluate("link => link.href")
+    ui.goto("about:blank")
+    assert waiting.startswith("Don't ship yet") and link in waiting
+    with httpx.Client(trust_env=False) as stranger:
+        assert stranger.get(link.replace("help%20desk", "fell")).status_code == 403
+        assert stranger.post(f"{link[:-2]}/api/queue").status_code == 403
+
+    labeller = browser.new_page()  # who has no password
+    labeller.goto(link)
+    labeller.get_by_label("Your name").fill("First labeller")
+    press(labeller, "Enter")
+    for _ in range(40):
+        press(labeller, str(sorted(desk.LABELS).index(desk.truth(asked(labeller))) + 1))
+    expect(labeller.get_by_text("Every pair is labelled")).to_be_visible()
+
+    for run in (climb, confirm):
+        wait_until(
+            lambda run=run: "Ship" in team.wait_for(run, "COMPLETED")["message"], "a verdict"
+        )
+        assert team.summary(run)["description"] == "Ship this change"
+    ui.goto(f"{team.ui}/v2/artifacts/artifact/{team.summary(climb)['id']}")
+    ui.get_by_text("40 of 40 pairs labelled").first.wait_for()
+    ui.goto(ui.get_by_role("link", name="Open the report").evaluate("link => link.href"))
+    assert ui.locator("h1").inner_text() == "Ship this change"
+
+
+def test_a_regressed_night_is_listed_in_the_first_ui_and_its_notification_has_links(
+    team, browser_page
+):
+    team.add_hook(PREFECT_API_URL=f"{team.ui}/api", PREFECT_API_AUTH_STRING=team.password)
+    for script, state in ((app(), "COMPLETED"), (app(worse), "FAILED")):
+        with answering(team, "fell", script):
+            team.wait_for(night := team.start("nightly/fell"), state)
+    page, name = browser_page, team.get(f"/flow_runs/{night}")["name"]
+
+    log_in(team, page, "/deployments")
+    for listing in (
+        f"deployments/deployment/{team.deployment('nightly/fell')}",
+        "runs?state=Failed",
+    ):
+        page.goto(f"{team.ui}/{listing}")
+        page.get_by_role("link", name=name).first.wait_for()
+
+    said = team.told("fell: regression")
+    links = dict(re.findall(r"^(.+): (http\S+)$", said, re.MULTILINE))
+    assert not re.search(f"{team.folder}|--[a-z]|\\b[0-9a-f]{{12,}}\\b", said.partition("\n\n")[0])
+    page.goto(links["In Prefect"])
+    page.get_by_text(name).first.wait_for()
+    page.goto(links["The cases that got worse"])
+    assert page.locator("h1").inner_text() == "Regression"
+    expect(page.locator("#cases")).to_be_in_viewport()
+
+
 def test_nothing_is_open_without_the_password_or_to_a_foreign_host(team):
     events = f"{team.ui}/api/events/out".replace("http", "ws")
     with httpx.Client(base_url=team.ui, trust_env=False) as stranger:
@@ -185,6 +299,7 @@ def test_a_resume_keeps_the_settings_and_approvals_and_a_no_is_a_persons(team, u
     team.wait_for_question(first)
     team.post(f"/flow_runs/{first}/set_state", state={"type": "CANCELLING"})
     team.wait_for(first, "CANCELLED")
+    assert_says_cancelled(team, first)
 
     open_form(team, ui, "climb/resumed")
     ui.get_by_role("switch", name="resume").click()
@@ -208,18 +323,6 @@ def test_a_run_starts_while_another_writer_holds_the_database(team):
         started = team.api.post(path, json={})
     assert started.status_code == 201
     assert team.wait_for(started.json()["id"], "COMPLETED")["message"] == "The cases are built."
-
-
-def test_the_schedule_fires_a_night(team):
-    nightly = team.deployment("nightly/watched")
-    wanted = {"deployment_id": {"any_": [nightly]}, "state": {"type": {"any_": ENDS}}}
-    night, *_ = wait_until(
-        lambda: team.post("/flow_runs/filter", flow_runs=wanted, sort="START_TIME_ASC"), "a night"
-    )
-    team.api.post(f"/deployments/{nightly}/pause_deployment").raise_for_status()
-    assert (night["auto_scheduled"], night["name"]) == (True, "nightly watched")
-    assert night["state_name"] == "Completed"
-    assert len(pd.read_parquet(team.folder / "watched/.evalclimb/pins")) == 1
 
 
 def test_edited_parameters_cannot_name_code_or_paths(team):
@@ -246,6 +349,7 @@ def test_a_cancelled_climb_keeps_what_was_paid_for(team):
     wait_until(lambda: len(answered) > 40, "the climb's trials")
     team.post(f"/flow_runs/{run}/set_state", state={"type": "CANCELLING"})
     team.wait_for(run, "CANCELLED")
+    assert_says_cancelled(team, run)
     team.claude.script = answer
     trials = pd.read_parquet(team.folder / "cancelled/.evalclimb/trials")
     assert list(trials.outcome).count("answered") == 30
@@ -264,7 +368,7 @@ def test_a_spend_that_is_not_approved_calls_no_model(team):
     team.answer(run, approve=False)
 
     ended = team.wait_for(run, "FAILED")
-    assert (ended["name"], ended["message"]) == ("Inconclusive", "The spend was not approved.")
+    assert ended["message"] == "Stopped with no result. The spend was not approved."
     assert calls() == before
 
 

@@ -9,24 +9,19 @@ import httpx
 import pandas as pd
 import psutil
 import pytest
+from prefect.workers.process import ProcessWorker
 
 from evalclimb.ground.base.frozen import now
 from tests.scripted import HANG, ScriptedServer
 from tests.service.conftest import listening
 from tests.service.parity import CLIMB, app, sloppy_until_patched, worse
 from tests.service.processes import EVALCLIMB, free_ports, running, wait_until
-from tests.service.team import PREFECT, Team, write_eval
+from tests.service.team import NOTIFY, PREFECT, Team, write_eval
 
 pytestmark = pytest.mark.slow
 
 USER = ("team", "server-password")
-NOTIFY, BODY = [{"block": "team-hook"}], {"subject": "{{subject}}", "body": "{{body}}"}
-# Prefect ties a process to the first server that it talks to, so these get processes of their own.
-SAVE_BLOCK = """
-import json, sys
-from prefect.blocks.notifications import CustomWebhookNotificationBlock
-CustomWebhookNotificationBlock(**json.loads(sys.argv[1])).save("team-hook")
-"""
+# Prefect ties a process to the first server that it talks to, so this gets a process of its own.
 DEPLOY_IMPATIENTLY = """
 import sys
 from datetime import timedelta
@@ -64,24 +59,15 @@ def team(postgres, tmp_path_factory):
         team = Team(folder=folder, api=api, env=env, claude=claude, hook=hook)
         with running(server, folder / "server.log", env=env | own):
             wait_until(lambda: team.get("/health"), "the server", errors=[httpx.HTTPError])
-            fields = {"name": "team", "url": hook.url, "json_data": BODY}
-            team.command(sys.executable, "-c", SAVE_BLOCK, json.dumps(fields))
+            team.add_hook()
             nightly = {"cron": "0 3 29 2 *", "notify": NOTIFY}
             write_eval(folder / "pooled", "pooled", 100, climb=CLIMB, nightly=nightly)
-            team.post("/work_pools/", name="evals", type="process")
+            template = ProcessWorker.get_default_base_job_template()
+            team.post("/work_pools/", name="evals", type="process", base_job_template=template)
             team.command(*EVALCLIMB, "deploy", "pooled", "--pool", "evals")
             worker = [*PREFECT, "worker", "start", "--pool", "evals"]
             with running(worker, folder / "worker.log", env=env) as team.worker:
                 yield team
-
-
-def told(team, subject):
-    def posted():
-        return [each for each in team.hook.posted if each["subject"] == subject]
-
-    message, *_ = wait_until(posted, subject, seconds=120)
-    team.hook.posted.remove(message)
-    return message["body"]
 
 
 def test_a_night_that_no_worker_starts_or_that_falls_silent_is_told(team):
@@ -91,8 +77,8 @@ def test_a_night_that_no_worker_starts_or_that_falls_silent_is_told(team):
     team.command(sys.executable, "-c", DEPLOY_IMPATIENTLY, "deploy", idle, "--pool", "idle")
 
     team.start("nightly/idle")
-    assert "worker" in told(team, "idle: a night never ran")
-    assert "worker" in told(team, "idle: a night is not running")
+    assert "worker" in team.told("idle: a night never ran")
+    assert "worker" in team.told("idle: a night is not running")
 
     deployment = f"prefect.deployment.{team.deployment('nightly/idle')}"
     last_beat = {
@@ -103,7 +89,7 @@ def test_a_night_that_no_worker_starts_or_that_falls_silent_is_told(team):
         "related": [{"prefect.resource.id": deployment, "prefect.resource.role": "deployment"}],
     }
     team.api.post("/events", json=[last_beat]).raise_for_status()
-    assert "no sign of life" in told(team, "idle: a night is not running")
+    assert "no sign of life" in team.told("idle: a night is not running")
 
     idle.write_text(json.dumps(json.loads(idle.read_text()) | {"nightly": {}}))
     team.command(*EVALCLIMB, "deploy", idle, "--pool", "idle")
@@ -121,13 +107,27 @@ def test_a_pool_runs_a_climb_whose_patch_is_declined(team):
     assert "evalclimb report" in summary and "](" not in summary, "this server opens no report"
 
 
+def test_a_worker_runs_the_eval_where_it_has_the_folder(team):
+    here = write_eval(team.folder / "laptop", "moved", 12)
+    there, variable = team.folder / "app", 'env={"ANTHROPIC_API_KEY": "from-a-job-variable"}'
+    flags = ["--pool", "evals", "--workdir", there, "--job-variable", variable]
+    team.command(*EVALCLIMB, "deploy", "laptop", *flags)
+    there.mkdir()
+    here.rename(there / "laptop")
+    team.claude.script = app()
+
+    assert "100.0%" in team.wait_for(team.start("run/moved"), "COMPLETED")["message"]
+    assert "from-a-job-variable" in str(team.claude.requests[-1].headers)
+
+
 def test_a_regression_and_a_killed_night_reach_the_notification_block(team):
     watching = team.post("/automations/filter")
     team.claude.script = app()
     team.wait_for(team.start("nightly/pooled"), "COMPLETED")
     team.claude.script = app(worse)
     team.wait_for(team.start("nightly/pooled"), "FAILED")
-    assert "evalclimb pin" in told(team, "pooled: regression")
+    said = team.told("pooled: regression")
+    assert "evalclimb pin eval.yaml" in said and "In Prefect: http://127.0.0.1:" in said
 
     asked, team.claude.script = len(team.claude.requests), lambda request: HANG
     run = team.start("nightly/pooled")
@@ -135,12 +135,14 @@ def test_a_regression_and_a_killed_night_reach_the_notification_block(team):
     for process in psutil.Process(team.worker.pid).children(recursive=True):
         process.kill()
     team.wait_for(run, "CRASHED")
-    assert "killed" in told(team, "pooled: a night ended with no result")
+    assert "killed" in team.told("pooled: a night ended with no result")
     assert team.post("/automations/filter") == watching
 
 
 def test_a_night_whose_eval_file_is_broken_is_told(team):
     (team.folder / "pooled/eval.yaml").write_text("name: [")
-    assert team.wait_for(team.start("nightly/pooled"), "FAILED")["name"] == "BadInput"
-    assert "could not be loaded" in told(team, "pooled: a night ended with no result")
+    run = team.start("nightly/pooled")
+    team.wait_for(run, "FAILED")
+    assert "BadInput" in team.get(f"/flow_runs/{run}")["tags"]
+    assert "could not be loaded" in team.told("pooled: a night ended with no result")
     assert not [each for each in team.hook.posted if each["subject"].startswith("pooled")]

@@ -66,15 +66,21 @@ def tuning(history: History, graders: Graders) -> Tuning:
     So its labels stay used up if the winner is then edited by hand, or renamed.
     """
     seen: dict[str, set[str]] = {}
-    for climb in history.runs(JUDGE_CLIMB):
+    climbs = history.runs(JUDGE_CLIMB)
+    texts = {each.name: each.criterion.text.strip() for each in named_criteria(graders)}
+    renamed = former_names(history, graders) if climbs else {}
+    for climb in climbs:
         variants, name = load_variants(history.store, climb.id), str(climb.options["criterion"])
         start = variants.pop(climb.baseline).files[WORDING].strip()
         drafts = {variant.files[WORDING].strip() for variant in variants.values()}
-        name = former_names(history, graders).get(name, name)
-        for each in named_criteria(graders) if drafts else ():
-            text = each.criterion.text.strip()
-            if text in drafts or (each.name == name and text != start):
-                splits = label_splits(history, [climb])
-                unsealed = (tie for tie in splits if splits[tie] != "sealed")
-                seen.setdefault(each.name, set()).update(unsealed)
+        name = renamed.get(name, name)
+        tuned = [
+            criterion
+            for criterion, text in texts.items()
+            if text in drafts or (drafts and criterion == name and text != start)
+        ]
+        splits = label_splits(history, [climb]) if tuned else {}
+        unsealed = {tie for tie, split in splits.items() if split != "sealed"}
+        for criterion in tuned:
+            seen.setdefault(criterion, set()).update(unsealed)
     return Tuning(seen)

@@ -173,14 +173,20 @@ def _first_result(confirmation: Confirmation) -> str:
     return f"batch {confirmation.batches}"
 
 
-def save_conclusion(confirmation: Confirmation, result: ConfirmResult) -> None:
-    """Stores the result if it has a gain. A batch's first is kept apart."""
+def save_conclusion(confirmation: Confirmation, result: ConfirmResult) -> bool:
+    """Stores the result if it has a gain, and returns whether it differs from the stored one.
+
+    A batch's first is kept apart.
+    """
     run = confirmation.run
-    if result.gain is not None:
-        if not run.result(ConfirmResult, _first_result(confirmation)):
-            run.save(result, _first_result(confirmation))
-        if run.result(ConfirmResult) != result:
-            run.finish(result)
+    stored = run.result(ConfirmResult)
+    if result.gain is None:
+        return stored is not None
+    if not run.result(ConfirmResult, _first_result(confirmation)):
+        run.save(result, _first_result(confirmation))
+    if stored != result:
+        run.finish(result)
+    return stored != result
 
 
 def earlier_confirmations(
