@@ -64,7 +64,7 @@ function toolCall(call) {
 function attachment({ name, sha256, pages }) {
   if (!sha256) return element("div", "quiet", "(an attachment that was left out)");
   const page = (_, number) => {
-    const src = `/picture/${sha256}/${number}`;
+    const src = `picture/${sha256}/${number}`;
     const picture = Object.assign(element("img"), { loading: "lazy", src, alt: `${name}, page ${number + 1}` });
     return Object.assign(element("a", "", picture), { href: src, target: "_blank", title: "Open at full size" });
   };
