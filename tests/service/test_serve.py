@@ -256,6 +256,7 @@ def test_a_regressed_night_is_listed_in_the_first_ui_and_its_notification_has_li
             team.wait_for(night := team.start("nightly/fell"), state)
     page, name = browser_page, team.get(f"/flow_runs/{night}")["name"]
 
+    page.set_viewport_size({"width": 1280, "height": 1600})  # the list draws only what is in view
     log_in(team, page, "/deployments")
     for listing in (
         f"deployments/deployment/{team.deployment('nightly/fell')}",
