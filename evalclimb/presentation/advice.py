@@ -91,6 +91,8 @@ def advice(step: NextStep | None, reader: Reader, run: str | None = None) -> str
         "widen_margin": "To give up more quality for the saving, raise `climb.margin`. Or list "
         "other models in `climb.ladder`.",
         "other_models": "List cheaper or faster models in `climb.ladder`, and climb again.",
+        "read_errors": "Read the errors of the cases that lack a result, fix their cause, and "
+        "climb again.",
         "add_prices": "Give each model's price under `prices`, and climb again.",
         "read_failures": "Read the cases that still fail. If they need facts that the proposer "
         "lacks, list those files in `climb.context`. If their expected answers are wrong, correct "

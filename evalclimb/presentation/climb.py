@@ -242,6 +242,8 @@ def _setback(played: Round, objective: Objective) -> tuple[str, NextStep | None]
 def _remedy(verdict: Verdict, objective: Objective) -> NextStep | None:
     if verdict.finding == "unknown_amount":
         return "add_prices" if verdict.metric == "cost" else None
+    if verdict.is_incomplete or verdict.finding == "depends_on_unscored":
+        return "read_errors"
     if verdict.outcome != "fail" and verdict.finding != "loss_not_ruled_out":
         return None
     if verdict.is_guardrail:

@@ -36,9 +36,9 @@ _CLAUSES: dict[Finding, str] = {
 _CASES: dict[Finding, str] = {
     "must_pass_failed": "Must-pass cases that failed",
     "more_failures": "Cases on which the app now crashes, is cut off or times out",
-    **dict.fromkeys(
-        ("unscored", "too_many_unscored", "depends_on_unscored"), "Cases with unscored trials"
-    ),
+    "unscored": "Cases that lack a result",
+    "too_many_unscored": "Cases with unscored trials",
+    "depends_on_unscored": "Cases with unscored trials",
 }
 
 

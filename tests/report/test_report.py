@@ -194,7 +194,7 @@ def test_the_command_reports_a_run_and_a_climb_that_a_gate_stopped(cli, router, 
     assert f"scores {scores.mean():.1%} On more cases like these, expect {low:.1%} to " in text
     assert f"{high:.1%}." in text and "Trusted" in text
     stopped = words(source(path, "climb")).partition("Noise floor:")[0]
-    assert "a gate stopped the climb Too noisy" in stopped and "cases would do" in stopped
+    assert "a gate stopped the climb Too noisy" in stopped and "You need about" in stopped
 
 
 def test_a_clear_lead_is_called_significant(cli, prefect, server, tmp_path):

@@ -33,4 +33,5 @@ NextStep = Literal[
     "widen_margin",
     "other_models",
     "add_prices",
+    "read_errors",
 ]
