@@ -11,6 +11,7 @@ from uuid import UUID
 
 from prefect import State, flow, get_client, get_run_logger
 from prefect.context import FlowRunContext
+from prefect.events import emit_event
 from prefect.runtime import deployment, flow_run
 from prefect.states import Completed, Failed
 from pydantic import Field, JsonValue
@@ -206,6 +207,9 @@ def _says_more_than_the_graph(record: logging.LogRecord) -> bool:
 
 async def _failed(tag: str, message: str) -> State[Any]:
     get_run_logger().error(message)
+    # For automations: Prefect's own event has only the tags that the run began with.
+    resource = {"prefect.resource.id": f"prefect.flow-run.{flow_run.id}"}
+    emit_event(f"evalclimb.flow-run.{tag}", resource)
     async with get_client() as client:
         await client.update_flow_run(UUID(flow_run.id), tags=[*flow_run.tags, tag])
     return Failed(message=message)

@@ -1,19 +1,23 @@
 """What a deployment's flow run says in the Prefect UI. The flows run in this process."""
 
 import uuid
+from functools import partial
 
 import httpx
 import pytest
+from prefect import get_client
 from prefect.settings import PREFECT_API_AUTH_STRING
 
 from evalclimb.api.runtime import open_context
 from evalclimb.blocks import AnthropicKey
+from evalclimb.presentation.advice import Reader, advice
 from evalclimb.stages.climb.preflight import Choices
 from evalclimb.tasks import approval
 from tests.confirm.desk import filled, read_sheet, sort, write_desk, write_sheet
 from tests.scripted import Fail
 from tests.service.deployed import serve, shown, start
 from tests.service.parity import CLIMB, PROPOSER, app, rows, sloppy_until_patched, worse
+from tests.service.processes import wait_until
 from tests.service.saving import saved
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("prefect")]
@@ -65,6 +69,13 @@ def test_a_refused_key_is_named(deploy, server, from_block):
         assert (block["block"] if from_block else "ANTHROPIC_API_KEY") in text
         assert "start the `climb` deployment with `resume` on" in text
     assert "{" not in ended.message and "--" not in ended.message
+    wanted = {
+        "event": {"name": ["evalclimb.flow-run.KeyRefused"]},
+        "resource": {"id": [f"prefect.flow-run.{ended.id}"]},
+    }
+    with get_client(sync_client=True) as client:
+        search = partial(client.request, "POST", "/events/filter", json={"filter": wanted})
+        wait_until(lambda: search().json()["events"], "the event for automations")
 
     server.script = app(sloppy_until_patched)
     assert start(context, "climb", resume=True).message.startswith("Ship this change")
@@ -93,6 +104,20 @@ def test_a_confirmation_at_a_terminal_changes_the_verdict_in_prefect(write_eval,
     further = start(context, "confirm", more=True)
     assert further.name == "Completed" and "Open the labelling page" in further.summary
     assert shown(climbed.id).message.startswith("Don't ship yet")
+
+
+def test_the_form_names_the_criteria_and_a_judge_climb_says_what_it_lacks(deploy):
+    criterion = {"name": "right", "text": "The reply is right."}
+    judge = {"type": "rubric", "model": "claude-sonnet-5-6", "criteria": [criterion]}
+    context = deploy(graders=[judge])
+    with get_client(sync_client=True) as client:
+        form = client.read_deployment_by_name(f"climb/{context.spec.name}").parameter_openapi_schema
+
+    assert "This eval has 'right'." in form["properties"]["judge"]["description"]
+    assert "'right'" in start(context, "climb", judge="rihgt").summary
+    assert "label" in start(context, "climb", judge="right").message
+    resumed = advice("resume", Reader("form", "climb", judge="right"))
+    assert "with `resume` on and `judge` set to `right`" in resumed
 
 
 def test_side_by_side_takes_prompts_larger_than_prefects_parameters(write_eval, server, cli):
