@@ -1,10 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
+EXTRAS := local,dask,sql,snowflake,bedrock,openai,names,dev
 PINNED := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
 # Compiling only what gets imported halves the install, as long as the result is kept.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow lint schema bench
+.PHONY: demo test test-slow test-lowest lint schema bench
 
 demo: .venv/.local
 	$(BIN)/evalclimb demo $(if $(MODEL),--model $(MODEL))
@@ -16,10 +17,17 @@ test: .venv/.dev
 test-slow: .venv/.dev
 	$(BIN)/pytest -n 2 --dist loadfile --slow -m slow
 
+# The quick tests, on the lowest version of each dependency that pyproject.toml allows.
+test-lowest: .venv/.dev
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv-lowest
+	$(BIN)/uv pip install --quiet --python .venv-lowest --resolution lowest-direct \
+		--editable '.[$(EXTRAS)]'
+	.venv-lowest/bin/pytest -n 2 --dist loadfile
+
 lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy
+	$(BIN)/mypy --package evalclimb --package benchmarks
 	$(BIN)/lint-imports
 
 schema: .venv/.dev
@@ -42,5 +50,5 @@ $(BIN)/python:
 
 .venv/.dev: pyproject.toml constraints.txt | $(BIN)/python
 	@echo "Installing into .venv; this takes a minute or two the first time."
-	$(PINNED) --editable '.[local,dask,sql,snowflake,bedrock,openai,names,dev]'
+	$(PINNED) --editable '.[$(EXTRAS)]'
 	@touch $@ .venv/.local

@@ -67,8 +67,8 @@ def write_repository(top: Path, trials: int, files: int) -> None:
         (top / name).write_text(text)
 
 
-def commands_in(folder: Path) -> dict[str, list[str]]:
-    found = {}
+def commands_in(folder: Path, with_peer: bool) -> dict[str, list[str]]:
+    found: dict[str, list[str]] = {}
     for name, settings in {"default": {}, "isolation: none": {"isolation": "none"}}.items():
         source = {"path": "cases.jsonl", "input": "input", "expected": "target", "split": "part"}
         spec = {
@@ -82,7 +82,7 @@ def commands_in(folder: Path) -> dict[str, list[str]]:
         path.write_text(json.dumps(spec))
         found[name] = [sys.executable, "-m", "evalclimb", "run", str(path), "--json"]
     (folder / "peer.py").write_text(PEER)
-    return found | {"pydantic-evals": [commands.peer_python(), "peer.py"]}
+    return found | ({"pydantic-evals": [commands.peer_python(), "peer.py"]} if with_peer else {})
 
 
 def main() -> None:
@@ -90,11 +90,12 @@ def main() -> None:
     parser.add_argument("--trials", type=int, default=1000)
     parser.add_argument("--files", type=int, default=1500)
     parser.add_argument("--times", type=int, default=3)
+    parser.add_argument("--no-peer", action="store_true", help="install and time no other runner")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch, ScriptedServer() as server:
         folder, server.thinking_tokens = Path(scratch).resolve(), None
         write_repository(folder / "repository", options.trials, options.files)
-        runners = commands_in(folder)
+        runners = commands_in(folder, with_peer=not options.no_peer)
         seconds: dict[str, list[float]] = {name: [] for name in runners}
         try:
             for _ in range(options.times):
@@ -109,8 +110,8 @@ def main() -> None:
             subprocess.run(stop, env=commands.variables(folder, ""), capture_output=True)
     medians = {name: statistics.median(times) for name, times in seconds.items()}
     print(f"Medians: {medians}. The limit is {-(-options.trials // CONCURRENCY) * DELAY_S:.1f} s.")
-    for name, target in TARGETS.items():
-        ratio = medians["default"] / medians[name]
+    for name in (name for name in TARGETS if name in medians):
+        ratio, target = medians["default"] / medians[name], TARGETS[name]
         print(f"The default takes {ratio:.2f} times as long as {name}; at most {target}.")
 
 

@@ -69,8 +69,9 @@ class Month:
         if not self.watch.decide(first, rerun)[1].passed:
             return True
         card = first.pooled(rerun) if rerun else first
-        self.watch = replace(
-            self.watch, **{"last_good" if self.watch.baseline else "baseline": card}
+        watch = self.watch
+        self.watch = (
+            replace(watch, last_good=card) if watch.baseline else replace(watch, baseline=card)
         )
         return False
 

@@ -3,6 +3,7 @@
 python -m benchmarks.short_run
 """
 
+import argparse
 import json
 import os
 import socket
@@ -15,7 +16,6 @@ from pathlib import Path
 
 from tests.scripted import ScriptedServer
 
-RUNS = 5
 EVALCLIMB = [sys.executable, "-m", "evalclimb"]
 
 
@@ -52,6 +52,9 @@ def bare_imports_s() -> float:
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--runs", type=int, default=5)
+    runs = parser.parse_args().runs
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     with tempfile.TemporaryDirectory() as folder, ScriptedServer() as api:
@@ -64,12 +67,12 @@ def main() -> None:
             try:
                 if not (serve.stdout and serve.stdout.readline()):
                     raise SystemExit("`evalclimb serve` did not start.")
-                walls, cpus = zip(*(timed_run(folder, env) for _ in range(RUNS)), strict=True)
+                walls, cpus = zip(*(timed_run(folder, env) for _ in range(runs)), strict=True)
             finally:
                 serve.terminate()
                 serve.communicate()
     print(
-        f"Median of {RUNS}: {statistics.median(walls):.1f} s (slowest {max(walls):.1f} s), "
+        f"Median of {runs}: {statistics.median(walls):.1f} s (slowest {max(walls):.1f} s), "
         f"{statistics.median(cpus):.1f} CPU s. The target is 8 s. "
         f"Importing Prefect and the SDK, and nothing more, takes {bare_imports_s():.1f} s."
     )

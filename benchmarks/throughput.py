@@ -80,7 +80,7 @@ def time_command(
     times: list[float] = []
     cpu_at_start: list[float] = []
 
-    def script(request: Request) -> Say:
+    def script(request: Request) -> Any:
         if not times:
             cpu_at_start.append(cpu_s(folder))
         times.append(time.perf_counter())

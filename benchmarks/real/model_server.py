@@ -35,7 +35,7 @@ class ServedModel:
 def connect() -> None:
     """Makes this process ask the server, wherever it would have loaded SmolLM3-3B."""
     served, load = converted(MODEL, Path()), model._load
-    model._load = lambda folder: ServedModel() if folder == served else load(folder)
+    model._load = lambda folder: ServedModel() if folder == served else load(folder)  # type: ignore[assignment]
 
 
 def main(file: str = "build/benchmarks/replies") -> None:

@@ -42,7 +42,8 @@ def prepare(folder: Path, patched: bool) -> Path:
     waits["API_FORCE_IDLE_TIMEOUT"] = "0"
     spec["app"] |= {"timeout_s": PATIENCE_S, "env": waits}
     yaml.dump(spec, path)
-    for edit in EDITS if patched else ():
+    edits: list[Any] = EDITS if patched else []
+    for edit in edits:
         file = folder / edit["file"]
         if edit.get("delete"):
             file.unlink()

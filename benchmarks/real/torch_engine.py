@@ -29,7 +29,7 @@ Cache = list[Tensor]
 
 def install() -> None:
     """Makes every `local:` model of this process run here."""
-    model.Engine = TorchEngine
+    model.Engine = TorchEngine  # type: ignore[attr-defined]
     engine.next_batch = _next_batch
 
 
@@ -69,7 +69,7 @@ class _Linear:
 
     def __call__(self, rows: Tensor) -> Tensor:
         values, scale = _quantised(rows)
-        plain = None, 1.0, 0, torch.float32, "none", [], ""
+        plain: tuple[Any, ...] = None, 1.0, 0, torch.float32, "none", [], ""
         unsigned = values.add_(128).to(torch.uint8)  # only these have a fast kernel
         product = torch.ops.onednn.qlinear_pointwise(unsigned, 1.0, 128, *self._weights, *plain)
         return product.mul_(scale)
@@ -126,7 +126,8 @@ class TorchEngine(engine.Engine):
         padded = [[-1] * (longest - len(it.rest)) + list(it.rest[alike:]) for it in batch]
         tokens = torch.tensor(padded)
         cache = self._empty(len(batch), tokens.shape[1] + max(it.max_tokens for it in batch))
-        present, written = tokens >= 0, [[] for _ in batch]
+        present = tokens >= 0
+        written: list[list[int]] = [[] for _ in batch]
         last = [np.empty(0, np.float32)] * len(batch)
         numbers = torch.arange(len(batch))
         while (alive := present[:, -1]).any():
@@ -150,7 +151,7 @@ class TorchEngine(engine.Engine):
     def _step(self, tokens: Tensor, present: Tensor, cache: Cache, shared: Cache) -> Tensor:
         """Reads the tokens, which are the last columns of `present`. Returns the next logits."""
         (calls, width), end, size = tokens.shape, present.shape[1], self._size
-        new, heads = present[:, -width:], self._config.num_key_value_heads
+        new, heads = present[:, -width:], self._config.num_key_value_heads or 0
         places = (present.cumsum(1) - 1)[:, -width:][new] + (shared[0].shape[3] if shared else 0)
         angles = (places[:, None] * self._speeds).repeat(1, 2)[:, None]
         cos, sin = angles.cos(), angles.sin()
@@ -160,7 +161,9 @@ class TorchEngine(engine.Engine):
         state = self._embeddings[tokens[new]].float()
         for n, layer in enumerate(self._layers):
             qkv = layer["qkv"](self._norm(state, layer["norms"][0])).view(len(state), -1, size)
-            if self._config.no_rope_layers[n]:  # a 1 marks a layer that has rotary positions
+            if (self._config.no_rope_layers or [])[
+                n
+            ]:  # a 1 marks a layer that has rotary positions
                 turned = qkv[:, :-heads]
                 first, second = turned.chunk(2, -1)
                 turned.copy_(turned * cos + torch.cat([-second, first], -1) * sin)
@@ -168,7 +171,7 @@ class TorchEngine(engine.Engine):
             laid[new] = qkv.bfloat16()
             queries, keys, values = laid.transpose(1, 2).tensor_split([-2 * heads, -heads], 1)
             cache[n][:, :, :, end - width : end] = torch.stack([keys, values])
-            own, weight = _attend(queries, *cache[n][:, :, :, :end], mask)
+            own, weight = _attend(queries, cache[n][0, :, :, :end], cache[n][1, :, :, :end], mask)
             seen = own.transpose(1, 2)[new].float()
             if shared:
                 asking = qkv[None, :, : -2 * heads].transpose(1, 2).bfloat16()

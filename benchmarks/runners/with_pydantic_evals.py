@@ -11,12 +11,10 @@ client = anthropic.AsyncAnthropic(http_client=anthropic.DefaultAioHttpClient())
 
 
 async def answer(question: str) -> str:
-    messages = [{"role": "user", "content": question}]
-    return (
-        (await client.messages.create(model=model, max_tokens=1024, messages=messages))
-        .content[0]
-        .text
+    reply = await client.messages.create(
+        model=model, max_tokens=1024, messages=[{"role": "user", "content": question}]
     )
+    return "".join(block.text for block in reply.content if block.type == "text")
 
 
 rows = map(json.loads, Path("cases.jsonl").read_text().splitlines())

@@ -8,7 +8,7 @@ The tables are `gain`, `few`, `worlds`, `large`, `honesty` and `floor`. The firs
 
 import argparse
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -50,7 +50,7 @@ def points(values: list[float], digits: int = 1) -> str:
 
 
 def _beside_gepa(
-    searches: dict[str, Search], laws: Laws, cases: int, budgets: list[int], climbs: int
+    searches: Mapping[str, Search], laws: Laws, cases: int, budgets: list[int], climbs: int
 ) -> Iterator[Row]:
     from benchmarks.search.peer import gepa_defaults
 
