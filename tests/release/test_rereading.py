@@ -61,6 +61,27 @@ def test_every_case_keeps_its_split_its_reviews_and_its_purge(tmp_path, edited):
     assert merged.split == next(split for split in ("train", "heldout") if split in splits)
 
 
+@pytest.mark.parametrize("is_edited", [False, True])
+def test_a_table_that_is_now_redacted_keeps_its_splits_reviews_and_purges(tmp_path, is_edited):
+    with tarfile.open(Path(__file__).parent / "58e7b6f" / "tables.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    before = json.loads((tmp_path / "cases.json").read_text())
+    kept = {old["input"].split()[0]: old for old in before if not old["purged"]}
+    for table in tmp_path.glob("*.csv") if is_edited else ():
+        header, *rows = table.read_text().splitlines()
+        table.write_text("\n".join([header, *rows[::-1]]))
+    context = open_context(tmp_path)
+
+    result = build_case_set(Sources(context.eval_file, context.history))
+
+    cases = {case.input.split()[0]: case for case in latest_cases(context.history)}
+    assert {it: case.split for it, case in cases.items()} == {it: kept[it]["split"] for it in kept}
+    assert not {case.id for case in cases.values()} & {old["id"] for old in before}
+    assert unreviewed(context.history, [case.id for case in cases.values()]) == 0
+    assert result.purged == 8
+    assert result.redacted.keys() == {"email", "card", "ip", "address", "birth_date", "name"}
+
+
 @latest_release
 @pytest.mark.parametrize("edit", ["none", "reversed", "purged records return later"])
 def test_numbered_addresses_and_redacted_ips_keep_splits_reviews_and_purges(
