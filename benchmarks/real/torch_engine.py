@@ -5,13 +5,13 @@ a thousand tokens it writes for three calls at a time. Here a hundred calls shar
 """
 
 from collections.abc import Sequence
-from functools import lru_cache
-from itertools import takewhile
+from os.path import commonprefix
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from cachetools import LRUCache
 from safetensors.torch import load_file
 from torch import Tensor
 
@@ -21,8 +21,9 @@ from evalclimb.engine.models.local.checkpoint import ModelConfig, download
 from evalclimb.engine.models.local.engine import Generated, Request
 
 _BATCH, _ROWS, _WORTH_SHARING = 128, 192, 16
-_PROMPTS = 32  # about 100 MB each; reading one again costs more than a batch of calls
+_PROMPT_TOKENS = 32_000  # reading a prompt again costs more than a batch of calls
 _CACHED_TOKENS = 32_000  # 2.4 GB
+Tokens = tuple[int, ...]
 Cache = list[Tensor]
 """For each layer, the keys and values: 2 x calls x heads x tokens x head size."""
 
@@ -39,6 +40,30 @@ def _next_batch(pending: Sequence[Request], room_tokens: int) -> list[Request]:
     alike = [request for request in pending if (request.prefix, request.wants_logits) == kind]
     longest = max(len(request.rest) + request.max_tokens for request in alike)
     return alike[: min(_BATCH, max(1, _CACHED_TOKENS // longest))]
+
+
+def _shared(prompts: Sequence[Sequence[int]]) -> int:
+    """Counts the tokens that all of them start with."""
+    return len(commonprefix([tuple(prompt) for prompt in prompts]))
+
+
+def _distinct(tokens: Tensor, is_start: bool) -> tuple[Tensor, Tensor]:
+    """Calls that start alike, as with one table, need that start read only once.
+
+    Returns which of the tokens to read, and for each token the one read that stands for it.
+    """
+    known: dict[tuple[int, int], int] = {}
+    first: list[int] = []
+    stands_for: list[int] = []
+    for call, row in enumerate(tokens.tolist()):
+        before = -1 if is_start else -2 - call
+        for token in (token for token in row if token >= 0):
+            if (before, token) not in known:
+                known[before, token] = len(first)
+                first.append(len(stands_for))
+            before = known[before, token]
+            stands_for.append(before)
+    return torch.tensor(first), torch.tensor(stands_for)
 
 
 def _quantised(values: Tensor) -> tuple[Tensor, Tensor]:
@@ -102,15 +127,22 @@ class TorchEngine(engine.Engine):
         )
         theta = config.rope.rope_theta or config.rope_theta
         self._speeds = theta ** -(torch.arange(0, self._size, 2) / self._size)
-        self._read_prefix = lru_cache(maxsize=_PROMPTS)(self._read)
+        self._prompts = LRUCache[Tokens, Cache](_PROMPT_TOKENS, lambda cache: cache[0].shape[3])
 
-    def _read(self, prefix: tuple[int, ...]) -> Cache:
-        cache = self._empty(1, len(prefix))
-        read = 0
-        for tokens in torch.tensor([prefix]).split(_ROWS, 1):
-            read += tokens.shape[1]
-            self._step(tokens, torch.ones(1, read, dtype=torch.bool), cache, [])
-        return cache
+    def _read(self, prompt: Tokens) -> Cache:
+        """Goes on from the known prompt that starts most like this one."""
+        if prompt not in self._prompts:
+            cache = self._empty(1, len(prompt))
+            nearest = max(self._prompts, key=lambda known: _shared([known, prompt]), default=())
+            read = _shared([nearest, prompt])
+            for layer, known in zip(cache, self._prompts.get(nearest, []), strict=False):
+                layer[:, :, :, :read] = known[:, :, :, :read]
+            for start in range(read, len(prompt), _ROWS):
+                tokens = torch.tensor([prompt[start : start + _ROWS]])
+                present = torch.ones(1, start + tokens.shape[1], dtype=torch.bool)
+                self._step(tokens, present, cache, [])
+            self._prompts[prompt] = cache
+        return self._prompts[prompt]
 
     def _empty(self, calls: int, tokens: int) -> Cache:
         shape = 2, calls, self._config.num_key_value_heads, tokens, self._size
@@ -118,10 +150,9 @@ class TorchEngine(engine.Engine):
 
     @torch.inference_mode()
     def _generate(self, batch: list[Request]) -> list[Generated]:
-        columns = zip(*(request.rest[:-1] for request in batch), strict=False)
-        alike = len(list(takewhile(lambda column: len(set(column)) == 1, columns)))
+        alike = _shared([request.rest[:-1] for request in batch])
         alike = alike // _WORTH_SHARING * _WORTH_SHARING * (len(batch) > 1)
-        shared = self._read_prefix((*batch[0].prefix, *batch[0].rest[:alike]))
+        shared = self._read((*batch[0].prefix, *batch[0].rest[:alike]))
         longest = max(len(request.rest) for request in batch)
         padded = [[-1] * (longest - len(it.rest)) + list(it.rest[alike:]) for it in batch]
         tokens = torch.tensor(padded)
@@ -152,13 +183,15 @@ class TorchEngine(engine.Engine):
         """Reads the tokens, which are the last columns of `present`. Returns the next logits."""
         (calls, width), end, size = tokens.shape, present.shape[1], self._size
         new, heads = present[:, -width:], self._config.num_key_value_heads or 0
-        places = (present.cumsum(1) - 1)[:, -width:][new] + (shared[0].shape[3] if shared else 0)
+        read, stands_for = _distinct(tokens, is_start=width == end)
+        at = tuple(new.nonzero()[read].T)
+        places = (present.cumsum(1) - 1)[:, -width:][at] + (shared[0].shape[3] if shared else 0)
         angles = (places[:, None] * self._speeds).repeat(1, 2)[:, None]
         cos, sin = angles.cos(), angles.sin()
         behind = torch.arange(end - width, end)[:, None] - torch.arange(end)
         visible = present[:, None, None] & (behind >= 0) | (behind == 0)
         mask = torch.where(visible, 0, -torch.inf).bfloat16()
-        state = self._embeddings[tokens[new]].float()
+        state = self._embeddings[tokens[at]].float()
         for n, layer in enumerate(self._layers):
             qkv = layer["qkv"](self._norm(state, layer["norms"][0])).view(len(state), -1, size)
             if (self._config.no_rope_layers or [])[
@@ -168,22 +201,22 @@ class TorchEngine(engine.Engine):
                 first, second = turned.chunk(2, -1)
                 turned.copy_(turned * cos + torch.cat([-second, first], -1) * sin)
             laid = torch.zeros(calls, width, *qkv.shape[1:], dtype=torch.bfloat16)
-            laid[new] = qkv.bfloat16()
+            laid[new] = qkv.bfloat16()[stands_for]
             queries, keys, values = laid.transpose(1, 2).tensor_split([-2 * heads, -heads], 1)
             cache[n][:, :, :, end - width : end] = torch.stack([keys, values])
             own, weight = _attend(queries, cache[n][0, :, :, :end], cache[n][1, :, :, :end], mask)
-            seen = own.transpose(1, 2)[new].float()
+            seen = own.transpose(1, 2)[at].float()
             if shared:
                 asking = qkv[None, :, : -2 * heads].transpose(1, 2).bfloat16()
                 common, its_weight = (it[0].transpose(0, 1) for it in _attend(asking, *shared[n]))
-                share = torch.sigmoid(its_weight - weight.transpose(1, 2)[new])
+                share = torch.sigmoid(its_weight - weight.transpose(1, 2)[at])
                 seen = seen.lerp_(common.float(), share[..., None])
             state += layer["out"](seen.flatten(1))
             for rows in state.split(_ROWS):
                 gate, up = layer["up"](self._norm(rows, layer["norms"][1])).chunk(2, 1)
                 rows += layer["down"](torch.nn.functional.silu(gate).mul_(up))
         ends = new.flatten().cumsum(0).view(calls, width)[:, -1][new[:, -1]] - 1
-        return self._head(self._norm(state[ends], self._last_norm))
+        return self._head(self._norm(state[stands_for[ends]], self._last_norm))
 
     def _norm(self, rows: Tensor, weight: Tensor) -> Tensor:
         return torch.nn.functional.rms_norm(rows, weight.shape, weight, self._config.rms_norm_eps)
