@@ -5,7 +5,7 @@ a thousand tokens it writes for three calls at a time. Here a hundred calls shar
 """
 
 from collections.abc import Sequence
-from os.path import commonprefix
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -44,7 +44,8 @@ def _next_batch(pending: Sequence[Request], room_tokens: int) -> list[Request]:
 
 def _shared(prompts: Sequence[Sequence[int]]) -> int:
     """Counts the tokens that all of them start with."""
-    return len(commonprefix([tuple(prompt) for prompt in prompts]))
+    columns = zip(*prompts, strict=False)
+    return len(list(takewhile(lambda column: len(set(column)) == 1, columns)))
 
 
 def _distinct(tokens: Tensor, is_start: bool) -> tuple[Tensor, Tensor]:
