@@ -90,8 +90,9 @@ class _Linear:
         parts = [_quantised(rows.float()) for rows in torch.cat(weights).split(_ROWS)]
         whole = torch.cat([values.to(torch.int8) for values, _ in parts])
         scales = torch.cat([scale for _, scale in parts]).flatten()
-        packed = torch.ops.onednn.qlinear_prepack(whole, None)
-        self._weights = packed, scales, torch.zeros(len(scales), dtype=torch.int64)
+        zeros = torch.zeros(len(scales), dtype=torch.int64)
+        quantised = torch._make_per_channel_quantized_tensor(whole, scales.double(), zeros, 0)
+        self._packed = torch.ops.quantized.linear_prepack(quantised, None)
 
     def __call__(self, rows: Tensor) -> Tensor:
         values, scale = _quantised(rows)
