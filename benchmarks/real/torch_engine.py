@@ -32,6 +32,7 @@ def install() -> None:
     """Makes every `local:` model of this process run here."""
     model.Engine = TorchEngine  # type: ignore[attr-defined]
     engine.next_batch = _next_batch
+    torch.backends.quantized.engine = "fbgemm"  # it packs weights once, which small batches need
 
 
 def _next_batch(pending: Sequence[Request], room_tokens: int) -> list[Request]:
@@ -96,10 +97,8 @@ class _Linear:
 
     def __call__(self, rows: Tensor) -> Tensor:
         values, scale = _quantised(rows)
-        plain: tuple[Any, ...] = None, 1.0, 0, torch.float32, "none", [], ""
-        unsigned = values.add_(128).to(torch.uint8)  # only these have a fast kernel
-        product = torch.ops.onednn.qlinear_pointwise(unsigned, 1.0, 128, *self._weights, *plain)
-        return product.mul_(scale)
+        multiply = torch.ops.quantized.linear_with_input_q_dq_qweight_dq_output_fp32
+        return multiply(values, 1.0, 128, self._packed).mul_(scale)
 
 
 class TorchEngine(engine.Engine):
