@@ -140,6 +140,22 @@ def test_an_options_number_becomes_its_letter_once_it_is_clear_where_they_start(
 
 
 @pytest.mark.parametrize(
+    ("more", "answers"),
+    [
+        ({"answer": ["C", "A"]}, ("A, C", ())),
+        ({"answer": [0, 2]}, ("A, C", ())),
+        ({"answer": ["nine", "noon"]}, ("A, C", ())),
+        ({"answer": ["A", "nine"]}, ("A", ("nine",))),
+        ({"answer": "A", "also_accepted": ["C"]}, ("A", ("C",))),
+    ],
+)
+@pytest.mark.parametrize("asked", ["question", "input"])
+def test_several_right_options_are_one_answer(read, asked, more, answers):
+    (case,) = read([{asked: "When?", "choices": ["nine", "ten", "noon"], **more}]).cases
+    assert (case.expected, case.also_accepted) == answers
+
+
+@pytest.mark.parametrize(
     "history",
     [
         [["Hi", "Hello"]],
@@ -161,6 +177,34 @@ def test_a_list_of_texts_is_a_users_turns_only_if_it_says_so(read):
     (case,) = read(rows, input="asks", follow_ups="asks").cases
     assert (case.input, case.follow_ups) == ("Write it", ("Cut it",))
     assert [case.input for case in read(rows, records="asks").cases] == rows[0]["asks"]
+
+
+@pytest.mark.parametrize("asked", ["utterance", "question", "input"])
+def test_a_turn_that_has_its_own_answer_comes_after_the_turns_before_it(read, asked):
+    def chat(*texts):
+        return {"id": 1, "turns": [{asked: text, "expected": text.upper()} for text in texts]}
+
+    chats = [chat("Oak?", "Pine?", "Ash?"), chat("Desks?", "Ash?")]
+    named = {"input": f"turns.{asked}", "expected": "turns.expected"}
+    for found in (read(chats), read({"sessions": chats}), read(chats, **named)):
+        assert [(it.input, it.follow_ups, it.expected) for it in found.cases] == [
+            ("Oak?", (), "OAK?"),
+            ("Oak?", ("Pine?",), "PINE?"),
+            ("Oak?", ("Pine?", "Ash?"), "ASH?"),
+            ("Desks?", (), "DESKS?"),
+            ("Desks?", ("Ash?",), "ASH?"),
+        ]
+        assert found.repeated == 0
+
+
+def test_earlier_turns_with_their_replies_are_a_history(read):
+    rows = [{"turns": [{"ask": "Oak?", "said": "Yes"}, {"ask": "Pine?", "said": "No"}]}]
+    with pytest.raises(InputError, match=r"'turns\.ask', 'turns\.said'"):
+        read(rows)
+    opening, case = read(rows, input="turns.ask", logged="turns.said").cases
+    assert ([it.text for it in case.history], case.input) == (["Oak?", "Yes"], "Pine?")
+    assert case.logged.answer == "No"
+    assert opening.group == case.group != ""
 
 
 @pytest.mark.parametrize(

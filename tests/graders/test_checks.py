@@ -94,6 +94,11 @@ JSON_F1, WORD_F1 = {"type": "json_f1"}, {"type": "word_f1"}
         (CHOICE, "B", "C", False),
         (CHOICE, "B", "B or C", False),
         (CHOICE, "Paris", "B", None),
+        (CHOICE, "A, C, D", "The answer is A, C and D.", True),
+        (CHOICE, "A, C", "A) nine\nC) eleven", True),
+        (CHOICE, "A, C", "A", False),
+        (CHOICE, "A, C", "A, B, C", False),
+        (CHOICE, "A or C", "A", None),
     ],
 )
 def test_a_programmatic_grader_gives_the_right_verdict(

@@ -69,6 +69,7 @@ _ALTERNATIVE = regex.compile(
     _FLAGS,
 )
 _JOINED_TO_NEXT = regex.compile(rf"(?r) {_OPTION} [ ]?(?:or|and|/)[ ]? \Z", _FLAGS)
+_SEVERAL_LETTERS = regex.compile(r"[A-Z](?:, ?[A-Z])+")
 
 _LONGEST_SENTENCE = 300
 _SENTENCE_END = regex.compile(r"[.!?;。]\s|\n")
@@ -155,13 +156,20 @@ def _strength(statement: regex.Match[str]) -> _Strength:
 
 
 def check_choice(spec: ChoiceSpec, case: Case, output: Output) -> tuple[bool, str]:
-    expected = map(read_choices, [spec.value] if spec.value else accepted_answers(case))
-    accepted = sorted(letter for letters in expected if len(letters) == 1 for letter in letters)
+    expected = map(_right_letters, [spec.value] if spec.value else accepted_answers(case))
+    accepted = sorted(filter(None, expected))
     if not accepted:
         raise UngradableError("the expected answer is not one option's letter, such as B")
     given = sorted(read_choices(output.answer))
-    if len(given) > 1:
+    if len(given) > 1 and all(len(letters) == 1 for letters in accepted):
         return False, f"the answer hedges between {' and '.join(given)}"
     if not given:
         return False, "the answer picks no option"
-    return given[0] in accepted, f"read {given[0]}, expected {' or '.join(accepted)}"
+    wanted = " or ".join(map(", ".join, accepted))
+    return given in accepted, f"read {', '.join(given)}, expected {wanted}"
+
+
+def _right_letters(expected: str) -> list[str]:
+    """Returns the letters that an answer must pick: one, or all of a list such as `A, C`."""
+    letters = sorted(read_choices(expected))
+    return letters if len(letters) == 1 or _SEVERAL_LETTERS.fullmatch(expected) else []

@@ -103,6 +103,10 @@ def _kind_of_answer(said: set[str]) -> Meaning | None:
     return "label" if said & _LABEL else None
 
 
+def names_turns(name: str) -> bool:
+    return words(name)[-1:] == ["turn"]
+
+
 def names_a_machine(name: str) -> bool:
     return not _MACHINE.isdisjoint(words(name))
 

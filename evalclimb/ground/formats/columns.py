@@ -15,10 +15,20 @@ from evalclimb.ground.formats.column_names import (
     is_named_as_a_run,
     meaning,
     names_a_machine,
+    names_turns,
     tells_of_a_run,
     words,
 )
-from evalclimb.ground.formats.fields import INPUTS, as_text, as_texts, cell, decoded, fold, is_empty
+from evalclimb.ground.formats.fields import (
+    INPUTS,
+    as_list,
+    as_text,
+    as_texts,
+    cell,
+    decoded,
+    fold,
+    is_empty,
+)
 from evalclimb.ground.formats.fields import field as value_of
 from evalclimb.ground.formats.options import first_numbers, option_columns, read_options
 from evalclimb.ground.formats.payloads import as_history, as_messages, opened
@@ -263,7 +273,7 @@ def with_lists_read(source: SourceSpec, rows: Sequence[Any], file: str) -> Sourc
     name = source.input[0] if len(source.input) == 1 else "input"
     lists = (as_texts(value_of(row, name)) for row in rows if fold(name) != "input")
     if not source.follow_ups and any(it[1:] and " " in "".join(it) for it in lists):
-        if words(name)[-1:] == ["turn"]:
+        if names_turns(name):
             source = source.model_copy(update={"follow_ups": name})
         elif source.kind != "handwritten":
             raise InputError(
@@ -276,9 +286,8 @@ def with_lists_read(source: SourceSpec, rows: Sequence[Any], file: str) -> Sourc
     questions = []
     for row in rows:
         with suppress(*MISSHAPEN):  # the reader reports it
-            questions.append(
-                (read_options(row, source.options), as_text(cell(row, source.expected)))
-            )
+            options = read_options(row, source.options)
+            questions += [(options, as_text(it)) for it in as_list(cell(row, source.expected))]
     if len(starts := first_numbers(questions)) > 1:
         raise InputError(
             f"{file}: {source.expected!r} gives an option's number, which may count from 0 or "
@@ -290,8 +299,7 @@ def with_lists_read(source: SourceSpec, rows: Sequence[Any], file: str) -> Sourc
 def no_column(file: str, problem: str, rows: Sequence[dict[str, Any]]) -> InputError:
     names = list(dict.fromkeys(str(name) for row in rows for name in row))
     for name, value in rows[0].items():
-        if isinstance(value := decoded(value), dict):
-            names += [f"{name}.{key}" for key in value]
+        names += [f"{name}.{key}" for key in by_column(as_list(decoded(value)))]
     return InputError(
         f"{file}: {problem}. The columns found: {_quoted(names, ', ')}. Name them on the source in "
         "the eval file, or to `preview`, as `input` and `expected`, or as the `scenario` of a "

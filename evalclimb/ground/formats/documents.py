@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from evalclimb.ground.formats.column_names import names_turns
 from evalclimb.ground.formats.fields import decoded, field, fold
 from evalclimb.ground.formats.messages import role_of
 from evalclimb.ground.spec.cases import SourceSpec
@@ -32,6 +33,16 @@ def records_at(data: Any, path: Sequence[str], inherit: bool = True) -> Iterator
                 outer = {f"parent.{k}" if k in item else k: it for k, it in around.items()}
                 item = outer | item
             yield item
+
+
+def records_in_order(data: Any, path: Sequence[str]) -> Iterator[tuple[Any, tuple[Any, ...]]]:
+    """Yields each item at the path, with the turns so far if it is a turn of a conversation."""
+    if not names_turns(path[-1]):
+        yield from ((item, ()) for item in records_at(data, path))
+        return
+    for conversation in records_at(data, path[:-1]):
+        turns = tuple(records_at(conversation, path[-1:]))
+        yield from ((turn, turns[:count]) for count, turn in enumerate(turns, 1))
 
 
 def lists_inside(data: Any, path: tuple[str, ...] = ()) -> Iterator[str]:

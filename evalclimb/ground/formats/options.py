@@ -54,6 +54,15 @@ def as_letter(answer: str, options: dict[str, str], first_number: int | None) ->
     return list(options)[int(answer) - first_number]
 
 
+def as_one_answer(answers: Sequence[str], options: dict[str, str]) -> Sequence[str]:
+    """Several options are one answer, as in "select all that apply", and not alternatives."""
+    for names in (options.keys(), options.values()):
+        picked = [letter for letter, name in zip(options, names, strict=True) if name in answers]
+        if 1 < len(set(answers)) == len(picked):
+            return [", ".join(picked)]
+    return answers
+
+
 def first_numbers(questions: Iterable[tuple[dict[str, str], str]]) -> list[int]:
     """Returns the numbers from which these answers may count their options: 0, 1, both or none."""
     asked = [(options, answer) for options, answer in questions if options and answer]

@@ -33,6 +33,8 @@ class Record:
     """Which of its file's top-level JSON lists holds it, from 1."""
     chars: int = 0
     """Its length as JSON, where that is known. One with attachments may take megabytes."""
+    turns: tuple[Any, ...] = ()
+    """If it is one turn of a conversation, all the turns up to and including it."""
 
 
 class TracePart(Frozen):

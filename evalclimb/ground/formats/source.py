@@ -25,7 +25,12 @@ from evalclimb.ground.formats.columns import (
 )
 from evalclimb.ground.formats.conversation import Conversation, Format, OneByOne, attempt
 from evalclimb.ground.formats.data_sets import INSPECT_LOG, LANGSMITH_DATASET
-from evalclimb.ground.formats.documents import lists_inside, records_at, with_implied_records
+from evalclimb.ground.formats.documents import (
+    lists_inside,
+    records_at,
+    records_in_order,
+    with_implied_records,
+)
 from evalclimb.ground.formats.fields import fold, has
 from evalclimb.ground.formats.files import File
 from evalclimb.ground.formats.marks import Marks
@@ -215,8 +220,8 @@ def source_records(
             yield item
             continue
         place, number = item.place.removesuffix(", item 1"), 0
-        for number, data in enumerate(records_at(item.data, path), 1):
-            yield Record(f"{place}, {path[-1]} item {number}", data, item.url)
+        for number, (data, turns) in enumerate(records_in_order(item.data, path), 1):
+            yield Record(f"{place}, {path[-1]} item {number}", data, item.url, turns=turns)
         if not number:
             yield Skipped(place=item.place, reason=f"it has no records under {source.records!r}")
 
@@ -270,7 +275,8 @@ def _with_records(
         # A list of texts may be a ticket's comments, unless the file holds nothing else.
         is_all = len(objects) == 1 and "." not in path and not found
         form = _format_of(inner)
-        holds_records = form and (is_all or _asks(inner[0]) or not (found or form is TABLE))
+        is_evident = form and not found and (form is not TABLE or is_authored(inner[0]))
+        holds_records = form and (is_all or _asks(inner[0]) or is_evident)
         if source.input:
             holds_records = has(inner[0], source.input[-1])
         is_new = not path.startswith(tuple(f"{outer}." for outer in paths))

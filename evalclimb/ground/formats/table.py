@@ -33,7 +33,7 @@ from evalclimb.ground.formats.fields import (
 )
 from evalclimb.ground.formats.given import GIVEN_KEYS, listed_attachments, with_given
 from evalclimb.ground.formats.messages import Chat, read_messages, role_of
-from evalclimb.ground.formats.options import as_letter, read_options
+from evalclimb.ground.formats.options import as_letter, as_one_answer, read_options
 from evalclimb.ground.formats.payloads import (
     after_last_user,
     answered,
@@ -76,8 +76,8 @@ def with_columns(
         changes["metadata"] = conversation.metadata | named
     if "scenario" in cells:
         changes["scenario"] = as_text(cells["scenario"]).strip()
+    others = as_answers(cell(data, "also_accepted")) if "expected" in cells else ()
     if "expected" in cells:
-        others = as_answers(cell(data, "also_accepted"))
         changes["answers"] = as_answers(cells["expected"]) + others
     if split := as_text(cells.get("split")).strip():
         if fold(split) not in SPLITS:
@@ -97,7 +97,9 @@ def with_columns(
         listed = "\n".join(f"{letter}) {text}" for letter, text in options.items())
         messages[at] = asked.model_copy(update={"text": f"{asked.text}\n\n{listed}".lstrip()})
         answers = changes.get("answers", conversation.answers)
-        changes["answers"] = tuple(as_letter(it, options, first_option) for it in answers)
+        answers = [as_letter(it, options, first_option) for it in answers]
+        own = len(answers) - len(others)
+        changes["answers"] = (*as_one_answer(answers[:own], options), *answers[own:])
         changes["messages"] = tuple(messages)
     return conversation.model_copy(update=changes) if changes else conversation
 
@@ -221,7 +223,24 @@ class Rows:
         if isinstance(own.get("logged"), dict) and "context" in own["logged"]:
             as_columns["context"] = ("logged.context",)
         row = with_given(row, record, {key: own[key] for key in GIVEN_KEYS if key in own})
-        return with_columns(row, as_columns)
+        return with_columns(_after_earlier_turns(row, record, source), as_columns)
+
+
+def _after_earlier_turns(row: Conversation, record: Record, source: SourceSpec) -> Conversation:
+    """The app is asked the earlier turns again, unless the file has the replies to them."""
+    if not record.turns:
+        return row
+    reply = source.logged or (source.options and source.expected)
+    earlier: list[Message] = []
+    for turn in record.turns[:-1]:
+        earlier += input_messages([cell(turn, name) for name in source.input or ("input",)])
+        earlier += logged_reply(cell(turn, reply)) if reply else ()
+    messages = (*earlier, *row.messages)
+    changes = {"messages": messages, "group": as_text(record.turns[0])}
+    if all(message.role == "user" for message in messages):
+        follow_ups = (*(message.text for message in messages[1:]), *row.follow_ups)
+        changes |= {"messages": messages[:1], "follow_ups": follow_ups}
+    return row.model_copy(update=changes)
 
 
 @lru_cache(maxsize=256)

@@ -50,7 +50,8 @@ class SourceSpec(Section):
     input: Names = ()
     """The column of inputs, or several to join."""
     expected: str | None = None
-    """The column of right answers. A JSON list in a cell gives alternatives."""
+    """The column of right answers. A list, in JSON, YAML or Parquet, gives alternatives. A list of
+    `options` is one answer that needs them all."""
     options: Names = ()
     """The column that lists a question's options, or one column for each. They follow the input,
     as a lettered list."""

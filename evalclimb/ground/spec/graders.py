@@ -125,7 +125,7 @@ class RegexSpec(CheckSpec):
 
 
 class ChoiceSpec(CheckSpec):
-    """Passes if the answer picks the right multiple-choice letter, and no other."""
+    """Passes if the answer picks the right multiple-choice letter or letters, and no other."""
 
     type: Literal["choice"]
     value: Annotated[str, Field(pattern="^[A-Za-z]$")] | None = None
