@@ -73,10 +73,10 @@ def test_names_that_leave_no_doubt_are_followed(read, row, wanted):
         (QA | {"context": PASSAGE}, "context", f"{PASSAGE}\n\nWhen?", "At ten"),
         (QA | {"docs": [PASSAGE, "So"]}, "docs", f"{PASSAGE}\n\nSo\n\nWhen?", "At ten"),
         (QA | {"check": "assert arrival() == 'At ten'"}, "check", "When?", "At ten"),
-        (QA | {"timestamp": "2026-03-02T10:54:59.245"}, "answer", "When?", "At ten"),
+        (QA | {"timestamp": "2026-03-02T10:54:59.245"}, "answer", "When?", None),
         ({"question": "When?", "intent": "chat"}, "intent", "When?", "chat"),
-        (QA | {"model": "m", "score": 0}, "answer", "When?", "At ten"),
-        (QA | {"conversation_id": 7}, "answer", "When?", "At ten"),
+        (QA | {"model": "m", "score": 0}, "answer", "When?", None),
+        (QA | {"conversation_id": 7}, "answer", "When?", None),
         (QA | {"subject": "About the ferry"}, "subject", "When?", "At ten"),
         (QA | {"label": "wrong"}, "label", "When?", "At ten"),
         ({"question": "When?", "category": "Travel"}, "category", "When?", "Travel"),
@@ -96,7 +96,7 @@ def test_the_lines_that_a_refusal_shows_settle_it(read, row, doubted, asked, exp
 
 
 def test_the_answer_in_a_file_named_as_a_log_may_be_the_apps_own(read):
-    with pytest.raises(InputError, match="under `logged`"):
+    with pytest.raises(InputError, match="logged: answer"):
         read([QA], "chat_log.jsonl")
     assert read([QA], "chat_log.jsonl", logged="answer").cases[0].expected is None
 

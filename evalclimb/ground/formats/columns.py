@@ -246,8 +246,10 @@ class Guess:
         hints = [_ABOUT_PARTS] if parts else []
         if self.answers:
             likeliest = self.answers[0]
-            key = "logged" if names_a_machine(likeliest) else "expected"
-            lines[key] = [_reaching(likeliest, self.unused[likeliest][0])]
+            path = _reaching(likeliest, self.unused[likeliest][0])
+            # A lone, plain `answer` is in doubt only because the file looks like a log.
+            is_logged = self.answers == [path] and meaning(path) == "answer"
+            lines["logged" if is_logged or names_a_machine(likeliest) else "expected"] = [path]
             doubts.append(f"  {_quoted(self.answers)} could be the right answer.")
             hints.append(_ABOUT_ANSWERS)
         message = [
