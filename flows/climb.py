@@ -18,7 +18,14 @@ from evalclimb.stages.climb.search import next_step, revisions
 from evalclimb.stages.climb.start import START, Start, load_climb
 from evalclimb.tasks import rounds
 from evalclimb.tasks.build import gather_labels
-from evalclimb.tasks.gates import Gates, approve_spend, canary, noise_floor, preflight
+from evalclimb.tasks.gates import (
+    Gates,
+    approve_spend,
+    canary,
+    noise_floor,
+    preflight,
+    recording_failure,
+)
 from evalclimb.tasks.graders import check_graders
 from evalclimb.tasks.roles import try_models
 from evalclimb.tasks.runs import claim_climb, open_climb
@@ -59,15 +66,16 @@ async def pass_gates(run: LoadedRun, cases: StepResult[object], force: bool) -> 
     if run.result(Start, START):
         return cases
     gates = Gates(run, force)
-    checked = await preflight(run, cases, gates)
-    if Choices.of(run.store, run.record).approve in ("spend", "both"):
-        await approve_spend(run)
-    models = await try_models(run, checked, climbing=True)
-    # A climb of the judge is graded by people's labels alone, which need no validation.
-    has_graders = run.record.command != JUDGE_CLIMB
-    graders = await check_graders(run, models, gates) if has_graders else models
-    ready = await canary(run, graders, gates) if run.spec.app.is_users_own else graders
-    return await noise_floor(run, ready, gates)
+    with recording_failure(run):
+        checked = await preflight(run, cases, gates)
+        if Choices.of(run.store, run.record).approve in ("spend", "both"):
+            await approve_spend(run)
+        models = await try_models(run, checked, climbing=True)
+        # A climb of the judge is graded by people's labels alone, which need no validation.
+        has_graders = run.record.command != JUDGE_CLIMB
+        graders = await check_graders(run, models, gates) if has_graders else models
+        ready = await canary(run, graders, gates) if run.spec.app.is_users_own else graders
+        return await noise_floor(run, ready, gates)
 
 
 async def play_rounds(

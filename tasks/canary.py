@@ -20,7 +20,9 @@ async def prove_check_passes(run: LoadedRun) -> None:
     try:
         await run_check(run.context, run.variants[run.baseline])
     except RefusalError as error:
-        raise InputError(f"{run.eval_file.path}: climb.check: before any patch, {error}") from None
+        failed = InputError(f"{run.eval_file.path}: climb.check: before any patch, {error}")
+        failed.summary = "The command in `climb.check` fails on the app as it is."
+        raise failed from None
 
 
 async def prove_edits_reach(run: LoadedRun) -> str | None:

@@ -1,6 +1,8 @@
 """What a climb checks before its first round."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 
 from evalclimb.engine.graders.specs import judge_calls_per_trial, require_graders
@@ -12,6 +14,7 @@ from evalclimb.ground.base.errors import (
     CheckFailedError,
     EvalclimbError,
     InconclusiveError,
+    InputError,
     quoting_no_case,
 )
 from evalclimb.ground.base.figures import size
@@ -37,7 +40,7 @@ from evalclimb.stages.climb.reuse import (
 )
 from evalclimb.stages.climb.rounds import ROUNDS
 from evalclimb.stages.climb.sealed import earlier_openings, level_after
-from evalclimb.stages.climb.start import save_start
+from evalclimb.stages.climb.start import FAILED_CHECK, FailedCheck, save_start
 from evalclimb.stages.climb.state import Splits
 from evalclimb.tasks.approval import approve
 from evalclimb.tasks.build import gather_traffic
@@ -81,6 +84,18 @@ class Gates:
         if problems:
             self.forced[gate] = problems[0]
             log.warning("The %s gate is forced. %s", gate, problems[0])
+
+
+@contextmanager
+def recording_failure(run: LoadedRun) -> Iterator[None]:
+    """Stores the check that stops a climb, so that later commands and its report can name it."""
+    try:
+        yield
+    except (CheckFailedError, InconclusiveError, InputError) as error:
+        if error.summary:
+            gate = error.details["stop"] if error.next_step == "force_gate" else None
+            run.save(FailedCheck(reason=error.summary.splitlines()[0], gate=gate), FAILED_CHECK)
+        raise
 
 
 @step("preflight")

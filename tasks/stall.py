@@ -56,7 +56,11 @@ async def _sort(
         if cause in stall.SUSPECT
     }
     flag_cases(run.store, suspects)
-    return run.save(stall.summarise(causes, spec.model if spec and answers else None), name)
+    why_unsorted = "To have them sorted by cause, name a model as the proposer."
+    if spec:
+        why_unsorted = f"{spec.model} gave no usable cause, or was not asked about them."
+    sorter = spec.model if spec and answers else None
+    return run.save(stall.summarise(causes, sorter, why_unsorted), name)
 
 
 async def _ask(

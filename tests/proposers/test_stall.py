@@ -91,7 +91,13 @@ def test_planted_failures_are_sorted_by_cause_and_suspects_go_to_review(analyse,
 def test_with_no_model_the_causes_are_those_that_code_can_tell(analyse):
     analysis = analyse({"python": "p.py:propose"})
     assert analyse.causes == BY_CODE | dict.fromkeys(BY_MODEL, "unsorted")
-    assert analysis.model is None
+    assert analysis.model is None and "name a model as the proposer" in analysis.describe()[1]
+
+
+def test_a_model_whose_replies_are_rejected_is_named_and_no_other_is_asked_for(analyse):
+    unsorted = analyse({"model": OPUS}, lambda _: "I cannot tell.").causes[0]
+    assert unsorted.cause == "unsorted" and f"{OPUS} gave no usable cause" in unsorted.next_step
+    assert "name a model" not in unsorted.next_step
 
 
 def test_a_spent_budget_leaves_cases_unsorted_and_no_error(analyse):

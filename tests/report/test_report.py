@@ -197,6 +197,28 @@ def test_the_command_reports_a_run_and_a_climb_that_a_gate_stopped(cli, router, 
     assert "a gate stopped the climb Too noisy" in stopped and "You need about" in stopped
 
 
+@pytest.mark.parametrize(
+    ("settings", "check", "why"),
+    [
+        ({"climb": {"min_gain": 0.01}}, "the noise gate", "Too noisy"),
+        ({"graders": [{"type": "regex", "pattern": ".*"}]}, "the grader gate", "not trusted"),
+        ({"app": {"python": "app.py:answer", "files": ["prompt.md"]}}, "the canary gate", "reach"),
+        ({"climb": {"check": "false"}}, "a check", "`climb.check` fails"),
+    ],
+)
+def test_apply_and_confirm_name_the_check_that_stopped_a_climb(
+    cli, router, tmp_path, settings, check, why
+):
+    path, router.script = write_desk(tmp_path, count=24, **settings), lambda request: "billing"
+    (tmp_path / "app.py").write_text("def answer(request):\n    return 'billing'\n")
+    assert cli("climb", path).code
+
+    for command in ("apply", "confirm"):
+        said = " ".join(cli(command, path).err.split())
+        assert f"{check} stopped it" in said and why in said and "Resume" not in said
+    assert ("a gate stopped the climb" in source(path, "climb")) == ("gate" in check)
+
+
 def test_a_clear_lead_is_called_significant(cli, prefect, server, tmp_path):
     path, server.script = write_shop(tmp_path), agent
     (tmp_path / "better.md").write_text(HELP)

@@ -41,7 +41,7 @@ from evalclimb.stages.climb.proposers import stall
 from evalclimb.stages.climb.proposers.evidence import train_evidence
 from evalclimb.stages.climb.result import ClimbResult
 from evalclimb.stages.climb.rounds import ROUNDS, Round
-from evalclimb.stages.climb.start import AWAITING_APPROVAL, START, Start
+from evalclimb.stages.climb.start import AWAITING_APPROVAL, START, Start, failed_check
 from evalclimb.stages.monitor.compare import Difference, RunComparison, side_runs
 from evalclimb.stages.monitor.corrected import Correction
 from evalclimb.stages.monitor.history import stored_night
@@ -112,7 +112,7 @@ def _causes_by_code(records: Records, variant: str) -> stall.StallAnalysis | Non
     evidence = train_evidence(records.run, variant)
     labels = records.run.spec.app.labels
     causes = stall.sort_by_code(evidence, labels)
-    return stall.summarise(causes, None) if set(causes.values()) - {"unsorted"} else None
+    return stall.summarise(causes) if set(causes.values()) - {"unsorted"} else None
 
 
 class _Gate(Frozen):
@@ -247,7 +247,9 @@ def climb_page(records: Records) -> PageValues:
 def _objections(records: Records, noise: NoiseResult | None) -> list[str]:
     validation = records.run.result(Validation, VALIDATE)
     problems = validation.problems if validation else []
-    return [*problems, *(noise.advice if noise and not noise.ready else [])]
+    found = [*problems, *(noise.advice if noise and not noise.ready else [])]
+    failed = failed_check(records.run.store, records.run.id)
+    return found or ([failed.reason] if failed and failed.gate else [])
 
 
 def _climb_lead(

@@ -27,7 +27,7 @@ from evalclimb.stages.climb.proposers.workspace import BY_HAND, Origin
 from evalclimb.stages.climb.reuse import REUSED, Reused
 from evalclimb.stages.climb.rounds import ROUNDS, Round, Stop, lineage
 from evalclimb.stages.climb.sealed import Opening, Sealed
-from evalclimb.stages.climb.start import load_start, stall_step
+from evalclimb.stages.climb.start import failed_check, load_start, stall_step
 
 
 class ClimbResult(Result):
@@ -81,6 +81,12 @@ def finished_climb(
     for candidate in [named] if run else reversed(history.runs(*commands)):
         if result := load_result(history.store, candidate.id, ClimbResult):
             return result
+    if failed := failed_check(history.store, named.id):
+        check = f"the {failed.gate} gate" if failed.gate else "a check"
+        raise InputError(
+            f"{named.id} has no result, because {check} stopped it before its first round. "
+            f"{failed.reason}\nFix that, and climb again."
+        )
     raise InputError(f"{named.id} has not finished. Resume it first.")
 
 

@@ -8,6 +8,8 @@ from evalclimb.engine.trials.run import LoadedRun
 from evalclimb.engine.trials.trial import TRIALS, TrialKey
 from evalclimb.ground.base.frozen import Frozen
 from evalclimb.ground.base.variant import Variant
+from evalclimb.ground.store.runs import load_result
+from evalclimb.ground.store.store import Store
 from evalclimb.stages.climb.budget import TrialBudget, allowance_after, measured_budget
 from evalclimb.stages.climb.noise import NoiseResult
 from evalclimb.stages.climb.preflight import can_patch
@@ -17,6 +19,7 @@ from evalclimb.stages.climb.rounds import ROUNDS
 from evalclimb.stages.climb.state import Climb, Splits, in_fold
 
 START = "start"
+FAILED_CHECK = "failed check"
 AWAITING_APPROVAL = "awaiting approval"
 """The step under which a round is stored while a person decides on its patch."""
 
@@ -30,6 +33,21 @@ class Start(Frozen):
     """The ids of the baseline with each other model or effort in `climb.ladder`."""
     forced: dict[str, str]
     """What each forced gate objected to."""
+
+
+class FailedCheck(Frozen):
+    """Why a climb last stopped before its first round."""
+
+    reason: str
+    """It quotes no case."""
+    gate: str | None
+    """The check's name, if it is one that `force` overrules."""
+
+
+def failed_check(store: Store, run: str) -> FailedCheck | None:
+    """Returns the check that stopped a climb, unless a resume has since passed them all."""
+    has_started = load_result(store, run, Start, START)
+    return None if has_started else load_result(store, run, FailedCheck, FAILED_CHECK)
 
 
 def save_start(run: LoadedRun, noise: NoiseResult, forced: dict[str, str]) -> None:

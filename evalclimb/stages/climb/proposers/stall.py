@@ -34,7 +34,7 @@ NEXT_STEPS: dict[Cause, str] = {
     "app_failure": "Read their errors in the trials table; check timeouts and max_tokens.",
     "infrastructure": "Read their errors in the trials table; check the service and rate limits.",
     "variance": "They pass on some repeats. Raise `repeats` to see smaller changes.",
-    "unsorted": "They fail steadily. Read them, or name a model as the proposer to sort them.",
+    "unsorted": "They fail on every repeat. Read them.",
 }
 FIXABLE: tuple[Cause, ...] = (
     "missing_guidance",
@@ -144,9 +144,12 @@ def question(files: Mapping[str, str], failure: Example, limit: int, sees: bool)
     )
 
 
-def summarise(causes: Mapping[str, Cause], model: str | None) -> StallAnalysis:
+def summarise(
+    causes: Mapping[str, Cause], model: str | None = None, why_unsorted: str = ""
+) -> StallAnalysis:
     groups = []
-    for cause, step in NEXT_STEPS.items():
+    next_steps = NEXT_STEPS | {"unsorted": f"{NEXT_STEPS['unsorted']} {why_unsorted}".strip()}
+    for cause, step in next_steps.items():
         if ids := [case_id for case_id, found in causes.items() if found == cause]:
             groups.append(
                 CauseGroup(
