@@ -136,7 +136,7 @@ def confirmed_headline(result: ConfirmResult) -> str:
     basis = f"{counted(result.inputs, 'fresh input')}, {labels if result.sampled else 'no labels'}"
     if result.gain is None:
         within = (
-            f" Expect to know it within {size(result.floor)} or better." if result.floor else ""
+            f" Its margin of error should be {size(result.floor)} or less." if result.floor else ""
         )
         return f"No gain is measured yet ({basis}).{within}"
     return (

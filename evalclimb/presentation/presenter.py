@@ -184,6 +184,7 @@ def _of_sides(result: SideBySide) -> Headline:
     among = " of those that qualify" if ruled_out else ""
     sentences = [f"{name} (`{result.best}`) scores highest{among}.", runs.lead_over_rest(result)]
     if result.lead and not result.lead.passed:
-        return Headline("neutral", "No clear winner", " ".join([*sentences, *ruled_out]))
+        next_step = "Choose by cost or latency. Or, to tell them apart, add cases."
+        return Headline("neutral", "No clear winner", " ".join([*sentences, *ruled_out]), next_step)
     why = " ".join(filter(None, [*sentences, *ruled_out, result.caution]))
     return Headline("good" if result.lead else "neutral", f"{name} is the best{among}", why)

@@ -112,7 +112,7 @@ def lead_over_rest(result: SideBySide) -> str:
     if lead.finding == "depends_on_unscored":
         return f"Its lead over {rival} depends on trials that are unscored."
     if round(lead.change.mean, 3) <= 0:
-        return f"{rival} does at least as well, so choose by cost or latency."
+        return f"{rival} does at least as well."
     return (
         f"It leads {rival} by {size(lead.change.mean)} (95% interval "
         f"{points_range(lead.change.interval)}), which is{'' if lead.passed else ' not'} "

@@ -78,7 +78,7 @@ class Page(NamedTuple):
 def parquet(store: Store, partition: str, *tables: str) -> str:
     """Returns a block that says where a step's rows lie."""
     folders = "\n".join(f"{store.url}/{table}/{partition}" for table in tables)
-    return f"## Parquet\n\n{fenced(folders)}"
+    return f"## Data (Parquet files)\n\n{fenced(folders)}"
 
 
 def command(eval_file: EvalFile, name: str, *arguments: str) -> str:

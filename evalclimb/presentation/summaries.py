@@ -5,7 +5,7 @@ Each leads with the presenter's headline, and adds only figures and links.
 
 from evalclimb.engine.context.run_context import RunContext
 from evalclimb.engine.verdicts.verdict import MUST_PASS
-from evalclimb.ground.base.errors import CallError, EvalclimbError, ServiceError
+from evalclimb.ground.base.errors import CallError, EvalclimbError, KeyRefusedError, ServiceError
 from evalclimb.ground.base.figures import (
     counted,
     dollars,
@@ -35,6 +35,7 @@ from evalclimb.stages.monitor.summary import RunResult
 from evalclimb.stages.validation.findings import Validation
 
 WITH_REPORTS = ("run", *CLIMBS, NIGHTLY, SIDE_BY_SIDE, "confirm")
+_CORRECT_KEY = "Correct it. A key in the environment needs a restart of `serve` or the worker."
 # Chat services make mentions and links of these, and they share no way of escaping them.
 _INERT = str.maketrans({"<": "\u2039", ">": "\u203a", "@": "\uff20", "[": "(", "]": ")"})
 
@@ -62,6 +63,8 @@ def stopped(error: BaseException, reader: Reader) -> Headline:
         was_begun = isinstance(error, ServiceError | CallError) and "run" in error.details
         step = error.next_step or ("resume" if was_begun else None)
         next_step = advice(step, reader, error.details.get("run"))
+    if isinstance(error, KeyRefusedError):
+        next_step = f"{_CORRECT_KEY if reader.interface == 'form' else 'Correct it.'} {next_step}"
     return Headline("bad", "Stopped with no result", failure(error), next_step)
 
 
@@ -144,7 +147,7 @@ def _doubts(climb: ClimbResult, more_warnings: int = 0) -> list[str]:
     warnings = len(climb.warnings) + more_warnings
     return [
         f"Forced gates: {listed(climb.forced)}." if climb.forced else "",
-        f"**Read the {counted(warnings, 'warning')} in the report.**" if warnings else "",
+        f"**The report has {counted(warnings, 'warning')} to read.**" if warnings else "",
     ]
 
 

@@ -85,7 +85,7 @@ def reason(verdict: Verdict) -> str:
     if verdict.finding in _CLAUSES:
         return _CLAUSES[verdict.finding]
     if verdict.metric == MUST_PASS:
-        cases = f"the must_pass case{'s' * (len(verdict.cases) > 1)} {listed(verdict.cases)}"
+        cases = f"the must-pass case{'s' * (len(verdict.cases) > 1)} {listed(verdict.cases)}"
         return f"{cases} {'could not be scored' if verdict.is_incomplete else 'failed'}"
     return _of_amount(verdict) if verdict.metric in RESOURCES else _of_score(verdict)
 

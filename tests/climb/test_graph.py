@@ -78,7 +78,7 @@ def test_the_graph_is_the_method_and_each_stage_says_where_its_parquet_lies(cli,
         for label in [*read, *stages]:
             [artifact] = nodes[label]["artifacts"]
             text = client.request("GET", f"/artifacts/{artifact['id']}").json()["data"]
-            folder = Path(text.split("## Parquet\n\n```\n")[1].splitlines()[0])
+            folder = Path(text.split("(Parquet files)\n\n```\n")[1].splitlines()[0])
             assert list(folder.rglob("*.parquet")), label
         summary = client.request("GET", f"/artifacts/{text.rpartition('/')[2][:36]}").json()
     assert (summary["key"], summary["description"]) == ("test-climb", "Ship this change")

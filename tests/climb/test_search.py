@@ -205,7 +205,7 @@ def test_a_guardrail_vetoes_a_gain(worse, limits, decision):
 def test_a_patch_may_not_break_a_must_pass_case():
     dry = Dry(lambda v, _, n: n < 5 if v == "base" else n > 0, only("new"), must_pass=["heldout 0"])
 
-    assert "must_pass case heldout 0" in round_reason(dry.round())
+    assert "must-pass case heldout 0" in round_reason(dry.round())
 
 
 @pytest.mark.parametrize(("lost", "decision"), [(CRASH, "reverted"), (None, "inconclusive")])

@@ -212,7 +212,7 @@ def test_one_tags_failures_are_found_with_a_finding_for_each_criterion(judged_ru
         page.locator("[data-split=All] [data-by=tag] a", has_text="onerror").click()
         page.click("[data-status=failing]")
         assert page.inner_text("#count") == "2 of 2 shown."
-        assert page.inner_text("#unmet").endswith("It is polite. (2).")
+        assert page.inner_text("#unmet").endswith("“It is polite.” in 2.")
         page.click("#found summary")
         reason = page.inner_text("#found .outcome")
         assert "Not met: It is polite." in reason and "Met: It names a queue." in reason

@@ -203,7 +203,7 @@ def test_the_command_reports_a_run_and_a_climb_that_a_gate_stopped(cli, router, 
         ({"climb": {"min_gain": 0.01}}, "the noise gate", "Too noisy"),
         ({"graders": [{"type": "regex", "pattern": ".*"}]}, "the grader gate", "not trusted"),
         ({"app": {"python": "app.py:answer", "files": ["prompt.md"]}}, "the canary gate", "reach"),
-        ({"climb": {"check": "false"}}, "a check", "`climb.check` fails"),
+        ({"climb": {"check": ["false"]}}, "a check", "`climb.check` fails"),
     ],
 )
 def test_apply_and_confirm_name_the_check_that_stopped_a_climb(

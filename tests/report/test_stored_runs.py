@@ -22,6 +22,7 @@ from evalclimb.presentation.report.changes import changes
 from evalclimb.presentation.report.records import Records
 from evalclimb.presentation.report.terms import Glossary
 from evalclimb.presentation.report.write import render
+from tests.report.browsing import opened
 
 
 @pytest.fixture
@@ -158,6 +159,15 @@ def test_a_conversation_says_why_it_ended(stored, ended, why):
 
     [[who, text]] = entry["sides"][0][0][3]
     assert who == "ended" and why in text
+
+
+@pytest.mark.slow
+def test_the_page_shows_that_a_conversation_hit_its_turn_limit(stored, tmp_path, page):
+    report = tmp_path / "report.html"
+    report.write_text(render(stored([(case(1), ["yes"])], ended_by="turn_limit")), "utf-8")
+
+    with opened(page, report):
+        assert "reached its limit of turns" in page.inner_text("#found .outcome")
 
 
 def test_long_answers_that_start_alike_are_cut_to_where_they_differ(stored, monkeypatch):

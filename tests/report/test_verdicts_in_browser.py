@@ -4,6 +4,7 @@ import json
 import re
 
 import pytest
+from playwright.sync_api import expect
 
 from evalclimb import Eval
 from tests.evals import table
@@ -160,7 +161,7 @@ def test_two_prompts_by_two_models_show_every_answer_and_a_true_headline(two_by_
         assert said(page) == result["recommendation"] and said(page) in printed
         assert page.inner_text("h1") == "No clear winner"
         assert "on claude-opus-5-6`) scores highest of those that qualify" in said(page)
-        assert "Variants 3, 4 score higher, but the must_pass case" in said(page)
+        assert "Variants 3, 4 score higher, but the must-pass case" in said(page)
         assert "leads Variant 1 by 12.5 points" in said(page) and "not statistically" in said(page)
         assert result["runner_up"] == result["variants"][0]["name"]
 
@@ -176,6 +177,12 @@ def test_two_prompts_by_two_models_show_every_answer_and_a_true_headline(two_by_
         assert [round(it.bounding_box()["y"]) for it in answers.all()].count(
             round(answers.first.bounding_box()["y"])
         ) == 4
+
+        assert "add cases" in page.inner_text(".next") and page.inner_text(".next") in printed
+        for mark in page.locator("#found mark").all():  # a narrow column scrolls to it
+            mark.locator("..").scroll_into_view_if_needed()
+            expect(mark).to_be_in_viewport(ratio=0.9)
+        assert page.locator("#found mark").count() == 4
 
 
 @pytest.fixture

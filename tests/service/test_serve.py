@@ -18,7 +18,7 @@ from websockets.sync.client import connect
 
 from tests.confirm import desk
 from tests.review.browsing import asked, press
-from tests.scripted import HANG, ScriptedServer
+from tests.scripted import HANG, Fail, ScriptedServer
 from tests.service.conftest import listening
 from tests.service.parity import CLIMB, app, sloppy_until_patched, worse
 from tests.service.processes import EVALCLIMB, free_ports, kill_tree, running, wait_until
@@ -212,6 +212,16 @@ def test_the_first_ui_takes_the_password_and_opens_a_report(team, browser_page):
     assert page.locator("meta[name=generator]").get_attribute("content") == "evalclimb"
 
 
+def test_a_climb_whose_key_is_refused_says_so_and_how_to_resume(team, ui):
+    with answering(team, "parity.v2", lambda request: Fail(401)):
+        team.wait_for(run := team.start("climb/parity.v2"), "FAILED")
+
+    ui.goto(f"{team.ui}/v2/artifacts/artifact/{team.summary(run)['id']}")
+    ui.get_by_role("heading", name="Stopped with no result").wait_for()
+    for text in ("refused the key", "restart of serve", "climb deployment with resume on"):
+        expect(ui.locator("p", has_text=text).first).to_be_visible()
+
+
 def test_a_climb_is_confirmed_in_the_ui_and_has_one_verdict(team, ui, browser):
     with answering(team, "desk", desk.sort):
         climb = team.start("climb/help desk")
@@ -301,6 +311,9 @@ def test_a_resume_keeps_the_settings_and_approvals_and_a_no_is_a_persons(team, u
     team.post(f"/flow_runs/{first}/set_state", state={"type": "CANCELLING"})
     team.wait_for(first, "CANCELLED")
     assert_says_cancelled(team, first)
+    ui.goto(f"{team.ui}/v2/artifacts/artifact/{team.summary(first)['id']}")
+    ui.get_by_role("heading", name="Cancelled").wait_for()
+    expect(ui.locator("p", has_text="climb deployment with resume on").first).to_be_visible()
 
     open_form(team, ui, "climb/resumed")
     ui.get_by_role("switch", name="resume").click()

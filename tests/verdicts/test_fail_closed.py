@@ -107,7 +107,7 @@ def test_a_winner_that_fails_a_sealed_must_pass_case_is_never_recommended(cli, s
     result = cli("climb", path, "--json").json
 
     assert result["sealed"]["interval"][0] > 0 and not result["recommend"]
-    assert "must_pass case" in result["recommendation"]
+    assert "must-pass case" in result["recommendation"]
     page = Path(result["report"]).read_text()
     assert '"deciding">1<' in page and page.count('class="large"') == 1
     assert cli("apply", path).code == 1

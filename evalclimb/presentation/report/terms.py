@@ -19,7 +19,7 @@ _TERMS = (
     ("Noise", "noise(?! floor)", "differences that chance alone makes."),
     ("Sealed cases", "sealed", "kept apart until a climb ends, so that they measure it fairly."),
     ("Train cases", "train", "those that a climb reads to write its changes."),
-    ("Held-out cases", "held-out", "those that test each change. Its author never sees them."),
+    ("Held-out cases", "held-out", "hidden from a change's author, and used to test the change."),
     (
         "Fresh inputs",
         "fresh (?:inputs?|traffic)",

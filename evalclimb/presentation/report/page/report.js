@@ -161,8 +161,8 @@ function setUpCases() {
     list.append(...found.slice(list.children.length, most).map((item) => row(item, source.names, found.length === 1)));
     list.hidden = !found.length;
     const unmet = commonest(found.flatMap((item) => item.unmet)).slice(0, MOST_UNMET);
-    const failed = unmet.map(([name, count]) => `${name} (${number(count)})`).join("; ");
-    one("#unmet").textContent = source.title + (failed && `What these cases fail, and how many do: ${failed}.`);
+    const failed = unmet.map(([name, count]) => `“${name}” in ${number(count)}`).join("; ");
+    one("#unmet").textContent = source.title + (failed && `Checks that fail among these cases: ${failed}.`);
     const count = `${number(list.children.length)} of ${number(found.length)} shown.`;
     one("#count").textContent = source.title + (found.length ? count : "No case matches.");
     one("#more").hidden = found.length <= most;
