@@ -54,7 +54,8 @@ _OR = "(?:or|oder|ou|o|или)"
 _ALTERNATIVE = regex.compile(
     rf"""
       \G [)\]}}']* (?: [-+](?P<letter>[A-Z])\b
-                     | [ ]?(?i:,?[ ]?\(?{_OR}[ ]|and/or|[/、和]|或者?|または)[ ]? {_OPTION}
+                     | [ ]?(?i:(?P<either>,?[ ]?\(?{_OR}[ ]|and/or|或者?|または)|[/、和])[ ]?
+                       {_OPTION}
                      | [ ]?(?:[,;&]|,?[ ]?(?:and|und|et|y)\b)[ ]? {_OPTION}
                        (?![ ](?:is|are)[ ](?:not|wrong|incorrect|false))
                        (?=[ ]*(?:$|[^\w ]|are\b|or\b|and\b)) )
@@ -68,7 +69,7 @@ _ALTERNATIVE = regex.compile(
     """,
     _FLAGS,
 )
-_JOINED_TO_NEXT = regex.compile(rf"(?r) {_OPTION} [ ]?(?:or|and|/)[ ]? \Z", _FLAGS)
+_JOINED_TO_NEXT = regex.compile(rf"(?r) {_OPTION} [ ]?(?:(?P<either>or)|and|/)[ ]? \Z", _FLAGS)
 _SEVERAL_LETTERS = regex.compile(r"[A-Z](?:, ?[A-Z])+")
 
 _LONGEST_SENTENCE = 300
@@ -108,7 +109,12 @@ class _Strength(Enum):
 
 
 def read_choices(text: str) -> set[str]:
-    """Returns the capital letters that a text picks. More than one is a hedge.
+    """Returns the capital letters that a text picks."""
+    return {pick["letter"].upper() for pick in _picks(text)}
+
+
+def _picks(text: str) -> list[regex.Match[str]]:
+    """Finds where a text picks an option.
 
     The last firm statement, such as "the answer is B", counts. One that is denied or put down to
     others never does. Without a statement, letters that open a line count.
@@ -127,11 +133,10 @@ def read_choices(text: str) -> set[str]:
                 asides.append(statement)
     picks = picks or asides or labels
     if not picks:
-        return set()
+        return []
     later = _ALTERNATIVE.finditer(text, picks[0].end("letter"))
     picks += [it for it in later if not it["offered"] or _is_own(it)]
-    picks += _JOINED_TO_NEXT.finditer(text[: picks[0].start()][-20:])
-    return {pick["letter"].upper() for pick in picks}
+    return [*picks, *_JOINED_TO_NEXT.finditer(text[: picks[0].start()][-20:])]
 
 
 def _lead_in(found: regex.Match[str]) -> tuple[str, str]:
@@ -161,12 +166,18 @@ def check_choice(spec: ChoiceSpec, case: Case, output: Output) -> tuple[bool, st
     if not accepted:
         raise UngradableError("the expected answer is not one option's letter, such as B")
     given = sorted(read_choices(output.answer))
-    if len(given) > 1 and all(len(letters) == 1 for letters in accepted):
+    needs_one = all(len(letters) == 1 for letters in accepted)
+    if len(given) > 1 and (needs_one or any(map(_is_alternative, _picks(output.answer)))):
         return False, f"the answer hedges between {' and '.join(given)}"
     if not given:
         return False, "the answer picks no option"
     wanted = " or ".join(map(", ".join, accepted))
     return given in accepted, f"read {', '.join(given)}, expected {wanted}"
+
+
+def _is_alternative(pick: regex.Match[str]) -> bool:
+    """Tells "A or C" and "A, maybe C" from "A and C"."""
+    return any(map(pick.groupdict().get, ["either", "offered"]))
 
 
 def _right_letters(expected: str) -> list[str]:
