@@ -8,7 +8,7 @@ from prefect.runtime import flow_run
 from evalclimb.engine.context.run_context import RunContext
 from evalclimb.engine.trials.run import LoadedRun
 from evalclimb.ground.base.errors import CheckFailedError, InputError, quoting_no_case
-from evalclimb.ground.store.runs import VALIDATE
+from evalclimb.ground.store.runs import VALIDATE, new_run_id
 from evalclimb.presentation.presenter import worded
 from evalclimb.presentation.verdicts import reason
 from evalclimb.stages.cases.traffic import Traffic
@@ -35,6 +35,7 @@ from evalclimb.tasks.publisher import publish_progress
 from evalclimb.tasks.runs import one_at_a_time
 from evalclimb.tasks.score import score_stage
 from evalclimb.tasks.step import StepResult, flow, step
+from evalclimb.tasks.synthesise import add_scenarios
 
 log = logging.getLogger("evalclimb")
 
@@ -62,7 +63,7 @@ async def confirm(
         if not confirmation:
             run = LoadedRun(context, climb)
             planned = await _plan(run)
-            confirmation = _start(run, planned.value)
+            confirmation = await _start(run, planned)
         if not confirmation.is_ready:
             await _run_both(confirmation, planned)
             if confirmation.design.labels and confirmation.before_labels().is_settled:
@@ -106,12 +107,15 @@ async def _plan(climb: LoadedRun) -> StepResult[_Planned]:
     return StepResult(_Planned(design, traffic, forecast(climb, design, inputs)))
 
 
-def _start(climb: LoadedRun, planned: _Planned) -> Confirmation:
-    design, traffic, plan = planned
+async def _start(climb: LoadedRun, planned: StepResult[_Planned]) -> Confirmation:
+    design, traffic, plan = planned.value
     with quoting_no_case():
         check_affordable(climb.eval_file, plan)
     log.info(str(plan))
     publish_progress(str(plan))
+    if spec := climb.spec.build.draft_scenarios:
+        building = climb.context.for_run(new_run_id("build"))
+        await add_scenarios(building, planned, spec, traffic.inputs)
     traffic.store_files(climb.store)
     return Confirmation.start(climb, design, traffic.inputs, flow_run.id)
 

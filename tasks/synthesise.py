@@ -14,7 +14,14 @@ from evalclimb.engine.models.structured import MalformedReplyError
 from evalclimb.ground.base.case import Case
 from evalclimb.ground.spec.cases import LabelsSpec, ScenariosSpec, SyntheticSpec
 from evalclimb.stages.cases.builder import generation_requests
-from evalclimb.stages.cases.drafts import Labeller, draft_scenario, labelling, without_scenario
+from evalclimb.stages.cases.drafts import (
+    Labeller,
+    draft_scenario,
+    labelling,
+    needs_scenario,
+    without_scenario,
+    write_scenario,
+)
 from evalclimb.stages.cases.synthetic import Gap, brief_author, keep_written
 from evalclimb.tasks.step import StepResult, step
 
@@ -88,4 +95,23 @@ async def draft_scenarios(
             draft = partial(draft_scenario, context.history, spec, models.get(spec, "author"))
             await work_through("Drafting scenarios", cases, draft, context.spec)
         context.store.compact(spec.recipe)
+    return StepResult(None)
+
+
+@step("draft the traffic's scenarios")
+async def add_scenarios(
+    context: RunContext, after: StepResult[object], spec: ScenariosSpec, inputs: list[Case]
+) -> StepResult[None]:
+    """Gives a confirmation's inputs their scenarios, so that they are played as the cases were.
+
+    It fills them in where they stand, so a retry asks only for the others.
+    """
+
+    async def add(position: int) -> None:
+        scenario = await write_scenario(models.get(spec, "author"), inputs[position])
+        inputs[position] = inputs[position].model_copy(update={"scenario": scenario})
+
+    waiting = [position for position, case in enumerate(inputs) if needs_scenario(case)]
+    async with open_models(context) as models:
+        await work_through("Drafting scenarios", waiting, add, context.spec)
     return StepResult(None)

@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 
 import pytest
@@ -6,15 +7,18 @@ from evalclimb import Eval, EvalclimbError
 from tests.confirm.desk import (
     LABELS,
     PATCH,
+    answer,
     filled,
     read_sheet,
     sort,
+    ticket,
     truth,
     write_desk,
     write_sheet,
 )
 from tests.evals import number_in, table
 from tests.scripted import Fail, Say
+from tests.scripted.script import text_of
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("prefect")]
 
@@ -69,6 +73,35 @@ def test_from_44_tickets_to_an_applied_gain(cli, server, write_eval, tmp_path):
     cases = Eval(path).cases()
     assert len(cases) == 44 + result["added"] > 70 and set(cases.split) == {"train", "heldout"}
     assert list(cases.expected) == list(map(truth, cases.input))
+
+
+def test_logged_conversations_are_played_to_their_end(cli, server, write_eval, tmp_path):
+    def script(request):
+        if "scenario" in (request.schema or {}).get("properties", ()):
+            return {"scenario": "You want a refund."}
+        if "You want a refund." in request.system:
+            return "Order 7 please. ###STOP###"
+        return answer(text_of(request.turns[0]["content"]), PATCH in request.system)
+
+    def chat(n):
+        turns = zip(["user", "assistant", "user"], [ticket(n), "Which?", "Order 7"], strict=True)
+        return json.dumps({"messages": [{"role": role, "content": it} for role, it in turns]})
+
+    server.script, model = script, {"model": "claude-haiku-5-5"}
+    path = write_desk(
+        write_eval,
+        files={"chats.jsonl": "\n".join(map(chat, range(1000, 1100)))},
+        app=model | {"system": "prompt.md", "user": model},
+        build={"draft_scenarios": model},
+        confirm={"traffic": [{"path": "chats.jsonl"}]},
+    )
+    assert cli("climb", path, "--force").code == 0
+    before = len(server.requests)
+
+    assert cli("confirm", path, "--export", tmp_path / "pairs.csv").code == 0
+
+    assert sum("Order 7 please" in it.user for it in server.requests[before:]) == 200
+    assert all("You want a refund." in row["input"] for row in read_sheet(tmp_path / "pairs.csv"))
 
 
 def test_the_gate_offers_a_confirmation_and_then_asks_what_it_can_show(cli, server, write_eval):

@@ -217,30 +217,35 @@ def labelling(history: History, spec: LabelsSpec) -> Labelling:
 def without_scenario(
     eval_file: EvalFile, history: History, spec: ScenariosSpec, cases: Iterable[Case]
 ) -> list[Case]:
-    """Gives the next cases to draft a scenario for: those whose logged user went on talking."""
+    """Gives the next cases to draft a scenario for."""
     if eval_file.spec.app.user is None:
         raise InputError(
             f"{eval_file.path}: build.draft_scenarios: nobody would play them. Add a simulated "
             "user, such as `app: {user: {model: ...}}`."
         )
     done = load_drafts(history, spec.recipe)
-    wanted = (
-        case
-        for case in cases
-        if case.id not in done and not case.scenario and not case.follow_ups
-        if any(message.role == "user" for message in case.messages[len(case.history) + 1 :])
-    )
+    wanted = (case for case in cases if case.id not in done and needs_scenario(case))
     return list(islice(wanted, max(0, spec.count - len(done))))
 
 
-async def draft_scenario(history: History, spec: ScenariosSpec, model: Model, case: Case) -> None:
-    """The model sees no tool call, since the user saw none."""
+def needs_scenario(case: Case) -> bool:
+    """Says whether the logged user went on talking, and nothing plays those later turns."""
+    later = case.messages[len(case.history) + 1 :]
+    return not (case.scenario or case.follow_ups) and any(it.role == "user" for it in later)
+
+
+async def write_scenario(model: Model, case: Case) -> str:
+    """The model sees no tool call, since the user saw none. An unusable reply gives ''."""
     log = quoted(_spoken(case.messages))
     prompt = Prompt(system=_SCENARIO, messages=(Message(role="user", text=log),))
-    text = ""
     with suppress(MalformedReplyError):
-        text = (await ask(model, prompt, _Scenario)).scenario.strip()
-    append_own(history, CASE_DRAFTS, [CaseDraft(case_id=case.id, text=text)], spec.recipe)
+        return (await ask(model, prompt, _Scenario)).scenario.strip()
+    return ""
+
+
+async def draft_scenario(history: History, spec: ScenariosSpec, model: Model, case: Case) -> None:
+    draft = CaseDraft(case_id=case.id, text=await write_scenario(model, case))
+    append_own(history, CASE_DRAFTS, [draft], spec.recipe)
 
 
 def with_drafts(eval_file: EvalFile, history: History, case_set: CaseSet) -> CaseSet:
