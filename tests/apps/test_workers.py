@@ -16,6 +16,7 @@ import pytest
 from evalclimb import Eval
 from evalclimb.api.runtime import open_context
 from evalclimb.engine.apps import launcher, process
+from evalclimb.engine.trials.harness import changes, harness_of
 from evalclimb.engine.trials.run import LoadedRun
 from evalclimb.stages.monitor.reference import open_reference
 from tests.apps.conftest import attempts
@@ -199,6 +200,26 @@ def test_a_branch_that_breaks_an_editable_install_fails_against_main(
     assert done.code == 1, done.out + done.err
     passed = table(path, "grades").groupby("run").passed.mean()
     assert (passed.filter(like="against").tolist(), passed.min()) == ([1], 0)
+
+
+@pytest.mark.parametrize("name", ["settings.json", "ignored.json"])
+def test_a_data_file_counts_as_changed_since_a_git_ref_only_if_it_is(tmp_path, name):
+    path = write_repository(tmp_path, APPS["adapter"])
+    path.with_name(name).write_text("{}")
+    path.with_name("adapter.py").write_text(f"def reply(request): open('{name}')")
+    (tmp_path / ".gitignore").write_text(".venv\n.evalclimb\n.env\nignored.json\n")
+    (tmp_path / ".env").write_text("REGION=north")
+    git = ["git", "-c", "user.name=Test", "-c", "user.email=test@example.com"]
+    subprocess.run([*git, "add", "."], cwd=tmp_path, check=True)
+    subprocess.run([*git, "commit", "-qam", "Read"], cwd=tmp_path, check=True)
+
+    def changed():
+        with open_reference(open_context(path), "HEAD") as earlier:
+            return changes(harness_of(earlier.context, ""), harness_of(open_context(path), ""))
+
+    assert changed() == []
+    path.with_name(name).write_text("[]")
+    assert changed() == ([f"the values in {name}"] if name == "settings.json" else [])
 
 
 READING_IGNORED_FILES = """

@@ -156,14 +156,16 @@ def _values(context: RunContext) -> Iterator[tuple[str, str | None]]:
             yield program, captured_values(program, root)
     if not (code := app_code(context)):
         return
+    start = code.layout.start  # at a git ref, the eval's folder in that checkout
     for file, variables in env_files(context).variables.items():
         if file.is_relative_to(code.layout.root):
-            yield relpath(file, root), settings_fingerprint(variables)
+            yield relpath(file, start), settings_fingerprint(variables)
     if not code.in_process:  # there, a file that the code names may be one that it writes
         sources = source_files(context.eval_file, root, code.layout.needed)
         named = {file for it in programs for file in dependencies(context.eval_file, it)}
         editable = set(map(normpath, context.targets.texts))
-        for file in sorted(named.intersection(code.layout.entries) - sources):
-            if file.suffix not in CODE_SUFFIXES and relpath(file, root) not in editable:
+        here = {code.layout.path(relpath(file, root)) for file in named - sources}
+        for file in sorted(here.intersection(code.layout.entries)):
+            if file.suffix not in CODE_SUFFIXES and relpath(file, start) not in editable:
                 digest = context.snapshot.once((file_hash, file), partial(file_hash, file))
-                yield relpath(file, root), digest
+                yield relpath(file, start), digest
