@@ -90,8 +90,8 @@ def corrected(rate: CriterionRate) -> str:
         )
     if rate.corrected and rate.assumed_from:
         text += (
-            f" Its error rates are assumed: {rate.assumed_from:,} of the labels are of other "
-            "outputs than this run's."
+            f" That assumes that it errs here as it did on {rate.assumed_from:,} labelled replies "
+            "from outside this run."
         )
     if rate.tuned_on:
         text += f" The {counted(rate.tuned_on, 'label')} that it was tuned on are left out."

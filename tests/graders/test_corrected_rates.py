@@ -65,7 +65,7 @@ def test_labels_of_other_outputs_are_graded_once_and_said_to_be_assumed(labelled
     assert rate.corrected.mean == pytest.approx(2 / 3 + 1 / 3 * 1 / 4)
     assert (rate.labels, rate.assumed_from) == (40, 40)
     assert len(judge_calls(server)) == 90 + 40
-    assert "error rates are assumed: 40 of" in " ".join(cli("run", labelled).out.split())
+    assert "as it did on 40 labelled replies" in " ".join(cli("run", labelled).out.split())
     assert len(judge_calls(server)) == 2 * 90 + 40
 
     write_labels(labelled, failed)
@@ -102,3 +102,8 @@ def test_labels_chosen_by_the_combined_verdict_do_not_bias_a_criterion():
         )
     assert fmean(rate.mean for rate in rates) == pytest.approx(0.76, abs=0.01)
     assert fmean(rate.low <= 0.76 <= rate.high for rate in rates) >= 0.93
+
+
+def test_two_outputs_give_a_wide_interval_however_many_labels_there_are():
+    rate = corrected_rate({PASSED: 2}, [(PASSED, True)] * 53 + [(FAILED, False)] * 7, 2)
+    assert rate.mean == 1 and rate.low < 0.3

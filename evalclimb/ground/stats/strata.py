@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from evalclimb.ground.stats.interval import Estimate, t_quantile
+from evalclimb.ground.stats.interval import Estimate, mean_score, t_quantile
 
 FEW_LABELS = 20
 UNCHANGED_SPREAD = 0.4
@@ -77,7 +77,12 @@ def corrected_rate(
     unlabelled = sum(stratum.size for stratum in strata if not stratum.labels)
     if not strata or unlabelled > _MOST_UNLABELLED * outputs:
         return None
-    return stratified(strata, outputs, least=0)
+    found = stratified(strata, outputs, least=0)
+    # Few outputs may all fall in one stratum, which is no reason to be sure of the next one.
+    unsure = mean_score([found.mean] * outputs)
+    return found.model_copy(
+        update={"low": min(found.low, unsure.low), "high": max(found.high, unsure.high)}
+    )
 
 
 def allocate(sizes: Sequence[int], spreads: Sequence[float], labels: int) -> list[int]:
