@@ -1,4 +1,5 @@
 # A Snowflake Cortex agent, graded on the RAG triad. Its cases are its own past questions.
+# It has none yet: `evalclimb docs cortex` says how to load them.
 name: cortex-agent
 app:
   python: app.py:answer
@@ -22,3 +23,6 @@ graders:
     model: claude-sonnet-5-6
     sees: [answer]
     criteria: ["The answer gives the information that the question asks for."]
+climb:
+  min_gain: 0.15                       # look for a gain of at least 15 percentage points
+  proposer: {model: claude-opus-5-6}   # the model that writes the edits

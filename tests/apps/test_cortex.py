@@ -5,11 +5,14 @@ import runpy
 from pathlib import Path
 
 import pytest
+import yaml
 
 from evalclimb.api.examples import init, shipped
+from evalclimb.api.runtime import open_context
 from evalclimb.ground.base.errors import InputError, TransientError
 from evalclimb.stages.cases.review.queue import ReviewQueue
 from evalclimb.stages.cases.watermark import Watermark
+from evalclimb.stages.climb.proposers.choose import has_proposer
 from tests.confirm.desk import write_sheet
 from tests.evals import number_in, table
 from tests.graders.doubles import built, part, vote
@@ -76,7 +79,8 @@ def example(account, server, tmp_path):
         for number in range(count):
             account.log_turn(question(number), fact(number) if number % 2 else "Sailing on.")
         source(account, path).save("cortex-events", overwrite=True)
-        path.write_text(path.read_text() + "faults: {backoff_s: 0.01}\n" + settings)
+        spec = yaml.safe_load(path.read_text()) | {"faults": {"backoff_s": 0.01}}
+        path.write_text(yaml.safe_dump(spec | (yaml.safe_load(settings) or {})))
         return path
 
     return with_turns
@@ -85,6 +89,10 @@ def example(account, server, tmp_path):
 def source(account, path):
     block = runpy.run_path(path.with_name("connect.py"))["events"]()
     return block.model_copy(update={"driver_options": account.driver_options})
+
+
+def test_the_example_names_a_proposer(example):
+    assert has_proposer(open_context(example(0)))
 
 
 def test_an_answer_with_no_passages_is_graded_and_fails_groundedness(cli, example):
