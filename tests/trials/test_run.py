@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 
@@ -89,3 +90,14 @@ def test_a_bad_key_stops_the_run_at_once_and_is_never_shown(cli, server, write_e
     assert "ANTHROPIC_API_KEY" in done.json["error"]
     assert DUMMY_KEY not in done.out + done.err
     assert len(server.requests) <= 4
+
+
+def test_a_missing_answer_and_a_mistyped_label_are_named_by_their_rows(prefect, cli, write_eval):
+    rows = odd_rows(8)
+    rows[2]["answer"], rows[5]["answer"] = "", "yse"
+    app = {"model": "claude-haiku-5-5", "labels": ["yes", "no"]}
+
+    said = " ".join(cli("plan", write_eval(rows, app=app)).err.split())
+
+    assert re.search(r"1 case with no expected answer: cases\.csv\W+(\w+ )?4\b", said), said
+    assert re.search(r"not one of app.labels in 1 case: cases\.csv\W+(\w+ )?7\b", said), said

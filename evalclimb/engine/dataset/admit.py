@@ -59,8 +59,12 @@ def admit(eval_file: EvalFile, history: History, cases: Iterable[Case]) -> Itera
 
 def gradable(eval_file: EvalFile, cases: Iterable[Case]) -> Iterator[Case]:
     """Leaves out the cases that could get no score for want of an expected answer."""
-    kept = left_out = 0
+    kept, left_out, strays = 0, [], []
+    labels = set(map(normalise, eval_file.spec.app.labels))
     for case in _fully_checked(eval_file, cases):
+        answers = [it for it in (case.expected, *case.also_accepted) if it]
+        if labels and answers and labels.isdisjoint(map(normalise, answers)):
+            strays.append(case.source)
         has_answer = case.expected is not None or case.expects_refusal
         # A must-pass case stays, so that its missing verdict holds a result back.
         if (
@@ -71,18 +75,24 @@ def gradable(eval_file: EvalFile, cases: Iterable[Case]) -> Iterator[Case]:
             kept += 1
             yield case
         else:
-            left_out += 1
-    remedy = (
-        "Name the source's `expected` column, give answers in `evalclimb review`, set "
-        "build.suggest_labels, or use a grader that needs none, such as a rubric."
-    )
+            left_out.append(case.source)
     if left_out and not kept:
         raise InputError(
             f"{eval_file.path}: no case has the expected answer that the graders need, so nothing "
-            f"was run. {remedy}"
+            "was run. Name the source's `expected` column, give answers in `evalclimb review`, set "
+            "build.suggest_labels, or use a grader that needs none, such as a rubric."
         )
     if left_out:
-        log.warning("Left out %s with no expected answer. %s", counted(left_out, "case"), remedy)
+        log.warning(
+            "Left out %s with no expected answer: %s. Fill those in, there or with `evalclimb "
+            "review`, or set build.suggest_labels.",
+            *(counted(len(left_out), "case"), listed(left_out, 3)),
+        )
+    if strays:
+        log.warning(
+            "The expected answer is not one of app.labels in %s: %s.",
+            *(counted(len(strays), "case"), listed(strays, 3)),
+        )
 
 
 def _fully_checked(eval_file: EvalFile, cases: Iterable[Case]) -> Iterator[Case]:
