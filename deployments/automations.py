@@ -77,7 +77,9 @@ async def _notify_blocks(eval_file: EvalFile) -> list[UUID]:
         try:
             block = await load_block(NotificationBlock, target.block, "nightly.notify")  # type: ignore[type-abstract]
         except InputError as error:
-            log.warning("%s Until a night has found it, it hears of no night that dies.", error)
+            log.warning(
+                "%s Then start this command again, so that it is also told of a crash.", error
+            )
             continue
         name, kind = target.block.rpartition("/")[2], block.get_block_type_slug()
         async with get_client() as client:

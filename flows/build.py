@@ -1,12 +1,18 @@
 """From an eval's sources to a clean, split and versioned case set."""
 
+import logging
+
 from evalclimb.engine.context.run_context import RunContext
+from evalclimb.engine.models.spend import spent
+from evalclimb.ground.base.figures import counted, dollars
 from evalclimb.ground.store.runs import new_run_id
 from evalclimb.stages.cases.audit import BuildResult
 from evalclimb.stages.cases.synthetic import cases_owed
 from evalclimb.tasks.build import find_sources, gather_cases, read_source, source_name
 from evalclimb.tasks.step import StepResult, flow
 from evalclimb.tasks.synthesise import draft_scenarios, fill_gaps, find_gaps, suggest_labels
+
+log = logging.getLogger("evalclimb")
 
 
 @flow("build", "build {context.spec.name}")
@@ -35,5 +41,9 @@ async def ingest(context: RunContext) -> StepResult[BuildResult]:
     if spec.draft_scenarios:
         done = await draft_scenarios(context, done, spec.draft_scenarios)
     if spec.synthetic or spec.suggest_labels or spec.draft_scenarios:
+        if (spend := spent(context.store, context.run)).calls:
+            log.info(
+                "Building took %s; cost: %s.", counted(spend.calls, "call"), dollars(spend.usd)
+            )
         cases = await gather_cases(await find_sources(context, done))
     return cases

@@ -58,7 +58,7 @@ async def _sort(
     flag_cases(run.store, suspects)
     why_unsorted = "To have them sorted by cause, name a model as the proposer."
     if spec:
-        why_unsorted = f"{spec.model} gave no usable cause, or was not asked about them."
+        why_unsorted = f"{spec.model}, which was shown at most {MOST_ASKED}, named no cause."
     sorter = spec.model if spec and answers else None
     return run.save(stall.summarise(causes, sorter, why_unsorted), name)
 

@@ -13,6 +13,7 @@ from evalclimb.api.runtime import EvalPath, open_context, run_async
 from evalclimb.api.server import prefect_server
 from evalclimb.engine.apps.app import CrashError
 from evalclimb.engine.apps.choose import open_app
+from evalclimb.engine.apps.metered import ONLY_LISTED_VARIABLES
 from evalclimb.engine.apps.sandbox import is_sandboxed, mechanism, why_unconfined
 from evalclimb.engine.apps.secrets import Secrets
 from evalclimb.engine.context.run_context import RunContext
@@ -133,8 +134,9 @@ async def _app(context: RunContext, models: Models) -> str:
             response = await opened.answer(GREETING, context.baseline(), Meter())
     except CrashError as error:
         raise CheckFailedError(
-            f"{str(error).rstrip()}\nIt was sent a greeting, with no fixtures. If it needs a real "
-            "case, try it with `evalclimb run --sample 1`."
+            f"{str(error).rstrip()}\nIt was sent a greeting. If it needs a real case, try it with "
+            "`evalclimb run --sample 1`."
+            + (f" {ONLY_LISTED_VARIABLES}" if app.runs_code and app.isolation != "none" else "")
         ) from None
     if response.stop_reason not in FINISHED:
         raise CheckFailedError(f"Its reply stopped early ({response.stop_reason}).")

@@ -220,6 +220,7 @@ def apply(
         lambda: evalclimb.Eval(eval_file).apply(run, patch=patch, force=force, markdown=markdown),
         _print_patch if patch else _show_apply,
         as_json,
+        at_terminal("apply", eval_file),
     )
 
 

@@ -94,13 +94,16 @@ def _show(result: "ConfirmResult") -> None:
 
     if result.imported is not None:
         stdout.print(f"Imported {counted(result.imported, 'new label')}.")
+    if result.exported == 0:
+        stdout.print("No pair needs a label.")
     if result.exported:
         stdout.print(
-            f"Exported {counted(result.exported, 'pair')}. Write yes or no under a_right and "
-            "b_right, then run this command with --import."
+            f"Exported {counted(result.exported, 'pair')}. Fill in right_label if there is such a "
+            "column, or else yes or no under a_right and b_right. Then use --import."
         )
     stdout.print(
-        f"{result.run} took {counted(result.calls, 'call')}; cost: {dollars(result.cost_usd)}."
+        f"In all, {result.run} has taken {counted(result.calls, 'call')}; "
+        f"cost: {dollars(result.cost_usd)}."
     )
     for comment in result.comments:
         about = shorten(comment.input, 60, placeholder="…")
@@ -108,7 +111,7 @@ def _show(result: "ConfirmResult") -> None:
     stdout.print(confirmed_headline(result))
     stdout.print(result.recommendation, style="bold green" if result.recommend else "bold yellow")
     if result.added is not None:
-        stdout.print(f"The next build adds {counted(result.added, 'case')} to train and held-out.")
+        stdout.print(f"Stored {counted(result.added, 'new case')} for train and held-out.")
     for warning in result.warnings:
         warn(warning)
     stdout.print(f"Report: {result.report}")

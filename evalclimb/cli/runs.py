@@ -75,6 +75,7 @@ def _show_plan(plan: "Plan") -> None:
         stdout.print("The app's cost and time are based on its latest run.")
     else:
         stdout.print("The app's cost and time are guesses. To measure them, use `run --sample 20`.")
+    stdout.print("A climb is short if its gains soon stop, and ends in time to keep to its budget.")
     short = plan.shortest_climb
     if plan.budget_usd and (short.cost_usd or 0) > plan.budget_usd:
         warn(f"budget_usd ({plan.budget_usd:g}) may not cover a short climb.")

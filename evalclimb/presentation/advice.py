@@ -71,15 +71,16 @@ def advice(step: NextStep | None, reader: Reader, run: str | None = None) -> str
     confirm, pin = reader.run("confirm", run), reader.run("pin", run)
     sentences: dict[NextStep | None, str] = {
         None: "",
-        "apply": f"No file has changed yet. To apply the change, {reader.run('apply', run)}.",
+        "apply": f"To write the change to your files, {reader.run('apply', run)}.",
         "confirm": f"To test the change on fresh traffic, {confirm}.",
-        "label": f"To label them, {confirm}.",
+        "label": f"To label them on a web page, {confirm}.",
         "label_more": f"To label a further batch, {reader.run('confirm', run, '--more')}.",
         "add_cases": "To settle it, add cases."
         if reader.command != "climb"
         else f"To settle it, add cases and climb again. Or, to use fresh traffic, {confirm}.",
         "add_labels": f"To settle it, {reader.run('review')} for more labels, and climb again.",
-        "tighten_graders": f"Tighten the graders. Or, to have people compare the two, {confirm}.",
+        "tighten_graders": "Tighten the graders, so that a wrong answer fails with that added too. "
+        f"Or, to have people compare the two versions on fresh traffic, {confirm}.",
         "use_sandbox": f"Climb again in a sandbox. Or, to use fresh traffic, {confirm}.",
         "better_patches": "Name a stronger model in `climb.proposer`. Or, to write the patches "
         f"yourself, {reader.run('climb', '--workspace', 'DIR')}.",

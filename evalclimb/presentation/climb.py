@@ -55,7 +55,8 @@ def moved(change: Change | None) -> str:
         return "unscored"
     saved = f", saves {percent(change.saving.mean)}" if change.saving else ""
     failed = f", {_unfinished(change.app_failures)}" if change.app_failures else ""
-    return f"{points(change.mean)} ({points_range(change.interval)}){saved}{failed}"
+    interval, cases = points_range(change.interval), counted(change.n, "case")
+    return f"{points(change.mean)} ({interval}) on {cases}{saved}{failed}"
 
 
 def _unfinished(trials: int) -> str:
@@ -256,7 +257,7 @@ def _remedy(verdict: Verdict, objective: Objective) -> NextStep | None:
 def reused(source: Reused) -> str:
     return (
         f"The baseline reuses {counted(source.trials, 'trial')} of {source.run}, at no cost. "
-        "The sealed result never does."
+        "The final test reuses nothing."
     )
 
 

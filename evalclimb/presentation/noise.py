@@ -45,7 +45,7 @@ def _verdict(noise: NoiseResult) -> str:
     if noise.ready and noise.floor >= noise.min_gain:
         return (
             f"Ready to climb, though min_gain ({size(noise.min_gain)}) may need more labels: "
-            f"{floor}. `confirm` gives the exact figure before you label."
+            f"{floor}. `confirm` gives a closer estimate before you label."
         )
     if noise.ready:
         return f"Ready to climb: {floor}, below min_gain ({size(noise.min_gain)})."

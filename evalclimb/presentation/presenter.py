@@ -168,6 +168,8 @@ def _of_validation(result: Validation, reader: Reader) -> Headline:
 
 
 def _of_night(night: NightResult) -> str:
+    if night.decided_by.passed and not night.differences:
+        return "There is no earlier night to compare with."
     if night.decided_by.passed:
         return "No statistically significant drop was confirmed."
     clause = reason(night.decided_by)
@@ -182,7 +184,10 @@ def _of_sides(result: SideBySide) -> Headline:
         return Headline("caution", "No variant can be called the best", why)
     name, ruled_out = runs.numbered(result, result.best), runs.higher_scorers(result)
     among = " of those that qualify" if ruled_out else ""
-    sentences = [f"{name} (`{result.best}`) scores highest{among}.", runs.lead_over_rest(result)]
+    scores = {row.name: row.score for row in result.variants}
+    is_tie = scores[result.best] == scores.get(result.runner_up or "")
+    rank = "ties for the highest score" if is_tie else "scores highest"
+    sentences = [f"{name} (`{result.best}`) {rank}{among}.", runs.lead_over_rest(result)]
     if result.lead and not result.lead.passed:
         next_step = "Choose by cost or latency. Or, to tell them apart, add cases."
         return Headline("neutral", "No clear winner", " ".join([*sentences, *ruled_out]), next_step)

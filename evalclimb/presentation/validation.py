@@ -25,9 +25,9 @@ def findings(result: Validation) -> Iterator[str]:
         credit = "" if tally.mean_score is None else f" (mean score {tally.mean_score:.2f})"
         yield f"{share:>10} {ANSWERS[tally.kind]} {outcome}{credit}"
     if result.criteria:
-        yield "\nOutputs     Met   Flips  Criterion"
+        yield "\nOutputs     Met  Changed when graded again  Criterion"
     for row in result.criteria:
-        yield f"{row.outputs:>7} {row.met:>7} {row.flips:>7}  {row.grader}: {row.criterion}"
+        yield f"{row.outputs:>7} {row.met:>7} {row.flips:>26}  {row.grader}: {row.criterion}"
     for comparison in result.against_people:
         yield f"\nAgreement on {comparison.subject}"
         yield from _agreement(comparison.agreement)

@@ -190,7 +190,7 @@ def test_a_climb_is_started_approved_and_read_in_the_ui(team, ui, tmp_path):
     ui.goto(f"{team.ui}/v2/runs/flow-run/{run}?tab=Artifacts")
     assert team.summary(run)["description"] == "Ship this change"
     ui.get_by_text("Ship this change").click()
-    for text in ("100.0%", "No file has changed yet", apply, "kept"):
+    for text in ("100.0%", "To write the change to your files", apply, "kept"):
         ui.get_by_text(text).first.wait_for()
     ui.screenshot(path=tmp_path / "summary.png")
     with ui.expect_response("**/reports/**") as report:

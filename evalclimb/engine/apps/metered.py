@@ -31,6 +31,7 @@ from evalclimb.ground.spec.evalfile import EvalFile
 
 FIRST_REQUESTS = 10  # fewer could all be cases that need no model
 ROUNDING_USD = 0.0001
+ONLY_LISTED_VARIABLES = "Of your environment variables, it gets its model key and those in app.env."
 _OWN_ADDRESS = (
     "If it calls a model at an address written in its code, it sent a token that only the gateway "
     "takes: set `app.gateway: false` to give it the real key."
@@ -144,7 +145,12 @@ class OwnCosts:
                 if request.invocation.has_unpriced:
                     charge.cost_usd = None
                 if not (self._is_open or self._is_seen) and self._role == "app":
-                    raise self._refuse(f"failed before any call was seen: {error}\n") from None
+                    self._refusal = InputError(
+                        f"The app failed before any model call was seen: {str(error).rstrip()}\n"
+                        f"{ONLY_LISTED_VARIABLES} If it is meant to fail on some cases, or its "
+                        f"calls bypass the gateway, budget_usd needs {self._setting}."
+                    )
+                    raise self._refusal from None
                 raise
             seen = request.invocation.tally
             self._most_usd = max(self._most_usd, seen.cost_usd or 0)

@@ -96,7 +96,7 @@ def api_fault(who: str, status: int, body: str, headers: Mapping[str, str]) -> E
     An app may call something else for each case, so one "not found" does not stop the run.
     """
     fault = http_fault(
-        who, status, body, headers, "the app's key, from its environment or app.headers"
+        who, status, body, headers, "the key or token that the app gets from app.env or app.headers"
     )
     if status in _PERHAPS_ONE_CASE and isinstance(fault, ServiceError):
         return CallError(f"{who} answered {status}: {body[:500]}", refusal=fault)

@@ -69,7 +69,7 @@ def join_threads(found: Iterable[Part | Skipped | Note]) -> Iterator[bytes | Ski
         logged = [unpack(held, Conversation) for held in threads.pop(name)]
         yield pack(reduce(_continue, sorted(logged, key=_order)))
     if parts > whole:
-        yield Note(text=f"{parts:,} logged exchanges form {counted(whole, 'conversation')}.")
+        yield Note(text=f"{parts:,} records were joined into {counted(whole, 'conversation')}.")
 
 
 def branch(parents: Mapping[Any, Any], leaf: Any) -> list[Any]:

@@ -35,7 +35,9 @@ def export_sheet(queue: ReviewQueue, file: Path, reviewer: str | None) -> int:
             alone = latest.model_copy(update={"verdict": None, "answer": None})
             answers.setdefault(question, []).append(alone)
     rows = []
-    for question in asked:
+    # Cases that have no answer to check or to give matter least.
+    idle = {it for it in asked if not it.output and queue.cases[it.case_id].expected is None}
+    for question in sorted(asked, key=lambda it: it in idle and not queue.needs_answer(it)):
         given = answers.get(question, [])
         shown = [r for r in given if reviewer is None or r.person == person(reviewer)]
         blank = _question_cells(queue, question) | {"reviewer": reviewer or ""}
