@@ -9,13 +9,12 @@ import pytest
 
 from evalclimb import Eval, EvalclimbError
 from evalclimb.api.runtime import open_context
-from evalclimb.deployments.catalog import deployments_of
 from evalclimb.engine.trials.judge_app import judge_app
 from evalclimb.ground.spec.evalfile import EvalFile
 from evalclimb.stages.climb.apply import rewording
 from tests.evals import number_in, odd_rows, table
 from tests.graders.doubles import JUDGE, judge_calls, part, vote
-from tests.service.deployed import start
+from tests.service.deployed import serve, start
 
 pytestmark = pytest.mark.usefixtures("prefect")
 PROPOSER = "claude-opus-5-6"
@@ -184,9 +183,7 @@ def test_the_form_climbs_a_judge_with_its_votes_documents_and_other_criteria(man
     others = "- The reply is brief.\n      - {text: It is cited., sees: transcript}\n      # what"
     text = EVAL.replace("votes: 1", "documents: policy.md").replace("# what", others)
     manners.write_text(text.replace("name: manners", f"name: manners {uuid.uuid4().hex}"))
-    for deployment in deployments_of(EvalFile.load(manners)):
-        deployment.apply()
-        deployment.apply()  # the second time stores its pull step
+    serve(manners)
     first = scripted(STRICT)
     server.script = lambda it: (
         {**vote(False), "c2": first(it)["c1"]} if it.model == JUDGE else first(it)

@@ -96,7 +96,7 @@ def test_with_no_model_the_causes_are_those_that_code_can_tell(analyse):
 
 def test_a_model_whose_replies_are_rejected_is_named_and_no_other_is_asked_for(analyse):
     unsorted = analyse({"model": OPUS}, lambda _: "I cannot tell.").causes[0]
-    assert unsorted.cause == "unsorted" and f"{OPUS} gave no usable cause" in unsorted.next_step
+    assert unsorted.cause == "unsorted" and f"{OPUS}, which was shown" in unsorted.next_step
     assert "name a model" not in unsorted.next_step
 
 
