@@ -100,6 +100,8 @@ class Bench:
                 key |= {"run": "", "step": ""}
                 async with slots:
                     trial, _ = await attempt(app, case, variant, key, ServedModels({}), Meter())
+                if trial.fault == "infrastructure":
+                    raise RuntimeError(f"The model could not be asked: {trial.error}")
                 verdicts = await panel.grade(case, trial.output) if trial.is_answered else []
                 score = (combined_score(verdicts) or 0) if verdicts else 0
                 found = trial.error or " ".join(verdict.reason or "" for verdict in verdicts)
