@@ -56,7 +56,7 @@ def _beside_gepa(
 
     yield ["Budget", "Search", "True gain", "Reported gain", "Calls", "Drafts", "Recommended"]
     for calls in budgets:
-        for name, search in (searches | {"GEPA": gepa_defaults}).items():
+        for name, search in {**searches, "GEPA": gepa_defaults}.items():
             run = simulate(search, laws, cases, calls, climbs)
             truth, reported, *spent, _, chosen = map(list, zip(*run, strict=True))
             figures = [points(truth), points(reported), *(f"{np.mean(n):,.0f}" for n in spent)]
