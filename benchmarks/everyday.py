@@ -163,7 +163,8 @@ def main() -> None:
     parser.add_argument("rows", nargs="*", default=list(ROWS))
     parser.add_argument("--cases", type=int, nargs="+", default=[100, 1000])
     options = parser.parse_args()
-    go_offline()
+    if "agent" in options.rows:
+        go_offline()
     with (public_data() / "banking77/test.csv").open(encoding="utf-8", newline="") as lines:
         messages = [(row["text"].strip(), row["category"]) for row in csv.DictReader(lines)]
     random.Random(0).shuffle(messages)

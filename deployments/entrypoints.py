@@ -194,6 +194,7 @@ async def _conclude(
     climbed = result.climb if isinstance(result, ConfirmResult) else None
     links = await links_of(context.eval_file, climbed)
     message = summaries.message(result, reader, links)
+    log.info("%s: %s", deployment.name, message)
     if result.exit_code and not summaries.awaits_labels(result):
         return await _failed(FAILURE_TAGS[result.exit_code], message)
     get_run_logger().info(message)

@@ -25,6 +25,7 @@ from evalclimb.stages.climb.confirm.result import confirm_result
 from evalclimb.stages.climb.result import ClimbResult
 from evalclimb.stages.climb.rounds import ROUNDS
 from evalclimb.stages.monitor.case_filter import filter_of, whole_id
+from evalclimb.stages.monitor.compare import AGAINST
 from evalclimb.stages.monitor.night import NightResult
 from evalclimb.stages.monitor.pins import named_run, pins
 from evalclimb.stages.monitor.side_by_side import SIDE_BY_SIDE, variant_names
@@ -78,6 +79,8 @@ def _listed(context: RunContext, run: Run, pinned_as: list[str]) -> ListedRun:
     elif run.command in CLIMBS and (climb := load_result(store, run.id, ClimbResult)):
         verdict = _VERDICTS[as_confirmed(context, climb).recommend]
         found = {"gain": climb.sealed.gain, "verdict": verdict}
+    elif run.command == AGAINST:
+        found = {"verdict": "reference"}
     elif run.command == CONFIRM:
         proof = confirm_result(Confirmation(context, run.id))
         found = {"gain": proof.gain, "finished": proof.is_settled}
@@ -175,7 +178,7 @@ def show_case(context: RunContext, start: str, run_name: str | None, sealed: boo
 
 def _latest_with(context: RunContext, case_id: str) -> LoadedRun:
     # A gate's run of an earlier commit comes last, and is not of today's app.
-    for run in reversed([run for run in context.history.runs() if run.command != "against"]):
+    for run in reversed([run for run in context.history.runs() if run.command != AGAINST]):
         if case_id in context.store.arrow(TRIALS, run.id, ["case_id"])["case_id"].to_pylist():
             return LoadedRun(context, run.id)
     raise InputError(f"{case_id} has not been run yet. Try `evalclimb run --case {case_id}`.")

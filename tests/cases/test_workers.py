@@ -44,7 +44,7 @@ def test_workers_give_the_build_that_one_process_gives(build, small_batches):
     assert sum(psutil.Process().cpu_times()[2:4]) > before  # the workers ran, and have ended
     assert (len(alone.skipped), alone.redacted) == (5, {"email": 44})
     assert cases["Where is it?"].tags == ("delivery",)
-    assert alone.notes[-1] == "46 logged exchanges form 45 conversations."
+    assert alone.notes[-1] == "46 records were joined into 45 conversations."
     assert (spread, build.cases) == (alone, cases)
 
 

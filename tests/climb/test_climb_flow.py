@@ -154,7 +154,7 @@ def test_a_later_opening_is_stricter_and_lists_the_earlier_ones(cli, write_eval)
     shown = cli("climb", path).out
 
     assert (
-        "98.8% interval" in shown and "add new cases" in shown and f"{first['run']}: +40.0" in shown
+        "98.8% interval" in shown and "Add new cases" in shown and f"{first['run']}: +40.0" in shown
     )
     assert f"+{BIG_GAIN}" in shown and "kept" in shown
 

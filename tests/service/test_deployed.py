@@ -114,7 +114,7 @@ def test_the_form_names_the_criteria_and_a_judge_climb_says_what_it_lacks(deploy
         form = client.read_deployment_by_name(f"climb/{context.spec.name}").parameter_openapi_schema
 
     assert "This eval has 'right'." in form["properties"]["judge"]["description"]
-    assert "'right'" in start(context, "climb", judge="rihgt").summary
+    assert "rubric: right" in start(context, "climb", judge="rihgt").summary
     assert "label" in start(context, "climb", judge="right").message
     resumed = advice("resume", Reader("form", "climb", judge="right"))
     assert "with `resume` on and `judge` set to `right`" in resumed

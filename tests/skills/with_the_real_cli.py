@@ -49,7 +49,7 @@ def test_the_guide_leads_to_a_better_skill(cli, server, example, monkeypatch):
     monkeypatch.chdir(example.parent)
     Path("proposer.py").write_text(PROPOSER)
     short = "climb:\n  max_rounds: 1\n  drafts: 1\n  proposer: {python: proposer.py:propose}\n"
-    example.write_text(blocks(guide, "yaml")[0].replace("climb:\n", "concurrency: 4\n" + short))
+    example.write_text(blocks(guide, "yaml")[0].replace("climb:\n", short))
     run, side_by_side, *improve = commands(guide)
 
     results = follow(cli, [*improve, run, side_by_side])
