@@ -7,6 +7,7 @@ import random
 import pytest
 
 from evalclimb.ground.base.errors import InputError
+from evalclimb.stages.cases.preview import preview
 
 
 def pairs(attributes):
@@ -136,6 +137,18 @@ def test_each_envelope_gives_the_question_and_the_logged_answer(read, name):
     (case,) = found.cases
     assert (found.format, case.kind, found.skipped) == (TRACES[name][0], "transcript", [])
     assert (case.input, case.logged.answer, case.expected) == ("Q", "A", None)
+
+
+@pytest.mark.parametrize("names", ["ab", "ba"])
+def test_a_trace_is_one_case_across_files_of_both_conventions(tmp_path, names):
+    root = {"openinference.span.kind": "CHAIN", "input.value": "Asked", "output.value": "Shown"}
+    spans = span("root", root), span("call", CURRENT, parentSpanId="root")
+    for name, one in zip(names, spans, strict=True):
+        (tmp_path / f"{name}.json").write_text(json.dumps(otlp(one)))
+
+    (case,) = preview(tmp_path).cases
+
+    assert (case.input, case.logged.answer) == ("Asked", "Shown")
 
 
 def test_numbered_attributes_sort_as_numbers(read):

@@ -110,6 +110,7 @@ def sort_by_format(
     suites = {PurePath(file.url).parents[1] for file in plugin_cases}
     suites |= {it.parent for file in files if (it := PurePath(file.url)).match("evals/evals.json")}
     passed_over = []
+    readers: dict[object, Format] = {}
     for file in files:
         if suites and not suites.isdisjoint(PurePath(file.url).parents[1:]):
             continue
@@ -120,9 +121,9 @@ def sort_by_format(
         elif isinstance(found := _recognise(file, source, alone=len(files) == 1), str):
             passed_over.append(Skipped(place=file.name, reason=found))
         else:
-            by_format.setdefault(found, []).append(file)
-    if telemetry.OPENINFERENCE in by_format:  # one trace may have spans in files of both kinds
-        by_format[telemetry.OPENINFERENCE] += by_format.pop(telemetry.OTEL_GENAI, [])
+            # Formats that share a reader go together: a trace may have spans in files of each.
+            reader = found if isinstance(found.read, OneByOne) else (found.read, found.source)
+            by_format.setdefault(readers.setdefault(reader, found), []).append(file)
     return by_format, passed_over
 
 
