@@ -73,7 +73,7 @@ def _show_init(started: "Started") -> None:
     name = shlex.quote(started.eval_file)
     stdout.print(
         f"Wrote {name} and {counted(len(started.files) - 1, 'file')} beside it.\n"
-        "Read the comments in it, then try these. Claude needs ANTHROPIC_API_KEY.\n\n"
+        "Do what its comments ask, then try these. Claude needs ANTHROPIC_API_KEY.\n\n"
         f"  evalclimb plan {name}    # estimates calls and cost, and spends nothing\n"
         f"  evalclimb run {name}     # scores the app\n"
         f"  evalclimb climb {name}   # improves it"

@@ -82,8 +82,9 @@ def advice(step: NextStep | None, reader: Reader, run: str | None = None) -> str
         "tighten_graders": "Tighten the graders, so that a wrong answer fails with that added too. "
         f"Or, to have people compare the two versions on fresh traffic, {confirm}.",
         "use_sandbox": f"Climb again in a sandbox. Or, to use fresh traffic, {confirm}.",
-        "better_patches": "Name a stronger model in `climb.proposer`. Or, to write the patches "
-        f"yourself, {reader.run('climb', '--workspace', 'DIR')}.",
+        "better_patches": "Check the proposer with `evalclimb doctor`, or name another in "
+        "`climb.proposer`. Or, to write the patches yourself, "
+        f"{reader.run('climb', '--workspace', 'DIR')}.",
         "guide_proposer": "Say what a patch may do in a file that `climb.context` names.",
         "state_rules": "Read the cases that the change broke. Then write down what must not "
         "change, in a file that `climb.context` names, and climb again.",

@@ -36,6 +36,8 @@ FLAGS: dict[Flag, str] = {
     "widening_gap": "train keeps gaining more than held-out, so the patches may be overfitting",
     "implausible_jump": "the gain is unusually large. Read some of the cases that now pass, in "
     "case the patch only fools a grader",
+    "drafts_fail": "with every draft the app crashed, timed out or was cut off on every case. "
+    "`evalclimb show` gives a case's errors",
 }
 
 

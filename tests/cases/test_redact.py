@@ -295,6 +295,20 @@ def test_a_name_spares_plain_words_titles_and_other_records(build):
     }
 
 
+def test_a_full_name_under_any_kind_of_name_is_replaced_where_it_is_a_persons(build):
+    rows = [
+        {"text": "Flat 2 is cold, says Li Wen", "Tenant Name": "Li Wen", "Rider Name": ""},
+        {"text": "My bike is late. Thanks, Tom Berg", "Tenant Name": "", "Rider Name": "Tom Berg"},
+        {"text": "Is the Rose Teapot in stock?", "Tenant Name": "", "Rider Name": "Rose Teapot"},
+    ]
+    build(rows)
+    assert set(build.cases) == {
+        "Flat 2 is cold, says [NAME_000001]",
+        "My bike is late. Thanks, [NAME_000001]",
+        rows[2]["text"],
+    }
+
+
 def test_a_value_that_is_known_from_elsewhere_in_its_record_is_replaced(build):
     profile = json.dumps({"first_name": "Mia", "last_name": "Lind"})
     messages = [

@@ -7,7 +7,7 @@ from evalclimb.api.runtime import open_context
 from evalclimb.stages.climb.sealed import OPENINGS
 from tests.climb.shop import obey, write_climb
 from tests.evals import table
-from tests.scripted import Fail
+from tests.scripted import Fail, Say
 
 BIG_GAIN = "mend=all/1 mend=all/3 mend=all/5 mend=all/7"
 
@@ -143,6 +143,15 @@ def test_a_climb_resumes_in_mid_round_and_mid_sealed_without_paying_twice(cli, s
     answered = table(path, "trials").query("outcome == 'answered'")
     assert not answered.duplicated(["variant", "case_id", "repeat"]).any()
     assert len(server.requests) == len(answered) + len(outages)
+
+
+def test_drafts_that_only_make_the_app_fail_are_named_as_such(cli, server, write_eval):
+    server.script = lambda it: Say("So", "max_tokens") if "Ramble" in it.system else obey(it)
+    path = write_climb(write_eval, ["Ramble."], climb={"max_rounds": 1})
+
+    (played,) = cli("climb", path, "--json").json["rounds"]
+
+    assert (played["decision"], played["flags"]) == ("reverted", ["drafts_fail"])
 
 
 @pytest.mark.slow

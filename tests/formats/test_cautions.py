@@ -141,6 +141,13 @@ def test_speakers_without_roles_are_guessed_aloud(read):
     assert "A `role` column" in found.notes[0]
 
 
+@pytest.mark.parametrize("person", ["member", "Patient", "guest"])
+def test_a_word_for_a_customer_is_the_users_role(read, person):
+    turns = [{"speaker": person, "text": "Hi"}, {"speaker": "bot", "text": "Hello"}]
+    (case,) = read([{"turns": turns}]).cases
+    assert (case.input, case.logged.answer) == ("Hi", "Hello")
+
+
 def test_a_title_is_never_taken_for_a_conversation_whose_speakers_are_unknown(read):
     with pytest.raises(InputError, match="unknown role 'Kim'"):
         read([{"title": "A title", "lines": [{"speaker": "Kim", "text": "Hi"}]}])

@@ -64,7 +64,7 @@ def gradable(eval_file: EvalFile, cases: Iterable[Case]) -> Iterator[Case]:
     for case in _fully_checked(eval_file, cases):
         answers = [it for it in (case.expected, *case.also_accepted) if it]
         if labels and answers and labels.isdisjoint(map(normalise, answers)):
-            strays.append(case.source)
+            strays.append(f"{case.source} has {answers[0]!r:.40}")
         has_answer = case.expected is not None or case.expects_refusal
         # A must-pass case stays, so that its missing verdict holds a result back.
         if (
@@ -90,7 +90,7 @@ def gradable(eval_file: EvalFile, cases: Iterable[Case]) -> Iterator[Case]:
         )
     if strays:
         log.warning(
-            "The expected answer is not one of app.labels in %s: %s.",
+            "The expected answer is not one of app.labels in %s: %s. No reply can match it.",
             *(counted(len(strays), "case"), listed(strays, 3)),
         )
 

@@ -14,6 +14,11 @@ from evalclimb.ground.formats.record import MAX_INPUT_CHARS, TOO_DEEP, BadRecord
 
 MISSING: Any = object()
 _SAID = ("response", "reply", "output", "message", "answer")
+CUSTOMERS = (
+    "customer client user requester requestor reporter contact caller guest patient member buyer "
+    "submitter visitor passenger applicant holder lead tenant resident student subscriber shopper"
+)
+"""What logs call the person whom an app serves, in the name of a field or as a role."""
 # The usual names of columns, the likeliest first.
 INPUTS = (
     "input",

@@ -21,13 +21,12 @@ from evalclimb.ground.formats.blocks import (
     text_of,
     with_prompts_opened,
 )
-from evalclimb.ground.formats.fields import as_list, as_text, fold, is_empty, unpacked
+from evalclimb.ground.formats.fields import CUSTOMERS, as_list, as_text, fold, is_empty, unpacked
 from evalclimb.ground.formats.record import BadRecordError
 from evalclimb.ground.spec.section import restore
 
 _NAMES_OF_ROLES = {
-    "user": "user human customer prompter client contact lead visitor enduser caller inbound "
-    "incoming",
+    "user": f"{CUSTOMERS} human prompter enduser inbound incoming",
     "assistant": "assistant ai gpt chatgpt model bot chatbot bing bard agent support operator "
     "admin staff outbound outgoing",
     "tool": "tool function observation ipython toolresponse",
@@ -308,7 +307,7 @@ def _role(raw: dict[str, Any]) -> str | None:
 def _unstated(raw: dict[str, Any], default_role: str) -> str:
     if speaker := pick(raw, "role", "from", "sender", "speaker"):
         raise BadRecordError(
-            f"a message has the unknown role {speaker!r:.30}, not user or assistant"
+            f"a message has the unknown role {speaker!r:.30}. Rename it to user or assistant"
         )
     if raw.keys().isdisjoint({*_BODIES, "finish_reason", "finishReason", "type", "actions"}):
         raise BadRecordError("a message has neither a role nor content")

@@ -6,22 +6,20 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any, Literal
 
-from evalclimb.ground.formats.fields import fold, unpacked
+from evalclimb.ground.formats.fields import CUSTOMERS, fold, unpacked
 from evalclimb.ground.formats.record import BadRecordError
 
 PersonalKind = Literal["name", "possible name", "birth_date", "address"]
 """A possible name is under a key such as `name` or `author`, which may also hold a title."""
 
-_CUSTOMER = (
-    "customer|client|user|requester|requestor|reporter|contact|sender|caller|guest|patient|member"
-    "|buyer|submitter|visitor|passenger|applicant|recipient|holder|lead"
-)
+_CUSTOMER = "|".join([*CUSTOMERS.split(), "sender", "recipient"])
 _KEYS: dict[str, re.Pattern[str]] = {
     "name": re.compile(rf".*(?:{_CUSTOMER}|from|first|middle|last|given|family|sur|full)\.?name"),
     "birth_date": re.compile(r".*(?:dob|dateofbirth|birthdate|birthday)"),
     "address": re.compile(r".*(?:street|streetaddress|address(?:line)?1)"),
     "customer": re.compile(rf".*(?:{_CUSTOMER})s?(?:info|details|profile|data)?|personal|from"),
     "bare name": re.compile(r"(?:display|real)?name|author(?:name)?|creator"),
+    "other name": re.compile(r".+name"),
     "contact": re.compile(r"e?mail(?:address)?|phone(?:number)?|mobile"),
     "role": re.compile(r"role|type"),
 }
@@ -68,9 +66,11 @@ def _kind(meaning: str, text: str, is_customer: bool) -> PersonalKind | None:
         return "address" if " " in text else None
     if meaning in ("contact", "role") or not _NAME.fullmatch(text):
         return None
+    words = text.split()
+    is_full = 1 < len(words) < 5 and words[0][0].isupper() and words[-1][0].isupper()
+    if meaning == "other name":  # it may be a product's
+        return "possible name" if is_full else None
     if meaning == "customer":  # it may hold a plan's name, or the whole message
-        words = text.split()
-        is_full = 1 < len(words) < 5 and words[0][0].isupper() and words[-1][0].isupper()
         return "name" if is_full else "possible name"
     return "name" if meaning == "name" or is_customer else "possible name"
 

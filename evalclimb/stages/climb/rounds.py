@@ -14,7 +14,7 @@ from evalclimb.ground.store.table import Table
 Decision = Literal["kept", "reverted", "refused", "inconclusive"]
 Move = Literal["improve", "switch", "repair", "shorten"]
 Stop = Literal["stalled", "max_rounds", "budget", "nothing_to_try", "finished"]
-Flag = Literal["widening_gap", "implausible_jump"]
+Flag = Literal["widening_gap", "implausible_jump", "drafts_fail"]
 
 
 class Change(Estimate):

@@ -208,7 +208,10 @@ def decide(climb: Climb, playing: OpenRound) -> Round:
     if playing.out_of_budget:
         return played(decision="inconclusive", reason="The budget ran out during this round.")
     if not finalist and screened.discarded:
-        return played(decision="reverted", reason="Screening on train discarded every draft.")
+        tried = (climb.train[draft] for draft in screened.discarded)
+        all_fail = all(0 < it.attempted == it.app_failures.sum() for it in tried)
+        reason = "Screening on train discarded every draft."
+        return played(decision="reverted", reason=reason, flags=("drafts_fail",) * all_fail)
     if not finalist:
         return played(decision="refused", reason="No usable patch was offered.")
     verdict, train, heldout = ruling = keep_rule(climb, finalist)
