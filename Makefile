@@ -13,7 +13,8 @@ demo: .venv/.local
 test: .venv/.dev
 	$(BIN)/pytest -n 2 --dist loadfile
 
-# Browsers, services, a real model and killed processes. `.ci/services` installs what they need.
+# Browsers, services, a real model, killed processes and long scenarios.
+# `.ci/services` installs what they need.
 test-slow: .venv/.dev
 	$(BIN)/pytest -n 2 --dist loadfile --slow -m slow
 

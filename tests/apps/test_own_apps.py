@@ -113,6 +113,7 @@ def test_a_missing_program_is_bad_input(write_eval):
         attempts(write_eval(app={"command": ["no-such-program"]}))
 
 
+@pytest.mark.slow
 def test_an_sdk_error_in_the_app_is_an_api_error(server, python_app):
     server.script = lambda request: Fail(529)
     code = """
@@ -242,6 +243,7 @@ def test_a_404_in_one_case_fails_one_trial_and_an_unknown_key_warns_once(prefect
 
 
 @pytest.mark.parametrize("cases", [3, 200])
+@pytest.mark.slow
 def test_a_404_in_every_case_stops_the_run_with_its_cause(prefect, cli, write_eval, cases):
     app = {"python": "app.py:answer", "isolation": "none"}
     path = write_eval(odd_rows(cases, part="train"), {"app.py": NOT_FOUND % ["Is"]}, app=app)

@@ -158,6 +158,7 @@ def test_a_scenario_with_no_input_needs_a_simulated_user(server, write_eval):
         attempts(write_eval(), CASE.model_copy(update={"input": ""}))
 
 
+@pytest.mark.slow
 def test_the_conversation_is_graded_shown_capped_and_resumed_only_with_the_same_user(
     prefect, cli, server, write_eval
 ):

@@ -189,6 +189,7 @@ def test_an_editable_install_is_imported_from_the_trials_copy(tmp_path, app, lay
     assert trial.answer == "patched", trial.error
 
 
+@pytest.mark.slow
 def test_a_branch_that_breaks_an_editable_install_fails_against_main(
     prefect, cli, tmp_path, machine
 ):

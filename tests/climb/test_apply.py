@@ -167,6 +167,7 @@ Eval(sys.argv[1]).apply(force=True)
 
 
 @pytest.mark.parametrize("moment", ["before", "after"])
+@pytest.mark.slow
 def test_an_apply_clears_up_after_one_that_was_killed(prefect, cli, server, write_eval, moment):
     path = write_climb(write_eval, ["More."], climb={"max_rounds": 1, "drafts": 1})
     server.script = lambda request: "right" if "More." in request.system else "wrong"

@@ -85,6 +85,7 @@ def test_the_gate_refuses_14_held_out_cases_for_5_points_until_forced(cli, serve
     assert not asked(server, "sealed")
 
 
+@pytest.mark.slow
 def test_a_proposer_whose_every_request_is_rejected_stops_the_climb(cli, server, write_eval):
     edit = {"file": "prompt.md", "action": "append", "old": "", "new": BIG_GAIN}
     proposal = {"causes": [], "drafts": [{"why": "Mend.", "edits": [edit], "fixes": []}]}
@@ -179,6 +180,7 @@ def test_the_reserve_grows_with_the_share_of_calls_that_fail(cli, server, write_
     assert len(server.requests) <= 280
 
 
+@pytest.mark.slow
 def test_a_budget_ends_the_rounds_and_still_pays_for_the_sealed_result(cli, server, write_eval):
     lines = [f"mend=all/{digit}" for digit in "13579"]
     path = write_climb(write_eval, lines, climb={"budget_calls": 210})
@@ -242,6 +244,7 @@ def test_on_stall_continue_goes_on_while_a_patch_could_help(cli, server, write_e
         ({"climb": {"objective": "cost", "ladder": ["mystery"]}}, "price of 'mystery'"),
     ],
 )
+@pytest.mark.slow
 def test_a_hopeless_climb_is_refused_before_any_call(cli, server, write_eval, sections, message):
     done = cli("climb", write_climb(write_eval, [], **sections))
 

@@ -49,6 +49,7 @@ def is_revising(request):
     return "your own draft" in request.user
 
 
+@pytest.mark.slow
 def test_a_draft_is_revised_before_held_out_and_a_large_gain_is_proved_in_350_calls(climb, server):
     def propose(request):
         if is_revising(request):
@@ -70,6 +71,7 @@ def test_a_draft_is_revised_before_held_out_and_a_large_gain_is_proved_in_350_ca
     assert trials[trials.step.str.contains("held-out")].variant.nunique() == 2
 
 
+@pytest.mark.slow
 def test_the_least_budget_is_that_of_one_round_and_the_sealed_result(climb):
     def propose(request):
         return proposal("below=9", "Be kind.", "Be brief.", "Be exact.")

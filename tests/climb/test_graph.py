@@ -50,6 +50,7 @@ def recorded(eval_file, last):
     return wait_until(nodes, "the graph", seconds=60)
 
 
+@pytest.mark.slow
 def test_the_graph_is_the_method_and_each_stage_says_where_its_parquet_lies(cli, write_eval):
     source = {"kind": "handwritten", "input": "text", "expected": "answer", "split": "part"}
     sources = [source | {"path": "cases.csv"}, source | {"path": "more{1}.csv"}]

@@ -84,6 +84,7 @@ def splits_by_question(path, run):
     return dict(found)
 
 
+@pytest.mark.slow
 def test_a_judge_is_climbed_applied_and_then_tested_on_sealed_labels_alone(manners, server, cli):
     server.script = scripted(STRICT)
     assert not Eval(manners).validate().trusted
@@ -127,6 +128,7 @@ def test_a_judge_is_climbed_applied_and_then_tested_on_sealed_labels_alone(manne
     assert Eval(manners).validate().against_people[0].agreement.accuracy.n == 240
 
 
+@pytest.mark.slow
 def test_labels_keep_their_split_when_more_arrive_and_the_seed_changes(manners, server):
     server.script = scripted(STRICT)
     first = Eval(manners).climb(judge="rubric")
@@ -144,6 +146,7 @@ def test_labels_keep_their_split_when_more_arrive_and_the_seed_changes(manners, 
     assert second.sealed.opening == 2
 
 
+@pytest.mark.slow
 def test_passing_everything_does_not_win_on_unbalanced_labels(manners, server):
     """The first wording is right on 80% of the labels, and passing everything on 90%."""
     write_labels(manners.parent, range(100, 400), curt_every=5)
@@ -161,6 +164,7 @@ def test_passing_everything_is_not_recommended_over_an_inverted_judge(manners, s
     assert "no better than one that passes everything" in result.recommendation
 
 
+@pytest.mark.slow
 def test_a_wording_that_the_eval_file_would_refuse_is_not_tried(manners, server):
     server.script = scripted("Rate the politeness on a scale of 1 to 5.")
     (played,) = Eval(manners).climb(judge="polite").rounds
@@ -210,6 +214,7 @@ def test_a_command_proposes_a_wording_and_cannot_read_the_labels(manners, server
     assert Eval(manners).climb(judge="polite").judge.wording == STRICT
 
 
+@pytest.mark.slow
 def test_mistakes_are_refused_before_any_call(manners, server, cli):
     assert "rubric: The reply is polite." in cli("climb", manners, "--judge", "kind").err
     assert "quality alone" in cli("climb", manners, "--judge", "polite", "--objective", "cost").err
@@ -279,6 +284,7 @@ def test_apply_refuses_a_criterion_that_was_edited_since(manners, server):
 
 
 @pytest.mark.parametrize("named", ["eval.yaml", "rules/rubric.md", "./rules/../labels.csv"])
+@pytest.mark.slow
 def test_a_climb_of_the_app_refuses_to_edit_its_judge(manners, server, named):
     (manners.parent / "rules").mkdir()
     (manners.parent / "rules/rubric.md").write_text("Be strict.")
@@ -296,6 +302,7 @@ def test_the_evals_own_folder_is_editable_without_its_judge_and_labels(manners):
     assert [Path(name).name for name in open_context(manners).baseline().files] == ["prompt.md"]
 
 
+@pytest.mark.slow
 def test_a_judges_document_in_an_editable_folder_is_out_of_reach(manners, server):
     (manners.parent / "rules").mkdir()
     (manners.parent / "rules/rubric.md").write_text("Be strict.")

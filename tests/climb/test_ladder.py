@@ -109,6 +109,7 @@ def test_300_sealed_cases_confirm_the_cheapest_model_that_holds(prefect, cli, se
     }
 
 
+@pytest.mark.slow
 def test_44_cases_give_the_saving_and_the_loss_not_ruled_out(prefect, cli, server, write_eval):
     done = cli("climb", write_ladder(write_eval, server, (22, 11, 11), 0))
 

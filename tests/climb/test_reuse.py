@@ -56,6 +56,7 @@ def sampling_app(server, write_eval, monkeypatch):
         pytest.param("ask(request['input'], 'chat', stream=True)", marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.slow
 def test_a_patch_to_later_steps_replays_the_calls_and_its_trials_still_count_them(
     cli, server, sampling_app, call
 ):
@@ -132,6 +133,7 @@ def after_a_run(cli, server, write_eval):
     return path, cli("run", path, "--json").json
 
 
+@pytest.mark.slow
 def test_a_stored_run_is_the_baseline_and_the_sealed_result_runs_afresh(cli, server, after_a_run):
     path, run = after_a_run
     before = len(server.requests)

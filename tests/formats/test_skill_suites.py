@@ -83,6 +83,7 @@ def test_an_eval_whose_files_cannot_be_given_is_skipped(preview, name, reason):
         {"must_have": ["total"]},
     ],
 )
+@pytest.mark.slow
 def test_a_case_with_an_assertion_that_cannot_run_never_passes(
     cli, prefect, server, write_eval, unknown
 ):

@@ -70,6 +70,7 @@ def test_a_tight_cap_is_spent_on_whole_trials(prefect, cli, provider, calling_ap
     assert len(table(path, "trials")) >= 2
 
 
+@pytest.mark.slow
 def test_a_call_that_the_cap_refused_is_not_counted(prefect, cli, provider, calling_app):
     assert cli("run", calling_app("return ask('hi')", budget_usd=0.00001)).code
     resumed = cli("run", calling_app("return ask('hi')", budget_usd=2), "--resume", "--json")
@@ -153,6 +154,7 @@ def test_images_and_pdfs_count_by_the_picture_and_not_by_the_byte():
 @pytest.mark.parametrize(
     "app", [{"isolation": "none"}, {"gateway": False}, {"provider": "bedrock"}, {"url": NOWHERE}]
 )
+@pytest.mark.slow
 def test_a_cap_on_an_app_that_is_out_of_sight_is_refused_before_any_call(
     prefect, cli, provider, calling_app, app
 ):
@@ -199,6 +201,7 @@ return json.loads(ask(request["input"]))["content"][-1]["text"]
 """
 
 
+@pytest.mark.slow
 def test_steps_reach_show_the_judge_and_the_report_and_purge_erases_them(
     prefect, cli, provider, calling_app
 ):
@@ -245,6 +248,7 @@ def speak(role):
 """
 
 
+@pytest.mark.slow
 def test_a_users_grader_is_metered_and_its_outage_is_no_verdict(
     prefect, cli, provider, calling_app
 ):
@@ -290,6 +294,7 @@ def test_a_cap_says_that_it_leaves_out_a_python_proposer(calling_app, caplog, ca
     assert ("The budget does not cover" in caplog.text) == bool(cap)
 
 
+@pytest.mark.slow
 def test_a_proposer_command_is_metered_and_sees_the_apps_steps(prefect, cli, provider, calling_app):
     provider.script = lambda request: "an inner step"
     climb = {"proposer": {"command": [sys.executable, "proposer.py"]}, "drafts": 1}

@@ -55,6 +55,7 @@ def test_a_blind_judges_100_percent_is_corrected_to_the_labels_67(labelled, serv
     assert "is met in 50.0% (" in Path(Eval(labelled).report().report).read_text()
 
 
+@pytest.mark.slow
 def test_labels_of_other_outputs_are_graded_once_and_said_to_be_assumed(labelled, server, cli):
     """The judge fails a third of the app's replies. Half of the labels are of such replies."""
     server.script = judging(lambda request: number_in(part(request, "input")) % 3 > 0)

@@ -100,6 +100,7 @@ def test_the_fingerprint_follows_a_graders_helpers_and_nothing_else(
     assert fingerprint() == fingerprint(others) != fingerprint([helper])
 
 
+@pytest.mark.slow
 def test_runs_on_either_side_of_a_helpers_change_are_not_compared(prefect, cli, server, write_eval):
     def run(verdict):
         code = "from helper import VERDICT\ndef grade(trial):\n    return VERDICT\n"

@@ -291,6 +291,7 @@ def test_a_judge_that_passes_everything_on_mostly_passing_labels_is_untrusted(
     [(lambda n: n > 200, False), (lambda n: "{}", False), (lambda n: n > 202, True)],
     ids=["catches one", "has no verdict", "catches most"],
 )
+@pytest.mark.slow
 def test_high_agreement_is_no_excuse_for_missing_failures(server, write_eval, on_failures, trusted):
     server.script = judging(
         lambda r: on_failures(number_in(r.user)) if "sure" in r.user else is_right(r)

@@ -53,6 +53,7 @@ def test_the_demo_passes_its_gates_and_keeps_every_split_in_its_place(
     assert not list(Path("evalclimb-demo").iterdir())
 
 
+@pytest.mark.slow
 def test_a_proposer_sees_train_alone_and_apply_writes_only_what_was_measured(
     one_repeat, cli, server
 ):

@@ -299,6 +299,7 @@ def answer(request):
 """
 
 
+@pytest.mark.slow
 def test_the_built_in_proposer_reorganises_a_skill_and_apply_writes_it(
     prefect, cli, server, skill, tmp_path
 ):

@@ -18,6 +18,7 @@ def ids_of(path, split):
     return list(cases[cases.split == split].id)
 
 
+@pytest.mark.slow
 def test_a_try_uses_no_round_and_its_trials_count_when_the_files_are_handed_in(
     cli, server, write_eval
 ):

@@ -42,6 +42,7 @@ def coded(write_eval):
     return write
 
 
+@pytest.mark.slow
 def test_a_person_plays_the_rounds_in_a_folder_beside_the_app(prefect, cli, coded):
     path = coded({"check": [sys.executable, "-c", "import app"]})
     folder = path.parent / "work"

@@ -50,6 +50,7 @@ def content_of(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
+@pytest.mark.slow
 def test_every_part_gets_its_tables_schema_and_keeps_its_rows(released):
     before = rows_of(released.with_name(".evalclimb"))
     surface.results()  # imports every module, and so declares every table
@@ -76,6 +77,7 @@ class Interrupted(BaseException):
 
 
 @first_release
+@pytest.mark.slow
 def test_a_migration_that_is_interrupted_at_every_write_ends_the_same(
     release, tmp_path, monkeypatch
 ):

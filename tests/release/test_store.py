@@ -41,6 +41,7 @@ def test_cases_and_trials_open_with_their_scores(released, recorded):
 @pytest.mark.parametrize(
     ("name", "figure"), [("better_run", "80.0%"), ("nightly", "50.0%"), ("climb", "+40.0")]
 )
+@pytest.mark.slow
 def test_each_kind_of_run_is_reported(cli, released, recorded, name, figure):
     run = recorded("printed")[name]["run"]
 
@@ -67,6 +68,7 @@ def test_the_finished_climb_is_applied(released, recorded):
     assert released.with_name("prompt.md").read_text() == WINNER
 
 
+@pytest.mark.slow
 def test_the_unfinished_run_resumes_and_is_held_against_the_pin(prefect, server, release, released):
     answered = set(Eval(released).trials(UNFINISHED_RUN[release]).dropna(subset="passed").input)
 
@@ -78,6 +80,7 @@ def test_the_unfinished_run_resumes_and_is_held_against_the_pin(prefect, server,
     assert answered and answered.isdisjoint(asked) and len(answered) + len(asked) == 30
 
 
+@pytest.mark.slow
 def test_the_unfinished_climb_resumes_in_mid_round_and_is_applied(
     prefect, cli, server, release, released
 ):
@@ -94,6 +97,7 @@ def test_the_unfinished_climb_resumes_in_mid_round_and_is_applied(
     assert released.with_name("prompt.md").read_text() == WINNER
 
 
+@pytest.mark.slow
 def test_reviews_still_stand(prefect, cli, released, recorded):
     status = cli("review", released, "--status", "--json").json
 
@@ -232,6 +236,7 @@ def test_a_deployment_runs_its_bound_eval_with_stored_blocks(
     [lambda whole: whole[: len(whole) // 2], lambda whole: b"", lambda whole: whole[200:]],
     ids=["truncated", "empty", "headless"],
 )
+@pytest.mark.slow
 def test_a_damaged_compacted_part_is_named(cli, released, recorded, damage):
     run = recorded("printed")["run"]["run"]
     [part] = released.parent.glob(f".evalclimb/trials/{run}/*+*.parquet")

@@ -34,6 +34,7 @@ def words(page):
     return " ".join(html.unescape(re.sub(r"<[^>]+>", "", body)).split())
 
 
+@pytest.mark.slow
 def test_a_climb_stores_its_report_and_links_it_from_prefect(first_climb):
     path, result = first_climb
     assert result.report == str(path.parent / ".evalclimb" / "reports" / f"{result.run}.html")
@@ -206,6 +207,7 @@ def test_the_command_reports_a_run_and_a_climb_that_a_gate_stopped(cli, router, 
         ({"climb": {"check": ["false"]}}, "a check", "`climb.check` fails"),
     ],
 )
+@pytest.mark.slow
 def test_apply_and_confirm_name_the_check_that_stopped_a_climb(
     cli, router, tmp_path, settings, check, why
 ):

@@ -73,6 +73,7 @@ def test_a_judge_is_not_trusted_once_an_unnamed_criterion_has_lost_its_labels(wi
     assert labels_of(with_criteria({"name": "short", "text": KIND})) == {"short": 30}
 
 
+@pytest.mark.slow
 def test_new_labels_replace_lost_ones_and_a_dropped_criterion_blocks_no_other(with_criteria):
     label(with_criteria(CORRECT, KIND), verdict=lambda number: True)
 

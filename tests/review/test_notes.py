@@ -63,6 +63,7 @@ def drafted(path):
 
 
 @pytest.mark.parametrize("turn", ["first", "last", "each", "whole"])
+@pytest.mark.slow
 def test_whole_conversations_reach_the_page_the_sheet_and_draft(
     prefect, cli, server, write_eval, tmp_path, turn
 ):

@@ -207,6 +207,7 @@ def test_one_bad_row_imports_nothing(queue, tmp_path, cells, message):
     assert not ReviewQueue(queue.context).reviews
 
 
+@pytest.mark.slow
 def test_imported_reviews_decide_what_a_run_scores(prefect, cli, server, write_eval, tmp_path):
     path = write_eval([row | {"part": "train"} for row in odd_rows(4)])
     cli("review", path, "--export", tmp_path / "all.csv")
@@ -245,6 +246,7 @@ def test_a_comment_with_no_answer_reaches_the_sheet(queue, tmp_path):
     assert (row["reviewer"], row["verdict"], row["note"]) == ("A", "", "ask billing")
 
 
+@pytest.mark.slow
 def test_one_reviewers_answers_give_a_provisional_run(prefect, cli, server, write_eval, tmp_path):
     server.script = right
     path = write_eval([row | {"part": "train"} for row in odd_rows(77, answer="")])

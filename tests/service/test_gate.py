@@ -144,6 +144,7 @@ def wrong_below(count, otherwise=lambda request: None):
 
 
 @pytest.mark.parametrize("pinned_has_the_gap", [True, False])
+@pytest.mark.slow
 def test_a_resumed_gate_never_answers_with_an_older_run(
     write_eval, server, cli, pinned_has_the_gap
 ):
@@ -167,6 +168,7 @@ def test_a_resumed_gate_never_answers_with_an_older_run(
 
 
 @pytest.mark.parametrize("lost", ["the ref's run", "the ref's rerun", "today's rerun"])
+@pytest.mark.slow
 def test_a_resume_fills_the_gaps_of_every_run_of_a_gate(write_eval, server, cli, tmp_path, lost):
     cases = odd_rows(20, part="train")
     write_eval(cases)
@@ -194,6 +196,7 @@ def test_a_resume_fills_the_gaps_of_every_run_of_a_gate(write_eval, server, cli,
     assert cli("run", eval_file, "--against", "HEAD", "--resume").code == 2
 
 
+@pytest.mark.slow
 def test_a_gate_that_its_budget_stops_resumes_to_the_same_trials(write_eval, server, cli, tmp_path):
     cases, files = odd_rows(20, part="train"), {"prompt.md": "Be careless.\n"}
     write_eval(cases)

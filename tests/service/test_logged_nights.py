@@ -93,6 +93,7 @@ def rotated(log, number, records):
         (appended, True, True),
     ],
 )
+@pytest.mark.slow
 def test_a_night_scores_the_whole_day(log, add, has_ids, is_block):
     if is_block:
         log.read(saved(FileSource(path=str(log.folder))))
@@ -112,6 +113,7 @@ def test_a_night_scores_the_whole_day(log, add, has_ids, is_block):
 
 
 @pytest.mark.parametrize("number", [1, None])
+@pytest.mark.slow
 def test_records_that_are_read_again_are_not_new(log, cli, number, monkeypatch):
     log.read({"path": str(log.folder)}, redact=False)
     log.write("app", day(number))
@@ -131,6 +133,7 @@ def test_records_that_are_read_again_are_not_new(log, cli, number, monkeypatch):
 
 
 @pytest.mark.parametrize(("add", "size"), [(appended, 30), (overwritten, 60)])
+@pytest.mark.slow
 def test_a_store_that_kept_no_marks_goes_on(log, tmp_path, add, size):
     add(log, 1, day())
     assert log.night() == ("steady", 1)
@@ -148,6 +151,7 @@ def test_a_moving_window_gives_only_the_records_that_it_gained(log):
     assert log.night() == ("regression", 0.5)
 
 
+@pytest.mark.slow
 def test_each_new_row_of_a_database_is_graded(log, tmp_path):
     execute = sqlite3.connect(tmp_path / "log.db", isolation_level=None).execute
     execute("CREATE TABLE log (id integer primary key, question, gold, response, split)")
@@ -165,6 +169,7 @@ def test_each_new_row_of_a_database_is_graded(log, tmp_path):
     assert night([]) == NOTHING_NEW
 
 
+@pytest.mark.slow
 def test_answers_that_a_drifted_judge_graded_stay_new(log, write_eval, server):
     rubric = {"type": "rubric", "model": "claude-sonnet-5-6", "criteria": ["It says yes."]}
     source = {"path": str(log.folder), "split": "split"} | COLUMNS

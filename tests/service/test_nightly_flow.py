@@ -24,6 +24,7 @@ def events_of(name):
     return [event["event"] for event in found["events"]]
 
 
+@pytest.mark.slow
 def test_nights_tell_a_regression_from_an_outage_and_notify_of_both(
     write_eval, server, cli, webhook
 ):
@@ -54,6 +55,7 @@ def test_nights_tell_a_regression_from_an_outage_and_notify_of_both(
     wait_until(lambda: events_of("watched") == expected, "the events", seconds=60)
 
 
+@pytest.mark.slow
 def test_pinning_accepts_a_lower_score(write_eval, server, cli):
     eval_file = write_eval(rows(60))
     server.script = app()
@@ -105,6 +107,7 @@ def test_a_judge_that_moves_is_drift_not_a_regression(write_eval, server, cli):
     )
 
 
+@pytest.mark.slow
 def test_a_logged_night_grades_only_new_answers_and_calls_no_app(write_eval, server, cli, tmp_path):
     logs = tmp_path / "logs"
     logs.mkdir()
@@ -150,6 +153,7 @@ def test_a_night_that_raises_or_is_killed_is_announced_once(write_eval, cli, web
     assert all(stored_night(context.store, run.id) for run in context.history.runs("nightly"))
 
 
+@pytest.mark.slow
 def test_a_resume_never_passes_an_older_night_off_as_the_latest(write_eval, server, cli):
     server.script = app()
     cli("nightly", write_eval(rows(60)))
@@ -161,6 +165,7 @@ def test_a_resume_never_passes_an_older_night_off_as_the_latest(write_eval, serv
     assert (cli("nightly", eval_file, "--resume").code, server.requests) == (2, [])
 
 
+@pytest.mark.slow
 def test_a_notification_keeps_text_as_text_and_names_no_path_or_case_id(
     write_eval, server, cli, webhook
 ):

@@ -1,5 +1,7 @@
 import asyncio
 
+import pytest
+
 from evalclimb.api.runtime import open_context
 from evalclimb.engine.context.budget import Amount
 from evalclimb.engine.models.ledger import Ledger, budget_left
@@ -18,6 +20,7 @@ USAGE = {"input_tokens": 50, "output_tokens": 100}
 CALL_USD = (50 * 2 + 100 * 10) / 1e6
 
 
+@pytest.mark.slow
 def test_spend_stays_under_the_cap_with_64_at_once_and_across_a_resume(
     prefect, cli, server, write_eval
 ):

@@ -47,6 +47,7 @@ def test_two_commands_tell_why_a_case_failed_and_the_second_starts_no_server(cli
     assert (trial["passed"], trial["grades"][0]["grader"]) == (False, "exact")
 
 
+@pytest.mark.slow
 def test_a_filtered_run_says_so_and_is_never_a_baseline(cli, server, tagged):
     def asked(*flags):
         server.requests.clear()

@@ -153,6 +153,7 @@ Eval.from_values("x", app=functools.partial(app), cases=[], graders=[], folder="
     assert written("-c", program) == written("-c", program)  # with no source, as at a prompt
 
 
+@pytest.mark.slow
 def test_a_resume_takes_a_new_key_and_no_other_new_value(prefect, cli, write_eval, monkeypatch):
     def run(*flags, mode="a", passed="a", dotenv="a", data="a", key="first-key-1"):
         monkeypatch.setenv("PASSED", passed)

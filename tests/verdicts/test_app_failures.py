@@ -41,6 +41,7 @@ def pinned(cli, path):
     assert cli("pin", path).code == 0
 
 
+@pytest.mark.slow
 def test_an_endpoints_500_is_a_regression_and_is_not_retried(write_eval, server, cli):
     path = write_eval(train(100), app={"url": server.url})
     server.script = endpoint()
@@ -54,6 +55,7 @@ def test_an_endpoints_500_is_a_regression_and_is_not_retried(write_eval, server,
     assert len(server.requests) == 200
 
 
+@pytest.mark.slow
 def test_a_resume_fills_gaps_and_never_rolls_a_crash_again(write_eval, server, cli):
     path = write_eval(train(100), app={"url": server.url}, faults={"retries": 0})
     server.script = endpoint()
@@ -72,6 +74,7 @@ def test_a_resume_fills_gaps_and_never_rolls_a_crash_again(write_eval, server, c
     assert len(server.requests) == 203
 
 
+@pytest.mark.slow
 def test_a_prompt_that_is_too_long_is_the_apps_failure(write_eval, server, cli):
     path = write_eval(train(200))
     server.script = right
@@ -84,6 +87,7 @@ def test_a_prompt_that_is_too_long_is_the_apps_failure(write_eval, server, cli):
     assert len(gated.json["comparison"]["app_failures"]) == 18
 
 
+@pytest.mark.slow
 def test_trials_that_one_side_lost_to_an_outage_never_help_it_pass(write_eval, server, cli):
     path = write_eval(train(200), faults={"retries": 0})
     server.script = right
@@ -98,6 +102,7 @@ def test_trials_that_one_side_lost_to_an_outage_never_help_it_pass(write_eval, s
     assert cli("run", path, "--against", "baseline", "--margin", "0.05", "--resume").code == 0
 
 
+@pytest.mark.slow
 def test_every_score_counts_cut_off_answers(write_eval, server, cli):
     graders = [{"type": "exact"}, {"type": "regex", "pattern": "."}]
     path = write_eval(train(50), graders=graders, repeats=2)
@@ -115,6 +120,7 @@ def test_every_score_counts_cut_off_answers(write_eval, server, cli):
     assert "72.0%" in page and "100.0%" not in re.sub(r"(?s)<(style|script|svg).*?</\1>", "", page)
 
 
+@pytest.mark.slow
 def test_a_climb_starts_from_cut_off_answers_and_fixes_them(write_eval, server, cli):
     path = write_climb(write_eval, ["Be brief."], climb={"max_rounds": 1, "drafts": 1})
 
@@ -143,6 +149,7 @@ def test_an_app_that_never_answers_has_no_score_to_pin(write_eval, server, cli):
 
 
 @pytest.mark.parametrize(("broken", "code"), [(5, 1), (2, 3)])
+@pytest.mark.slow
 def test_a_large_fall_on_few_cases_never_passes(write_eval, server, cli, broken, code):
     path = write_eval(train(20))
     server.script = right
@@ -200,6 +207,7 @@ def test_a_rerun_of_the_unlucky_cases_does_not_clear_an_app_that_errs_at_random(
     assert f"0 broke</strong>, and {len(found['worse'])} more" in page and "took 80 calls" in page
 
 
+@pytest.mark.slow
 def test_new_crashes_on_one_side_never_pass_though_the_score_is_within_noise(
     write_eval, server, cli
 ):
@@ -219,6 +227,7 @@ def test_new_crashes_on_one_side_never_pass_though_the_score_is_within_noise(
     assert cli("nightly", path, "--json").json["decided_by"]["finding"] != "no_change"
 
 
+@pytest.mark.slow
 def test_a_guardrails_fall_is_shown_with_its_cases(write_eval, server, cli):
     polite = {"type": "regex", "name": "polite", "pattern": "please", "guardrail": True}
     path = write_eval(train(100), graders=[{"type": "regex", "pattern": "."}, polite])
@@ -243,6 +252,7 @@ def test_a_guardrails_fall_is_shown_with_its_cases(write_eval, server, cli):
 
 
 @pytest.mark.parametrize("status", [400, 422, 500])
+@pytest.mark.slow
 def test_a_crash_that_speaks_of_billing_is_scored(write_eval, server, cli, status):
     path = write_eval(train(20), app={"url": server.url})
     crash = {"status": status, "text": "KeyError: 'billing_error'"}
@@ -257,6 +267,7 @@ def test_a_crash_that_speaks_of_billing_is_scored(write_eval, server, cli, statu
 
 
 @pytest.mark.parametrize(("status", "first"), [(400, 15), (402, 15), (429, 15), (500, 0)])
+@pytest.mark.slow
 def test_a_spend_limit_behind_an_endpoint_is_not_scored(write_eval, server, cli, status, first):
     path = write_eval(train(20), app={"url": server.url})
     limit = Fail(status, message="Your credit balance is too low.")

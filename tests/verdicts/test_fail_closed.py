@@ -74,6 +74,7 @@ def answer(request):
 """
 
 
+@pytest.mark.slow
 def test_an_app_that_begins_to_crash_is_a_regression_at_the_gate_and_at_night(cli, write_eval):
     app = {"python": "app.py:answer", "isolation": "none"}
     path = write_eval(odd_rows(150, part="train"), {"app.py": CRASHING}, app=app)
@@ -133,6 +134,7 @@ def grade(trial):
 """
 
 
+@pytest.mark.slow
 def test_a_climb_whose_grader_failed_on_sealed_trials_can_finish(
     cli, server, write_eval, tmp_path_factory
 ):

@@ -115,6 +115,7 @@ def in_a_round(run):
 
 
 @pytest.mark.parametrize("seed", range(16))
+@pytest.mark.slow
 def test_a_round_the_sealed_result_compare_a_night_and_the_report_agree(cli, write_eval, seed):
     path, table = write_eval(), drawn(seed)
     context = open_context(path)

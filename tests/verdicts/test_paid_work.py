@@ -17,6 +17,7 @@ from tests.service.test_gate import commit_all
 pytestmark = pytest.mark.usefixtures("prefect")
 
 
+@pytest.mark.slow
 def test_calls_stop_once_the_store_takes_no_writes(cli, server, write_eval):
     path = write_eval(odd_rows(1000, part="train"), concurrency=4)
     trials = path.parent / ".evalclimb/trials"
