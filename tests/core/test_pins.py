@@ -31,7 +31,7 @@ def test_no_pin_for_debian_12_needs_a_later_python():
         for about in installed
         if about["Version"] in pinned.get(canonicalize_name(about["Name"]), ())
     }
-    assert "prefect" in needs
+    assert len(needs) > 50  # `make test-lowest` installs other versions of the rest
     assert not [name for name, pythons in needs.items() if "3.11.2" not in pythons]
 
 
