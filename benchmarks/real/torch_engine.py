@@ -40,7 +40,7 @@ def _next_batch(pending: Sequence[Request], room_tokens: int) -> list[Request]:
     kind = pending[0].prefix, pending[0].wants_logits
     alike = [request for request in pending if (request.prefix, request.wants_logits) == kind]
     longest = max(len(request.rest) + request.max_tokens for request in alike)
-    alike.sort(key=lambda request: request.rest)  # neighbours then share the most
+    alike.sort(key=lambda request: list(request.rest))  # neighbours then share the most
     return alike[: min(_BATCH, max(1, _CACHED_TOKENS // longest))]
 
 

@@ -25,7 +25,7 @@ from evalclimb.engine.graders.material import later_attachments, shown, tagged
 from evalclimb.engine.graders.probes import Probe
 from evalclimb.engine.graders.specs import applies
 from evalclimb.ground.base.case import SPLITS, Case, Split
-from evalclimb.ground.base.errors import InputError
+from evalclimb.ground.base.errors import InputError, quoting_no_case
 from evalclimb.ground.base.figures import counted
 from evalclimb.ground.base.frozen import fingerprint
 from evalclimb.ground.spec.evalfile import EvalFile
@@ -106,6 +106,7 @@ def balanced(cases: Iterable[Case]) -> list[Case]:
     return [case for case in cases if case.group in kept]
 
 
+@quoting_no_case()
 def _require_both_labels(eval_file: EvalFile, app: JudgeAppSpec, cases: list[Case]) -> None:
     if len({case.split for case in balanced(cases)}) < len(SPLITS):
         met = sum(case.expected == MET for case in cases)
