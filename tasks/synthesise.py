@@ -18,7 +18,6 @@ from evalclimb.stages.cases.drafts import (
     Labeller,
     draft_scenario,
     labelling,
-    needs_scenario,
     without_scenario,
     write_scenario,
 )
@@ -111,7 +110,7 @@ async def add_scenarios(
         scenario = await write_scenario(models.get(spec, "author"), inputs[position])
         inputs[position] = inputs[position].model_copy(update={"scenario": scenario})
 
-    waiting = [position for position, case in enumerate(inputs) if needs_scenario(case)]
+    waiting = [position for position, case in enumerate(inputs) if case.needs_scenario]
     async with open_models(context) as models:
         await work_through("Drafting scenarios", waiting, add, context.spec)
     return StepResult(None)

@@ -74,6 +74,12 @@ class Case(Frozen):
         return Message(role="user", text=self.input, attachments=self.attachments)
 
     @property
+    def needs_scenario(self) -> bool:
+        """Whether the logged user went on talking, and nothing plays those later turns."""
+        later = self.messages[len(self.history) + 1 :]
+        return not (self.scenario or self.follow_ups) and any(it.role == "user" for it in later)
+
+    @property
     def all_attachments(self) -> tuple[Attachment, ...]:
         """All that the app is given: those of the history, and then those of the input."""
         return (*(it for message in self.history for it in message.attachments), *self.attachments)

@@ -224,14 +224,8 @@ def without_scenario(
             "user, such as `app: {user: {model: ...}}`."
         )
     done = load_drafts(history, spec.recipe)
-    wanted = (case for case in cases if case.id not in done and needs_scenario(case))
+    wanted = (case for case in cases if case.id not in done and case.needs_scenario)
     return list(islice(wanted, max(0, spec.count - len(done))))
-
-
-def needs_scenario(case: Case) -> bool:
-    """Says whether the logged user went on talking, and nothing plays those later turns."""
-    later = case.messages[len(case.history) + 1 :]
-    return not (case.scenario or case.follow_ups) and any(it.role == "user" for it in later)
 
 
 async def write_scenario(model: Model, case: Case) -> str:

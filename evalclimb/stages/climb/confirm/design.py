@@ -19,7 +19,6 @@ from evalclimb.ground.spec.evalfile import EvalFile
 from evalclimb.ground.spec.graders import CustomSpec, JudgeSpec, ProgrammaticSpec, needs_expected
 from evalclimb.ground.stats.floor import noise_floor
 from evalclimb.ground.stats.strata import stratified_floor
-from evalclimb.stages.cases.drafts import needs_scenario
 from evalclimb.stages.climb.estimate import estimate
 from evalclimb.stages.climb.gaming import answers_of, check_gaming
 from evalclimb.stages.climb.noise import Traffic
@@ -192,7 +191,7 @@ def forecast(climb: LoadedRun, design: ConfirmDesign, inputs: Sequence[Case]) ->
             differing = max(differing, _share_unequal(climb, design.winner))
         judged = bool(design.judges)
         floor = stratified_floor(gain, differing, len(inputs), design.labels, judged, level)
-    drafts = sum(map(needs_scenario, inputs)) if climb.spec.build.draft_scenarios else 0
+    drafts = sum(it.needs_scenario for it in inputs) if climb.spec.build.draft_scenarios else 0
     return Forecast(
         climb=climb.id,
         inputs=len(inputs),
