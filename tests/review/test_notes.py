@@ -324,7 +324,7 @@ def test_an_agents_diff_is_on_the_page_and_in_the_sheet(write_eval, sign_in, tmp
     queue = ReviewQueue(context)
     queue.save([queue.review("A", Question(case_id), True)])
     export_sheet(queue, tmp_path / "a.csv", "A")
-    assert any(output.diff in row["reply"] for row in read(tmp_path / "a.csv"))
+    assert output.diff in read(tmp_path / "a.csv")[0]["reply"]
     with served(ReviewApi(queue)) as link:
         page = sign_in(link)
         page.get_by_text("Replies").click()
